@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+namespace longarm {
+
+namespace detail {
+template <class Range>
+using ElementOf = std::remove_pointer_t<decltype(std::data(std::declval<Range&>()))>;
+
+template <class Range>
+concept PlainData = requires(Range& range) {
+  std::data(range);
+  std::size(range);
+} && std::is_trivially_copyable_v<ElementOf<Range>>;
+}  // namespace detail
+
+/// A view of writable bytes. Any contiguous container of plain data converts to it.
+class Bytes : public std::span<std::byte> {
+ public:
+  Bytes() = default;
+  Bytes(void* start, std::size_t size) : span(static_cast<std::byte*>(start), size) {}
+  template <detail::PlainData Range>
+    requires(!std::is_const_v<detail::ElementOf<Range>>)
+  Bytes(Range&& range) : Bytes(std::data(range), std::size(range) * sizeof(*std::data(range))) {}
+};
+
+/// A view of bytes. Any contiguous container of plain data converts to it.
+class ConstBytes : public std::span<const std::byte> {
+ public:
+  ConstBytes() = default;
+  ConstBytes(const void* start, std::size_t size) : span(static_cast<const std::byte*>(start), size) {}
+  /// An array of `const char` is taken for a string literal, and loses its final NUL.
+  template <detail::PlainData Range>
+  ConstBytes(Range&& range) : ConstBytes(std::data(range), std::size(range) * sizeof(*std::data(range))) {
+    if constexpr (std::is_array_v<std::remove_reference_t<Range>> &&
+                  std::is_same_v<detail::ElementOf<Range>, const char>) {
+      if (back() == std::byte{0}) span::operator=(first(size() - 1));
+    }
+  }
+
+  /// The same bytes, as characters.
+  [[nodiscard]] std::string_view text() const { return {reinterpret_cast<const char*>(data()), size()}; }
+};
+
+inline namespace literals {
+using namespace std::chrono_literals;
+constexpr std::uint64_t operator""_KiB(unsigned long long count) { return count << 10U; }
+constexpr std::uint64_t operator""_MiB(unsigned long long count) { return count << 20U; }
+constexpr std::uint64_t operator""_GiB(unsigned long long count) { return count << 30U; }
+}  // namespace literals
+
+}  // namespace longarm

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <longarm/buffer.hpp>
+#include <longarm/bytes.hpp>
+#include <memory>
+#include <string>
+
+namespace longarm {
+
+namespace detail {
+struct CallState;
+}
+
+/// The most bytes in a call's arguments, and in its result. Larger data is a payload.
+inline constexpr std::size_t max_args_size = 1024;
+
+/// What a call returns to the client.
+struct Reply {
+  std::string result;  ///< The handler's small result; any bytes.
+  Bytes output;        ///< The part of the output space that the handler filled.
+};
+
+/// A call, as its handler sees it. Answer it once, now or later and from any thread; dropping it fails it.
+/// Once it is answered or moved from, its methods throw `invalid_argument`.
+class LONGARM_API Call {
+ public:
+  Call(Call&&) noexcept = default;
+  Call& operator=(Call&& other) noexcept;
+  ~Call();
+
+  [[nodiscard]] std::string_view method() const;
+  /// Valid until the call is answered.
+  [[nodiscard]] ConstBytes args() const;
+  /// Page-aligned and pinned. The handler may keep it.
+  [[nodiscard]] Buffer input() const;
+  /// How much output the client has room for.
+  [[nodiscard]] std::uint64_t output_space() const;
+  /// True once the client has given up or gone. An answer is then thrown away.
+  [[nodiscard]] bool cancelled() const;
+
+  /// Answers, copying `result` and `output`. If either is too large, the client gets that error.
+  void reply(ConstBytes result = {}, ConstBytes output = {});
+  /// Answers without copying `output`. Leave its bytes unchanged: they are sent after this returns.
+  void reply(ConstBytes result, const Buffer& output);
+  /// Gives the client `handler_failed` with this message.
+  void fail(std::string_view message);
+
+ private:
+  friend struct detail::Internal;
+  explicit Call(std::shared_ptr<detail::CallState> state) : state_(std::move(state)) {}
+  [[nodiscard]] detail::CallState& state() const;
+
+  std::shared_ptr<detail::CallState> state_;
+};
+
+}  // namespace longarm

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <longarm/buffer.hpp>
+#include <longarm/connection.hpp>
+#include <longarm/options.hpp>
+#include <longarm/status.hpp>
+
+namespace longarm {
+
+namespace detail {
+class ContextCore;
+}
+
+/// Devices and pinned memory that several clients share. Thread-safe; copies share it.
+class LONGARM_API Context {
+ public:
+  explicit Context(const Limits& limits = {});
+
+  /// Zeroed, page-aligned, pinned memory.
+  [[nodiscard]] Buffer allocate(std::size_t size) const;
+  /// Pins the program's own memory. Keep it alive while the buffer, or an operation on it, is.
+  /// It may lie inside memory that is pinned already, but not across its edge.
+  [[nodiscard]] Buffer pin(Bytes memory) const;
+
+ private:
+  friend struct detail::Internal;
+  std::shared_ptr<detail::ContextCore> core_;
+};
+
+struct ServiceOptions {
+  /// Waits, up to the timeout, until at least this many servers match.
+  std::size_t wait_for = 0;
+  std::optional<Duration> timeout{};
+};
+
+/// One thread's connections, on shared queues. Copies share it.
+///
+/// A client, with all its connections, regions and operations, belongs to one thread at a time.
+class LONGARM_API Client {
+ public:
+  explicit Client(ClientOptions options = {});
+  explicit Client(const Context& context, ClientOptions options = {});
+
+  /// Connects to `host`, `host:port`, `[ipv6]:port` or `@service`. Tries until the timeout, unless a Longarm
+  /// server refuses.
+  [[nodiscard]] Connection connect(std::string_view address, WaitOptions options = {}) const;
+  Operation<Connection> async_connect(std::string_view address, WaitOptions options = {}) const;
+  /// Connects to the one server that an entry of `services` stands for, and to no other.
+  [[nodiscard]] Connection connect(const ServiceInfo& server, WaitOptions options = {}) const;
+  Operation<Connection> async_connect(const ServiceInfo& server, WaitOptions options = {}) const;
+
+  /// The registered servers whose names start with `prefix`, by name and then in the order that they joined.
+  [[nodiscard]] std::vector<ServiceInfo> services(std::string_view prefix = {}, ServiceOptions options = {}) const;
+  Operation<std::vector<ServiceInfo>> async_services(std::string_view prefix = {}, ServiceOptions options = {}) const;
+
+  /// As `Context::allocate`.
+  [[nodiscard]] Buffer allocate(std::size_t size) const;
+  /// As `Context::pin`.
+  [[nodiscard]] Buffer pin(Bytes memory) const;
+
+  /// Does what can be done without blocking, and returns how many callbacks ran.
+  std::size_t poll() const;
+  /// As `poll`, but first waits until an operation ends or `timeout` passes.
+  std::size_t wait(Duration timeout = 1s) const;
+  /// One stable descriptor that is readable whenever `poll` has work, deadlines included.
+  [[nodiscard]] int fd() const;
+
+  [[nodiscard]] ClientStatus status() const;
+
+ private:
+  friend struct detail::Internal;
+  std::shared_ptr<detail::Engine> engine_;
+};
+
+/// Opens `ADDRESS/REGION` on a private client and connection.
+[[nodiscard]] LONGARM_API RemoteRegion open(std::string_view location, ClientOptions options = {},
+                                            OpenOptions open_options = {});
+
+}  // namespace longarm

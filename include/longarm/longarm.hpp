@@ -1,0 +1,16 @@
+#pragma once
+// Longarm: named memory regions and calls with bulk data, over RDMA, TCP or shared memory.
+
+#include <longarm/buffer.hpp>
+#include <longarm/bytes.hpp>
+#include <longarm/call.hpp>
+#include <longarm/client.hpp>
+#include <longarm/connection.hpp>
+#include <longarm/error.hpp>
+#include <longarm/log.hpp>
+#include <longarm/operation.hpp>
+#include <longarm/options.hpp>
+#include <longarm/region.hpp>
+#include <longarm/remote_region.hpp>
+#include <longarm/server.hpp>
+#include <longarm/status.hpp>

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <longarm/bytes.hpp>
+#include <longarm/export.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace longarm {
+
+/// How bytes travel. `automatic` prefers local, then rdma, then tcp; a named transport never falls back.
+enum class Transport { automatic, local, rdma, tcp };
+
+/// "auto", "local", "rdma" or "tcp".
+LONGARM_API std::string_view to_string(Transport transport);
+
+/// What clients may do with a region.
+enum class Access { read, read_write };
+
+using Duration = std::chrono::milliseconds;
+
+/// Lowers what Longarm uses of each device. The names are those of verbs.
+struct Limits {
+  std::optional<std::uint64_t> max_mr{};
+  std::optional<std::uint64_t> max_mr_size{};
+  std::optional<std::uint64_t> max_msg_sz{};
+  std::optional<std::uint64_t> max_qp{};
+  std::optional<std::uint64_t> max_cqe{};
+  std::optional<std::uint64_t> max_qp_rd_atom{};
+  std::optional<std::uint64_t> max_mw{};
+  std::optional<std::uint64_t> max_srq{};
+};
+
+struct ServerOptions {
+  /// `host`, `host:port` or `[ipv6]:port`; port 0 picks a free one. Empty means 127.0.0.1:7471.
+  std::vector<std::string> listen{};
+  /// The shared secret. Empty means the contents of the file that LONGARM_TOKEN_FILE names, if it is set.
+  std::string token{};
+  /// Allows listening beyond loopback with no token.
+  bool allow_anyone = false;
+  /// The service name to register under once the server is ready.
+  std::string name{};
+  /// A directory, `etcd://...` or `etcds://...`. Empty means LONGARM_REGISTRY, or else a private directory.
+  std::string registry{};
+  /// Unset means LONGARM_TRANSPORT, or else `automatic`.
+  std::optional<Transport> transport{};
+  /// Threads that serve clients. Unset means one for every two cores, from 1 to 4.
+  std::optional<unsigned> threads{};
+  /// Unset means 4096, or as many as the host and the devices allow. A number that can't be had fails `start`.
+  std::optional<unsigned> max_clients{};
+  /// The most READs that one client may have on the wire. Unset means what the device gives, up to 128.
+  std::optional<unsigned> read_depth{};
+  Limits limits{};
+  /// The largest input or output of a call.
+  std::uint64_t max_payload = 256_MiB;
+  /// Input held for one client's unanswered calls. Further calls wait; one call alone may exceed it.
+  std::uint64_t client_quota = 64_MiB;
+  /// Input held for all unanswered calls. Further calls wait; one call alone may exceed it.
+  std::uint64_t total_quota = 1_GiB;
+  /// A client is dropped when its call's payload makes no progress for this long while others wait for the memory.
+  Duration payload_timeout = 10s;
+};
+
+struct ClientOptions {
+  /// The shared secret. Empty means the contents of the file that LONGARM_TOKEN_FILE names, if it is set.
+  std::string token{};
+  /// Unset means LONGARM_TRANSPORT, or else `automatic`.
+  std::optional<Transport> transport{};
+  /// Bounds a whole connect, open or call, and a transfer's time without progress on its connection.
+  Duration timeout = 30s;
+  /// Where `@service` is looked up; as in `ServerOptions`.
+  std::string registry{};
+  /// READs on the wire per connection, rounded up to a power of two. Unset means what both devices give, up to 128.
+  std::optional<unsigned> read_depth{};
+  /// Work requests posted per connection. Unset means 128, or what the device gives.
+  std::optional<unsigned> queue_depth{};
+  /// Keys lent to calls at one time, per device. Further calls wait.
+  unsigned max_keys = 1024;
+  /// For a client with a context of its own. Otherwise give them to the `Context`.
+  Limits limits{};
+};
+
+/// For operations whose only option is how long they may take.
+struct WaitOptions {
+  /// Unset means the client's timeout.
+  std::optional<Duration> timeout{};
+};
+
+struct OpenOptions {
+  /// Waits for an unknown name to be published, up to the timeout.
+  bool wait = false;
+  std::optional<Duration> timeout{};
+};
+
+struct CallOptions {
+  /// The payload to send. Keep it alive and unchanged until the call ends.
+  ConstBytes input{};
+  /// Space for the payload that comes back. Keep it alive and untouched until the call ends.
+  Bytes output{};
+  std::optional<Duration> timeout{};
+};
+
+}  // namespace longarm

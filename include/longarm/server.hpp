@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <longarm/call.hpp>
+#include <longarm/options.hpp>
+#include <longarm/region.hpp>
+#include <longarm/status.hpp>
+
+namespace longarm {
+
+namespace detail {
+class ServerCore;
+}
+
+/// Serves regions and answers calls, on threads of its own. Every method is thread-safe.
+class LONGARM_API Server {
+ public:
+  /// Runs on a server thread, beside others if there are several, and must not block.
+  using Handler = std::function<void(Call)>;
+
+  explicit Server(ServerOptions options = {});
+  Server(Server&&) noexcept = default;
+  Server& operator=(Server&& other) noexcept;
+  /// Stops the server.
+  ~Server();
+
+  /// Names a region, or moves the name to it atomically. Those who have the old one open keep it.
+  /// A name is 1 to 255 bytes of UTF-8.
+  void publish(std::string_view name, const Region& region);
+  /// Takes a name away. Those who have the region open keep it. Throws `not_found`.
+  void unpublish(std::string_view name);
+  /// Cuts clients off from every region that has or had this name, and returns when none can touch the memory.
+  /// It blocks, so a handler may not call it. Throws `not_found` if the name was never published.
+  void revoke(std::string_view name);
+
+  /// Sets or replaces a method's handler. `echo` is built in, and names that start with `longarm.` are reserved.
+  void handle(std::string_view method, Handler handler);
+  /// Pinned memory, page-aligned and not zeroed, for answers that copy nothing.
+  [[nodiscard]] Buffer allocate(std::size_t size);
+
+  /// Returns once clients can connect. Throws what the host or the devices can't give, and then holds nothing.
+  void start();
+  /// Drops every client, and returns when none can touch any region. A stopped server doesn't start again.
+  void stop();
+
+  /// Where the server listens, as `host:port`, with port 0 resolved. Empty unless it is running.
+  [[nodiscard]] std::vector<std::string> addresses() const;
+  [[nodiscard]] ServerStatus status() const;
+
+ private:
+  friend struct detail::Internal;
+  std::shared_ptr<detail::ServerCore> core_;
+};
+
+}  // namespace longarm

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstdint>
+#include <longarm/options.hpp>
+#include <string>
+#include <vector>
+
+namespace longarm {
+
+/// The library's version, such as "1.0.0".
+LONGARM_API std::string_view version();
+
+struct RegionInfo {
+  std::string name;
+  std::uint64_t size = 0;
+  Access access = Access::read;
+  std::uint64_t id = 0;  ///< Random. It differs when the name moves to other memory, and after a restart.
+  std::string digest;    ///< As `Region::digest`.
+};
+
+/// One connection, as either end sees it.
+struct ConnectionInfo {
+  std::string peer;                      ///< The other end's address.
+  Transport transport = Transport::tcp;  ///< `rdma` or `tcp`; `local` is chosen per region.
+  std::string device;                    ///< Such as "mlx5_0", or "tcp".
+  std::string fallback_reason;           ///< At the client, why `automatic` did not get rdma.
+  bool connected = false;
+  unsigned read_depth = 0;         ///< The client's READs on the wire.
+  unsigned server_read_depth = 0;  ///< The server's READs on the wire, for calls' input.
+  unsigned queue_depth = 0;        ///< Work requests that this end may have posted.
+  unsigned credits = 0;            ///< Requests that the client may have unanswered.
+  std::uint64_t max_payload = 0;
+  std::uint64_t server_id = 0;  ///< Random, and new each time that a server starts.
+};
+
+struct ResourceUse {
+  std::uint64_t used = 0;
+  std::uint64_t limit = 0;
+};
+
+/// What one server or context uses of one device.
+struct DeviceStatus {
+  std::string name;
+  Transport transport = Transport::tcp;
+  bool up = true;
+  ResourceUse queue_pairs;
+  ResourceUse registrations;
+  ResourceUse windows;
+  ResourceUse completion_queues;
+  ResourceUse shared_receive_queues;
+  std::uint64_t registered_bytes = 0;
+  std::uint64_t registrations_made = 0;  ///< Since the start, freed ones included.
+};
+
+struct ListenerInfo {
+  std::string address;
+  Transport transport = Transport::tcp;
+  std::string device;
+};
+
+/// Totals since the server started. One-sided reads and writes pass the server by, so they are not here.
+struct ServerCounters {
+  std::uint64_t connections_accepted = 0;
+  std::uint64_t refused_full = 0;
+  std::uint64_t refused_unauthenticated = 0;
+  std::uint64_t refused_other = 0;
+  std::uint64_t clients_dropped = 0;  ///< For breaking the protocol or stalling a payload.
+  std::uint64_t calls = 0;
+  std::uint64_t calls_failed = 0;
+  std::uint64_t call_input_bytes = 0;
+  std::uint64_t call_output_bytes = 0;
+  std::uint64_t atomics = 0;
+};
+
+struct ServerStatus {
+  std::string version;
+  std::string name;
+  std::uint64_t id = 0;
+  Duration uptime{};
+  unsigned threads = 0;
+  unsigned max_clients = 0;
+  bool offers_local = false;
+  bool needs_token = false;
+  ResourceUse call_input;  ///< Bytes held for unanswered calls, against `total_quota`.
+  ServerCounters counters;
+  std::vector<ListenerInfo> listeners;
+  std::vector<RegionInfo> regions;
+  std::vector<ConnectionInfo> clients;
+  std::vector<DeviceStatus> devices;
+};
+
+struct ClientStatus {
+  std::vector<ConnectionInfo> connections;
+  std::vector<DeviceStatus> devices;
+};
+
+/// One server in the registry.
+struct ServiceInfo {
+  std::string name;
+  std::uint64_t server_id = 0;
+  std::vector<std::string> addresses;
+};
+
+struct PortInfo {
+  unsigned number = 0;
+  bool active = false;
+  std::string state;       ///< Such as "active" or "down".
+  std::string link_layer;  ///< "InfiniBand", "RoCE" or "iWARP".
+  unsigned mtu = 0;
+  std::string interface;  ///< The network interface that gives the port its addresses; may be empty.
+  std::vector<std::string> addresses;
+};
+
+/// An RDMA device of this host.
+struct DeviceInfo {
+  std::string name;
+  Limits limits;  ///< All are set.
+  std::vector<PortInfo> ports;
+};
+
+/// The host's usable RDMA devices. Throws `no_device`, with the cause and the remedy, if there is none.
+LONGARM_API std::vector<DeviceInfo> devices();
+
+}  // namespace longarm

@@ -1,0 +1,31 @@
+pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libibverbs librdmacm libsodium libisal libxxhash cpp-httplib)
+find_package(nlohmann_json REQUIRED)
+
+# Each layer is compiled once, and goes into both the shared library and the archive.
+set(layer_objects)
+foreach(layer base fabric/tcp fabric/verbs link registry client server replica)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  string(REPLACE "/" "_" target longarm_${layer})
+  add_library(${target} OBJECT ${sources})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_compile_definitions(${target} PRIVATE LONGARM_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
+  list(APPEND layer_objects $<TARGET_OBJECTS:${target}>)
+endforeach()
+
+add_library(longarm SHARED ${layer_objects})
+add_library(longarm::longarm ALIAS longarm)
+target_include_directories(longarm PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(longarm PUBLIC cxx_std_20)
+target_link_libraries(longarm PRIVATE fmt::fmt PkgConfig::longarm_needs Threads::Threads)
+set_target_properties(longarm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# For the command and the tests, which also use what the shared library hides.
+add_library(longarm_internal STATIC EXCLUDE_FROM_ALL ${layer_objects})
+target_include_directories(longarm_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(longarm_internal PUBLIC fmt::fmt PkgConfig::longarm_needs Threads::Threads)

@@ -1,0 +1,66 @@
+#include "base/error.hpp"
+
+#include <array>
+
+#include "base/host.hpp"
+
+namespace longarm {
+namespace {
+
+class Category final : public std::error_category {
+ public:
+  [[nodiscard]] const char* name() const noexcept override { return "longarm"; }
+  [[nodiscard]] std::string message(int code) const override {
+    static constexpr std::array names{"success",          "invalid argument", "not found",        "out of range",
+                                      "access denied",    "timed out",        "cancelled",        "connection lost",
+                                      "unreachable",      "stale region",     "server full",      "unauthenticated",
+                                      "protocol error",   "no device",        "device limit",     "host limit",
+                                      "address in use",   "unknown method",   "handler failed",   "too large",
+                                      "output too small", "registry error",   "corrupt contents", "system error"};
+    const auto index = static_cast<std::size_t>(code);
+    return index < names.size() ? names[index] : "unknown error";
+  }
+};
+
+Errc classify(int number) {
+  switch (number) {
+    case ENOENT:
+      return Errc::not_found;
+    case EACCES:
+    case EPERM:
+      return Errc::access_denied;
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+    case ENOSPC:
+      return Errc::host_limit;
+    case EADDRINUSE:
+      return Errc::address_in_use;
+    default:
+      return Errc::system;
+  }
+}
+
+}  // namespace
+
+const std::error_category& error_category() noexcept {
+  static const Category category;
+  return category;
+}
+
+Error::Error(Errc code, const std::string& message, bool may_have_run)
+    : std::system_error(make_error_code(code)), message_(message), may_have_run_(may_have_run) {}
+
+std::string describe_errno(int number) { return std::generic_category().message(number); }
+
+Error errno_error(std::string_view action, int number) {
+  std::string remedy;
+  if (number == EMFILE) {
+    remedy = fmt::format("; the limit is {}: raise it with `ulimit -n` or LimitNOFILE=", descriptor_limit());
+  } else if (number == EADDRINUSE) {
+    remedy = "; stop what listens there, or choose another port";
+  }
+  return make_error(classify(number), "cannot {}: {}{}", action, describe_errno(number), remedy);
+}
+
+}  // namespace longarm

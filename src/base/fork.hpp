@@ -1,0 +1,20 @@
+#pragma once
+// A forked child shares its parent's sockets, epoll sets and devices, and has none of its threads.
+// So it must leave alone whatever it inherited, even while it exits.
+
+#include <memory>
+
+namespace longarm {
+
+/// Differs between a process and each child that it forks.
+unsigned fork_generation();
+
+/// As `std::make_shared`, but in a forked child the object is never destroyed.
+template <class T, class... Args>
+std::shared_ptr<T> make_process_owned(Args&&... args) {
+  return {new T(std::forward<Args>(args)...), [born = fork_generation()](T* object) {
+            if (born == fork_generation()) delete object;
+          }};
+}
+
+}  // namespace longarm

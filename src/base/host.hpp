@@ -1,0 +1,28 @@
+#pragma once
+// What this host allows the process.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace longarm {
+
+std::size_t page_size();
+
+/// The cores that this process may run on.
+unsigned usable_cores();
+
+/// What can be allocated without swapping, within the process's control group.
+std::uint64_t available_memory();
+
+std::uint64_t descriptor_limit();
+std::uint64_t descriptors_in_use();
+
+/// Nothing if there is no limit, or the process may ignore it.
+std::optional<std::uint64_t> locked_memory_limit();
+/// What the process has pinned or locked so far.
+std::uint64_t locked_memory_in_use();
+/// Says how much locked memory is needed for `more` bytes on top of that, the limit, and how to raise it.
+std::string explain_locked_memory(std::uint64_t more);
+
+}  // namespace longarm

@@ -1,0 +1,124 @@
+#include "base/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <longarm/status.hpp>
+
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace longarm {
+namespace {
+
+struct LimitField {
+  std::string_view name;
+  std::optional<std::uint64_t> Limits::*field;
+  std::uint64_t least;
+};
+
+std::array<LimitField, 8> limit_fields() {
+  return {{{"max_mr", &Limits::max_mr, 1},
+           {"max_mr_size", &Limits::max_mr_size, page_size()},
+           {"max_msg_sz", &Limits::max_msg_sz, 2_KiB},  // One control message.
+           {"max_qp", &Limits::max_qp, 1},
+           {"max_cqe", &Limits::max_cqe, 32},
+           {"max_qp_rd_atom", &Limits::max_qp_rd_atom, 1},
+           {"max_mw", &Limits::max_mw, 0},
+           {"max_srq", &Limits::max_srq, 0}}};
+}
+
+constexpr std::array<std::string_view, 4> transport_names{"auto", "local", "rdma", "tcp"};
+
+}  // namespace
+
+std::string_view version() { return LONGARM_VERSION; }
+
+std::string_view to_string(Transport transport) { return transport_names.at(static_cast<std::size_t>(transport)); }
+
+std::string environment(const char* name) {
+  const char* value = secure_getenv(name);
+  return value == nullptr ? std::string() : std::string(trim(value));
+}
+
+Transport parse_transport(std::string_view text) {
+  const auto* found = std::find(transport_names.begin(), transport_names.end(), lower_case(trim(text)));
+  if (found == transport_names.end()) {
+    fail(Errc::invalid_argument, "{} is not a transport; choose auto, local, rdma or tcp", quote(text));
+  }
+  return static_cast<Transport>(found - transport_names.begin());
+}
+
+Transport effective_transport(std::optional<Transport> chosen) {
+  if (chosen) return *chosen;
+  const std::string name = environment("LONGARM_TRANSPORT");
+  try {
+    return name.empty() ? Transport::automatic : parse_transport(name);
+  } catch (const Error& error) {
+    fail(error.errc(), "LONGARM_TRANSPORT: {}", error.what());
+  }
+}
+
+std::string read_token_file(const std::string& path) {
+  constexpr std::size_t longest = 4096;
+  std::string contents(longest + 1, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (file) file.read(contents.data(), static_cast<std::streamsize>(contents.size()));
+  if (const int reason = errno; !file.is_open() || file.bad()) {
+    throw errno_error("read token file " + quote(path), reason);
+  }
+  contents.resize(static_cast<std::size_t>(file.gcount()));
+
+  std::string_view token = contents;
+  if (token.starts_with("\xef\xbb\xbf")) token.remove_prefix(3);
+  token = trim(token);
+  if (token.empty() || contents.size() > longest || printable(token) != token) {
+    fail(Errc::invalid_argument,
+         "token file {} must hold one line of UTF-8 text, of at most {} bytes; make one with `longarm token`",
+         quote(path), longest);
+  }
+  return std::string(token);
+}
+
+std::string effective_token(std::string_view chosen) {
+  if (!trim(chosen).empty()) return std::string(trim(chosen));
+  const std::string path = environment("LONGARM_TOKEN_FILE");
+  return path.empty() ? std::string() : read_token_file(path);
+}
+
+void set_limit(Limits& limits, std::string_view name, std::string_view value) {
+  std::string wanted = lower_case(trim(name));
+  std::replace(wanted.begin(), wanted.end(), '-', '_');
+  std::string known;
+  for (const LimitField& limit : limit_fields()) {
+    if (limit.name == wanted) {
+      limits.*limit.field = parse_size(value);
+      if (!(limits.*limit.field)) {
+        fail(Errc::invalid_argument, "limit {} is {}, which is not a number or size", limit.name, quote(value));
+      }
+      check_limits(limits);
+      return;
+    }
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", limit.name);
+  }
+  fail(Errc::invalid_argument, "{} is not a limit; choose from {}", quote(name), known);
+}
+
+void check_limits(const Limits& limits) {
+  for (const LimitField& limit : limit_fields()) {
+    if (const std::uint64_t value = (limits.*limit.field).value_or(limit.least); value < limit.least) {
+      fail(Errc::invalid_argument, "limit {} is {}, but it must be at least {}", limit.name, value, limit.least);
+    }
+  }
+}
+
+bool any_limit_set(const Limits& limits) {
+  const auto fields = limit_fields();
+  return std::any_of(fields.begin(), fields.end(),
+                     [&](const auto& limit) { return (limits.*limit.field).has_value(); });
+}
+
+}  // namespace longarm

@@ -1,0 +1,28 @@
+#pragma once
+// Settings that come as text, from the environment, a file or the command line.
+
+#include <longarm/options.hpp>
+#include <string>
+
+namespace longarm {
+
+/// An environment variable, trimmed. Empty if it isn't set.
+std::string environment(const char* name);
+
+/// In any letter case. Throws `invalid_argument`.
+Transport parse_transport(std::string_view text);
+/// `chosen`, or else LONGARM_TRANSPORT, or else `automatic`.
+Transport effective_transport(std::optional<Transport> chosen);
+
+/// The file's one line, without a byte order mark or white space around it. Errors never show the contents.
+std::string read_token_file(const std::string& path);
+/// `chosen`, trimmed, or else the contents of LONGARM_TOKEN_FILE, or else nothing.
+std::string effective_token(std::string_view chosen);
+
+/// Sets one limit by its name, in any letter case, to a count or size. Throws `invalid_argument`.
+void set_limit(Limits& limits, std::string_view name, std::string_view value);
+/// Throws `invalid_argument` for a limit so low that nothing could work.
+void check_limits(const Limits& limits);
+bool any_limit_set(const Limits& limits);
+
+}  // namespace longarm

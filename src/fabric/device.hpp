@@ -1,0 +1,88 @@
+#pragma once
+// A device with its protection domain, and the memory that is registered there.
+//
+// Every fabric call reports failure by throwing Error, unless it says otherwise. Destructors log and go on.
+// The layers above destroy children before parents: windows, queue pairs, queues, registrations, the device.
+
+#include <cstdint>
+#include <longarm/bytes.hpp>
+#include <memory>
+#include <string>
+
+namespace longarm::fabric {
+
+class CompletionQueue;
+class SharedReceiveQueue;
+
+/// What a registration or window allows. Local reading is always allowed.
+struct Rights {
+  bool local_write = false;  ///< Receives may land here.
+  bool read_sink = false;    ///< This end's READs may land here. The fabric adds what the device wants for that.
+  bool bind = false;         ///< Windows may be bound to it. Ignored by a device that has none.
+  bool remote_read = false;
+  bool remote_write = false;
+};
+
+/// What a device can do, as found by asking and by trying.
+struct Capabilities {
+  std::uint64_t max_mr = 0;
+  std::uint64_t max_mr_size = 0;
+  std::uint64_t max_msg_sz = 0;
+  std::uint64_t max_qp = 0;
+  std::uint64_t max_qp_wr = 0;  ///< Less the slots that the fabric keeps for its probes.
+  std::uint64_t max_cq = 0;
+  std::uint64_t max_cqe = 0;
+  std::uint64_t max_qp_rd_atom = 0;       ///< READs that one queue pair serves.
+  std::uint64_t max_qp_init_rd_atom = 0;  ///< READs that one queue pair issues.
+  std::uint64_t max_res_rd_atom = 0;      ///< READs that the whole device serves.
+  std::uint64_t max_mw = 0;               ///< Type 2 windows; 0 if they can't be had.
+  std::uint64_t max_srq = 0;
+  std::uint64_t max_srq_wr = 0;
+  std::uint32_t max_inline = 0;  ///< The longest `copied` request; every queue pair gives this much.
+
+  /// True for a device of the kernel: it locks what is registered, wants a local key with every request,
+  /// and answers peers with no help from this process. False if it is software that runs inside `poll`:
+  /// local keys are then ignored, queues cost nothing until they are used, and each connection takes a descriptor.
+  bool offloaded = false;
+  /// A listener on this device takes the TCP port of its address, and user-space iWARP peers can reach it.
+  bool owns_tcp_port = false;
+  /// A dying queue pair may take a shared receive with it. Such a device consumes them in posting order.
+  bool loses_receives = false;
+};
+
+/// When the destructor returns, the device no longer touches the memory, and a peer that was using it is cut off.
+/// A peer names bytes by their address in this process. Created and destroyed on any thread.
+class Registration {
+ public:
+  virtual ~Registration() = default;
+  [[nodiscard]] virtual std::uint32_t local_key() const = 0;
+  [[nodiscard]] virtual std::uint32_t remote_key() const = 0;
+};
+
+/// A type 2 memory window: a key that works on the queue pair that bound it, until it is invalidated there.
+/// It may be destroyed in any state, which revokes the key; a bound one goes before its queue pair and its parent.
+class Window {
+ public:
+  virtual ~Window() = default;
+  /// Moves the 8-bit tag on, and returns the key for the next bind.
+  virtual std::uint32_t next_key() = 0;
+};
+
+/// One device with a protection domain of its own. Thread-safe.
+class Device {
+ public:
+  virtual ~Device() = default;
+  [[nodiscard]] virtual const std::string& name() const = 0;
+  [[nodiscard]] virtual const Capabilities& capabilities() const = 0;
+
+  /// Returns null when the device or the host has no room (ENOMEM or EPERM): a smaller piece may yet succeed.
+  virtual std::unique_ptr<Registration> register_memory(ConstBytes memory, Rights rights) = 0;
+  virtual std::unique_ptr<Window> create_window() = 0;
+  /// `entries` is at most `max_cqe`.
+  virtual std::unique_ptr<CompletionQueue> create_completion_queue(std::uint32_t entries) = 0;
+  /// Serves only queue pairs of `completions`, which outlives it.
+  virtual std::unique_ptr<SharedReceiveQueue> create_receive_queue(CompletionQueue& completions,
+                                                                   std::uint32_t depth) = 0;
+};
+
+}  // namespace longarm::fabric

@@ -1,0 +1,115 @@
+#pragma once
+// Set-up: finding devices, listening and connecting.
+
+#include <functional>
+#include <longarm/error.hpp>
+#include <longarm/status.hpp>
+#include <memory>
+#include <vector>
+
+#include "base/helper_threads.hpp"
+#include "base/socket_address.hpp"
+#include "fabric/queues.hpp"
+
+namespace longarm::fabric {
+
+// Private data that every fabric carries.
+inline constexpr std::size_t max_connect_data = 56;
+inline constexpr std::size_t max_accept_data = 196;
+inline constexpr std::size_t max_reject_data = 148;
+
+struct QueuePairConfig {
+  CompletionQueue* completions = nullptr;
+  SharedReceiveQueue* shared_receives = nullptr;  ///< Null for a receive queue of its own.
+  std::uint32_t send_slots = 0;
+  std::uint32_t receive_slots = 0;      ///< Without `shared_receives`.
+  std::span<const Receive> receives{};  ///< Without `shared_receives`: posted before the peer can send.
+  std::uint32_t initiator_depth = 0;    ///< READs that this end issues; a power of two.
+  std::uint32_t responder_depth = 0;    ///< READs that this end serves; a power of two.
+  void* owner = nullptr;
+};
+
+/// A peer that asks to connect. It has no queue pair yet, and may be handed to another thread.
+/// Dropping it unanswered refuses it with no private data. It may outlive its listener and switchboard.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+  [[nodiscard]] virtual std::shared_ptr<Device> device() const = 0;
+  [[nodiscard]] virtual const SocketAddress& peer_address() const = 0;
+  [[nodiscard]] virtual const SocketAddress& local_address() const = 0;
+  /// It may be padded with zeros.
+  [[nodiscard]] virtual ConstBytes data() const = 0;
+
+  /// On the completion queue's thread. A peer that never completes the handshake gives `closed` in time.
+  virtual std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) = 0;
+  virtual void reject(ConstBytes data) noexcept = 0;
+};
+
+/// Stops listening when destroyed.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  [[nodiscard]] virtual std::shared_ptr<Device> device() const = 0;
+  /// With port 0 resolved.
+  [[nodiscard]] virtual const SocketAddress& address() const = 0;
+};
+
+/// The way to one address, good for one connection attempt. Destroying it gives the search up.
+class Route {
+ public:
+  virtual ~Route() = default;
+  /// The rest is valid once the route is found.
+  [[nodiscard]] virtual std::shared_ptr<Device> device() const = 0;
+  /// Never blocks. `established` or `closed` follows on the completion queue; the caller keeps the deadline.
+  virtual std::unique_ptr<QueuePair> connect(const QueuePairConfig& config, ConstBytes data) = 0;
+};
+
+enum class DeviceEvent { port_down, port_up, removed };
+
+/// One thread's set-up events. Callbacks run only inside `service`, and may create and destroy listeners and routes.
+/// It outlives its listeners and routes.
+class Switchboard {
+ public:
+  using OnCaller = std::function<void(std::unique_ptr<Caller>)>;
+  /// Null if the route is found. Otherwise `no_device` (no device of this fabric leads there) or `unreachable`.
+  using OnRoute = std::function<void(const Error*)>;
+  /// Every switchboard hears of every device that it has handed out. After `removed`, the owner drops all that
+  /// it has of the device, which lets the kernel finish removing it.
+  using OnDevice = std::function<void(const std::shared_ptr<Device>&, DeviceEvent)>;
+
+  virtual ~Switchboard() = default;
+
+  /// Throws `no_device` if no device of this fabric is behind the address, and `address_in_use`.
+  /// A fabric of offloaded devices is never given a wildcard.
+  virtual std::unique_ptr<Listener> listen(const SocketAddress& address, OnCaller on_caller) = 0;
+  /// May throw what `on_route` would be given.
+  virtual std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) = 0;
+
+  /// Readable when `service` has work.
+  [[nodiscard]] virtual int fd() const = 0;
+  virtual void service() = 0;
+};
+
+/// The devices of one kind, with protection domains that no other Fabric shares. Thread-safe.
+/// It gives the same Device object for a device until that is removed, and outlives its switchboards.
+class Fabric {
+ public:
+  virtual ~Fabric() = default;
+  virtual std::unique_ptr<Switchboard> create_switchboard(Switchboard::OnDevice on_device) = 0;
+};
+
+/// iWARP in user space: one software device, named "tcp". A `::` listener takes IPv6 only.
+std::shared_ptr<Fabric> open_tcp();
+
+/// The host's RDMA devices. Throws `no_device`, with the cause and the remedy, if none can be used.
+/// It has no device behind a loopback address. Steps that block run on `helpers`.
+std::shared_ptr<Fabric> open_verbs(std::shared_ptr<HelperThreads> helpers);
+
+/// What the `rdma` transport opens: `open_verbs`, unless a test has put another fabric in its place.
+using FabricOpener = std::function<std::shared_ptr<Fabric>(std::shared_ptr<HelperThreads>)>;
+inline FabricOpener& rdma_opener() {
+  static FabricOpener opener = open_verbs;
+  return opener;
+}
+
+}  // namespace longarm::fabric
