@@ -12,5 +12,6 @@
 #include <longarm/options.hpp>
 #include <longarm/region.hpp>
 #include <longarm/remote_region.hpp>
+#include <longarm/replicas.hpp>
 #include <longarm/server.hpp>
 #include <longarm/status.hpp>
