@@ -1,0 +1,33 @@
+#pragma once
+// The stored form of an entry, which all registries share. See docs/fleet.md.
+
+#include <longarm/status.hpp>
+#include <optional>
+
+namespace longarm::registry {
+
+inline constexpr std::size_t max_entry_size = 16_KiB;
+/// The most entries that one listing may match.
+inline constexpr std::size_t max_listed = 50'000;
+
+/// An entry that isn't renewed for this long is gone.
+inline constexpr std::chrono::seconds lease_time{10};
+inline constexpr std::chrono::seconds renewal_interval{2};
+
+struct Entry {
+  ServiceInfo service;
+  std::uint64_t joined = 0;  ///< Orders the servers of one name.
+};
+
+/// `NAME@ID`, under which a server's entry is stored.
+std::string entry_key(const ServiceInfo& service);
+
+std::string encode_entry(const Entry& entry);
+
+/// Nothing, after a log line, if `text` is malformed, is of a newer version or doesn't belong under `key`.
+std::optional<Entry> decode_entry(std::string_view key, std::string_view text);
+
+/// By name, and then in the order of joining.
+std::vector<ServiceInfo> in_join_order(std::vector<Entry> entries);
+
+}  // namespace longarm::registry
