@@ -1,0 +1,249 @@
+// Posting and polling. The usual cases allocate nothing and read no clock.
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "fabric/verbs/queue_pair.hpp"
+
+namespace longarm::fabric::verbs {
+namespace {
+
+/// By `Opcode`.
+constexpr std::array verbs_opcodes{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND, IBV_WR_BIND_MW, IBV_WR_LOCAL_INV};
+
+Purpose purpose_of(const ibv_wc& done) { return static_cast<Purpose>(done.wr_id >> 32U); }
+
+ibv_sge buffer_of(const Receive& receive) {
+  return {.addr = reinterpret_cast<std::uintptr_t>(receive.data), .length = receive.length, .lkey = receive.local_key};
+}
+
+void describe_window_request(const Request& from, ibv_send_wr& request) {
+  request.num_sge = 0;
+  request.send_flags = 0;
+  request.invalidate_rkey = from.opcode == Opcode::invalidate ? from.remote_key : 0;
+  if (from.opcode == Opcode::invalidate) return;
+  request.bind_mw.mw = static_cast<VerbsWindow*>(from.window)->rebind(from.remote_key);
+  request.bind_mw.rkey = from.remote_key;
+  request.bind_mw.bind_info = {
+      .mr = static_cast<const VerbsRegistration*>(from.parent)->get(),
+      .addr = reinterpret_cast<std::uintptr_t>(from.local),
+      .length = from.length,
+      .mw_access_flags = from.window_writable ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ};
+}
+
+/// Whether an iWARP batch isn't done until a READ is answered. A write's completion says only that TCP has it.
+bool awaits_an_answer(std::span<const Request> batch, bool confirm_writes) {
+  return std::any_of(batch.begin(), batch.end(), [&](const Request& request) {
+    return request.opcode == Opcode::read || (request.opcode == Opcode::write && confirm_writes);
+  });
+}
+
+}  // namespace
+
+void VerbsQueuePair::post(std::span<const Request> batch, bool confirm_writes) noexcept {
+  if (state_ != State::open) [[unlikely]] {
+    return;
+  }
+  VerbsCompletionQueue::Link* const first = queue_.chain_.data();
+  VerbsCompletionQueue::Link* link = first;
+  const std::uint32_t signal_from = signal_from_;
+  for (const Request& from : batch) {
+    ibv_send_wr& request = link->request;
+    link->buffer = {reinterpret_cast<std::uintptr_t>(from.local), from.length, from.local_key};
+    request.num_sge = 1;
+    request.opcode = verbs_opcodes[static_cast<std::size_t>(from.opcode)];
+    request.send_flags = from.copied ? IBV_SEND_INLINE : 0;
+    request.wr.rdma.remote_addr = from.remote_address;
+    request.wr.rdma.rkey = from.remote_key;
+    if (from.length >= signal_from) request.send_flags = IBV_SEND_SIGNALED;
+    if (from.opcode >= Opcode::bind) [[unlikely]] {
+      describe_window_request(from, request);
+    }
+    ++link;
+  }
+
+  Purpose purpose = Purpose::batch;
+  if (iwarp_) {
+    // Soft-iWARP completes a write or send ahead of an earlier READ. Ending in a READ keeps a batch in its place.
+    const bool reading = awaits_an_answer(batch, confirm_writes);
+    if ((reading || reading_batches_ > 0) && batch.back().opcode != Opcode::read) {
+      aim_at_nothing(link++->request, IBV_WR_RDMA_READ);
+    }
+    if (reading) {
+      purpose = Purpose::reading_batch;
+      ++reading_batches_;
+    }
+  }
+
+  ibv_send_wr& last = link[-1].request;
+  last.wr_id = work_id(purpose);
+  last.send_flags |= IBV_SEND_SIGNALED;
+  last.next = nullptr;
+  ++batches_posted_;
+  ibv_send_wr* refused = nullptr;
+  const int result = ibv_post_send(qp_, &first->request, &refused);
+  last.wr_id = work_id(Purpose::part);
+  last.next = &link->request;
+  if (result != 0) [[unlikely]] {
+    on_failed_post(result);
+  }
+}
+
+// Nobody checks the keys of an empty request, but some iWARP cards keep key 0 for the kernel. On iWARP it has
+// one empty buffer: with none, Soft-iWARP would use what an earlier READ left in the slot.
+void VerbsQueuePair::aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) const {
+  constexpr std::uint32_t any_key = 1;
+  *request.sg_list = {.addr = 0, .length = 0, .lkey = any_key};
+  request.num_sge = iwarp_ ? 1 : 0;
+  request.opcode = opcode;
+  request.send_flags = IBV_SEND_SIGNALED;
+  request.wr.rdma.remote_addr = 0;
+  request.wr.rdma.rkey = any_key;
+}
+
+void VerbsQueuePair::post_empty(ibv_wr_opcode opcode, Purpose purpose) {
+  ibv_sge buffer{};
+  ibv_send_wr request{};
+  request.wr_id = work_id(purpose);
+  request.sg_list = &buffer;
+  aim_at_nothing(request, opcode);
+  ibv_send_wr* refused = nullptr;
+  if (const int result = ibv_post_send(qp_, &request, &refused)) on_failed_post(result);
+}
+
+void VerbsQueuePair::post_receive(const Receive& receive) noexcept {
+  if (state_ == State::closed) return;
+  ibv_sge buffer = buffer_of(receive);
+  ibv_recv_wr request{
+      .wr_id = work_id(Purpose::receive, receive.id), .next = nullptr, .sg_list = &buffer, .num_sge = 1};
+  ibv_recv_wr* refused = nullptr;
+  if (const int result = ibv_post_recv(qp_, &request, &refused)) on_failed_post(result);
+}
+
+void VerbsReceiveQueue::post(std::span<const Receive> receives) {
+  constexpr std::size_t most_at_once = 32;
+  std::array<ibv_sge, most_at_once> buffers;
+  std::array<ibv_recv_wr, most_at_once> requests;
+  while (!receives.empty()) {
+    const std::size_t count = std::min(receives.size(), most_at_once);
+    for (std::size_t i = 0; i < count; ++i) {
+      buffers[i] = buffer_of(receives[i]);
+      requests[i] = {.wr_id = work_id(Purpose::shared_receive, receives[i].id),
+                     .next = i + 1 < count ? &requests[i + 1] : nullptr,
+                     .sg_list = &buffers[i],
+                     .num_sge = 1};
+    }
+    ibv_recv_wr* refused = nullptr;
+    if (const int result = ibv_post_srq_recv(handles_->srq.get(), requests.data(), &refused)) {
+      throw errno_error("post a shared receive", std::abs(result));
+    }
+    receives = receives.subspan(count);
+  }
+}
+
+inline VerbsQueuePair* VerbsCompletionQueue::find_number(std::uint32_t number) {
+  if (recent_ == nullptr || number != recent_number_) {
+    const auto found = pairs_.find(number);
+    recent_ = found != pairs_.end() ? found->second : nullptr;
+    recent_number_ = number;
+  }
+  return recent_;
+}
+
+/// Returns whether the owner is to see it. It leaves the queue pair, or null, in `recent_`.
+[[gnu::always_inline]] inline bool VerbsCompletionQueue::translate(const ibv_wc& done, Completion& into) {
+  VerbsQueuePair* pair = find_number(done.qp_num);
+  if (pair == nullptr || done.status != IBV_WC_SUCCESS || pair->state_ != VerbsQueuePair::State::open) [[unlikely]] {
+    return translate_unusual(done, pair, into);
+  }
+  const Purpose purpose = purpose_of(done);
+  if (purpose <= Purpose::reading_batch) {
+    if (pair->batches_done_ < pair->trust_sends_until_ || done.opcode == IBV_WC_RDMA_READ) pair->hear();
+    if (purpose == Purpose::part) {
+      ++pair->parts_done_;
+      return false;
+    }
+    if (purpose == Purpose::reading_batch) --pair->reading_batches_;
+    ++pair->batches_done_;
+    into = {.kind = Completion::Kind::batch, .owner = pair->owner_};
+    return true;
+  }
+  if (purpose >= Purpose::receive) {
+    pair->hear();
+    into = {Completion::Kind::received, static_cast<std::uint32_t>(done.wr_id), done.byte_len, pair->owner_};
+    return true;
+  }
+  pair->on_own_work_done(purpose, done);
+  return false;
+}
+
+bool VerbsCompletionQueue::translate_unusual(const ibv_wc& done, VerbsQueuePair* pair, Completion& into) {
+  using State = VerbsQueuePair::State;
+  const Purpose purpose = purpose_of(done);
+  const auto receive_id = static_cast<std::uint32_t>(done.wr_id);
+  if (pair != nullptr && done.status != IBV_WC_SUCCESS) {
+    pair->on_failed_work(done.status);
+  } else if (pair != nullptr && purpose >= Purpose::receive && pair->state_ != State::closed) {
+    into = {Completion::Kind::received, receive_id, done.byte_len, pair->owner_};
+    if (pair->state_ == State::failing) return true;
+    pair->early_receives_.push_back({into, pair->ticket_, purpose == Purpose::shared_receive});
+    return false;
+  }
+  into = {.kind = Completion::Kind::discarded, .receive_id = receive_id};
+  return purpose == Purpose::shared_receive;
+}
+
+std::size_t VerbsCompletionQueue::poll(std::span<Completion> into) {
+  sleeping_ = false;
+  if (backlog_) [[unlikely]] {
+    send_probes();
+    if (!ready_.empty()) return take_ready(into);
+    backlog_ = !probes_due_.empty();
+  }
+  const int count = ibv_poll_cq(cq_, static_cast<int>(std::min(into.size(), polled_.size())), polled_.data());
+  if (count <= 0) {
+    if (count < 0) break_down("the completion queue can't be polled");
+    return 0;
+  }
+  Completion* next = into.data();
+  for (const ibv_wc& done : std::span(polled_.data(), static_cast<std::size_t>(count))) {
+    if (translate(done, *next)) ++next;
+  }
+  return static_cast<std::size_t>(next - into.data());
+}
+
+std::size_t VerbsCompletionQueue::take_ready(std::span<Completion> into) {
+  std::size_t count = 0;
+  while (count < into.size() && ready_taken_ < ready_.size()) {
+    const Ready& ready = ready_[ready_taken_++];
+    if (ready.completion.kind == Completion::Kind::discarded || find(ready.ticket) != nullptr) {
+      into[count++] = ready.completion;
+    } else if (ready.shared) {
+      into[count++] = {.kind = Completion::Kind::discarded, .receive_id = ready.completion.receive_id};
+    }
+  }
+  if (ready_taken_ == ready_.size()) {
+    ready_.clear();
+    ready_taken_ = 0;
+  }
+  return count;
+}
+
+void VerbsCompletionQueue::drain() {
+  int count = 0;
+  while ((count = ibv_poll_cq(cq_, static_cast<int>(polled_.size()), polled_.data())) > 0) {
+    for (const ibv_wc& done : std::span(polled_.data(), static_cast<std::size_t>(count))) {
+      Completion completion;
+      if (!translate(done, completion)) continue;
+      report({completion, recent_ != nullptr ? recent_->ticket_ : 0, purpose_of(done) == Purpose::shared_receive});
+    }
+  }
+  if (count < 0) break_down("the completion queue can't be polled");
+}
+
+void VerbsCompletionQueue::report(const Ready& ready) {
+  ready_.push_back(ready);
+  backlog_ = true;
+  if (std::exchange(sleeping_, false)) mailbox_->wakeup().signal();
+}
+
+}  // namespace longarm::fabric::verbs

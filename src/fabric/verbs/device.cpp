@@ -1,0 +1,87 @@
+#include "fabric/verbs/device.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/units.hpp"
+#include "fabric/verbs/completion_queue.hpp"
+#include "fabric/verbs/survey.hpp"
+
+namespace longarm::fabric::verbs {
+
+VerbsDevice::VerbsDevice(std::shared_ptr<Adapter> adapter)
+    : adapter_(std::move(adapter)), name_(context()->device->name), domain_(ibv_alloc_pd(context())) {
+  if (!domain_) throw queue_error(*context(), "a protection domain", 0);
+  Capabilities& can = capabilities_;
+  can = query_limits(*domain_);
+  can.max_qp_wr -= std::min<std::uint64_t>(can.max_qp_wr, own_send_slots);
+  // The connection manager carries depths in a byte.
+  can.max_qp_rd_atom = std::min<std::uint64_t>(can.max_qp_rd_atom, 128);
+  can.max_qp_init_rd_atom = std::min<std::uint64_t>(can.max_qp_init_rd_atom, 128);
+  // Only completions tell a slow iWARP peer from a dead one, so no request may take long.
+  if (iwarp()) can.max_msg_sz = std::min(can.max_msg_sz, 1_MiB);
+  can.max_inline = find_max_inline();
+  can.offloaded = true;
+  can.owns_tcp_port = iwarp();
+  can.loses_receives = can.max_srq > 0;
+}
+
+// No query gives this limit. More than the first size would make every send slot of an mlx5 card larger.
+std::uint32_t VerbsDevice::find_max_inline() const {
+  const OwnedCq queue(ibv_create_cq(context(), 2, nullptr, nullptr, 0));
+  if (!queue) throw queue_error(*context(), "a completion queue", 2 * page_size());
+  for (const std::uint32_t size : {156, 128, 96, 80, 64, 48, 32, 0}) {
+    ibv_qp_init_attr wanted{};
+    wanted.send_cq = wanted.recv_cq = queue.get();
+    wanted.cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = size};
+    wanted.qp_type = IBV_QPT_RC;
+    if (const OwnedQp trial{ibv_create_qp(domain(), &wanted)}) return size;
+  }
+  throw queue_error(*context(), "a queue pair", 4 * page_size());
+}
+
+std::unique_ptr<Registration> VerbsDevice::register_memory(ConstBytes memory, Rights rights) {
+  unsigned access = 0;
+  if (rights.local_write || rights.read_sink || rights.remote_write) access |= IBV_ACCESS_LOCAL_WRITE;
+  // On iWARP, the answer to a READ arrives as a write.
+  if (rights.remote_write || (rights.read_sink && iwarp())) access |= IBV_ACCESS_REMOTE_WRITE;
+  if (rights.remote_read) access |= IBV_ACCESS_REMOTE_READ;
+  if (rights.bind && capabilities_.max_mw > 0) access |= IBV_ACCESS_MW_BIND;
+
+  // The parentheses avoid a macro that picks a newer call for flags that aren't constant.
+  ibv_mr* made = (ibv_reg_mr)(domain(), const_cast<std::byte*>(memory.data()), memory.size(), static_cast<int>(access));
+  if (made != nullptr) return std::make_unique<VerbsRegistration>(shared_from_this(), made);
+  const int number = errno;
+  if (number == ENOMEM || number == EPERM) return nullptr;
+  if (number == EFAULT) {
+    fail(Errc::invalid_argument,
+         "cannot pin {} on {}: the memory is unmapped, read-only or a shared mapping of a disk file; use ordinary "
+         "memory, tmpfs or a memfd",
+         format_size(memory.size()), name_);
+  }
+  throw errno_error(fmt::format("register {} with {}", format_size(memory.size()), name_), number);
+}
+
+std::unique_ptr<Window> VerbsDevice::create_window() { return std::make_unique<VerbsWindow>(shared_from_this()); }
+
+std::unique_ptr<CompletionQueue> VerbsDevice::create_completion_queue(std::uint32_t entries) {
+  return std::make_unique<VerbsCompletionQueue>(shared_from_this(), entries);
+}
+
+std::unique_ptr<SharedReceiveQueue> VerbsDevice::create_receive_queue(CompletionQueue& completions,
+                                                                      std::uint32_t depth) {
+  return std::make_unique<VerbsReceiveQueue>(static_cast<VerbsCompletionQueue&>(completions), depth);
+}
+
+VerbsWindow::VerbsWindow(std::shared_ptr<VerbsDevice> device)
+    : device_(std::move(device)), mw_(ibv_alloc_mw(device_->domain(), IBV_MW_TYPE_2)) {
+  if (mw_ == nullptr) throw queue_error(*device_->context(), "a memory window", 0);
+  offered_key_ = bound_key_ = mw_->rkey;
+}
+
+VerbsWindow::~VerbsWindow() {
+  if (const int result = ibv_dealloc_mw(mw_)) log_failed_teardown(result);
+}
+
+}  // namespace longarm::fabric::verbs

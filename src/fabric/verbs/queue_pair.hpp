@@ -1,0 +1,111 @@
+#pragma once
+
+#include "fabric/fabric.hpp"
+#include "fabric/verbs/completion_queue.hpp"
+
+namespace longarm::fabric::verbs {
+
+/// A connection's objects in the kernel, shared with the helper thread that connects it.
+/// The id goes first: until then an iWARP id holds its queue pair, and its events make librdmacm touch it.
+struct Endpoint {
+  std::shared_ptr<QueueHandles> completions;
+  std::shared_ptr<VerbsReceiveQueue::Handles> receives;
+  OwnedQp qp;
+  CmId id;
+  std::atomic<bool> abandoned = false;
+};
+
+/// Sets how long InfiniBand and RoCE wait for an acknowledgement. Call it before the route is resolved or accepted.
+void set_ack_timeout(const CmId& id);
+
+class VerbsQueuePair final : public QueuePair {
+ public:
+  /// Takes the id, unless it throws. `connect` or `accept` comes next.
+  VerbsQueuePair(CmId& id, const QueuePairConfig& config);
+  VerbsQueuePair(const VerbsQueuePair&) = delete;
+  VerbsQueuePair& operator=(const VerbsQueuePair&) = delete;
+  ~VerbsQueuePair() override;
+
+  void connect(const QueuePairConfig& config, ConstBytes data, HelperThreads& helpers);
+  void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request);
+
+  void start(std::uint32_t read_depth, bool peer_offloaded) override;
+  void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
+  void post_receive(const Receive& receive) noexcept override;
+  [[nodiscard]] std::uint64_t progress() const override { return batches_done_ + parts_done_; }
+  [[nodiscard]] ConstBytes peer_data() const override { return peer_data_; }
+  [[nodiscard]] const Closure& closure() const override { return closure_; }
+
+  [[nodiscard]] Ticket ticket() const { return ticket_; }
+
+ private:
+  friend class VerbsCompletionQueue;
+
+  enum class State : std::uint8_t {
+    connecting,
+    open,
+    failing,  ///< An iWARP stream has ended, and the connection manager is about to say how.
+    closed,
+  };
+  enum class Probe : std::uint8_t { none, due, posted };
+
+  // queue_pair.cpp
+  void on_event(CmEvent event);
+  void on_refused(CmEvent event);
+  void on_established(std::vector<std::byte> data);
+  void on_connect_failed(int number);
+  void on_failed_work(ibv_wc_status status);
+  void on_failed_post(int result) noexcept;
+  void on_fault(std::string_view detail);
+  void on_stream_ended();
+  void close(Closure::Cause cause, std::string detail);
+  void shorten_rnr_timer() const;
+
+  // data_path.cpp
+  void aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) const;
+  void post_empty(ibv_wr_opcode opcode, Purpose purpose);
+  void hear() {
+    heard_at_ = queue_.tick_;
+    ever_heard_ = true;
+  }
+
+  // liveness.cpp
+  void on_tick();
+  void send_probe();
+  void send_nudge(TimePoint now);
+  void on_own_work_done(Purpose purpose, const ibv_wc& done);
+  [[nodiscard]] bool takes_silence_for_death() const;
+
+  VerbsCompletionQueue& queue_;
+  ibv_qp* qp_ = nullptr;
+  void* owner_;
+  State state_ = State::connecting;
+  bool iwarp_;
+  /// Requests from this length on give a completion of their own.
+  std::uint32_t signal_from_;
+  std::uint32_t reading_batches_ = 0;
+  std::uint64_t batches_posted_ = 0;
+  std::uint64_t batches_done_ = 0;
+  std::uint64_t parts_done_ = 0;
+  /// A finished write or send is a sign of life while fewer batches than this are done.
+  std::uint64_t trust_sends_until_;
+
+  std::uint32_t heard_at_ = 0;  ///< In ticks, as is the next.
+  std::uint32_t probed_at_ = 0;
+  Probe probe_ = Probe::none;
+  bool nudge_posted_ = false;
+  bool ever_heard_ = false;
+  bool started_ = false;
+  bool passive_ = false;
+  bool peer_offloaded_ = true;
+  bool handshake_pending_ = false;
+  std::chrono::milliseconds nudge_wait_{};
+
+  Ticket ticket_ = 0;
+  std::vector<VerbsCompletionQueue::Ready> early_receives_;
+  std::vector<std::byte> peer_data_;
+  Closure closure_;
+  std::shared_ptr<Endpoint> endpoint_;
+};
+
+}  // namespace longarm::fabric::verbs

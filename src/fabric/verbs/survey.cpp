@@ -1,0 +1,300 @@
+#include "fabric/verbs/survey.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <longarm/status.hpp>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "base/text.hpp"
+
+namespace longarm::fabric::verbs {
+namespace {
+
+using std::filesystem::path;
+using DeviceList = std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list)>;
+
+constexpr const char* sysfs_devices = "/sys/class/infiniband";
+
+/// Sorted; empty if the folder can't be read.
+std::vector<std::string> names_in(const path& folder) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (std::filesystem::directory_iterator entry(folder, unreadable), end; entry != end; entry.increment(unreadable)) {
+    names.push_back(entry->path().filename());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string first_line(const path& file) {
+  std::string line;
+  std::ifstream lines(file);
+  std::getline(lines, line);
+  return line;
+}
+
+std::string listed(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + printable(name);
+  return text;
+}
+
+/// What is wrong with a device file, if anything.
+std::optional<Error> device_file_fault(const std::string& name) {
+  const std::string file = "/dev/infiniband/" + name;
+  if (faccessat(AT_FDCWD, file.c_str(), R_OK | W_OK, AT_EACCESS) == 0) return std::nullopt;
+  if (errno == ENOENT) {
+    return make_error(Errc::no_device,
+                      "the RDMA device file {} is missing; give a container `--device /dev/infiniband`, and under "
+                      "systemd turn PrivateDevices= off",
+                      file);
+  }
+  return make_error(Errc::no_device,
+                    "cannot open the RDMA device file {}: {}; allow it with `chmod 666 /dev/infiniband/uverbs* "
+                    "/dev/infiniband/rdma_cm`, as the udev rules of the rdma-core package do",
+                    file, describe_errno(errno));
+}
+
+void require_device_files() {
+  std::vector<std::string> files = names_in("/sys/class/infiniband_verbs");
+  std::erase_if(files, [](const std::string& name) { return !name.starts_with("uverbs"); });
+  if (files.empty() || names_in("/sys/class/misc/rdma_cm").empty()) {
+    fail(Errc::no_device, "the kernel doesn't offer its RDMA devices to programs; run `modprobe rdma_ucm`");
+  }
+  // A container is often given only some of the host's devices.
+  if (std::all_of(files.begin(), files.end(), device_file_fault)) throw *device_file_fault(files.front());
+  if (auto fault = device_file_fault("rdma_cm")) throw *fault;
+}
+
+/// libibverbs prints warnings when it looks for providers that aren't there. Only the system's copy has a known place
+/// for them.
+bool providers_are_absent() {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&ibv_open_device), &library) == 0) return false;
+  const path file = library.dli_fname;
+  const bool from_system = file.string().starts_with("/usr/lib") || file.string().starts_with("/lib");
+  if (!from_system || !file.filename().string().starts_with("libibverbs.")) return false;
+  if (!environment("RDMAV_DRIVERS").empty() || !environment("IBV_DRIVERS").empty()) return false;
+  return names_in("/etc/libibverbs.d").empty() || names_in(file.parent_path() / "libibverbs").empty();
+}
+
+/// libibverbs prints a warning at this limit and below, where no connection would fit anyway.
+void require_some_locked_memory() {
+  rlimit limit{};
+  check(getrlimit(RLIMIT_MEMLOCK, &limit), "read the locked-memory limit");
+  if (geteuid() != 0 && limit.rlim_cur <= 32_KiB) {
+    fail(Errc::no_device, "cannot use RDMA: at least {}", explain_locked_memory(1_MiB));
+  }
+}
+
+DeviceList list_devices() {
+  const std::vector<std::string> present = names_in(sysfs_devices);
+  if (present.empty()) {
+    fail(Errc::no_device,
+         "this host has no RDMA device; load the card's driver, add a software one with "
+         "`rdma link add rxe0 type rxe netdev INTERFACE`, or use the tcp transport");
+  }
+  require_device_files();
+  require_some_locked_memory();
+  DeviceList list(providers_are_absent() ? nullptr : ibv_get_device_list(nullptr), ibv_free_device_list);
+  if (!list || list[0] == nullptr) {
+    fail(Errc::no_device, "no provider library drives this host's RDMA devices ({}); install ibverbs-providers",
+         listed(present));
+  }
+  return list;
+}
+
+/// The network interface that gives a port its addresses, if there is one.
+std::string interface_of(const std::string& device, unsigned port) {
+  const path folder = path(sysfs_devices) / device;
+  std::string named = first_line(folder / "ports" / std::to_string(port) / "gid_attrs/ndevs/0");
+  if (!named.empty()) return named;
+  // InfiniBand ports name none, nor do RoCE ports that are down.
+  for (const std::string& interface : names_in(folder / "device/net")) {
+    if (first_line(folder / "device/net" / interface / "dev_port") == std::to_string(port - 1)) return interface;
+  }
+  return first_line(folder / "parent");
+}
+
+/// Such as "mlx5_0 on eth2, mlx5_1 on eth3 (down)".
+std::string describe_links() {
+  std::vector<std::string> links;
+  for (const std::string& device : names_in(sysfs_devices)) {
+    const path ports = path(sysfs_devices) / device / "ports";
+    for (const std::string& port : names_in(ports)) {
+      const std::string interface = interface_of(device, static_cast<unsigned>(std::stoul(port)));
+      const bool active = first_line(ports / port / "state").ends_with("ACTIVE");
+      links.push_back(device + (interface.empty() ? "" : " on " + interface) + (active ? "" : " (down)"));
+    }
+  }
+  return links.empty() ? "none" : listed(links);
+}
+
+Error link_is_down(const std::string& interface, const SocketAddress& local) {
+  return make_error(Errc::no_device,
+                    "the link of {0}, which has the address {1}, is down; run `ip link set {0} up`, and check the "
+                    "cable and the switch",
+                    printable(interface), local.host());
+}
+
+Error no_device_behind(const SocketAddress& local) {
+  for (const InterfaceAddress& own : host_addresses()) {
+    if (own.address != local.with_port(0)) continue;
+    if (!own.up) return link_is_down(own.interface, local);
+    return make_error(Errc::no_device,
+                      "no RDMA device is behind {} (interface {}); use an address of an RDMA link ({}), or the tcp "
+                      "transport",
+                      local.host(), printable(own.interface), describe_links());
+  }
+  return make_error(Errc::no_device, "{} is not an address of this host; use one of an RDMA link ({})", local.host(),
+                    describe_links());
+}
+
+ibv_device_attr query_device(ibv_context* context) {
+  ibv_device_attr attributes{};
+  if (const int code = ibv_query_device(context, &attributes)) {
+    throw errno_error(fmt::format("query RDMA device {}", context->device->name), code);
+  }
+  return attributes;
+}
+
+ibv_port_attr query_port(ibv_context* context, unsigned port) {
+  ibv_port_attr attributes{};
+  if (const int code = ibv_query_port(context, static_cast<std::uint8_t>(port), &attributes)) {
+    throw errno_error(fmt::format("query port {} of RDMA device {}", port, context->device->name), code);
+  }
+  return attributes;
+}
+
+/// Some drivers claim windows that their providers can't allocate, and some allocate a type that they can't bind.
+bool has_type_2_windows(ibv_pd& domain, const ibv_device_attr& device) {
+  if ((device.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) == 0) return false;
+  ibv_mw* window = ibv_alloc_mw(&domain, IBV_MW_TYPE_2);
+  if (window == nullptr) return false;
+  if (const int result = ibv_dealloc_mw(window)) log_failed_teardown(result);
+  return true;
+}
+
+PortInfo describe_port(ibv_context* context, unsigned number) {
+  const ibv_port_attr port = query_port(context, number);
+  const bool ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  PortInfo info{.number = number,
+                .active = port.state == IBV_PORT_ACTIVE,
+                .state = lower_case(ibv_port_state_str(port.state)),
+                .link_layer = is_iwarp(*context) ? "iWARP" : (ethernet ? "RoCE" : "InfiniBand"),
+                .mtu = 128U << port.active_mtu,
+                .interface = interface_of(context->device->name, number),
+                .addresses = {}};
+  for (const InterfaceAddress& own : host_addresses()) {
+    if (own.interface == info.interface) info.addresses.push_back(own.address.host());
+  }
+  return info;
+}
+
+DeviceInfo describe_device(ibv_device* device) {
+  const Owned<ibv_context, ibv_close_device> context(ibv_open_device(device));
+  if (!context) throw errno_error(fmt::format("open RDMA device {}", device->name));
+  const OwnedDomain domain(ibv_alloc_pd(context.get()));
+  if (!domain) throw queue_error(*context, "a protection domain", 0);
+  const Capabilities can = query_limits(*domain);
+  DeviceInfo info{.name = device->name,
+                  .limits = {.max_mr = can.max_mr,
+                             .max_mr_size = can.max_mr_size,
+                             .max_msg_sz = can.max_msg_sz,
+                             .max_qp = can.max_qp,
+                             .max_cqe = can.max_cqe,
+                             .max_qp_rd_atom = can.max_qp_rd_atom,
+                             .max_mw = can.max_mw,
+                             .max_srq = can.max_srq},
+                  .ports = {}};
+  const unsigned ports = query_device(context.get()).phys_port_cnt;
+  for (unsigned port = 1; port <= ports; ++port) info.ports.push_back(describe_port(context.get(), port));
+  return info;
+}
+
+}  // namespace
+
+void require_devices() { list_devices(); }
+
+Capabilities query_limits(ibv_pd& domain) {
+  const ibv_device_attr device = query_device(domain.context);
+  const auto count = [](int stated) { return static_cast<std::uint64_t>(std::max(stated, 0)); };
+  Capabilities can{.max_mr = count(device.max_mr),
+                   .max_mr_size = device.max_mr_size,
+                   .max_msg_sz = UINT32_MAX,
+                   .max_qp = count(device.max_qp),
+                   .max_qp_wr = count(device.max_qp_wr),
+                   .max_cq = count(device.max_cq),
+                   .max_cqe = count(device.max_cqe),
+                   .max_qp_rd_atom = count(device.max_qp_rd_atom),
+                   .max_qp_init_rd_atom = count(device.max_qp_init_rd_atom),
+                   .max_res_rd_atom = count(device.max_res_rd_atom),
+                   .max_mw = has_type_2_windows(domain, device) ? count(device.max_mw) : 0,
+                   .max_srq = count(device.max_srq),
+                   .max_srq_wr = count(device.max_srq_wr)};
+  // Some drivers leave the total unset.
+  if (can.max_res_rd_atom == 0) can.max_res_rd_atom = can.max_qp * can.max_qp_rd_atom;
+  for (unsigned port = 1; port <= device.phys_port_cnt; ++port) {
+    if (const std::uint64_t most = query_port(domain.context, port).max_msg_sz) {
+      can.max_msg_sz = std::min(can.max_msg_sz, most);
+    }
+  }
+  return can;
+}
+
+SocketAddress source_address_for(const SocketAddress& peer) {
+  const Descriptor probe(check(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0), "create a socket"));
+  if (::connect(probe.get(), peer.get(), peer.size()) != 0) {
+    const std::string reason = describe_errno(errno);
+    fail(Errc::unreachable, "no route leads to {}: {}; check `ip route` and the RDMA links ({})", peer.host(), reason,
+         describe_links());
+  }
+  sockaddr_storage source{};
+  socklen_t size = sizeof source;
+  check(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&source), &size), "read a socket's address");
+  return SocketAddress(reinterpret_cast<sockaddr*>(&source)).with_port(0);
+}
+
+void bind_to_device(const CmId& id, const SocketAddress& local) {
+  // On InfiniBand and RoCE, a loopback address would be a wildcard that takes remote peers.
+  if (local.is_loopback() || local.is_wildcard()) {
+    fail(Errc::no_device, "no RDMA device is behind {}; use an address of an RDMA link ({}), or the tcp transport",
+         local.host(), describe_links());
+  }
+  if (rdma_bind_addr(id.get(), const_cast<sockaddr*>(local.get())) != 0) {
+    const int number = errno;
+    if (number == ENODEV || number == EADDRNOTAVAIL || number == ENOENT) throw no_device_behind(local);
+    throw errno_error(fmt::format("use {} for RDMA", local.to_string()), number);
+  }
+  if (id->verbs == nullptr) throw no_device_behind(local);
+  if (query_port(id->verbs, id->port_num).state != IBV_PORT_ACTIVE) {
+    throw link_is_down(interface_of(id->verbs->device->name, id->port_num), local);
+  }
+}
+
+}  // namespace longarm::fabric::verbs
+
+std::vector<longarm::DeviceInfo> longarm::devices() {
+  std::vector<DeviceInfo> usable;
+  std::string fault;
+  const auto list = fabric::verbs::list_devices();
+  for (ibv_device** device = list.get(); *device != nullptr; ++device) {
+    try {
+      usable.push_back(fabric::verbs::describe_device(*device));
+    } catch (const Error& error) {
+      fault = error.what();
+      log(LogLevel::debug, "skipping an RDMA device: {}", fault);
+    }
+  }
+  if (usable.empty()) throw Error(Errc::no_device, fault);
+  return usable;
+}
