@@ -1,0 +1,152 @@
+#include "fabric/tcp/connection.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace longarm::fabric::tcp {
+namespace {
+
+/// Room for a trailer, the next header, and perhaps a whole control message.
+constexpr std::size_t bulk_lookahead = 256;
+
+constexpr std::uint8_t max_nudges = 16;
+constexpr std::chrono::milliseconds first_nudge(2);
+constexpr std::chrono::milliseconds check_interval(1000);
+
+/// Checks fall on quarter seconds, so that those of many connections share a wake-up.
+TimePoint next_check(TimePoint now) {
+  return std::chrono::floor<std::chrono::duration<std::int64_t, std::ratio<1, 4>>>(now + check_interval);
+}
+
+/// A card wants each frame to fit a TCP segment.
+std::uint32_t payload_within(std::uint32_t segment) {
+  constexpr std::uint32_t overhead = untagged_header_size + crc_size;
+  return std::min(std::max(segment, 128U) / 4 * 4 - overhead, max_frame_payload);
+}
+
+}  // namespace
+
+void Connection::start(std::uint32_t read_depth, bool peer_offloaded) {
+  if (state_ != State::established) return;
+  state_ = State::running;
+  guarded([&] {
+    sender_.set_limits(std::max(1U, std::min(read_depth, peer_read_depth_)),
+                       peer_offloaded ? payload_within(socket_.segment_size()) : max_frame_payload);
+    // The passive side may send nothing until it has had a frame.
+    if (active_) sender_.enqueue_empty_write();
+    // Soft-iWARP overlooks bytes that come just after its Reply, until more come.
+    if (active_ && peer_offloaded) nudges_ = max_nudges;
+    if (nudges_ != 0 || ready_by_ != never) poller_.schedule(timer_, Clock::now() + first_nudge);
+    transmit();
+  });
+  poller_.wake_if_needed();
+}
+
+void Connection::post(std::span<const Request> batch, bool confirm_writes) noexcept {
+  if (state_ == State::closed) return;
+  guarded([&] {
+    const bool behind_others = sender_.has_output();  // They found no room, and go on at the next turn.
+    sender_.enqueue(batch, confirm_writes);
+    if (state_ == State::running && !behind_others) transmit();
+    sender_.keep_copies();
+  });
+  poller_.wake_if_needed();
+}
+
+void Connection::post_receive(const Receive& receive) noexcept {
+  try {
+    receiver_.post(receive);
+  } catch (...) {
+    close_for_exception();
+    poller_.wake_if_needed();
+  }
+}
+
+std::size_t Connection::take_turn(std::uint32_t events) noexcept {
+  std::size_t moved = 0;
+  guarded([&] {
+    if (state_ == State::dialing) return follow(dialer_->advance(socket_, closure_));
+    if (state_ == State::running && events != EPOLLOUT) moved += receive();
+    if (state_ == State::running) moved += transmit();
+  });
+  return moved;
+}
+
+void Connection::set_polled_directly(bool directly) noexcept {
+  guarded([&] { polled_directly_ = directly; });
+}
+
+std::size_t Connection::receive() {
+  std::size_t total = 0;
+  while (total < Burst::budget) {
+    const Bytes landing = receiver_.landing();
+    const Bytes scratch = receiver_.in_bulk() ? Bytes(poller_.scratch().first(bulk_lookahead)) : poller_.scratch();
+    const ssize_t result = socket_.receive(landing, scratch);
+    if (result <= 0) {
+      if (result != -EAGAIN) close_for_errno(result == 0 ? ECONNRESET : static_cast<int>(-result));
+      break;
+    }
+    heard_ = true;
+    note_traffic();
+    const auto count = static_cast<std::size_t>(result);
+    const std::size_t placed = std::min(count, landing.size());
+    receiver_.placed(placed);
+    receiver_.feed(scratch.first(count - placed));
+    total += count;
+    if (count < landing.size() + scratch.size()) break;  // The socket is empty.
+  }
+  return total;
+}
+
+std::size_t Connection::transmit() {
+  if (!wants_to_send()) return 0;
+  Burst& burst = poller_.burst();
+  sender_.prepare(burst);
+  const ssize_t result = burst.size() == 0 ? 0 : socket_.send(burst.parts());
+  if (result >= 0) {
+    sender_.advance(burst, static_cast<std::size_t>(result));
+    note_traffic();
+    return static_cast<std::size_t>(result);
+  }
+  if (result == -EPIPE || result == -ECONNRESET) {
+    peer_gone_ = true;
+  } else if (result != -EAGAIN) {
+    close_for_errno(static_cast<int>(-result));
+  }
+  return 0;
+}
+
+void Connection::note_traffic() {
+  if (!timer_.is_set()) poller_.schedule(timer_, next_check(Clock::now()));
+}
+
+void Connection::on_timer(TimePoint now) noexcept {
+  guarded([&] {
+    if (receiver_.has_seen_frame()) {
+      nudges_ = 0;
+      ready_by_ = never;
+    }
+    if (now >= ready_by_) return close(Closure::Cause::broken, "the peer never finished the iWARP handshake");
+    check_on_peer(now);
+    if (state_ != State::running || nudges_ == 0) return;
+    --nudges_;
+    poller_.schedule(timer_, now + std::min(first_nudge * (1 << (max_nudges - nudges_)), check_interval));
+    sender_.enqueue_empty_write();
+    transmit();
+  });
+}
+
+/// Keepalive stops while bytes are on their way, and retransmission takes a quarter of an hour to give up.
+/// So a connection is checked from its first traffic until all is delivered. Then it frees what it no longer needs.
+void Connection::check_on_peer(TimePoint now) {
+  const Delivery delivery = std::exchange(heard_, false) ? Delivery::under_way : socket_.delivery();
+  // One check may fall between a probe and its answer.
+  if (delivery == Delivery::unanswered && suspected_) return close_for_errno(ETIMEDOUT);
+  suspected_ = delivery == Delivery::unanswered;
+  if (delivery != Delivery::complete || ready_by_ != never) return poller_.schedule(timer_, next_check(now));
+  sender_.trim();
+  receiver_.trim();
+}
+
+}  // namespace longarm::fabric::tcp

@@ -1,0 +1,83 @@
+#include "fabric/tcp/keys.hpp"
+
+#include <thread>
+
+#include "base/random.hpp"
+
+namespace longarm::fabric::tcp {
+namespace {
+
+/// A freed slot waits behind this many others, so a key comes round again only after 256 times as many.
+constexpr std::uint32_t resting_slots = 1024;
+constexpr std::uint32_t slot_numbers = 1U << 24U;
+
+}  // namespace
+
+// The base is never 0, which keeps 0 and `placeholder_key` from being keys.
+KeyTable::KeyTable() : base_(1 + static_cast<std::uint32_t>(random_id() % (slot_numbers - capacity))) {}
+
+std::uint32_t KeyTable::acquire() {
+  const std::lock_guard lock(mutex_);
+  if (released_.size() > (slots_made_ < capacity ? resting_slots : 0)) {
+    const std::uint32_t key = released_.front();
+    released_.pop();
+    return with_next_tag(key);
+  }
+  if (slots_made_ == capacity) return 0;
+  if (slots_made_ % chunk_size == 0) {
+    storage_.push_back(std::make_unique<Grant[]>(chunk_size));
+    chunks_[slots_made_ / chunk_size].store(storage_.back().get(), std::memory_order_release);
+  }
+  return (base_ + slots_made_++) << 8U;
+}
+
+void KeyTable::release(std::uint32_t key) noexcept {
+  slot(key)->key.store(0);
+  const std::lock_guard lock(mutex_);
+  for (const KeyReader* reader : readers_) {
+    // A reader holds on for one connection's turn, in which nothing blocks.
+    const std::uint64_t epoch = reader->epoch_.load();
+    while (KeyReader::holding(epoch) && reader->epoch_.load() == epoch) std::this_thread::yield();
+  }
+  released_.push(key);
+}
+
+KeyReader::KeyReader(KeyTable& table) : table_(table) {
+  const std::lock_guard lock(table_.mutex_);
+  table_.readers_.push_back(this);
+}
+
+KeyReader::~KeyReader() {
+  let_go();
+  const std::lock_guard lock(table_.mutex_);
+  std::erase(table_.readers_, this);
+}
+
+bool KeyReader::invalidate(StreamId stream, std::uint32_t key) {
+  Grant* grant = hold(key);
+  if (grant == nullptr || grant->stream.load(std::memory_order_relaxed) != stream) return false;
+  grant->key.store(0, std::memory_order_relaxed);
+  return true;
+}
+
+SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstBytes memory, Rights rights)
+    : table_(table), key_(key) {
+  Grant& grant = *table.slot(key);
+  grant.readable = rights.remote_read;
+  grant.writable = rights.remote_write;
+  grant.stream.store(0, std::memory_order_relaxed);
+  grant.start = reinterpret_cast<std::uintptr_t>(memory.data());
+  grant.length = memory.size();
+  grant.key.store(key, std::memory_order_release);
+}
+
+void SoftWindow::bind(StreamId stream, std::uint32_t key, ConstBytes memory, bool writable) {
+  grant_.readable = !writable;
+  grant_.writable = writable;
+  grant_.stream.store(stream, std::memory_order_relaxed);
+  grant_.start = reinterpret_cast<std::uintptr_t>(memory.data());
+  grant_.length = memory.size();
+  grant_.key.store(key, std::memory_order_release);
+}
+
+}  // namespace longarm::fabric::tcp

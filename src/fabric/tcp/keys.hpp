@@ -1,0 +1,142 @@
+#pragma once
+// The keys that peers use. They are looked up without a lock, and issued and withdrawn on any thread.
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "fabric/device.hpp"
+#include "fabric/tcp/fifo.hpp"
+
+namespace longarm::fabric::tcp {
+
+/// Names a connection for the life of the process. Never 0.
+using StreamId = std::uint64_t;
+
+enum class Verdict : std::uint8_t { allowed, unknown_key, other_stream, no_right, wraps, out_of_bounds };
+
+/// What one key allows. The plain fields are read only by a thread that has found `key` and `stream` to be its own.
+struct Grant {
+  std::atomic<std::uint32_t> key{0};  ///< 0 while it allows nothing.
+  bool readable = false;
+  bool writable = false;
+  std::atomic<StreamId> stream{0};  ///< A window's connection, or 0 for every connection.
+  std::uint64_t start = 0;
+  std::uint64_t length = 0;
+};
+
+class KeyReader;
+
+/// A key is a slot's number, from a random base, above an 8-bit tag.
+class KeyTable {
+ public:
+  static constexpr std::uint32_t chunk_size = 1024;
+  static constexpr std::uint32_t capacity = 1024 * chunk_size;
+
+  KeyTable();
+
+  /// Takes a slot, and returns the first key for it, or 0 if there is no room.
+  std::uint32_t acquire();
+  /// Frees the slot whose latest key is `key`. Returns when no thread is using the memory that it granted.
+  void release(std::uint32_t key) noexcept;
+
+  /// The slot that a key names, whatever its tag, or null.
+  [[nodiscard]] Grant* slot(std::uint32_t key) const {
+    const std::uint32_t index = (key >> 8U) - base_;
+    if (index >= capacity) return nullptr;
+    Grant* chunk = chunks_[index / chunk_size].load(std::memory_order_acquire);
+    return chunk != nullptr ? chunk + index % chunk_size : nullptr;
+  }
+
+  static std::uint32_t with_next_tag(std::uint32_t key) { return (key & ~0xffU) | ((key + 1) & 0xffU); }
+
+ private:
+  friend class KeyReader;
+
+  const std::uint32_t base_;
+  std::array<std::atomic<Grant*>, capacity / chunk_size> chunks_{};
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Grant[]>> storage_;
+  std::uint32_t slots_made_ = 0;
+  Fifo<std::uint32_t> released_;
+  std::vector<const KeyReader*> readers_;
+};
+
+/// One thread's way into the table. Memory that `check` has allowed stays valid until `let_go`.
+class KeyReader {
+ public:
+  explicit KeyReader(KeyTable& table);
+  KeyReader(const KeyReader&) = delete;
+  KeyReader& operator=(const KeyReader&) = delete;
+  ~KeyReader();
+
+  Verdict check(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length, bool writing) {
+    const Grant* grant = hold(key);
+    if (grant == nullptr) return Verdict::unknown_key;
+    const StreamId bound_to = grant->stream.load(std::memory_order_relaxed);
+    if (bound_to != 0 && bound_to != stream) return Verdict::other_stream;
+    if (!(writing ? grant->writable : grant->readable)) return Verdict::no_right;
+    if (address + length < address) return Verdict::wraps;
+    if (address < grant->start || address + length - grant->start > grant->length) return Verdict::out_of_bounds;
+    return Verdict::allowed;
+  }
+
+  /// Revokes a window's key at the peer's wish. False if `key` isn't bound to `stream`.
+  bool invalidate(StreamId stream, std::uint32_t key);
+
+  /// Never sleep without it: `KeyTable::release` waits.
+  void let_go() {
+    const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
+    if (holding(epoch)) epoch_.store(epoch + 1, std::memory_order_release);
+  }
+
+ private:
+  friend class KeyTable;
+  static bool holding(std::uint64_t epoch) { return epoch % 2 == 1; }
+
+  // This writes the epoch and then reads the key; `release` writes the key and then reads the epoch.
+  // All four are sequentially consistent, so one of the two sees what the other wrote.
+  Grant* hold(std::uint32_t key) {
+    const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
+    if (!holding(epoch)) epoch_.store(epoch + 1);
+    Grant* grant = table_.slot(key);
+    return grant != nullptr && grant->key.load() == key ? grant : nullptr;
+  }
+
+  KeyTable& table_;
+  std::atomic<std::uint64_t> epoch_{0};
+};
+
+class SoftRegistration final : public Registration {
+ public:
+  /// Takes over a key from `KeyTable::acquire`.
+  SoftRegistration(KeyTable& table, std::uint32_t key, ConstBytes memory, Rights rights);
+  ~SoftRegistration() override { table_.release(key_); }
+  [[nodiscard]] std::uint32_t local_key() const override { return key_; }
+  [[nodiscard]] std::uint32_t remote_key() const override { return key_; }
+
+ private:
+  KeyTable& table_;
+  const std::uint32_t key_;
+};
+
+class SoftWindow final : public Window {
+ public:
+  /// Takes over a key from `KeyTable::acquire`.
+  SoftWindow(KeyTable& table, std::uint32_t key) : table_(table), grant_(*table.slot(key)), key_(key) {}
+  ~SoftWindow() override { table_.release(key_); }
+  std::uint32_t next_key() override { return key_ = KeyTable::with_next_tag(key_); }
+
+  /// Both run on the connection's thread, the only one that can be using the memory.
+  void bind(StreamId stream, std::uint32_t key, ConstBytes memory, bool writable);
+  void invalidate() { grant_.key.store(0, std::memory_order_relaxed); }
+
+ private:
+  KeyTable& table_;
+  Grant& grant_;
+  std::uint32_t key_;
+};
+
+}  // namespace longarm::fabric::tcp

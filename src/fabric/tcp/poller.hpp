@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "base/epoll.hpp"
+#include "fabric/tcp/sender.hpp"
+
+namespace longarm::fabric::tcp {
+
+class Connection;
+
+/// A completion queue. It runs one thread's connections inside `poll`, and lends them its buffers.
+///
+/// A connection that has the thread to itself becomes the favourite: it is read directly, which saves a system
+/// call on each message, and the others are looked at now and then.
+class Poller final : public CompletionQueue {
+  using Timers = std::multimap<TimePoint, Connection*>;
+
+ public:
+  /// A connection's one timer. Setting it allocates nothing.
+  class Timer {
+   public:
+    explicit Timer(Connection& connection) {
+      Timers maker{{never, &connection}};
+      idle_ = maker.extract(maker.begin());
+    }
+    [[nodiscard]] bool is_set() const { return idle_.empty(); }
+
+   private:
+    friend class Poller;
+    Timers::node_type idle_;
+    Timers::iterator place_;
+  };
+
+  Poller(KeyTable& keys, std::uint32_t capacity);
+
+  [[nodiscard]] std::uint32_t capacity() const override { return capacity_; }
+  std::size_t poll(std::span<Completion> into) override;
+  [[nodiscard]] std::uint64_t activity() const override { return activity_; }
+  [[nodiscard]] int fd() const override { return epoll_.fd(); }
+  void service() override;
+  bool arm() override;
+
+  // For its connections.
+
+  [[nodiscard]] const Epoll& epoll() const { return epoll_; }
+  KeyReader& keys() { return keys_; }
+  Fifo<Event>& events() { return events_; }
+  Burst& burst() { return burst_; }
+  Bytes scratch() { return {scratch_.get(), scratch_size}; }
+
+  void schedule(Timer& timer, TimePoint when);
+  /// Call it after making events outside `poll`.
+  void wake_if_needed() noexcept {
+    if (armed_ && !events_.empty()) wake();
+  }
+  /// The connection gets no more turns.
+  void forget(Connection& connection) noexcept;
+  /// Takes back what a connection reported. Shared receives that it filled become `discarded`.
+  void drop_events(StreamId stream, bool shared_receives) noexcept;
+
+ private:
+  static constexpr std::size_t scratch_size = 64 * 1024;
+
+  void run_connections(std::size_t room);
+  void look_for_ready();
+  void note_turn(Connection& connection);
+  void drop_favourite();
+  void run_timers();
+  void cancel(Timer& timer) noexcept;
+  void wake() noexcept;
+  void disarm();
+
+  const std::uint32_t capacity_;
+  Epoll epoll_;
+  Wakeup wakeup_;
+  Alarm alarm_;
+  KeyReader keys_;
+  Fifo<Event> events_;
+  Burst burst_;
+  std::unique_ptr<std::byte[]> scratch_{new std::byte[scratch_size]};
+  std::uint64_t activity_ = 0;
+
+  std::array<epoll_event, 64> found_{};
+  std::span<epoll_event> ready_;  ///< Those of `found_` that have yet to take their turn.
+
+  Connection* favourite_ = nullptr;
+  const Connection* latest_ = nullptr;
+  std::uint32_t streak_ = 0;  ///< Turns in a row that `latest_` has had.
+  std::uint32_t polls_until_look_ = 0;
+
+  Timers timers_;
+  TimePoint alarm_at_ = never;
+  bool backlog_ = false;  ///< The last poll had more to give than there was room for.
+  bool armed_ = false;
+  bool woken_ = false;
+};
+
+}  // namespace longarm::fabric::tcp

@@ -1,0 +1,196 @@
+#include "fabric/tcp/sender.hpp"
+
+#include <algorithm>
+#include <climits>
+
+namespace longarm::fabric::tcp {
+namespace {
+
+/// A shorter payload is cheaper to copy than to name in an iovec.
+constexpr std::uint32_t pack_below = 2048;
+static_assert(2 * (Burst::budget / pack_below + 1) + 1 <= IOV_MAX);
+
+}  // namespace
+
+void Burst::clear() {
+  part_start_ = packed_end_ = packed_.get();
+  size_ = 0;
+  parts_.clear();
+  frames_.clear();
+}
+
+void Burst::refer(const std::byte* payload, std::uint32_t size) {
+  end_part();
+  parts_.push_back({const_cast<std::byte*>(payload), size});
+  size_ += size;
+}
+
+void Burst::end_part() {
+  if (packed_end_ != part_start_) parts_.push_back({part_start_, static_cast<std::size_t>(packed_end_ - part_start_)});
+  part_start_ = packed_end_;
+}
+
+void Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const {
+  std::size_t start = 0;
+  for (const iovec& part : parts_) {
+    const auto* bytes = static_cast<const std::byte*>(part.iov_base);
+    const std::size_t end = start + part.iov_len;
+    if (from < end && to > start) {
+      into.insert(into.end(), bytes + (std::max(from, start) - start), bytes + (std::min(to, end) - start));
+    }
+    start = end;
+  }
+}
+
+void Sender::enqueue(std::span<const Request> batch, bool confirm_writes) {
+  batch_start_ = work_.tail();
+  bool unconfirmed = false;
+  for (const Request& request : batch) {
+    if (request.opcode == Opcode::bind) {
+      static_cast<SoftWindow*>(request.window)
+          ->bind(stream_.id, request.remote_key, {request.local, request.length}, request.window_writable);
+    } else if (request.opcode == Opcode::invalidate) {
+      static_cast<SoftWindow*>(request.window)->invalidate();
+    } else {
+      // Any READ's response shows that the writes before it are placed.
+      if (request.opcode != Opcode::send) unconfirmed = request.opcode == Opcode::write;
+      work_.push({.local = request.local,
+                  .remote_address = request.remote_address,
+                  .remote_key = request.remote_key,
+                  .length = request.length,
+                  .opcode = request.opcode,
+                  .source = request.copied && request.opcode != Opcode::read ? Source::lent : Source::in_place});
+    }
+  }
+  if (confirm_writes && unconfirmed) work_.push({.remote_key = placeholder_key, .opcode = Opcode::read});
+  if (work_.tail() == batch_start_) work_.push({});
+  work_.back().ends_batch = true;
+}
+
+void Sender::keep_copies() {
+  const std::uint32_t unsent = std::min(work_.tail() - cursor_.work, work_.tail() - batch_start_);
+  for (std::uint32_t at = work_.tail() - unsent; at != work_.tail(); ++at) {
+    Work& work = work_[at];
+    if (work.source != Source::lent) continue;
+    work.source = Source::kept;
+    work.kept_at = copies_dropped_ + static_cast<std::uint32_t>(copies_.size());
+    copies_.insert(copies_.end(), work.local, work.local + work.length);
+  }
+}
+
+void Sender::drop_copy(const Work& work) {
+  const std::uint32_t dead = work.kept_at + work.length - copies_dropped_;
+  if (dead < copies_.size() / 2) return;  // Moving the rest down now would take quadratic time.
+  copies_.erase(copies_.begin(), copies_.begin() + dead);
+  copies_dropped_ += dead;
+}
+
+/// Adds a frame, and returns where its header goes.
+inline std::byte* Sender::add_frame(Burst& burst, std::uint32_t header, const std::byte* payload,
+                                    std::uint32_t length) const {
+  std::byte* start = burst.pack(header);
+  // A CRC needs a copy, as the memory may change between our reading it and the kernel's.
+  if (length >= pack_below && !stream_.crc) {
+    burst.refer(payload, length);
+  } else if (length != 0) {
+    std::memcpy(burst.pack(length), payload, length);
+  }
+  constexpr std::uint64_t zeros = 0;  // Longer than any trailer; what it overruns isn't yet in use.
+  std::memcpy(burst.pack(trailer_size(length)), &zeros, sizeof zeros);
+  return start;
+}
+
+inline void Sender::frame_response(Burst& burst, SendCursor& at) const {
+  const ReadRequest& request = responses_[at.response];
+  const std::uint32_t length = std::min(request.length - at.offset, frame_payload_);
+  const std::uint64_t source = request.source_address + at.offset;
+  // The key was good when the request came, but may have been withdrawn since.
+  if (length != 0 && stream_.keys.check(stream_.id, request.source_key, source, length, false) != Verdict::allowed) {
+    terminate_for(Fault::source_key);
+  }
+  const bool last = at.offset + length == request.length;
+  put_tagged_header(add_frame(burst, tagged_header_size, reinterpret_cast<const std::byte*>(source), length),
+                    Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
+  at.offset = last ? 0 : at.offset + length;
+  at.response += last ? 1 : 0;
+}
+
+inline void Sender::frame_work(Burst& burst, SendCursor& at) const {
+  const Work& work = work_[at.work];
+  if (work.opcode == Opcode::read) {
+    put_read_request(add_frame(burst, read_request_size, nullptr, 0), ++at.reads,
+                     {.source_address = work.remote_address,
+                      .sink_key = placeholder_key,
+                      .source_key = work.remote_key,
+                      .length = work.length});
+  } else if (work.opcode != Opcode::bind) {
+    const std::byte* source =
+        work.source == Source::kept ? copies_.data() + (work.kept_at - copies_dropped_) : work.local;
+    const std::uint32_t length = std::min(work.length - at.offset, frame_payload_);
+    const bool last = at.offset + length == work.length;
+    if (work.opcode == Opcode::write) {
+      put_tagged_header(add_frame(burst, tagged_header_size, source + at.offset, length), Message::write, length, last,
+                        work.remote_key, work.remote_address + at.offset);
+    } else {
+      put_untagged_header(add_frame(burst, untagged_header_size, source + at.offset, length), Message::send, length,
+                          last, send_queue, at.sends + 1, at.offset);
+      at.sends += last ? 1 : 0;
+    }
+    at.offset = last ? 0 : at.offset + length;
+  }
+  at.work += at.offset == 0 ? 1 : 0;
+}
+
+void Sender::prepare(Burst& burst) {
+  burst.clear();
+  if (!rest_.empty()) return burst.refer(rest_.data(), static_cast<std::uint32_t>(rest_.size()));
+
+  SendCursor at = cursor_;
+  while (burst.size() < Burst::budget) {
+    if (at.offset == 0) {  // The queues take turns by whole messages, whose frames must not be mixed.
+      const bool response = can_respond(at);
+      const bool work = can_work(at);
+      if (!response && !work) break;
+      at.responding = response && !(work && at.responding);
+    }
+    std::byte* start = burst.packed_end_;
+    at.responding ? frame_response(burst, at) : frame_work(burst, at);
+    if (stream_.crc && burst.packed_end_ != start)
+      put_crc({start, static_cast<std::size_t>(burst.packed_end_ - start)});
+    burst.frames_.push_back({burst.size(), at});
+  }
+  burst.end_part();
+}
+
+void Sender::advance(const Burst& burst, std::size_t sent) {
+  const SendCursor before = cursor_;
+  if (!rest_.empty()) {
+    rest_.erase(rest_.begin(), rest_.begin() + static_cast<std::ptrdiff_t>(sent));
+    if (rest_.empty()) settled_ = cursor_.work;
+    if (!cursor_.responding) progress_ += sent;
+    return retire();
+  }
+
+  const auto& frames = burst.frames_;
+  const auto unsent =
+      sent == burst.size() ? frames.end() : std::ranges::upper_bound(frames, sent, {}, &Burst::FrameEnd::size);
+  const Burst::FrameEnd whole = unsent == frames.begin() ? Burst::FrameEnd{0, cursor_} : unsent[-1];
+  cursor_ = whole.cursor;
+  settled_ = cursor_.work;
+  if (sent > whole.size) {
+    burst.copy_range(sent, unsent->size, rest_);
+    cursor_ = unsent->cursor;
+  }
+  if (cursor_.work != before.work || !cursor_.responding) progress_ += sent;
+  responses_.pop_until(cursor_.response);
+  retire();
+}
+
+void Sender::trim() {
+  work_.trim();
+  responses_.trim();
+  if (copies_.empty()) copies_ = std::vector<std::byte>();
+  if (rest_.empty()) rest_ = std::vector<std::byte>();
+}
+
+}  // namespace longarm::fabric::tcp

@@ -1,0 +1,148 @@
+#pragma once
+// Turns this end's requests, and its answers to the peer's READs, into frames.
+
+#include <sys/uio.h>
+
+#include <utility>
+
+#include "fabric/tcp/frame.hpp"
+#include "fabric/tcp/stream.hpp"
+
+namespace longarm::fabric::tcp {
+
+/// How far a sender has got in its two queues.
+struct SendCursor {
+  std::uint32_t work = 0;
+  std::uint32_t response = 0;
+  std::uint32_t offset = 0;  ///< In the message under way; 0 between messages.
+  std::uint32_t sends = 0;   ///< Whole messages so far, which give the sequence numbers.
+  std::uint32_t reads = 0;
+  bool responding = false;  ///< Which queue the latest frame came from.
+};
+
+/// The frames for one system call. Headers and small payloads are packed; large payloads stay where they are.
+/// All the connections of a thread use the same one in turn.
+class Burst {
+ public:
+  /// No frame is added past this size, which bounds a connection's turn.
+  static constexpr std::uint32_t budget = 256 * 1024;
+
+  [[nodiscard]] std::uint32_t size() const { return size_; }
+  [[nodiscard]] std::span<iovec> parts() { return parts_; }
+
+ private:
+  friend class Sender;
+  struct FrameEnd {
+    std::uint32_t size;
+    SendCursor cursor;
+  };
+
+  void clear();
+  std::byte* pack(std::uint32_t size) {
+    size_ += size;
+    return std::exchange(packed_end_, packed_end_ + size);
+  }
+  void refer(const std::byte* payload, std::uint32_t size);
+  void end_part();
+  void copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const;
+
+  std::unique_ptr<std::byte[]> packed_{new std::byte[budget + 64 * 1024]};
+  std::byte* part_start_ = nullptr;
+  std::byte* packed_end_ = nullptr;
+  std::uint32_t size_ = 0;
+  std::vector<iovec> parts_;
+  std::vector<FrameEnd> frames_;
+};
+
+/// Frames are made afresh for each attempt to send, and only the rest of a half-sent one is kept.
+/// So a peer that doesn't read costs one frame, and no pointer into registered memory outlives a turn.
+class Sender {
+ public:
+  explicit Sender(const Stream& stream) : stream_(stream) {}
+
+  void set_limits(std::uint32_t read_depth, std::uint32_t frame_payload) {
+    read_depth_ = read_depth;
+    frame_payload_ = frame_payload;
+  }
+
+  /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
+  void enqueue(std::span<const Request> batch, bool confirm_writes);
+  void keep_copies();
+  /// It gives no completion.
+  void enqueue_empty_write() { work_.push({.remote_key = placeholder_key, .opcode = Opcode::write}); }
+  void enqueue_response(const ReadRequest& request) { responses_.push(request); }
+  [[nodiscard]] std::uint32_t responses_due() const { return responses_.size(); }
+
+  [[nodiscard]] bool has_output() const { return !rest_.empty() || can_respond(cursor_) || can_work(cursor_); }
+  /// Fills `burst` with what comes next. Throws Termination if the source of a response has gone.
+  void prepare(Burst& burst);
+  /// Notes that the first `sent` bytes of the prepared burst are on their way.
+  void advance(const Burst& burst, std::size_t sent);
+  /// What has to be sent before any other frame.
+  [[nodiscard]] ConstBytes rest_of_frame() const { return rest_; }
+
+  [[nodiscard]] bool awaits_response() const { return work_.head() != settled_; }
+  /// The buffer of the oldest READ that awaits its response.
+  [[nodiscard]] Bytes read_sink() const { return {work_.front().local, work_.front().length}; }
+  void finish_read() {
+    ++reads_answered_;
+    finish_oldest();
+    retire();
+  }
+
+  /// Grows as this end's requests go out.
+  [[nodiscard]] std::uint64_t progress() const { return progress_; }
+  /// Frees the queues that are empty.
+  void trim();
+
+ private:
+  enum class Source : std::uint8_t { in_place, lent, kept };
+  struct Work {
+    std::byte* local = nullptr;
+    std::uint64_t remote_address = 0;
+    std::uint32_t remote_key = 0;
+    std::uint32_t length = 0;
+    std::uint32_t kept_at = 0;     ///< Counted from the first byte ever kept.
+    Opcode opcode = Opcode::bind;  ///< A bind stands for any request that sends nothing.
+    Source source = Source::in_place;
+    bool ends_batch = false;
+  };
+
+  [[nodiscard]] bool can_respond(const SendCursor& at) const { return at.response != responses_.tail(); }
+  [[nodiscard]] bool can_work(const SendCursor& at) const {
+    return at.work != work_.tail() &&
+           (work_[at.work].opcode != Opcode::read || at.reads - reads_answered_ < read_depth_);
+  }
+  void frame_response(Burst& burst, SendCursor& at) const;
+  void frame_work(Burst& burst, SendCursor& at) const;
+  std::byte* add_frame(Burst& burst, std::uint32_t header, const std::byte* payload, std::uint32_t length) const;
+
+  /// Drops what has been sent, up to the first READ: that is always at the front when its response comes.
+  void retire() {
+    while (awaits_response() && work_.front().opcode != Opcode::read) finish_oldest();
+  }
+  void finish_oldest() {
+    const Work& work = work_.front();
+    if (work.ends_batch) stream_.report(Completion::Kind::batch);
+    if (work.source == Source::kept) drop_copy(work);
+    work_.pop();
+  }
+  void drop_copy(const Work& work);
+
+  const Stream& stream_;
+  Fifo<Work> work_;
+  Fifo<ReadRequest> responses_;
+  SendCursor cursor_;
+  std::uint32_t settled_ =
+      0;  ///< Work before this position has left in full. It lags the cursor while there is a rest.
+  std::uint32_t reads_answered_ = 0;
+  std::uint32_t read_depth_ = 0;
+  std::uint32_t frame_payload_ = max_frame_payload;
+  std::uint32_t copies_dropped_ = 0;
+  std::uint32_t batch_start_ = 0;  ///< Of the latest batch.
+  std::vector<std::byte> copies_;  ///< Of `copied` requests that could not leave at once.
+  std::vector<std::byte> rest_;
+  std::uint64_t progress_ = 0;
+};
+
+}  // namespace longarm::fabric::tcp

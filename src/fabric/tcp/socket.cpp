@@ -1,0 +1,151 @@
+#include "fabric/tcp/socket.hpp"
+
+#include <linux/tcp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <climits>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace longarm::fabric::tcp {
+namespace {
+
+// A peer is dead after 7 s of silence, which leaves time to report it within the 10 s that we promise.
+constexpr int keepalive_idle_s = 3;
+constexpr int keepalive_probes = 4;  // A second apart.
+constexpr int active_timeout_ms = 7000;
+constexpr std::uint32_t suspect_silence_ms = 6000;
+
+void set_option(int fd, int level, int name, int value) {
+  check(setsockopt(fd, level, name, &value, sizeof value), "set a socket option");
+}
+
+/// Gives no descriptor if the host lacks the address family.
+Descriptor open_socket(int family) {
+  Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket && errno == EAFNOSUPPORT) return socket;
+  const int fd = check(socket.get(), "create a socket");
+  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive_idle_s);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, keepalive_probes);
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  return socket;
+}
+
+ssize_t count_or_error(ssize_t result) { return result >= 0 ? result : errno == EINTR ? -EAGAIN : -errno; }
+
+}  // namespace
+
+int Socket::connect(const SocketAddress& address) {
+  *this = Socket(open_socket(address.family()));
+  if (!descriptor_) return EAFNOSUPPORT;
+  // Only on this side, since it also ends a connection whose peer is alive but doesn't read, as a client may be.
+  set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, active_timeout_ms);
+  return ::connect(fd(), address.get(), address.size()) == 0 || errno == EINPROGRESS ? 0 : errno;
+}
+
+ssize_t Socket::send(ConstBytes bytes) const {
+  return count_or_error(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+ssize_t Socket::send(std::span<iovec> parts) const {
+  if (parts.size() == 1) return send(ConstBytes(parts[0].iov_base, parts[0].iov_len));
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  return count_or_error(sendmsg(fd(), &message, MSG_NOSIGNAL));
+}
+
+ssize_t Socket::receive(Bytes first, Bytes second) const {
+  if (first.empty()) std::swap(first, second);
+  if (second.empty()) return count_or_error(recv(fd(), first.data(), first.size(), 0));
+  std::array parts{iovec{first.data(), first.size()}, iovec{second.data(), second.size()}};
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  return count_or_error(recvmsg(fd(), &message, 0));
+}
+
+GreetingParser::State Socket::receive_greeting(GreetingParser& parser, int& error) const {
+  std::array<std::byte, GreetingParser::max_size> buffer;
+  auto state = GreetingParser::State::incomplete;
+  while (state == GreetingParser::State::incomplete) {
+    const ssize_t count = receive({buffer.data(), parser.wanted()});
+    if (count <= 0) {
+      error = count == 0 ? ECONNRESET : static_cast<int>(-count);
+      break;
+    }
+    state = parser.feed({buffer.data(), static_cast<std::size_t>(count)});
+  }
+  return state;
+}
+
+void Socket::finish_sending() const noexcept {
+  if (shutdown(fd(), SHUT_WR) < 0 && errno != ENOTCONN) log(LogLevel::error, "cannot shut a socket: errno {}", errno);
+}
+
+void Socket::close_gracefully() noexcept {
+  finish_sending();
+  descriptor_ = Descriptor();
+}
+
+void Socket::reset() noexcept {
+  if (!descriptor_) return;
+  // Connecting to no address is how Linux aborts a connection for every holder of the socket.
+  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
+  if (::connect(fd(), &nowhere, sizeof nowhere) < 0) finish_sending();
+  descriptor_ = Descriptor();
+}
+
+std::uint32_t Socket::segment_size() const {
+  int size = 0;
+  socklen_t length = sizeof size;
+  check(getsockopt(fd(), IPPROTO_TCP, TCP_MAXSEG, &size, &length), "ask for a socket's segment size");
+  return static_cast<std::uint32_t>(size);
+}
+
+Delivery Socket::delivery() const {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  check(getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &length), "ask for a socket's state");
+  if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes == 0) return Delivery::complete;
+  // Probes of a closed window grow minutes apart, so silence alone proves nothing.
+  const std::uint32_t silence = std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
+  const bool owed = (info.tcpi_unacked != 0 && info.tcpi_last_data_sent < silence) || info.tcpi_probes >= 3;
+  return owed && silence >= suspect_silence_ms ? Delivery::unanswered : Delivery::under_way;
+}
+
+bool Socket::is_connected_to_itself() const {
+  sockaddr_storage peer{};
+  socklen_t length = sizeof peer;
+  auto* address = reinterpret_cast<sockaddr*>(&peer);
+  return getpeername(fd(), address, &length) == 0 && SocketAddress(address) == local_address_of(fd());
+}
+
+Descriptor open_listening_socket(const SocketAddress& address) {
+  Descriptor socket = open_socket(address.family());
+  if (!socket) fail(Errc::no_device, "cannot listen on {}: this host has no IPv6", address.to_string());
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family() == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 1);
+  // The kernel cuts the backlog down to net.core.somaxconn.
+  if (bind(socket.get(), address.get(), address.size()) < 0 || listen(socket.get(), INT_MAX) < 0) {
+    const int error = errno;
+    if (error != EADDRNOTAVAIL) throw errno_error("listen on " + address.to_string(), error);
+    fail(Errc::no_device, "cannot listen on {}: this host has no such address; `ip address` lists those it has",
+         address.to_string());
+  }
+  return socket;
+}
+
+SocketAddress local_address_of(int fd) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  check(getsockname(fd, address, &length), "ask for a socket's address");
+  return SocketAddress(address);
+}
+
+}  // namespace longarm::fabric::tcp

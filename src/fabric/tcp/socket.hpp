@@ -1,0 +1,70 @@
+#pragma once
+// Non-blocking TCP sockets.
+
+#include <sys/uio.h>
+
+#include <span>
+
+#include "base/descriptor.hpp"
+#include "base/socket_address.hpp"
+#include "fabric/tcp/greeting.hpp"
+
+namespace longarm::fabric::tcp {
+
+/// What the kernel knows of the bytes that were sent.
+enum class Delivery : std::uint8_t {
+  complete,    ///< All are acknowledged, so keepalive is watching the peer.
+  under_way,   ///< They are moving, or wait at the closed window of a peer that answers probes.
+  unanswered,  ///< The peer owes an answer, and has been silent for too long.
+};
+
+/// A connection that is reset when dropped. That discards what is unsent, leaves no TIME_WAIT,
+/// and works even if a forked child holds a copy of the descriptor.
+class Socket {
+ public:
+  Socket() = default;
+  explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  Socket(Socket&&) noexcept = default;
+  Socket& operator=(Socket&& other) noexcept {
+    reset();
+    descriptor_ = std::move(other.descriptor_);
+    return *this;
+  }
+  ~Socket() { reset(); }
+
+  /// Starts to connect. On failure it returns errno, but throws if the host has no socket to give.
+  int connect(const SocketAddress& address);
+
+  [[nodiscard]] int fd() const { return descriptor_.get(); }
+  explicit operator bool() const { return static_cast<bool>(descriptor_); }
+
+  /// These return a count, or minus errno. Only a read at the end of the stream gives 0.
+  [[nodiscard]] ssize_t send(ConstBytes bytes) const;
+  [[nodiscard]] ssize_t send(std::span<iovec> parts) const;
+  [[nodiscard]] ssize_t receive(Bytes first, Bytes second = {}) const;
+
+  /// Reads what has come of a greeting, and nothing past it. An incomplete one sets `error` to errno
+  /// (EAGAIN if more may come), or to ECONNRESET at the end of the stream.
+  GreetingParser::State receive_greeting(GreetingParser& parser, int& error) const;
+
+  /// Ends the stream behind what has been sent.
+  void finish_sending() const noexcept;
+  /// Closes, and leaves it to the kernel to deliver what has been sent.
+  void close_gracefully() noexcept;
+  void reset() noexcept;
+
+  [[nodiscard]] std::uint32_t segment_size() const;
+  [[nodiscard]] Delivery delivery() const;
+  /// Nothing listened, and the kernel happened to pick the destination's port as the source.
+  [[nodiscard]] bool is_connected_to_itself() const;
+
+ private:
+  Descriptor descriptor_;
+};
+
+/// Its connections inherit all the options that they need. Throws `no_device` and `address_in_use`.
+Descriptor open_listening_socket(const SocketAddress& address);
+
+SocketAddress local_address_of(int fd);
+
+}  // namespace longarm::fabric::tcp

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "base/epoll.hpp"
+#include "fabric/fabric.hpp"
+#include "fabric/tcp/socket.hpp"
+
+namespace longarm::fabric::tcp {
+
+/// Accepts TCP connections, and makes a Caller of each that sends an MPA Request in time.
+class SoftSwitchboard final : public Switchboard {
+ public:
+  /// Connections that may wait for their Request at once. Past that, the oldest makes way.
+  static constexpr std::size_t max_strangers = 128;
+  static constexpr std::chrono::seconds request_timeout{5};
+
+  explicit SoftSwitchboard(std::shared_ptr<Device> device);
+
+  std::unique_ptr<Listener> listen(const SocketAddress& address, OnCaller on_caller) override;
+  std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) override;
+  [[nodiscard]] int fd() const override { return epoll_.fd(); }
+  void service() override;
+
+ private:
+  class SoftListener;
+  class SoftRoute;
+
+  /// A connection whose Request isn't whole yet.
+  struct Stranger {
+    SoftListener* listener;
+    Socket socket;
+    SocketAddress address;
+    TimePoint since;
+    GreetingParser parser{Greeting::Kind::request};
+    bool watched = false;
+  };
+  using Strangers = std::list<Stranger>;
+
+  /// A callback that is due. It is dropped if its listener or route goes first.
+  struct Notice {
+    SoftListener* listener = nullptr;
+    std::unique_ptr<Caller> caller{};
+    SoftRoute* route = nullptr;
+  };
+
+  void accept_from(SoftListener& listener, TimePoint now);
+  bool make_room(TimePoint now);
+  void pause_accepting(TimePoint until);
+  bool hear(Stranger& stranger);
+  void unwatch(Stranger& stranger);
+  void drop(Strangers::iterator stranger);
+  void keep_time(TimePoint now);
+  void deliver_notices();
+
+  const std::shared_ptr<Device> device_;
+  Epoll epoll_;
+  Wakeup wakeup_;
+  Alarm alarm_;
+  TimePoint alarm_at_ = never;
+  TimePoint resume_at_ = never;  ///< Set while accepting is paused.
+  std::vector<SoftListener*> listeners_;
+  Strangers strangers_;  ///< Oldest first.
+  std::deque<Notice> notices_;
+};
+
+}  // namespace longarm::fabric::tcp

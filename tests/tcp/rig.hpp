@@ -1,0 +1,78 @@
+#pragma once
+// A tcp fabric with a listener on loopback, driven from the test's thread.
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <functional>
+#include <list>
+
+#include "fabric/fabric.hpp"
+
+namespace longarm::fabric::tcp::test {
+
+using Memory = std::vector<std::byte>;
+
+/// Bytes that differ from place to place and from seed to seed.
+Memory pattern(std::size_t size, unsigned seed = 1);
+inline std::uint64_t address_of(const Memory& memory) { return reinterpret_cast<std::uintptr_t>(memory.data()); }
+
+inline constexpr Rights read_write{.remote_read = true, .remote_write = true};
+
+/// A queue pair, and all that has been reported of it.
+struct End {
+  std::unique_ptr<QueuePair> pair;
+  bool established = false;
+  bool closed = false;
+  std::size_t batches = 0;
+  std::vector<std::string> messages;
+
+  void post(const Request& request, bool confirm_writes = true) const { pair->post({&request, 1}, confirm_writes); }
+  void send(std::string text) const;
+};
+
+Request transfer(Opcode opcode, Bytes local, std::uint32_t key, std::uint64_t address);
+
+class Rig : public testing::Test {
+ protected:
+  static constexpr std::uint32_t receive_count = 8;
+  static constexpr std::uint32_t receive_size = 200'000;
+
+  Rig();
+
+  /// One round of everything, after a short sleep if there is nothing to do.
+  void step();
+  /// Steps until `done`. Throws after `limit`.
+  void run_until(const std::function<bool()>& done, std::chrono::milliseconds limit = 10s);
+  void run_for(std::chrono::milliseconds time);
+
+  End& dial(const SocketAddress& address, ConstBytes data = {});
+  std::unique_ptr<Caller> next_caller();
+  End& accept(ConstBytes data = {});
+  /// A started client and its server.
+  std::pair<End&, End&> connect();
+  /// Posts a request and waits for its batch.
+  void complete(End& end, const Request& request);
+
+  std::uint32_t read_depth = 4;
+  bool peer_offloaded = false;
+  std::vector<std::uint32_t> discarded;
+
+  std::shared_ptr<Fabric> fabric = open_tcp();
+  std::unique_ptr<Switchboard> board = fabric->create_switchboard({});
+  std::deque<std::unique_ptr<Caller>> callers;
+  std::unique_ptr<Listener> listener;
+  std::shared_ptr<Device> device;
+  std::unique_ptr<CompletionQueue> queue;
+  std::unique_ptr<SharedReceiveQueue> receives;
+  std::list<End> ends;
+
+ private:
+  QueuePairConfig config_for(End& end);
+  void post_receive(std::uint32_t id);
+  void handle(const Completion& completion);
+
+  std::unique_ptr<std::byte[]> receive_memory_{new std::byte[receive_count * receive_size]};
+};
+
+}  // namespace longarm::fabric::tcp::test
