@@ -23,6 +23,9 @@ class LONGARM_API Replicas {
 
   /// At least one, under their full names, sorted.
   [[nodiscard]] const std::vector<RegionInfo>& regions() const;
+  /// As those of `RemoteRegion`, for the first region on the server that settled the contents.
+  [[nodiscard]] Transport transport() const;
+  [[nodiscard]] std::string fallback_reason() const;
 
   /// As `RemoteRegion::read`, for one of `regions()`. It fails only when no server with these contents is left.
   void read(const RegionInfo& region, std::uint64_t offset, Bytes into, WaitOptions options = {}) const;
