@@ -1,0 +1,109 @@
+#include "support/scene.hpp"
+
+#include "base/settings.hpp"
+
+namespace longarm::test {
+
+std::string device_address() { return environment("LONGARM_TEST_ADDRESS"); }
+
+std::vector<Medium> media(std::vector<Medium> wanted) {
+  if (!device_address().empty()) return {Medium::device};
+  return wanted;
+}
+
+std::string medium_name(const testing::TestParamInfo<Medium>& info) {
+  constexpr std::array names{"tcp", "local", "rich_card", "poor_card", "device"};
+  return names.at(static_cast<std::size_t>(info.param));
+}
+
+Server::Handler ParkedCalls::handler() {
+  return [this](Call call) {
+    const std::lock_guard lock(mutex_);
+    calls_.push_back(std::move(call));
+  };
+}
+
+std::size_t ParkedCalls::size() const {
+  const std::lock_guard lock(mutex_);
+  return calls_.size();
+}
+
+Call ParkedCalls::take(const Client& client) {
+  if (!eventually(client, [&] { return size() > 0; })) throw std::runtime_error("no call reached the handler");
+  const std::lock_guard lock(mutex_);
+  Call call = std::move(calls_.front());
+  calls_.pop_front();
+  return call;
+}
+
+void ParkedCalls::clear() {
+  std::deque<Call> dropped;
+  const std::lock_guard lock(mutex_);
+  dropped.swap(calls_);
+}
+
+Scene::Scene() {
+  if (GetParam() == Medium::rich_card) strict.emplace(std::vector{CardModel::rich()});
+  if (GetParam() == Medium::poor_card) strict.emplace(std::vector{CardModel::poor()});
+  const std::string host = GetParam() == Medium::device ? device_address() : "127.0.0.1";
+  server_options.listen = {HostAndPort::parse(host).numeric().value().with_port(0).to_string()};
+  server_options.allow_anyone = true;
+  server_options.transport = is_local() ? Transport::automatic : carrier();
+  server_options.threads = 2;
+  server_options.max_clients = 24;
+  client_options.transport = is_local() ? Transport::local : carrier();
+  client_options.timeout = 15s;
+}
+
+Transport Scene::carrier() { return GetParam() == Medium::tcp || is_local() ? Transport::tcp : Transport::rdma; }
+
+Server& Scene::server() {
+  if (!server_) {
+    server_.emplace(server_options);
+    server_->handle("park", parked.handler());
+    server_->start();
+    address_ = server_->addresses().at(0);
+  }
+  return *server_;
+}
+
+const std::string& Scene::address() {
+  server();
+  return address_;
+}
+
+const Client& Scene::client() {
+  if (!client_) client_.emplace(client_options);
+  return *client_;
+}
+
+const Connection& Scene::connection() {
+  if (!connection_) connection_ = client().connect(address());
+  return *connection_;
+}
+
+void Scene::restart_server() {
+  server_options.listen = {address()};
+  server_.reset();
+  server();
+}
+
+Region Scene::publish_pattern(std::string_view name, std::uint64_t size, Access access) {
+  Region region = Region::create(size, access);
+  fill_pattern(region.bytes());
+  server().publish(name, region);
+  return region;
+}
+
+Region Scene::publish_zeros(std::string_view name, std::uint64_t size) {
+  Region region = Region::create(size);
+  server().publish(name, region);
+  return region;
+}
+
+Bytes Scene::memory(std::size_t size, bool pinned) {
+  if (pinned) return pinned_.emplace_back(client().allocate(size)).bytes();
+  return plain_.emplace_back(size);
+}
+
+}  // namespace longarm::test

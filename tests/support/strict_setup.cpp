@@ -1,0 +1,288 @@
+// The strict fabric's connection manager, which has a port space of its own.
+
+#include "base/error.hpp"
+#include "support/strict_world.hpp"
+
+namespace longarm::test::strict {
+namespace {
+
+using Cause = fabric::Closure::Cause;
+
+/// A device, with the domain behind it.
+struct Opened {
+  Domain* domain = nullptr;
+  std::shared_ptr<fabric::Device> device;
+};
+
+std::vector<std::byte> padded(ConstBytes data, std::size_t size) {
+  require(data.size() <= size, "private data fits its limit");
+  std::vector<std::byte> all(data.begin(), data.end());
+  all.resize(size);
+  return all;
+}
+
+SocketAddress with_random_port(const SocketAddress& address) {
+  return address.with_port(static_cast<std::uint16_t>(32768 + std::random_device()() % 28000));
+}
+
+}  // namespace
+
+class Domains final : public fabric::Fabric {
+ public:
+  explicit Domains(std::shared_ptr<World> all) : world(std::move(all)) { world->fabrics.insert(this); }
+  ~Domains() override {
+    const Lock lock(world->mutex);
+    require(boards == 0, "a fabric outlives its switchboards");
+    world->fabrics.erase(this);
+  }
+  std::unique_ptr<fabric::Switchboard> create_switchboard(fabric::Switchboard::OnDevice on_device) override;
+
+  Opened behind(const SocketAddress& address) {
+    for (Card& card : world->cards) {
+      if (card.removed || std::count(card.model.hosts.begin(), card.model.hosts.end(), address.host()) == 0) continue;
+      Opened& entry = opened[&card];
+      if (entry.domain == nullptr) {
+        entry.domain = &world->domains.emplace_back(Domain{*world, card});
+        entry.device = open_device(world, *entry.domain);
+      }
+      return entry;
+    }
+    fail(Errc::no_device, "no RDMA device is behind {}", address.host());
+  }
+
+  std::shared_ptr<World> world;
+  std::map<const Card*, Opened> opened;
+  unsigned boards = 0;
+};
+
+class Board final : public fabric::Switchboard {
+ public:
+  Board(Domains& parent, OnDevice on_event) : owner(parent), world(*parent.world), on_device(std::move(on_event)) {
+    ++owner.boards;
+    world.boards.insert(this);
+  }
+  ~Board() override {
+    const Lock lock(world.mutex);
+    require(children == 0, "a switchboard outlives its listeners and routes");
+    --owner.boards;
+    world.boards.erase(this);
+  }
+
+  std::unique_ptr<fabric::Listener> listen(const SocketAddress& address, OnCaller on_caller) override;
+  std::unique_ptr<fabric::Route> find_route(const SocketAddress& address, OnRoute on_route) override;
+  [[nodiscard]] int fd() const override { return wakeup_.fd(); }
+
+  void service() override {
+    std::unique_lock lock(world.mutex);
+    world.attempt("service_switchboard");
+    for (std::size_t left = events_.size(); left > 0 && !events_.empty(); --left) {
+      Event event = std::move(events_.front());
+      events_.pop_front();
+      lock.unlock();
+      std::exchange(event.run, nullptr)();
+      lock.lock();
+    }
+    if (events_.empty()) wakeup_.clear();
+  }
+
+  void queue(const void* subject, std::function<void()> run) {
+    events_.push_back({subject, std::move(run)});
+    wakeup_.signal();
+  }
+  /// A listener or a route has gone, and takes its events with it.
+  void forget(const void* child) {
+    const Lock lock(world.mutex);
+    std::erase_if(events_, [&](const Event& event) { return event.subject == child; });
+    --children;
+  }
+
+  Domains& owner;
+  World& world;
+  OnDevice on_device;
+  std::set<const Card*> handed_out;
+  unsigned children = 0;
+
+ private:
+  struct Event {
+    const void* subject;
+    std::function<void()> run;
+  };
+  std::deque<Event> events_;
+  Wakeup wakeup_;
+};
+
+class Knock final : public fabric::Caller {
+ public:
+  Knock(Opened opened, const SocketAddress& local, std::shared_ptr<Link> link, ConstBytes data)
+      : opened_(std::move(opened)),
+        counted_(*opened_.domain, &Census::set_up_objects),
+        local_(local),
+        peer_(with_random_port(local)),
+        link_(std::move(link)),
+        data_(padded(data, fabric::max_connect_data)) {}
+  ~Knock() override {
+    if (link_) Knock::reject({});
+  }
+
+  [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
+  [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
+  [[nodiscard]] const SocketAddress& local_address() const override { return local_; }
+  [[nodiscard]] ConstBytes data() const override { return data_; }
+
+  std::unique_ptr<fabric::QueuePair> accept(const fabric::QueuePairConfig& config, ConstBytes data) override {
+    Domain& domain = *opened_.domain;
+    const Lock lock(domain.world.mutex);
+    domain.world.attempt("accept", &domain.card);
+    if (!require(link_ != nullptr, "a caller is answered once")) fail(Errc::system, "the caller was answered");
+    auto pair = std::make_unique<Pair>(domain, config, std::exchange(link_, nullptr), 1);
+    pair->connected = true;
+    Pair* caller = pair->link->ends[0];
+    if (caller == nullptr || caller->closed) {
+      pair->close(Cause::left, "the peer gave up");
+    } else {
+      caller->connected = true;
+      caller->private_data = padded(data, fabric::max_accept_data);
+      caller->queue.push({{.kind = fabric::Completion::Kind::established, .owner = caller->config.owner}, caller});
+    }
+    return pair;
+  }
+
+  void reject(ConstBytes data) noexcept override {
+    const Lock lock(opened_.domain->world.mutex);
+    if (!require(link_ != nullptr, "a caller is answered once")) return;
+    Pair* caller = std::exchange(link_, nullptr)->ends[0];
+    if (caller == nullptr || caller->closed) return;
+    caller->private_data = padded(data, fabric::max_reject_data);
+    caller->close(Cause::refused, "the connection was refused");
+  }
+
+ private:
+  Opened opened_;
+  Counted counted_;
+  SocketAddress local_;
+  SocketAddress peer_;
+  std::shared_ptr<Link> link_;  // Null once answered.
+  std::vector<std::byte> data_;
+};
+
+class Ear final : public fabric::Listener {
+ public:
+  Ear(Board& board, Opened opened, const SocketAddress& address, fabric::Switchboard::OnCaller on_caller)
+      : board_(board),
+        opened_(std::move(opened)),
+        counted_(*opened_.domain, &Census::set_up_objects),
+        address_(address),
+        on_caller_(std::move(on_caller)) {
+    ++board_.children;
+    board_.world.listeners[address_.to_string()] = this;
+  }
+  ~Ear() override {
+    const Lock lock(board_.world.mutex);
+    board_.world.listeners.erase(address_.to_string());
+    board_.forget(this);
+  }
+
+  [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
+  [[nodiscard]] const SocketAddress& address() const override { return address_; }
+
+  void hear(const std::shared_ptr<Link>& link, ConstBytes data) {
+    auto caller = std::make_shared<std::unique_ptr<Knock>>(std::make_unique<Knock>(opened_, address_, link, data));
+    board_.queue(this, [this, caller] { fabric::Switchboard::OnCaller{on_caller_}(std::move(*caller)); });
+  }
+
+ private:
+  Board& board_;
+  Opened opened_;
+  Counted counted_;
+  SocketAddress address_;
+  fabric::Switchboard::OnCaller on_caller_;
+};
+
+class Way final : public fabric::Route {
+ public:
+  Way(Board& board, Opened opened, const SocketAddress& address, fabric::Switchboard::OnRoute on_route)
+      : board_(board),
+        opened_(std::move(opened)),
+        counted_(*opened_.domain, &Census::set_up_objects),
+        address_(address) {
+    ++board_.children;
+    const bool found = !board_.world.fails("route") && opened_.domain->card.port_up;
+    board_.queue(this, [this, found, report = std::move(on_route)] {
+      const Error lost = make_error(Errc::unreachable, "no route to {}: the port is down", address_.host());
+      usable_ = found;
+      report(found ? nullptr : &lost);
+    });
+  }
+  ~Way() override { board_.forget(this); }
+
+  [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
+
+  std::unique_ptr<fabric::QueuePair> connect(const fabric::QueuePairConfig& config, ConstBytes data) override {
+    World& world = board_.world;
+    const Lock lock(world.mutex);
+    world.attempt("connect", &opened_.domain->card);
+    require(std::exchange(usable_, false), "a route is used once, after it is found");
+    auto pair = std::make_unique<Pair>(*opened_.domain, config, std::make_shared<Link>(), 0);
+    const auto listener = world.listeners.find(address_.to_string());
+    if (!opened_.domain->card.port_up) {
+      pair->close(Cause::unreachable, "the port is down");
+    } else if (listener == world.listeners.end()) {
+      pair->close(Cause::refused, "nobody listens there");
+    } else {
+      listener->second->hear(pair->link, data);
+    }
+    return pair;
+  }
+
+ private:
+  Board& board_;
+  Opened opened_;
+  Counted counted_;
+  SocketAddress address_;
+  bool usable_ = false;
+};
+
+std::unique_ptr<fabric::Switchboard> Domains::create_switchboard(fabric::Switchboard::OnDevice on_device) {
+  const Lock lock(world->mutex);
+  world->attempt("create_switchboard");
+  return std::make_unique<Board>(*this, std::move(on_device));
+}
+
+std::unique_ptr<fabric::Listener> Board::listen(const SocketAddress& address, OnCaller on_caller) {
+  const Lock lock(world.mutex);
+  world.attempt("listen");
+  require(!address.is_wildcard(), "a fabric of offloaded devices is never given a wildcard");
+  Opened opened = owner.behind(address);
+  const SocketAddress bound = address.port() == 0 ? with_random_port(address) : address;
+  if (world.listeners.contains(bound.to_string())) throw errno_error("listen on " + bound.to_string(), EADDRINUSE);
+  handed_out.insert(&opened.domain->card);
+  return std::make_unique<Ear>(*this, std::move(opened), bound, std::move(on_caller));
+}
+
+std::unique_ptr<fabric::Route> Board::find_route(const SocketAddress& address, OnRoute on_route) {
+  const Lock lock(world.mutex);
+  world.attempt("find_route");
+  Opened opened = owner.behind(address);
+  handed_out.insert(&opened.domain->card);
+  return std::make_unique<Way>(*this, std::move(opened), address, std::move(on_route));
+}
+
+std::shared_ptr<fabric::Fabric> open_fabric(const std::shared_ptr<World>& world) {
+  const Lock lock(world->mutex);
+  world->attempt("open");
+  return std::make_shared<Domains>(world);
+}
+
+void announce(World& world, Card& card, fabric::DeviceEvent event) {
+  for (Board* board : world.boards) {
+    if (!board->handed_out.contains(&card)) continue;
+    board->queue(nullptr, [board, event, device = board->owner.opened.at(&card).device] {
+      if (board->on_device) board->on_device(device, event);
+    });
+    if (event == fabric::DeviceEvent::removed) board->handed_out.erase(&card);
+  }
+  if (event != fabric::DeviceEvent::removed) return;
+  for (Domains* fabric : world.fabrics) fabric->opened.erase(&card);
+}
+
+}  // namespace longarm::test::strict
