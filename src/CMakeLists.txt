@@ -29,3 +29,7 @@ set_target_properties(longarm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 add_library(longarm_internal STATIC EXCLUDE_FROM_ALL ${layer_objects})
 target_include_directories(longarm_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(longarm_internal PUBLIC fmt::fmt PkgConfig::longarm_needs Threads::Threads)
+
+if(LONGARM_COMMAND)
+  add_subdirectory(cli)
+endif()

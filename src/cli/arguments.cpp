@@ -1,0 +1,191 @@
+#include "cli/arguments.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "base/socket_address.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace longarm::cli {
+namespace {
+
+using Text = const std::string&;
+
+std::uint64_t to_size(Text text) {
+  const auto size = parse_size(text);
+  if (!size) fail(Errc::invalid_argument, "{} is not a size; write one like 4096, 64K, 1.5GiB or 0x1000", quote(text));
+  return *size;
+}
+
+Duration to_duration(Text text) {
+  const auto duration = parse_duration(text);
+  if (!duration || *duration == 0s) {
+    fail(Errc::invalid_argument, "{} is not a duration above zero; write one like 500ms, 5s or 2min", quote(text));
+  }
+  return *duration;
+}
+
+unsigned to_count(Text text, unsigned most = 1'000'000) {
+  const std::string_view digits = trim(text);
+  unsigned count = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
+  if (error != std::errc() || stop != digits.data() + digits.size() || count == 0 || count > most) {
+    fail(Errc::invalid_argument, "{} is not a whole number from 1 to {}", quote(text), most);
+  }
+  return count;
+}
+
+bool to_flag(Text text) {
+  const std::string word = lower_case(trim(text));
+  if (word != "true" && word != "false") fail(Errc::invalid_argument, "{} is neither true nor false", quote(text));
+  return word == "true";
+}
+
+LogLevel to_log_level(Text text) {
+  constexpr std::array<std::string_view, 4> names{"debug", "info", "warning", "error"};
+  const auto* found = std::find(names.begin(), names.end(), lower_case(trim(text)));
+  if (found == names.end()) {
+    fail(Errc::invalid_argument, "{} is not a log level; choose debug, info, warning or error", quote(text));
+  }
+  return static_cast<LogLevel>(found - names.begin());
+}
+
+std::string to_address(Text text) {
+  HostAndPort::parse(text);
+  return std::string(trim(text));
+}
+
+// An unset shell variable must not quietly mean "no token" or "standard output".
+Text to_path(Text text) {
+  if (text.empty()) fail(Errc::invalid_argument, "the value is empty");
+  return text;
+}
+
+void add_limit(Arguments& to, Text text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) {
+    fail(Errc::invalid_argument, "{} is not NAME=VALUE; write one like max_qp=1000", quote(text));
+  }
+  set_limit(to.limits, text.substr(0, equals), text.substr(equals + 1));
+}
+
+using Kind = Setting::Kind;
+
+constexpr auto settings = std::to_array<Setting>({
+    {"transport", Kind::value, "NAME", "auto (the default), local, rdma or tcp; a named one never falls back",
+     [](Arguments& to, Text text) { to.transport = parse_transport(text); }},
+    {"timeout", Kind::value, "DURATION", "How long to wait for a server, or for progress (default 30s)",
+     [](Arguments& to, Text text) { to.timeout = to_duration(text); }},
+    {"token-file", Kind::path, "FILE", "The shared secret, as made by `longarm token`",
+     [](Arguments& to, Text text) { to.token_file = to_path(text); }},
+    {"registry", Kind::path, "URL", "Where services are listed: a folder, etcd://HOST:PORT or etcds://HOST:PORT",
+     [](Arguments& to, Text text) { to.registry = to_path(text); }},
+    {"read-depth", Kind::value, "N", "READs on the wire per connection (default: what the devices give)",
+     [](Arguments& to, Text text) { to.read_depth = to_count(text); }},
+    {"limit", Kind::list, "NAME=VALUE", "Use less of each device, such as max_qp=1000; may be repeated", add_limit},
+    {"log-level", Kind::value, "LEVEL", "debug, info (the default), warning or error",
+     [](Arguments& to, Text text) { to.log_level = to_log_level(text); }},
+    {"json", Kind::flag, "", "Print the result as one line of JSON",
+     [](Arguments& to, Text text) { to.json = to_flag(text); }},
+
+    {"listen", Kind::list, "ADDRESS", "Where to listen (default 127.0.0.1:7471); may be repeated",
+     [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
+    {"writable", Kind::list, "NAME", "Let clients write this region's memory (never its file); may be repeated",
+     [](Arguments& to, Text text) { to.writable.emplace_back(trim(text)); }},
+    {"threads", Kind::value, "N", "Threads that serve clients (default: one for every two cores, up to 4)",
+     [](Arguments& to, Text text) { to.server.threads = to_count(text, 1024); }},
+    {"max-clients", Kind::value, "N", "Clients at one time (default 4096)",
+     [](Arguments& to, Text text) { to.server.max_clients = to_count(text); }},
+    {"max-payload", Kind::value, "SIZE", "The largest input or output of a call (default 256MiB)",
+     [](Arguments& to, Text text) { to.server.max_payload = to_size(text); }},
+    {"allow-anyone", Kind::flag, "", "Listen beyond loopback with no token",
+     [](Arguments& to, Text text) { to.server.allow_anyone = to_flag(text); }},
+    {"name", Kind::value, "SERVICE", "Register as @SERVICE once ready",
+     [](Arguments& to, Text text) { to.server.name = trim(text); }},
+    {"metrics", Kind::value, "ADDRESS", "Serve /metrics and /ready over HTTP (default port 9471)",
+     [](Arguments& to, Text text) { to.metrics = to_address(text); }},
+    {"config", Kind::path, "FILE", "A TOML file of these options; flags override it",
+     [](Arguments&, Text text) { to_path(text); }},
+
+    {"offset", Kind::value, "SIZE", "Where to start in the region (default 0)",
+     [](Arguments& to, Text text) { to.offset = to_size(text); }},
+    {"length", Kind::value, "SIZE", "How much to read (default: to the end)",
+     [](Arguments& to, Text text) { to.length = to_size(text); }},
+    {"output", Kind::path, "FILE", "Write here instead of to standard output",
+     [](Arguments& to, Text text) { to.output = to_path(text); }},
+    {"wait", Kind::flag, "", "Wait, up to the timeout, for the region to be published",
+     [](Arguments& to, Text text) { to.wait = to_flag(text); }},
+    {"args", Kind::value, "TEXT", "The call's small arguments", [](Arguments& to, Text text) { to.call_args = text; }},
+    {"max-output", Kind::value, "SIZE", "Room for the output (default: the server's maximum)",
+     [](Arguments& to, Text text) { to.max_output = to_size(text); }},
+    {"wait-for", Kind::value, "COUNT", "Wait, up to the timeout, until this many servers match",
+     [](Arguments& to, Text text) { to.wait_for = to_count(text); }},
+
+    {"size", Kind::value, "SIZE", "Bytes per operation (default 64)",
+     [](Arguments& to, Text text) { to.size = to_size(text); }},
+    {"batch", Kind::value, "N", "Operations in flight on each client (default 1)",
+     [](Arguments& to, Text text) { to.batch = to_count(text); }},
+    {"clients", Kind::value, "N", "Connections, all on one thread (default 1)",
+     [](Arguments& to, Text text) { to.clients = to_count(text); }},
+    {"seconds", Kind::value, "N", "How long to measure (default 3)",
+     [](Arguments& to, Text text) { to.seconds = to_duration(text); }},
+    {"plain", Kind::flag, "", "Use ordinary memory instead of pinned",
+     [](Arguments& to, Text text) { to.plain = to_flag(text); }},
+    {"one-way", Kind::flag, "", "Send the payload, but get none back",
+     [](Arguments& to, Text text) { to.one_way = to_flag(text); }},
+});
+
+}  // namespace
+
+const Setting& setting(std::string_view name) {
+  const auto* found = std::find_if(settings.begin(), settings.end(), [&](const auto& one) { return one.name == name; });
+  return settings.at(found - settings.begin());
+}
+
+Source Source::parse(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
+  Source source;
+  source.name = trim(name);
+  if (source.name.ends_with('/')) source.name.pop_back();
+  check_name("region", source.name);
+  const std::string_view trimmed = trim(text);
+  if (trimmed.empty()) {
+    fail(Errc::invalid_argument, "region {} has no source; give a size, a file, a folder or a region to copy",
+         quote(name));
+  }
+  if (const auto size = parse_size(trimmed)) {
+    source.size = *size;
+  } else if (trimmed.starts_with('@') || lower_case(trimmed).starts_with("longarm://")) {
+    Location::parse(trimmed);
+    source.kind = Kind::copy;
+    source.location = trimmed;
+  } else {
+    source.kind = Kind::path;
+    source.location = folder / trimmed;
+  }
+  return source;
+}
+
+ClientOptions Arguments::client_options() const {
+  return {.token = token_file.empty() ? std::string() : read_token_file(token_file),
+          .transport = transport,
+          .timeout = timeout.value_or(ClientOptions().timeout),
+          .registry = registry,
+          .read_depth = read_depth,
+          .limits = limits};
+}
+
+ServerOptions Arguments::server_options() const {
+  ServerOptions options = server;
+  options.token = client_options().token;
+  options.transport = transport;
+  options.registry = registry;
+  options.read_depth = read_depth;
+  options.limits = limits;
+  return options;
+}
+
+}  // namespace longarm::cli

@@ -1,0 +1,80 @@
+#pragma once
+// What the user asked for, from the command line and the configuration file.
+
+#include <filesystem>
+#include <longarm/log.hpp>
+#include <longarm/options.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace longarm::cli {
+
+/// One NAME=SOURCE of `serve`.
+struct Source {
+  enum class Kind { size, path, copy };
+
+  std::string name;
+  Kind kind = Kind::size;
+  std::uint64_t size = 0;
+  std::string location;  ///< A path, or the ADDRESS/REGION to copy.
+
+  /// A relative path is taken from `folder`. Throws `invalid_argument`.
+  static Source parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
+};
+
+struct Arguments {
+  std::string target;  ///< ADDRESS, ADDRESS/REGION or PREFIX.
+  std::string method;
+  std::string input;   ///< Empty or "-" for standard input.
+  std::string output;  ///< Empty or "-" for standard output.
+
+  std::optional<Transport> transport;
+  std::optional<Duration> timeout;
+  std::string token_file;
+  std::string registry;
+  std::optional<unsigned> read_depth;
+  Limits limits;
+  LogLevel log_level = LogLevel::info;
+  bool json = false;
+
+  std::vector<Source> sources;
+  std::vector<std::string> writable;
+  std::string metrics;
+  ServerOptions server;  ///< Only what `serve` alone takes; see `server_options`.
+
+  std::uint64_t offset = 0;
+  std::optional<std::uint64_t> length;
+  bool wait = false;
+  std::string call_args;
+  std::optional<std::uint64_t> max_output;
+  unsigned wait_for = 0;
+
+  std::uint64_t size = 64;
+  unsigned batch = 1;
+  unsigned clients = 1;
+  Duration seconds = 3s;
+  bool plain = false;
+  bool one_way = false;
+
+  /// These read the token file.
+  [[nodiscard]] ClientOptions client_options() const;
+  [[nodiscard]] ServerOptions server_options() const;
+};
+
+/// One option. A flag and a key of the configuration file go through the same `apply`.
+struct Setting {
+  enum class Kind { flag, value, path, list };
+
+  std::string_view name;
+  Kind kind;
+  std::string_view placeholder;
+  std::string_view help;
+  /// Throws `invalid_argument`. A flag's text is "true" or "false".
+  void (*apply)(Arguments&, const std::string&);
+};
+
+/// The option of this name, which must exist.
+const Setting& setting(std::string_view name);
+
+}  // namespace longarm::cli

@@ -1,0 +1,240 @@
+// Benchmarks of the public interface, with its default settings.
+
+#include <cstring>
+#include <longarm/client.hpp>
+
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/mapping.hpp"
+#include "base/socket_address.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "cli/commands.hpp"
+#include "cli/meter.hpp"
+#include "cli/process.hpp"
+#include "cli/reports.hpp"
+#include "cli/terminal.hpp"
+
+namespace longarm::cli {
+namespace {
+
+/// Runs `step` over and over, and returns how many times.
+template <class Step>
+std::uint64_t repeat(Meter& meter, const Step& step) {
+  std::uint64_t steps = 0;
+  do {
+    const TimePoint began = meter.begin_sample();
+    const std::uint32_t stride = meter.stride();
+    step();
+    meter.end_sample(began, stride);
+    for (std::uint32_t left = stride - 1; left > 0; --left) step();
+    steps += stride;
+  } while (meter.running());
+  return steps;
+}
+
+/// Keeps one operation in flight on every lane: each starts when the one before it ends.
+template <class Start>
+class Lanes {
+ public:
+  Lanes(Meter& meter, const Start& start) : meter_(meter), start_(start) {}
+
+  /// Returns how many operations ended. After a failure it starts no more, and throws when none is left.
+  std::uint64_t run(const Client& client, unsigned connections, unsigned lanes_each) {
+    for (unsigned connection = 0; connection < connections; ++connection) {
+      for (unsigned lane = 0; lane < lanes_each; ++lane) launch(connection, lane);
+    }
+    while (ended_ < started_) client.wait();
+    if (failure_) throw Error(*failure_);
+    return ended_;
+  }
+
+ private:
+  void launch(unsigned connection, unsigned lane) {
+    TimePoint began;
+    std::uint32_t weight = 0;
+    if (--until_sample_ == 0) {
+      began = meter_.begin_sample();
+      until_sample_ = weight = meter_.stride();
+    }
+    start_(connection, lane).on_done([this, connection, lane, began, weight](const auto& result) {
+      ++ended_;
+      if (weight > 0) meter_.end_sample(began, weight);
+      if (!result.ok() && !failure_) failure_ = result.error();
+      if (meter_.running() && !failure_) launch(connection, lane);
+    });
+    ++started_;
+  }
+
+  Meter& meter_;
+  const Start& start_;
+  std::uint32_t until_sample_ = 1;
+  std::uint64_t started_ = 0;
+  std::uint64_t ended_ = 0;
+  std::optional<Error> failure_;
+};
+
+class Bench {
+ public:
+  Bench(const Arguments& arguments, std::string_view operation, std::uint64_t size) : arguments_(arguments) {
+    if (std::uint64_t{arguments.clients} * arguments.batch > most_in_flight) {
+      fail(Errc::invalid_argument, "--clients times --batch may be at most {}", most_in_flight);
+    }
+    if (arguments.clients > 1) raise_resource_limits();
+    client_.emplace(arguments.client_options());
+    report_.operation = operation;
+    report_.size = size;
+    report_.batch = arguments.batch;
+    report_.clients = arguments.clients;
+  }
+
+  std::vector<Connection> connect(std::string_view address) {
+    const TimePoint start = Clock::now();
+    auto connections = all([&](unsigned) { return client_->async_connect(address); });
+    report_.connecting = Clock::now() - start;
+    report_.transport = connections[0].info().transport;
+    report_.fallback_reason = connections[0].info().fallback_reason;
+    return connections;
+  }
+
+  std::vector<RemoteRegion> open() {
+    const Location location = Location::parse(arguments_.target);
+    const std::vector<Connection> connections = connect(location.address);
+    auto regions =
+        all([&](unsigned index) { return connections[index].async_open(location.region, {.wait = arguments_.wait}); });
+    report_.transport = regions[0].transport();
+    report_.fallback_reason = regions[0].fallback_reason();
+    if (report_.size > regions[0].size() / (2 * arguments_.batch - 1)) {
+      fail(Errc::out_of_range, "region {} has {} bytes, too few for {} of {} bytes at two sizes apart; {}",
+           quote(location.region), regions[0].size(), counted(arguments_.batch, "operation"), report_.size,
+           "lower --size or --batch");
+    }
+    return regions;
+  }
+
+  /// Room for `count` operations. The connections share it, since nothing looks at the contents.
+  Bytes memory(std::uint64_t count) {
+    if (report_.size > available_memory() / count) {
+      fail(Errc::host_limit, "{} of {} don't fit the {} of memory available; lower --size or --batch",
+           counted(count, "buffer"), format_size(report_.size), format_size(available_memory()));
+    }
+    if (report_.size == 0) return {};
+    if (arguments_.plain) {
+      plain_ = Mapping::anonymous(report_.size * count);
+    } else {
+      pinned_ = client_->allocate(report_.size * count);
+    }
+    const Bytes bytes = arguments_.plain ? plain_.bytes() : pinned_.bytes();
+    std::memset(bytes.data(), 0xa5, bytes.size());  // Untouched pages would all be one page of zeros.
+    return bytes;
+  }
+
+  std::vector<Extent> extents() {
+    const std::uint64_t size = report_.size;
+    if (size == 0) fail(Errc::invalid_argument, "--size must be at least 1");
+    const Bytes bytes = memory(arguments_.batch);
+    std::vector<Extent> batch;
+    for (std::uint64_t index = 0; index < arguments_.batch; ++index) {
+      batch.push_back({2 * size * index, bytes.subspan(size * index, size)});
+    }
+    return batch;
+  }
+
+  /// Measures `step()` where one operation at a time is asked for, and otherwise `start(connection, lane)`.
+  /// Each of them does `arguments.batch / lanes` operations.
+  template <class Step, class Start>
+  void measure(unsigned lanes, const Step& step, const Start& start) {
+    // The first round warms up: it lets pools, credits and caches reach their size.
+    for (const Duration length : {std::min(arguments_.seconds / 10, 200ms), arguments_.seconds}) {
+      Meter meter(length);
+      const std::uint64_t steps = arguments_.clients == 1 && lanes == 1
+                                      ? repeat(meter, step)
+                                      : Lanes(meter, start).run(*client_, arguments_.clients, lanes);
+      report_.elapsed = meter.elapsed();
+      report_.operations = steps * (arguments_.batch / lanes);
+      report_.p50_us = meter.percentile_us(50);
+      report_.p99_us = meter.percentile_us(99);
+    }
+    print(format_report(report_, arguments_.json));
+  }
+
+ private:
+  static constexpr std::uint64_t most_in_flight = 4'000'000;
+
+  /// Starts an operation for every connection at once, and returns their values.
+  template <class Start, class T = decltype(std::declval<Start>()(0U).wait())>
+  std::vector<T> all(const Start& start) {
+    std::vector<Operation<T>> operations;
+    operations.reserve(arguments_.clients);
+    for (unsigned index = 0; index < arguments_.clients; ++index) operations.push_back(start(index));
+    std::vector<T> values;
+    values.reserve(operations.size());
+    for (Operation<T>& operation : operations) values.push_back(operation.wait());
+    return values;
+  }
+
+  const Arguments& arguments_;
+  Mapping plain_;
+  Buffer pinned_;
+  std::optional<Client> client_;
+  BenchReport report_;
+};
+
+}  // namespace
+
+void run_bench_read(const Arguments& arguments) {
+  Bench bench(arguments, "read", arguments.size);
+  const std::vector<RemoteRegion> regions = bench.open();
+  const std::vector<Extent> batch = bench.extents();
+  if (arguments.batch == 1) {
+    bench.measure(
+        1, [&region = regions[0], into = batch[0].bytes] { region.read(0, into); },
+        [&](unsigned index, unsigned) { return regions[index].async_read(0, batch[0].bytes); });
+  } else {
+    bench.measure(
+        1, [&] { regions[0].read_many(batch); },
+        [&](unsigned index, unsigned) { return regions[index].async_read_many(batch); });
+  }
+}
+
+void run_bench_write(const Arguments& arguments) {
+  Bench bench(arguments, "write", arguments.size);
+  const std::vector<RemoteRegion> regions = bench.open();
+  const std::vector<Extent> batch = bench.extents();
+  if (arguments.batch == 1) {
+    bench.measure(
+        1, [&region = regions[0], from = ConstBytes(batch[0].bytes)] { region.write(0, from); },
+        [&](unsigned index, unsigned) { return regions[index].async_write(0, batch[0].bytes); });
+  } else {
+    bench.measure(
+        1, [&] { regions[0].write_many(batch); },
+        [&](unsigned index, unsigned) { return regions[index].async_write_many(batch); });
+  }
+}
+
+void run_bench_atomic(const Arguments& arguments) {
+  constexpr std::uint64_t size = sizeof(std::uint64_t);
+  Bench bench(arguments, "atomic", size);
+  const std::vector<RemoteRegion> regions = bench.open();
+  bench.measure(
+      arguments.batch, [&] { regions[0].fetch_add(0, 1); },
+      [&](unsigned index, unsigned lane) { return regions[index].async_fetch_add(2 * size * lane, 1); });
+}
+
+void run_bench_call(const Arguments& arguments) {
+  const std::uint64_t size = arguments.size;
+  Bench bench(arguments, "call", size);
+  const std::vector<Connection> servers = bench.connect(arguments.target);
+  const std::string_view method = arguments.one_way ? "longarm.discard" : "echo";
+  const Bytes memory = bench.memory(std::uint64_t{arguments.batch} * (arguments.one_way ? 1 : 2));
+  std::vector<CallOptions> payloads(arguments.batch);
+  for (std::uint64_t lane = 0; lane < payloads.size(); ++lane) {
+    payloads[lane].input = memory.subspan(size * lane, size);
+    if (!arguments.one_way) payloads[lane].output = memory.subspan(size * (payloads.size() + lane), size);
+  }
+  bench.measure(
+      arguments.batch, [&] { servers[0].call(method, {}, payloads[0]); },
+      [&](unsigned index, unsigned lane) { return servers[index].async_call(method, {}, payloads[lane]); });
+}
+
+}  // namespace longarm::cli

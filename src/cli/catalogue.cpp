@@ -1,0 +1,177 @@
+#include "cli/catalogue.hpp"
+
+#include <sys/stat.h>
+
+#include <longarm/replicas.hpp>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/socket_address.hpp"
+#include "base/text.hpp"
+#include "cli/terminal.hpp"
+
+namespace longarm::cli {
+namespace {
+
+/// Whether `name` is `folder`, or lies under it.
+bool is_within(const std::string& name, const std::string& folder) {
+  return (name + "/").starts_with(folder.ends_with('/') ? folder : folder + "/");
+}
+
+std::string file_version(const struct stat& file) {
+  return fmt::format("{} {} {} {}.{} {}.{}", file.st_dev, file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                     file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+}
+
+/// Calls `visit(path, name, status)` for each file under a folder. Links to files are followed, but not to folders.
+template <class Visit>
+void walk_folder(const std::filesystem::path& folder, const std::string& name, const Visit& visit) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    const std::string path = entry->path();
+    const std::string inner = name + "/" + entry->path().filename().string();
+    struct stat file {};
+    check(stat(path.c_str(), &file), "read " + quote(path));
+    if (S_ISREG(file.st_mode)) {
+      visit(path, inner, file);
+    } else if (S_ISDIR(file.st_mode) && !entry->is_symlink()) {
+      walk_folder(path, inner, visit);
+    } else {
+      log(LogLevel::warning, "left out {}: it is a link to a folder, or a special file", quote(path));
+    }
+  }
+  if (error) throw errno_error("read " + quote(folder.string()), error.value());
+}
+
+}  // namespace
+
+Catalogue::Catalogue(const Arguments& arguments, Server& server) : arguments_(arguments), server_(server) {
+  for (const Source& source : arguments.sources) {
+    if (!versions_.try_emplace(source.name).second) {
+      fail(Errc::invalid_argument, "region {} is given twice; give each source a name of its own", quote(source.name));
+    }
+    if (source.kind == Source::Kind::copy && is_writable(source.name)) {
+      fail(Errc::invalid_argument, "--writable: {} is a copy, and a copy is read-only", quote(source.name));
+    }
+  }
+}
+
+void Catalogue::load() {
+  // Files are looked at first, so that a mistake is found before a long load or copy.
+  std::map<std::string, Entries> surveyed;
+  std::vector<std::string> unmatched = arguments_.writable;
+  for (const Source& source : arguments_.sources) {
+    if (source.kind == Source::Kind::copy) continue;
+    for (const auto& entry : surveyed[source.name] = survey(source, true)) {
+      std::erase_if(unmatched, [&](const std::string& name) { return is_within(entry.first, name); });
+    }
+  }
+  if (!unmatched.empty()) {
+    fail(Errc::invalid_argument, "--writable: no file, folder or size is served as {}; give the NAME of a NAME=SOURCE",
+         quote(unmatched[0]));
+  }
+  for (const Source& source : arguments_.sources) {
+    update(source, source.kind == Source::Kind::copy ? survey(source, true) : surveyed[source.name]);
+  }
+}
+
+void Catalogue::reload() {
+  std::size_t changed = 0;
+  std::size_t failed = 0;
+  for (const Source& source : arguments_.sources) {
+    try {
+      changed += update(source, survey(source, false));
+    } catch (const std::exception& error) {
+      ++failed;
+      log(LogLevel::error, "kept {} as it was: {}", quote(source.name), error.what());
+    }
+  }
+  log(LogLevel::info, "reloaded: {} changed, {} failed", counted(changed, "region"), counted(failed, "source"));
+}
+
+Catalogue::Entries Catalogue::survey(const Source& source, bool starting) const {
+  if (source.kind == Source::Kind::path) return survey_path(source);
+  if (source.kind == Source::Kind::copy) return survey_copy(source, starting);
+  return {{source.name, {"zeroed", [size = source.size] { return Region::create(size); }}}};
+}
+
+Catalogue::Entries Catalogue::survey_path(const Source& source) const {
+  Entries entries;
+  const auto add = [&](const std::string& path, const std::string& name, const struct stat& file) {
+    check_name("region", name);
+    const Access access = is_writable(name) ? Access::read_write : Access::read;
+    entries[name] = {S_ISREG(file.st_mode) ? file_version(file) : "read once",
+                     [path, access] { return Region::load(path, access); }};
+  };
+  struct stat file {};
+  check(stat(source.location.c_str(), &file), "read " + quote(source.location));
+  S_ISDIR(file.st_mode) ? walk_folder(source.location, source.name, add) : add(source.location, source.name, file);
+  if (entries.empty()) fail(Errc::not_found, "folder {} has no files to serve", quote(source.location));
+  return entries;
+}
+
+Catalogue::Entries Catalogue::survey_copy(const Source& source, bool starting) const {
+  const Client client(arguments_.client_options());
+  Entries entries;
+  if (!starting) {
+    const std::string origin = Location::parse(source.location).region;
+    const Replicas replicas(client, source.location);
+    std::map<std::string, std::string> digests;
+    for (const RegionInfo& region : replicas.regions()) {
+      const std::string name = source.name + region.name.substr(origin.size() - (origin.ends_with('/') ? 1 : 0));
+      entries[name].version = digests[name] = region.digest;
+    }
+    if (digests == versions_.at(source.name)) return entries;
+    entries.clear();
+  }
+
+  std::optional<Progress> progress;
+  const auto show = [&](std::uint64_t copied, std::uint64_t total) {
+    if (!progress) progress.emplace(total);
+    progress->add(copied - std::min(copied, progress->bytes()));
+  };
+  const std::vector<std::string>& listen = arguments_.server.listen;
+  const CopyOptions options{.listen = listen.empty() ? std::vector<std::string>{"127.0.0.1"} : listen,
+                            .allow_anyone = arguments_.server.allow_anyone,
+                            .wait = starting,
+                            .progress = show};
+  for (const auto& [suffix, region] : copy_regions(client, source.location, options)) {
+    check_name("region", source.name + suffix);
+    entries[source.name + suffix] = {region.digest(), [copy = region] { return copy; }};
+  }
+  return entries;
+}
+
+bool Catalogue::is_writable(const std::string& name) const {
+  return std::any_of(arguments_.writable.begin(), arguments_.writable.end(),
+                     [&](const std::string& writable) { return is_within(name, writable); });
+}
+
+std::size_t Catalogue::update(const Source& source, const Entries& entries) {
+  // Everything is loaded before the first name moves, so that a failure leaves a folder as it was.
+  std::map<std::string, std::string>& versions = versions_.at(source.name);
+  std::map<std::string, Region> changed;
+  for (const auto& [name, entry] : entries) {
+    for (std::size_t end = 0; end != std::string::npos;) {  // Only a source named by a prefix can have this name.
+      end = name.find('/', end + 1);
+      const auto other = versions_.find(name.substr(0, end));
+      if (other == versions_.end() || other->first == source.name || !other->second.contains(name)) continue;
+      fail(Errc::invalid_argument, "region {} comes from both {} and {}; rename one of them", quote(name),
+           quote(other->first), quote(source.name));
+    }
+    const auto known = versions.find(name);
+    if (known == versions.end() || known->second != entry.version) changed.emplace(name, entry.make());
+  }
+  for (const auto& [name, region] : changed) {
+    server_.publish(name, region);
+    versions[name] = entries.at(name).version;
+  }
+  const std::size_t removed = std::erase_if(versions, [&](const auto& known) {
+    if (entries.contains(known.first)) return false;
+    server_.unpublish(known.first);
+    return true;
+  });
+  return changed.size() + removed;
+}
+
+}  // namespace longarm::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <longarm/server.hpp>
+#include <map>
+
+#include "cli/arguments.hpp"
+
+namespace longarm::cli {
+
+/// Publishes the sources of `serve`, and remembers enough of each region to tell when its source has changed.
+class Catalogue {
+ public:
+  /// Checks the sources against each other, before any is loaded.
+  Catalogue(const Arguments& arguments, Server& server);
+
+  /// Publishes everything, or throws.
+  void load();
+  /// Moves over the names whose source has changed. A source that fails is logged, and stays as it was.
+  void reload();
+
+ private:
+  /// A region as its source has it now.
+  struct Entry {
+    std::string version;  ///< Differs when the contents may.
+    std::function<Region()> make;
+  };
+  using Entries = std::map<std::string, Entry>;
+
+  [[nodiscard]] Entries survey(const Source& source, bool starting) const;
+  [[nodiscard]] Entries survey_path(const Source& source) const;
+  [[nodiscard]] Entries survey_copy(const Source& source, bool starting) const;
+  [[nodiscard]] bool is_writable(const std::string& name) const;
+  /// Returns how many names changed.
+  std::size_t update(const Source& source, const Entries& entries);
+
+  const Arguments& arguments_;
+  Server& server_;
+  std::map<std::string, std::map<std::string, std::string>> versions_;  // By source, then by region.
+};
+
+}  // namespace longarm::cli

@@ -1,0 +1,18 @@
+#pragma once
+// The parts of `longarm doctor`. Each adds findings, and none throws for what it finds.
+
+#include "cli/arguments.hpp"
+#include "cli/reports.hpp"
+
+namespace longarm::cli {
+
+/// The host's limits, its devices and their ports. Fills `report.devices`.
+void examine_host(DoctorReport& report);
+
+/// A read, a write and a call to a server in this process, by each transport and through each active port.
+void examine_loopback(DoctorReport& report, const Arguments& arguments);
+
+/// Each transport in turn, to the server at `arguments.target`. It changes nothing there.
+void examine_peer(DoctorReport& report, const Arguments& arguments);
+
+}  // namespace longarm::cli

@@ -1,0 +1,151 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/units.hpp"
+#include "cli/doctor.hpp"
+#include "cli/terminal.hpp"
+
+namespace longarm::cli {
+namespace {
+
+using Level = Finding::Level;
+
+std::set<std::string> names_in(const std::filesystem::path& folder) {
+  std::set<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) names.insert(entry.path().filename());
+  return names;
+}
+
+template <class Words>
+std::string listed(const Words& words) {
+  std::string text;
+  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
+  return text;
+}
+
+/// The word in brackets, in a kernel setting such as "always [madvise] never".
+std::string huge_page_mode(const std::string& file) {
+  std::ifstream words("/sys/kernel/mm/transparent_hugepage/" + file);
+  for (std::string word; words >> word;) {
+    if (word.starts_with('[')) return word.substr(1, word.size() - 2);
+  }
+  return "never";
+}
+
+void examine_locked_memory(DoctorReport& report, bool has_hardware) {
+  const auto limit = locked_memory_limit();
+  if (!limit) return report.add(Level::ok, "locked memory", "unlimited");
+  constexpr std::uint64_t for_queues = 8_MiB;
+  const Level if_used = *limit < for_queues ? Level::problem : Level::warning;
+  report.add(
+      has_hardware ? if_used : Level::note, "locked memory",
+      "RDMA pins every region, buffer and queue: at least " + explain_locked_memory(std::max(for_queues, *limit)));
+}
+
+void examine_descriptors(DoctorReport& report) {
+  constexpr std::uint64_t for_default_clients = 4096 + 256;
+  const std::uint64_t limit = descriptor_limit();
+  if (limit >= for_default_clients) return report.add(Level::ok, "descriptors", std::to_string(limit));
+  report.add(Level::note, "descriptors",
+             fmt::format("the limit is {}, and a server needs one for each tcp client; `longarm serve` takes the hard "
+                         "limit, and `ulimit -n` or LimitNOFILE= raises it for other programs",
+                         limit));
+}
+
+void examine_huge_pages(DoctorReport& report) {
+  const std::string regions = huge_page_mode("shmem_enabled");
+  const std::string modes = fmt::format("{} for regions, {} for buffers", regions, huge_page_mode("enabled"));
+  if (regions != "never" && regions != "deny") return report.add(Level::ok, "huge pages", modes);
+  report.add(Level::note, "huge pages",
+             modes +
+                 "; large regions load and register faster after "
+                 "`echo advise > /sys/kernel/mm/transparent_hugepage/shmem_enabled`");
+}
+
+void examine_device_files(DoctorReport& report) {
+  std::set<std::string> needed{"rdma_cm"};
+  for (const std::string& name : names_in("/sys/class/infiniband_verbs")) {
+    if (name.starts_with("uverbs")) needed.insert(name);
+  }
+  bool usable = true;
+  for (const std::string& name : needed) {
+    const std::string path = "/dev/infiniband/" + name;
+    if (faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, AT_EACCESS) == 0) continue;
+    const int reason = errno;
+    usable = false;
+    report.add(Level::problem, "device files",
+               fmt::format("cannot open {}: {}; {}", path, describe_errno(reason),
+                           reason == ENOENT ? "run `modprobe rdma_ucm`, or pass /dev/infiniband into the container"
+                                            : "give this user read and write access, as rdma-core's udev rules do"));
+  }
+  if (usable) report.add(Level::ok, "device files", listed(needed) + " in /dev/infiniband");
+}
+
+void examine_providers(DoctorReport& report, bool missed) {
+  const std::size_t count = names_in("/etc/libibverbs.d").size();
+  if (count > 0) return report.add(Level::ok, "providers", fmt::format("{} in /etc/libibverbs.d", count));
+  report.add(missed ? Level::problem : Level::note, "providers",
+             "no provider library is listed in /etc/libibverbs.d; install ibverbs-providers to use RDMA devices");
+}
+
+void examine_port(DoctorReport& report, const DeviceInfo& device, const PortInfo& port, bool any_active) {
+  const std::string subject = fmt::format("{} port {}", device.name, port.number);
+  const std::string interface = port.interface.empty() ? "INTERFACE" : port.interface;
+  const std::string state = fmt::format("{}, {}, MTU {}", port.state, port.link_layer, port.mtu);
+  if (!port.active) {
+    report.add(any_active ? Level::warning : Level::problem, subject,
+               fmt::format("the link is down ({}); check the cable{}, and run `ip link set {} up`", state,
+                           port.link_layer == "InfiniBand" ? " and the subnet manager" : "", interface));
+  } else if (port.addresses.empty()) {
+    report.add(Level::warning, subject,
+               fmt::format("{}, but with no IP address, which connections need; run `ip address add ADDRESS dev {}`",
+                           state, interface));
+  } else {
+    report.add(Level::ok, subject, fmt::format("{}, on {}: {}", state, interface, listed(port.addresses)));
+  }
+}
+
+void examine_devices(DoctorReport& report) {
+  bool any_active = false;
+  for (const DeviceInfo& device : report.devices) {
+    for (const PortInfo& port : device.ports) any_active |= port.active;
+  }
+  for (const DeviceInfo& device : report.devices) {
+    std::vector<std::string> limits;
+    for (const auto& [name, value] : limits_of(device)) limits.push_back(fmt::format("{}={}", name, value));
+    report.add(Level::ok, device.name, listed(limits));
+    for (const PortInfo& port : device.ports) examine_port(report, device, port, any_active);
+  }
+}
+
+}  // namespace
+
+void examine_host(DoctorReport& report) {
+  std::set<std::string> unusable = names_in("/sys/class/infiniband");
+  const bool has_hardware = !unusable.empty();
+  try {
+    report.devices = devices();
+    for (const DeviceInfo& device : report.devices) unusable.erase(device.name);
+    if (!unusable.empty()) {
+      report.add(Level::warning, "devices",
+                 "the kernel has " + listed(unusable) + ", which can't be opened; check its device file and provider");
+    }
+  } catch (const Error& error) {
+    report.add(has_hardware ? Level::problem : Level::note, "devices", error.what());
+  }
+  if (has_hardware) examine_device_files(report);
+  examine_providers(report, has_hardware && report.devices.empty());
+  examine_locked_memory(report, has_hardware);
+  examine_descriptors(report);
+  examine_huge_pages(report);
+  examine_devices(report);
+}
+
+}  // namespace longarm::cli

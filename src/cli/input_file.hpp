@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/descriptor.hpp"
+#include "base/mapping.hpp"
+
+namespace longarm::cli {
+
+/// A file to read, or standard input.
+class InputFile {
+ public:
+  struct Contents {
+    Mapping memory;
+    ConstBytes bytes;
+  };
+
+  /// An empty path, or "-", is standard input.
+  explicit InputFile(const std::string& path);
+
+  /// For messages.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  /// How much there is to read. Nothing for a pipe and the like.
+  [[nodiscard]] std::optional<std::uint64_t> length() const { return length_; }
+  /// Whether `read` would return at once.
+  [[nodiscard]] bool ready() const;
+
+  /// Waits for some bytes, and returns how many. 0 is the end.
+  std::size_t read(Bytes into);
+  /// All that is left, or `limit` and one more byte if there is more than that.
+  Contents read_all(std::uint64_t limit);
+
+ private:
+  [[nodiscard]] bool wait_until_ready(int timeout_ms) const;
+
+  std::string name_;
+  Descriptor fd_;
+  std::optional<std::uint64_t> length_;
+};
+
+}  // namespace longarm::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <longarm/server.hpp>
+#include <memory>
+#include <thread>
+
+namespace httplib {
+class Server;
+}
+
+namespace longarm::cli {
+
+/// Answers HTTP: /metrics for Prometheus, and /ready with 200 while clients can connect and 503 otherwise.
+class MetricsEndpoint {
+ public:
+  /// `server` must outlive it.
+  MetricsEndpoint(std::string_view address, const Server& server);
+  ~MetricsEndpoint();
+
+  /// With port 0 resolved.
+  [[nodiscard]] const std::string& address() const { return address_; }
+
+ private:
+  std::unique_ptr<httplib::Server> http_;
+  std::string address_;
+  std::jthread thread_;
+};
+
+}  // namespace longarm::cli

@@ -1,0 +1,54 @@
+#include "cli/process.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <limits>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/log.hpp"
+#include "base/settings.hpp"
+
+namespace longarm::cli {
+
+void reserve_standard_descriptors() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // The lowest free number is `fd`, and using an O_PATH descriptor fails just as using a closed one does.
+    if (fcntl(fd, F_GETFD) < 0) check(::open("/dev/null", O_PATH | O_CLOEXEC), "open /dev/null");
+  }
+}
+
+void raise_resource_limits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    check(getrlimit(resource, &limit), "read a resource limit");
+    limit.rlim_cur = limit.rlim_max;
+    if (setrlimit(resource, &limit) < 0) log(LogLevel::warning, "{}", errno_error("raise a resource limit").what());
+  }
+}
+
+std::uint64_t spare_locked_memory() {
+  const auto limit = locked_memory_limit();
+  if (!limit) return std::numeric_limits<std::uint64_t>::max();
+  return *limit - std::min(*limit, locked_memory_in_use() + 1_MiB);
+}
+
+void notify_service_manager(std::string_view state) {
+  const std::string path = environment("NOTIFY_SOCKET");
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.empty() || path.size() >= sizeof address.sun_path) return;
+  path.copy(address.sun_path, path.size());
+  if (path[0] == '@') address.sun_path[0] = '\0';
+  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+  const Descriptor sender(check(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
+  if (sendto(sender.get(), state.data(), state.size(), MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&address), length) <
+      0) {
+    log(LogLevel::warning, "{}", errno_error("notify the service manager").what());
+  }
+}
+
+}  // namespace longarm::cli

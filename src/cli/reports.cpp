@@ -1,0 +1,148 @@
+#include "cli/reports.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <map>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "cli/terminal.hpp"
+
+namespace longarm::cli {
+namespace {
+
+std::string format_use(const ResourceUse& use) { return fmt::format("{} of {}", use.used, use.limit); }
+
+std::string listeners_text(const ServerStatus& status) {
+  std::map<std::string, std::string> transports;
+  for (const ListenerInfo& listener : status.listeners) {
+    std::string& names = transports.try_emplace(listener.address, status.offers_local ? "local" : "").first->second;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", to_string(listener.transport));
+    if (listener.transport == Transport::rdma) names += fmt::format(" ({})", listener.device);
+  }
+  std::string text;
+  for (const auto& [address, names] : transports) {
+    text += printable(fmt::format("listening on {} by {}", address, names)) + "\n";
+  }
+  return text;
+}
+
+std::string clients_text(const std::vector<ConnectionInfo>& clients) {
+  Table rows{{"CLIENT", "TRANSPORT", "DEVICE", "READ DEPTH", "SERVER READ DEPTH", "QUEUE DEPTH", "CREDITS"}};
+  for (const ConnectionInfo& client : clients) {
+    rows.push_back({client.peer, std::string(to_string(client.transport)), client.device,
+                    std::to_string(client.read_depth), std::to_string(client.server_read_depth),
+                    std::to_string(client.queue_depth), std::to_string(client.credits)});
+  }
+  return format_table(rows);
+}
+
+std::string devices_text(const std::vector<DeviceStatus>& devices) {
+  Table rows{{"DEVICE", "STATE", "QUEUE PAIRS", "REGISTRATIONS", "WINDOWS", "CQS", "SRQS", "REGISTERED"}};
+  for (const DeviceStatus& device : devices) {
+    rows.push_back({device.name, device.up ? "up" : "down"});
+    for (const auto& resource : resources_of(device)) rows.back().push_back(format_use(resource.second));
+    rows.back().push_back(format_size(device.registered_bytes));
+  }
+  return format_table(rows);
+}
+
+}  // namespace
+
+std::size_t DoctorReport::problems() const {
+  return std::count_if(findings.begin(), findings.end(),
+                       [](const Finding& finding) { return finding.level == Finding::Level::problem; });
+}
+
+std::string_view name_of(Finding::Level level) {
+  return std::array{"ok", "note", "warning", "problem"}.at(static_cast<std::size_t>(level));
+}
+
+std::string_view name_of(Access access) { return access == Access::read ? "read" : "read_write"; }
+
+std::string format_id(std::uint64_t id) { return fmt::format("{:016x}", id); }
+
+std::vector<std::pair<std::string, ResourceUse>> resources_of(const DeviceStatus& device) {
+  return {{"queue_pairs", device.queue_pairs},
+          {"registrations", device.registrations},
+          {"windows", device.windows},
+          {"completion_queues", device.completion_queues},
+          {"shared_receive_queues", device.shared_receive_queues}};
+}
+
+std::vector<std::pair<std::string, std::uint64_t>> limits_of(const DeviceInfo& device) {
+  const Limits& most = device.limits;
+  return {{"max_mr", most.max_mr.value()},         {"max_mr_size", most.max_mr_size.value()},
+          {"max_msg_sz", most.max_msg_sz.value()}, {"max_qp", most.max_qp.value()},
+          {"max_cqe", most.max_cqe.value()},       {"max_qp_rd_atom", most.max_qp_rd_atom.value()},
+          {"max_mw", most.max_mw.value()},         {"max_srq", most.max_srq.value()}};
+}
+
+std::string as_text(const std::vector<RegionInfo>& regions) {
+  Table rows{{"REGION", "SIZE", "ACCESS", "DIGEST"}};
+  for (const RegionInfo& region : regions) {
+    rows.push_back({region.name, format_size(region.size), region.access == Access::read ? "read-only" : "writable",
+                    region.digest.empty() ? "-" : region.digest});
+  }
+  return format_table(rows);
+}
+
+std::string as_text(const std::vector<ServiceInfo>& services) {
+  Table rows{{"SERVICE", "SERVER", "ADDRESSES"}};
+  for (const ServiceInfo& service : services) {
+    std::string addresses;
+    for (const std::string& address : service.addresses) addresses += (addresses.empty() ? "" : " ") + address;
+    rows.push_back({service.name, format_id(service.server_id), addresses});
+  }
+  return format_table(rows);
+}
+
+std::string as_text(const ServerStatus& status) {
+  const ServerCounters& total = status.counters;
+  const Table summary{
+      {"server", format_id(status.id) + (status.name.empty() ? "" : " of @" + status.name)},
+      {"version", status.version},
+      {"up for", format_duration(status.uptime)},
+      {"threads", std::to_string(status.threads)},
+      {"token", status.needs_token ? "needed" : "not needed"},
+      {"clients", fmt::format("{} of {}; {} accepted, {} dropped", status.clients.size(), status.max_clients,
+                              total.connections_accepted, total.clients_dropped)},
+      {"refused", fmt::format("{} when full, {} unauthenticated, {} for other reasons", total.refused_full,
+                              total.refused_unauthenticated, total.refused_other)},
+      {"calls", fmt::format("{} ({} failed); {} in, {} out; holding {} of {}", total.calls, total.calls_failed,
+                            format_size(total.call_input_bytes), format_size(total.call_output_bytes),
+                            format_size(status.call_input.used), format_size(status.call_input.limit))},
+      {"atomics", std::to_string(total.atomics)}};
+  return fmt::format("{}\n{}\n{}\n{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
+                     devices_text(status.devices), clients_text(status.clients));
+}
+
+std::string as_text(const ServeReport& report) {
+  const ServerStatus& status = report.status;
+  std::string text = status.regions.empty() ? "no regions: only calls are answered\n" : as_text(status.regions);
+  if (!status.name.empty()) text += fmt::format("registered as @{}\n", printable(status.name));
+  if (!report.metrics.empty()) text += fmt::format("metrics at http://{}/metrics\n", report.metrics);
+  return text + listeners_text(status);
+}
+
+std::string as_text(const BenchReport& report) {
+  const double seconds = std::chrono::duration<double>(report.elapsed).count();
+  return fmt::format("{} {}, batch {}, {}, by {}\n{:.0f} operations/s, {}, p50 {:.2f} us, p99 {:.2f} us\n",
+                     report.operation, format_size(report.size), report.batch, counted(report.clients, "client"),
+                     format_transport(report.transport, report.fallback_reason),
+                     static_cast<double>(report.operations) / seconds,
+                     format_rate(report.operations * report.size, report.elapsed), report.p50_us, report.p99_us);
+}
+
+std::string as_text(const DoctorReport& report) {
+  Table rows;
+  for (const Finding& finding : report.findings) {
+    rows.push_back({std::string(name_of(finding.level)), finding.subject, finding.text});
+  }
+  return format_table(rows);
+}
+
+std::string as_text(const TokenReport& report) { return report.token + "\n"; }
+
+}  // namespace longarm::cli

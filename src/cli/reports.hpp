@@ -1,0 +1,91 @@
+#pragma once
+// What the commands find out. Each has a form for people and one in JSON.
+
+#include <longarm/call.hpp>
+#include <longarm/status.hpp>
+
+namespace longarm::cli {
+
+struct ServeReport {
+  ServerStatus status;
+  std::vector<std::string> addresses;
+  std::string metrics;
+};
+
+struct TransferReport {
+  Transport transport = Transport::tcp;
+  std::string fallback_reason;
+  std::uint64_t regions = 1;
+  std::uint64_t bytes = 0;
+  std::chrono::nanoseconds elapsed{};
+};
+
+struct BenchReport {
+  std::string_view operation;
+  Transport transport = Transport::tcp;
+  std::string fallback_reason;
+  std::uint64_t size = 0;
+  unsigned batch = 0;
+  unsigned clients = 0;
+  std::uint64_t operations = 0;
+  std::chrono::nanoseconds elapsed{};
+  std::chrono::nanoseconds connecting{};
+  double p50_us = 0;
+  double p99_us = 0;
+};
+
+struct Finding {
+  enum class Level { ok, note, warning, problem };
+
+  Level level = Level::ok;
+  std::string subject;
+  std::string text;  ///< Anything but `ok` ends with its remedy.
+};
+
+struct DoctorReport {
+  std::vector<DeviceInfo> devices;
+  std::vector<Finding> findings;
+
+  void add(Finding::Level level, std::string subject, std::string text) {
+    findings.push_back({level, std::move(subject), std::move(text)});
+  }
+  [[nodiscard]] std::size_t problems() const;
+};
+
+struct TokenReport {
+  std::string token;
+};
+
+std::string_view name_of(Finding::Level level);
+std::string_view name_of(Access access);
+std::string format_id(std::uint64_t id);
+
+/// A device's counted resources, by the names that JSON and metrics give them.
+std::vector<std::pair<std::string, ResourceUse>> resources_of(const DeviceStatus& device);
+/// A device's limits, by the names that `--limit` gives them.
+std::vector<std::pair<std::string, std::uint64_t>> limits_of(const DeviceInfo& device);
+
+std::string as_text(const std::vector<RegionInfo>& regions);
+std::string as_text(const std::vector<ServiceInfo>& services);
+std::string as_text(const ServerStatus& status);
+std::string as_text(const ServeReport& report);
+std::string as_text(const BenchReport& report);
+std::string as_text(const DoctorReport& report);
+std::string as_text(const TokenReport& report);
+
+std::string as_json(const std::vector<RegionInfo>& regions);
+std::string as_json(const std::vector<ServiceInfo>& services);
+std::string as_json(const ServerStatus& status);
+std::string as_json(const ServeReport& report);
+std::string as_json(const BenchReport& report);
+std::string as_json(const DoctorReport& report);
+std::string as_json(const TokenReport& report);
+std::string as_json(const TransferReport& report);
+std::string as_json(const Reply& reply);
+
+template <class Report>
+std::string format_report(const Report& report, bool json) {
+  return json ? as_json(report) : as_text(report);
+}
+
+}  // namespace longarm::cli

@@ -1,0 +1,62 @@
+#pragma once
+// Text for people. Whatever came from a user or a peer is made printable here.
+
+#include <longarm/bytes.hpp>
+#include <longarm/options.hpp>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+
+namespace longarm::cli {
+
+/// Writes all of `bytes`, or throws an error that mentions `name`.
+void write_all(int fd, ConstBytes bytes, std::string_view name);
+
+/// To standard output, as it is.
+void print(std::string_view text);
+
+/// One line to standard error, after "longarm: ".
+void say(std::string_view message);
+
+/// Rows in aligned columns.
+using Table = std::vector<std::vector<std::string>>;
+std::string format_table(const Table& rows);
+
+/// Such as "1 region" or "3 regions".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+/// Such as "2.5 GiB/s".
+std::string format_rate(std::uint64_t bytes, std::chrono::nanoseconds elapsed);
+
+/// Such as "tcp (this host has no RDMA device)".
+std::string format_transport(Transport transport, std::string_view fallback_reason);
+
+/// Counts a transfer's bytes, and shows a bar and the rate if standard error is a terminal.
+class Progress {
+ public:
+  /// `total` may be unknown.
+  explicit Progress(std::optional<std::uint64_t> total, bool shown = true);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { erase(); }
+
+  void add(std::uint64_t bytes);
+  /// Replaces the bar with a summary, such as "read 4 GiB in 1.2 s (3.33 GiB/s) by local".
+  void finish(std::string_view verb, std::string_view route);
+
+  [[nodiscard]] std::uint64_t bytes() const { return done_; }
+  [[nodiscard]] std::chrono::nanoseconds elapsed() const { return Clock::now() - start_; }
+
+ private:
+  void erase();
+
+  std::optional<std::uint64_t> total_;
+  bool shown_;
+  bool drawn_ = false;
+  std::uint64_t done_ = 0;
+  TimePoint start_ = Clock::now();
+  TimePoint next_drawing_ = start_;
+};
+
+}  // namespace longarm::cli
