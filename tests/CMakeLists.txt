@@ -1,5 +1,23 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
+find_program(PYTHON python3 REQUIRED)
+set(LONGARM_TEST_FLAGS "" CACHE STRING "More compiler flags for test programs alone")
+
+# What the sanitizer presets build: the programs that the tests labelled `sanitize` run.
+add_custom_target(sanitized)
+function(longarm_sanitized)
+  add_dependencies(sanitized ${ARGN})
+endfunction()
+
+function(sanitize_if_labelled target)
+  get_directory_property(tests TESTS)
+  foreach(test ${tests})
+    get_test_property(${test} LABELS labels)
+    if(sanitize IN_LIST labels)
+      longarm_sanitized(${target})
+    endif()
+  endforeach()
+endfunction()
 
 # longarm_test(NAME) makes the program NAME_test from the folder's sources.
 function(longarm_test name)
@@ -7,6 +25,8 @@ function(longarm_test name)
   add_executable(${name}_test ${sources})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE longarm_internal GTest::gtest_main rapidcheck)
+  target_compile_options(${name}_test PRIVATE ${LONGARM_TEST_FLAGS})
+  cmake_language(EVAL CODE "cmake_language(DEFER CALL sanitize_if_labelled ${name}_test)")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Sourced by scripts/demo and scripts/test: the Debian 12 packages that they need, and how they get them.
+
+build_packages=(
+  g++ cmake ninja-build pkg-config libibverbs-dev librdmacm-dev ibverbs-providers libfmt-dev libspdlog-dev
+  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev libisal-dev libxxhash-dev libcpp-httplib-dev
+  libssl-dev zlib1g-dev libbrotli-dev prometheus-cpp-dev
+)
+
+apt_updated=false
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+update_apt() {
+  $apt_updated || as_root apt-get -qq update
+  apt_updated=true
+}
+
+# install_packages [PACKAGE...] installs what a build needs, and these.
+install_packages() {
+  local package missing=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. It needs the like of: ${build_packages[*]} $*" >&2
+    return
+  fi
+  for package in "${build_packages[@]}" "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing with apt-get: ${missing[*]}" >&2
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    echo "There is no sudo. As root, run: apt-get install --no-install-recommends ${missing[*]}" >&2
+    return 1
+  fi
+  update_apt
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# unpack_server PROGRAM PACKAGE puts a program on PATH. Installing its package would start a system service.
+unpack_server() {
+  local tools=$PWD/build/tools
+  [[ :$PATH: == *:$tools/usr/bin:* ]] || PATH=$PATH:$tools/usr/bin
+  if command -v "$1" >/dev/null; then return; fi
+  echo "Unpacking $2 into build/tools" >&2
+  update_apt
+  mkdir -p "$tools"
+  (cd "$tools" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$2" && dpkg-deb -x "$2"_*.deb . && rm "$2"_*.deb)
+}
