@@ -1,0 +1,29 @@
+# shellcheck shell=bash disable=SC2034
+# What the lab's shell checks share.
+set -euo pipefail
+
+roce=192.0.2.1
+roce6=2001:db8::1
+iwarp=198.51.100.1
+iwarp6=2001:db8:1::1
+
+die() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+# together 'COMMAND' ...: runs the commands side by side, shows each one's output whole, and fails if any does.
+together() {
+  local commands=("$@") jobs=() logs=() i status=0
+  for i in "${!commands[@]}"; do
+    logs[i]=$(mktemp -p .)
+    eval "${commands[i]}" >"${logs[i]}" 2>&1 &
+    jobs[i]=$!
+  done
+  for i in "${!commands[@]}"; do
+    wait "${jobs[i]}" || status=1
+    echo "== ${commands[i]}"
+    cat "${logs[i]}"
+  done
+  return $status
+}
