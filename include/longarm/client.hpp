@@ -41,8 +41,8 @@ class LONGARM_API Client {
   explicit Client(ClientOptions options = {});
   explicit Client(const Context& context, ClientOptions options = {});
 
-  /// Connects to `host`, `host:port`, `[ipv6]:port` or `@service`. Tries until the timeout, unless a Longarm
-  /// server refuses.
+  /// Connects to `host`, `host:port`, `[ipv6]:port` or `@service`. Tries until the timeout and then fails
+  /// with `timed_out`, saying what it last saw; only a Longarm server's refusal, or a limit, ends it sooner.
   [[nodiscard]] Connection connect(std::string_view address, WaitOptions options = {}) const;
   Operation<Connection> async_connect(std::string_view address, WaitOptions options = {}) const;
   /// Connects to the one server that an entry of `services` stands for, and to no other.

@@ -30,8 +30,8 @@ class LONGARM_API Server {
   /// Takes a name away. Those who have the region open keep it. Throws `not_found`.
   void unpublish(std::string_view name);
   /// Cuts clients off from every region that has or had this name, and returns when none can touch the memory.
-  /// It blocks, so a handler may not call it. Throws `not_found` if the name was never published.
-  void revoke(std::string_view name);
+  /// It blocks, so a handler may not call it. Returns false if no such region was left to cut off.
+  bool revoke(std::string_view name);
 
   /// Sets or replaces a method's handler. `echo` is built in, and names that start with `longarm.` are reserved.
   void handle(std::string_view method, Handler handler);

@@ -1,0 +1,205 @@
+#include "link/channel.hpp"
+
+namespace longarm::link {
+
+Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open)
+    : lane_(lane),
+      owner_(&owner),
+      counted_(lane.domain().queue_pairs().take()),
+      send_slots_(shape.send_slots),
+      posted_(2) {
+  member_.channel = scheduled_.channel = this;
+  for (Ticket& ticket : waiting_) ticket.channel = this;
+  try {
+    if (!promise_receives(shape.receives)) {
+      fail(Errc::device_limit, "this thread's completion queue on {} has no room for another connection (max_cqe)",
+           lane.domain().name());
+    }
+    std::vector<fabric::Receive> receives;
+    for (const MessageBuffer& buffer : own_receives_) receives.push_back(buffer.receive);
+    queue_pair_ = open({.completions = lane.completions_.get(),
+                        .shared_receives = lane.shared_receives_ ? &lane.shared_receives_->queue() : nullptr,
+                        .send_slots = shape.send_slots,
+                        .receive_slots = lane.shared_receives_ ? 0 : max_credits,
+                        .receives = receives,
+                        .initiator_depth = shape.initiator_depth,
+                        .responder_depth = shape.responder_depth,
+                        .owner = this});
+  } catch (...) {
+    release();
+    throw;
+  }
+  lane.channels_.push_back(member_);
+}
+
+Channel::~Channel() {
+  queue_pair_.reset();
+  if (lane_.shared_receives_) lane_.shared_receives_->queue_pair_gone();
+  release();
+}
+
+void Channel::release() {
+  while (!own_receives_.empty()) lane_.buffers_.give_back(own_receives_.front());
+  free_send_buffers(open_batch());
+  lane_.promised_receives_ -= receives_;
+  lane_.free_entries_ += slots_out_;
+  lane_.released(Resource::receives);
+  lane_.released(Resource::entries);
+}
+
+template <class Step>
+void Channel::guarded(Step step) {
+  if (closed_) return;
+  try {
+    step();
+  } catch (const std::exception& error) {
+    close(error.what());
+  }
+}
+
+void Channel::wait_for(Resource resource) {
+  const auto index = static_cast<std::size_t>(resource);
+  if (!waiting_[index].linked()) lane_.waiting_[index].push_back(waiting_[index]);
+}
+
+void Channel::close(std::string reason) {
+  if (std::exchange(closed_, true)) return;
+  closure_.detail = std::move(reason);
+  schedule();
+}
+
+void Channel::run() {
+  scheduled_.unlink();
+  guarded([&] {
+    owner_->pump();
+    flush();
+  });
+  if (closed_) owner_->on_closed();
+}
+
+std::span<fabric::Request> Channel::room() {
+  const std::uint32_t taken = open_.requests + fabric::batch_overhead;
+  const std::uint32_t free_slots = send_slots_ - slots_out_;
+  if (free_slots <= taken) return {};
+  if (lane_.free_entries_ <= taken) {
+    wait_for(Resource::entries);
+    return {};
+  }
+  const std::size_t end =
+      std::min<std::size_t>(Lane::max_batch, std::min(free_slots, lane_.free_entries_) - fabric::batch_overhead);
+  return {lane_.batch_.data() + open_.requests, end - open_.requests};
+}
+
+std::uint64_t Channel::add(std::size_t requests, std::uint64_t bytes, bool confirm_writes) {
+  const std::uint64_t number = open_batch();
+  open_.requests += static_cast<std::uint32_t>(requests);
+  open_.bytes += static_cast<std::uint32_t>(bytes);
+  open_confirms_ |= confirm_writes;
+  bytes_out_ += bytes;
+  if (open_.requests == Lane::max_batch || open_.bytes >= max_batch_bytes) flush();
+  return number;
+}
+
+bool Channel::send(ConstBytes message) {
+  if (open_inline_messages_ == Lane::max_inline_messages) flush();
+  const std::span<fabric::Request> space = room();
+  if (space.empty()) return false;
+
+  fabric::Request& request = space.front();
+  request = {.opcode = fabric::Opcode::send, .length = static_cast<std::uint32_t>(message.size())};
+  if (message.size() <= lane_.domain().capabilities().max_inline) {
+    request.copied = true;
+    request.local = lane_.inline_messages_[open_inline_messages_++].data();
+  } else {
+    if (send_buffers_held_ == max_send_buffers) return false;
+    if (lane_.free_send_buffers_ == 0) {
+      wait_for(Resource::send_buffers);
+      return false;
+    }
+    MessageBuffer& buffer = lane_.buffers_.take();
+    buffer.order = open_batch();
+    send_buffers_.push_back(buffer);
+    ++send_buffers_held_;
+    --lane_.free_send_buffers_;
+    request.local = buffer.receive.data;
+    request.local_key = buffer.receive.local_key;
+  }
+  std::memcpy(request.local, message.data(), message.size());
+  add(1);
+  return true;
+}
+
+void Channel::flush() {
+  if (open_.requests == 0) return;
+  if (batches_posted_ - batches_done_ == posted_.size()) {
+    // Doubling a ring by repeating it leaves every entry where the wider mask looks for it.
+    posted_.resize(posted_.size() * 2);
+    std::copy_n(posted_.begin(), posted_.size() / 2, posted_.begin() + static_cast<std::ptrdiff_t>(posted_.size() / 2));
+  }
+  const Batch batch = std::exchange(open_, {});
+  posted_[++batches_posted_ & (posted_.size() - 1)] = batch;
+  slots_out_ += batch.requests + fabric::batch_overhead;
+  lane_.free_entries_ -= batch.requests + fabric::batch_overhead;
+  open_inline_messages_ = 0;
+  queue_pair_->post({lane_.batch_.data(), batch.requests}, std::exchange(open_confirms_, false));
+  lane_.loop_.expect_work();
+}
+
+void Channel::batch_done() {
+  const Batch batch = posted_[++batches_done_ & (posted_.size() - 1)];
+  slots_out_ -= batch.requests + fabric::batch_overhead;
+  bytes_out_ -= batch.bytes;
+  lane_.free_entries_ += batch.requests + fabric::batch_overhead;
+  lane_.released(Resource::entries);
+  if (send_buffers_held_ > 0) free_send_buffers(batches_done_);
+  guarded([&] { owner_->on_batch(); });
+}
+
+void Channel::free_send_buffers(std::uint64_t through_batch) {
+  while (!send_buffers_.empty() && send_buffers_.front().order <= through_batch) {
+    lane_.buffers_.give_back(send_buffers_.front());
+    --send_buffers_held_;
+    ++lane_.free_send_buffers_;
+    lane_.released(Resource::send_buffers);
+  }
+}
+
+void Channel::received(MessageBuffer& buffer, std::uint32_t length) {
+  guarded([&] {
+    owner_->on_message({buffer.receive.data, std::min(length, buffer.receive.length)});
+    if (!lane_.shared_receives_) queue_pair_->post_receive(buffer.receive);
+  });
+}
+
+void Channel::established() {
+  guarded([&] { owner_->on_established(); });
+}
+
+void Channel::closed() {
+  if (closed_) return;
+  close({});
+  closure_ = queue_pair_->closure();
+}
+
+bool Channel::promise_receives(std::uint32_t count, std::uint32_t leave) {
+  if (lane_.promised_receives_ + count + leave > lane_.size_.receives) return false;
+  if (lane_.shared_receives_) lane_.shared_receives_->fill_to(lane_.promised_receives_ + count + lane_.size_.spare);
+  for (; count > 0; --count) {
+    if (!lane_.shared_receives_) {
+      MessageBuffer& buffer = lane_.buffers_.take();
+      own_receives_.push_back(buffer);
+      if (queue_pair_) queue_pair_->post_receive(buffer.receive);
+    }
+    ++receives_;
+    ++lane_.promised_receives_;
+  }
+  return true;
+}
+
+void Channel::keep_receives(std::uint32_t count) {
+  if (!lane_.shared_receives_ || count >= receives_) return;
+  lane_.promised_receives_ -= std::exchange(receives_, count) - count;
+  lane_.released(Resource::receives);
+}
+
+}  // namespace longarm::link

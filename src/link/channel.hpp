@@ -1,0 +1,138 @@
+#pragma once
+// One queue pair, with the accounts that keep it within its send slots, completion entries and receives.
+
+#include "link/lane.hpp"
+
+namespace longarm::link {
+
+/// What a channel reports to. An exception from any of the first four closes the channel.
+class ChannelOwner {
+ public:
+  // While completions are handed out: these take note, and neither post nor destroy a channel.
+  virtual void on_message(ConstBytes message) = 0;
+  /// All batches up to `Channel::batches_done` are done.
+  virtual void on_batch() {}
+  virtual void on_established() {}
+
+  /// Adds what it can to the channel, which is flushed afterwards. It doesn't destroy the channel.
+  virtual void pump() {}
+  /// It must destroy the channel.
+  virtual void on_closed() = 0;
+
+ protected:
+  ~ChannelOwner() = default;
+};
+
+struct ChannelShape {
+  std::uint32_t send_slots = 0;
+  std::uint32_t initiator_depth = 0;
+  std::uint32_t responder_depth = 0;
+  std::uint32_t receives = 0;  ///< Promised from the start.
+};
+
+class Channel {
+ public:
+  using Opener = std::function<std::unique_ptr<fabric::QueuePair>(const fabric::QueuePairConfig&)>;
+
+  /// Payload in one request. Larger ones would gain nothing, and make progress harder to see.
+  static constexpr std::uint64_t max_request_bytes = 1_MiB;
+
+  Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
+
+  [[nodiscard]] Lane& lane() const { return lane_; }
+  [[nodiscard]] fabric::QueuePair& queue_pair() const { return *queue_pair_; }
+  void hand_to(ChannelOwner& owner) { owner_ = &owner; }
+
+  /// Has the owner pumped soon.
+  void schedule() {
+    if (!scheduled_.linked()) lane_.scheduled_.push_back(scheduled_);
+  }
+  /// Has the owner pumped when it is this channel's turn at `resource`.
+  void wait_for(Resource resource);
+
+  /// Stops all traffic. The owner hears of it at the next pump.
+  void close(std::string reason);
+  [[nodiscard]] bool is_closed() const { return closed_; }
+  /// Why it closed. The cause is `broken` unless the fabric knew better.
+  [[nodiscard]] const fabric::Closure& closure() const { return closure_; }
+
+  // Building a batch, inside `pump` only. When one of these finds no room, the owner is pumped once there is.
+
+  /// Requests to fill in and then `add`.
+  std::span<fabric::Request> room();
+  /// As `room`, but empty while much payload is on the wire: giving up has to wait for all of that.
+  std::span<fabric::Request> payload_room() {
+    return bytes_out_ < max_bytes_out ? room() : std::span<fabric::Request>();
+  }
+  /// The payload that the open batch still takes. The last request may overshoot it.
+  [[nodiscard]] std::uint64_t payload_budget() const { return max_batch_bytes - open_.bytes; }
+  /// Returns the number of the batch that they went into.
+  std::uint64_t add(std::size_t requests, std::uint64_t bytes = 0, bool confirm_writes = false);
+  /// Copies a message into the batch, or returns false.
+  bool send(ConstBytes message);
+  void flush();
+
+  /// Batches are numbered from 1.
+  [[nodiscard]] std::uint64_t open_batch() const { return batches_posted_ + 1; }
+  [[nodiscard]] std::uint64_t batches_done() const { return batches_done_; }
+  /// Grows whenever anything moves.
+  [[nodiscard]] std::uint64_t progress() const { return batches_done_ + queue_pair_->progress(); }
+
+  /// Adds to the receives that are posted for this channel, unless the lane would have fewer than `leave` left.
+  bool promise_receives(std::uint32_t count, std::uint32_t leave = 0);
+  /// Gives back what it can of those beyond `count`: a queue pair's own receives stay until it is destroyed.
+  void keep_receives(std::uint32_t count);
+  [[nodiscard]] std::uint32_t receives() const { return receives_; }
+
+ private:
+  friend class Lane;
+  static constexpr std::uint64_t max_batch_bytes = 2_MiB;
+  static constexpr std::uint64_t max_bytes_out = 8_MiB;
+  static constexpr std::uint32_t max_send_buffers = 4;  // So that a peer that doesn't read can't hold the lane's.
+
+  struct Batch {
+    std::uint32_t requests = 0;
+    std::uint32_t bytes = 0;
+  };
+
+  void run();
+  void batch_done();
+  void received(MessageBuffer& buffer, std::uint32_t length);
+  void established();
+  void closed();
+  void free_send_buffers(std::uint64_t through_batch);
+  void release();
+  template <class Step>
+  void guarded(Step step);
+
+  Lane& lane_;
+  ChannelOwner* owner_;
+  Tally::Token counted_;
+  std::unique_ptr<fabric::QueuePair> queue_pair_;
+  bool closed_ = false;
+  fabric::Closure closure_;
+
+  std::uint32_t send_slots_;
+  std::uint32_t slots_out_ = 0;
+  std::uint64_t bytes_out_ = 0;
+  std::uint64_t batches_posted_ = 0;
+  std::uint64_t batches_done_ = 0;
+  std::vector<Batch> posted_;  // A ring, by batch number; its size is a power of two.
+  Batch open_;
+  bool open_confirms_ = false;
+  std::uint32_t open_inline_messages_ = 0;
+
+  std::uint32_t receives_ = 0;
+  std::uint32_t send_buffers_held_ = 0;
+  IntrusiveList<MessageBuffer> own_receives_;
+  IntrusiveList<MessageBuffer> send_buffers_;
+
+  Ticket member_;
+  Ticket scheduled_;
+  std::array<Ticket, static_cast<std::size_t>(Resource::count)> waiting_;
+};
+
+}  // namespace longarm::link

@@ -1,0 +1,119 @@
+#pragma once
+// One device's protection domain, within its limits, and the memory that is registered in it.
+
+#include <atomic>
+#include <longarm/status.hpp>
+#include <mutex>
+#include <unordered_map>
+
+#include "fabric/fabric.hpp"
+
+namespace longarm::link {
+
+/// Counts one kind of device object against its limit. Thread-safe.
+class Tally {
+  struct Return {
+    void operator()(Tally* tally) const { --tally->used_; }
+  };
+
+ public:
+  /// Counts for as long as it lives.
+  using Token = std::unique_ptr<Tally, Return>;
+
+  Tally(const std::string& device, const char* limit_name, std::uint64_t limit)
+      : device_(device), limit_name_(limit_name), limit_(limit) {}
+
+  /// Null at the limit.
+  Token try_take();
+  /// Throws `device_limit`.
+  Token take();
+  [[nodiscard]] ResourceUse use() const { return {used_, limit_}; }
+
+ private:
+  const std::string& device_;
+  const char* limit_name_;
+  std::uint64_t limit_;
+  std::atomic<std::uint64_t> used_ = 0;
+};
+
+class Domain;
+
+/// The registrations that cover one stretch of memory in one domain, which outlives them.
+class Keys {
+ public:
+  struct Piece {
+    const std::byte* begin = nullptr;
+    const std::byte* end = nullptr;
+    std::uint32_t local_key = 0;
+    std::uint32_t remote_key = 0;
+    Tally::Token counted;
+    std::unique_ptr<fabric::Registration> registration;
+  };
+
+  /// Splits on page boundaries at the device's limits. Throws `host_limit` or `device_limit`.
+  Keys(Domain& domain, ConstBytes memory, fabric::Rights rights);
+  Keys(Keys&&) noexcept = default;
+  ~Keys();
+
+  /// The piece that holds a byte of the memory.
+  [[nodiscard]] const Piece& at(const std::byte* address) const {
+    return address < pieces_.front().end ? pieces_.front() : search(address);
+  }
+  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+
+ private:
+  [[nodiscard]] const Piece& search(const std::byte* address) const;
+
+  Domain& domain_;
+  std::vector<Piece> pieces_;
+};
+
+/// Thread-safe. Dropping it releases the device, even while memory that was registered in it lives on.
+class Domain : public std::enable_shared_from_this<Domain> {
+ public:
+  Domain(std::shared_ptr<fabric::Fabric> fabric, std::shared_ptr<fabric::Device> device, Transport transport,
+         const Limits& limits);
+
+  [[nodiscard]] fabric::Device& device() const { return *device_; }
+  [[nodiscard]] const std::string& name() const { return device_->name(); }
+  [[nodiscard]] Transport transport() const { return transport_; }
+  /// The device's, lowered by the limits.
+  [[nodiscard]] const fabric::Capabilities& capabilities() const { return capabilities_; }
+  /// Never used for another domain, unlike its address.
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
+
+  Tally& queue_pairs() { return queue_pairs_; }
+  Tally& windows() { return windows_; }
+  Tally& completion_queues() { return completion_queues_; }
+  Tally& receive_queues() { return receive_queues_; }
+
+  /// Logs a device's event and keeps its state.
+  void note(fabric::DeviceEvent event);
+  [[nodiscard]] DeviceStatus status() const;
+
+  /// The domain holds pinned memory's keys, under an identity that the memory chooses.
+  const Keys* find_keys(const void* identity);
+  const Keys& keep_keys(const void* identity, Keys keys);
+  void drop_keys(const void* identity);
+
+ private:
+  friend class Keys;
+
+  std::shared_ptr<fabric::Fabric> fabric_;
+  std::shared_ptr<fabric::Device> device_;
+  Transport transport_;
+  fabric::Capabilities capabilities_;
+  std::uint64_t serial_;
+  Tally queue_pairs_;
+  Tally registrations_;
+  Tally windows_;
+  Tally completion_queues_;
+  Tally receive_queues_;
+  std::atomic<bool> up_ = true;
+  std::atomic<std::uint64_t> registered_bytes_ = 0;
+  std::atomic<std::uint64_t> registrations_made_ = 0;
+  std::mutex mutex_;
+  std::unordered_map<const void*, Keys> kept_;
+};
+
+}  // namespace longarm::link

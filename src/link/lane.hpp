@@ -1,0 +1,98 @@
+#pragma once
+// One thread's share of one device: a completion queue, receives, and the channels that use them.
+
+#include <array>
+#include <optional>
+
+#include "link/event_loop.hpp"
+#include "link/message_buffers.hpp"
+#include "link/messages.hpp"
+
+namespace longarm::link {
+
+class Channel;
+
+/// What a lane's channels share, and take turns at when it runs out.
+enum class Resource : std::uint8_t { entries, receives, send_buffers, staging, keys, count };
+
+/// A channel's place in one of its lane's lists.
+struct Ticket : ListHook<> {
+  Channel* channel = nullptr;
+};
+
+struct LaneSize {
+  std::uint32_t entries = 0;   ///< Of the completion queue.
+  std::uint32_t receives = 0;  ///< The most that may be promised to channels.
+  std::uint32_t spare = 0;     ///< Posted beyond those promised, against losses and peers that ignore their credits.
+  std::uint32_t send_buffers = 0;
+  bool prefilled = false;  ///< Everything is allocated and posted at the start.
+
+  /// The most receives, spare ones included, that leave enough of a completion queue for sending.
+  static std::uint32_t most_receives(const fabric::Capabilities& device, std::uint64_t entries);
+  static std::uint32_t spare_among(std::uint32_t receives) { return std::min(32U, receives / 4); }
+};
+
+/// It outlives its channels.
+///
+/// Work comes in two phases. While completions are handed out, owners only take note, and destroy no channel.
+/// Then each channel that has something to do is pumped, or told that it is closed.
+class Lane final : Source {
+ public:
+  Lane(EventLoop& loop, std::shared_ptr<Domain> domain, const LaneSize& size);
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane();
+
+  [[nodiscard]] Domain& domain() const { return *domain_; }
+  [[nodiscard]] bool shares_receives() const { return shared_receives_.has_value(); }
+
+  /// Runs the second phase now. Not from within either phase.
+  void pump();
+  /// Gives channels that wait for `resource` their turn at the next pump.
+  void released(Resource resource) {
+    if (!waiting_[static_cast<std::size_t>(resource)].empty()) freed_ |= 1U << static_cast<unsigned>(resource);
+  }
+  /// Closes every channel, and tells their owners.
+  void close_all(const std::string& reason);
+
+ private:
+  friend class Channel;
+  static constexpr std::size_t max_batch = 64;
+  static constexpr std::size_t max_inline_messages = 16;
+
+  bool poll() override;
+  bool arm() override;
+  void service();
+  void dispatch(const fabric::Completion& completion);
+  void wake(std::size_t resource);
+  void refill();
+  void break_channels(const std::string& reason);
+  [[nodiscard]] bool has_work() const { return freed_ != 0 || !scheduled_.empty(); }
+
+  EventLoop& loop_;
+  std::shared_ptr<Domain> domain_;
+  LaneSize size_;
+  MessageBuffers buffers_;
+  Tally::Token counted_;
+  std::unique_ptr<fabric::CompletionQueue> completions_;
+  std::optional<SharedReceives> shared_receives_;
+  Watch watch_;
+
+  std::uint32_t free_entries_ = 0;
+  std::uint32_t free_send_buffers_ = 0;
+  std::uint32_t promised_receives_ = 0;
+  std::uint64_t activity_ = 0;
+  bool refill_due_ = false;
+  unsigned freed_ = 0;
+
+  IntrusiveList<Ticket> channels_;
+  IntrusiveList<Ticket> scheduled_;
+  std::array<IntrusiveList<Ticket>, static_cast<std::size_t>(Resource::count)> waiting_;
+
+  // The batch that the channel being pumped is building.
+  std::array<fabric::Request, max_batch> batch_;
+  std::array<MessageSpace, max_inline_messages> inline_messages_;
+  std::array<fabric::Completion, 32> polled_;
+};
+
+}  // namespace longarm::link

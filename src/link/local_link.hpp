@@ -1,0 +1,35 @@
+#pragma once
+// What both ends of the `local` transport share: the Unix socket, and the layout of the status page.
+
+#include <cstdint>
+#include <longarm/bytes.hpp>
+#include <optional>
+
+#include "base/descriptor.hpp"
+
+namespace longarm::link {
+
+// The status page starts with a robust futex word, which holds a thread's ID while the server runs.
+// From its second page on, each slot holds the ID of a region while that region is live.
+inline constexpr std::size_t status_page_size = 4_MiB;
+inline constexpr std::size_t first_slot_offset = 4096;
+inline constexpr std::size_t status_slots = (status_page_size - first_slot_offset) / sizeof(std::uint64_t);
+
+/// The sockets are non-blocking, and live in the abstract namespace under a name made from a random number.
+Descriptor listen_locally(std::uint64_t name);
+
+/// Connects and presents a ticket. Returns no descriptor, and sets `errno`, if that fails.
+Descriptor present_ticket(std::uint64_t name, std::uint64_t ticket);
+/// Nothing if it has not come yet; 0 if the peer sent something else, or left.
+std::optional<std::uint64_t> receive_ticket(int socket);
+
+struct LocalDescriptors {
+  Descriptor region;
+  Descriptor status;
+};
+
+void send_descriptors(int socket, int region, int status);
+/// Nothing if the peer closed without sending them. Throws `host_limit` if the process can't hold them.
+std::optional<LocalDescriptors> receive_descriptors(int socket);
+
+}  // namespace longarm::link

@@ -1,0 +1,66 @@
+#include "link/message_buffers.hpp"
+
+#include "link/messages.hpp"
+
+namespace longarm::link {
+
+void MessageBuffers::reserve(std::size_t count) {
+  if (count <= buffers_.size()) return;
+  Mapping memory = Mapping::anonymous((count - buffers_.size()) * max_message_size);
+  Keys keys(domain_, memory.bytes(), {.local_write = true});
+  const Slab& slab = slabs_.emplace_back(Slab{std::move(memory), std::move(keys)});
+  for (std::byte* data = slab.memory.bytes().data(); buffers_.size() < count; data += max_message_size) {
+    const auto id = static_cast<std::uint32_t>(buffers_.size());
+    MessageBuffer& buffer = buffers_.emplace_back();
+    buffer.receive = {.data = data, .length = max_message_size, .local_key = slab.keys.at(data).local_key, .id = id};
+    free_.push_back(buffer);
+  }
+}
+
+MessageBuffer& MessageBuffers::take() {
+  if (free_.empty()) reserve(buffers_.size() + std::clamp<std::size_t>(buffers_.size(), 64, 512));
+  MessageBuffer& warmest = free_.back();
+  warmest.unlink();
+  return warmest;
+}
+
+SharedReceives::SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers,
+                               std::uint32_t depth)
+    : buffers_(buffers),
+      loses_receives_(domain.capabilities().loses_receives),
+      counted_(domain.receive_queues().take()),
+      queue_(domain.device().create_receive_queue(completions, depth + slack)) {}
+
+void SharedReceives::post(std::uint32_t count) {
+  for (; count > 0; --count) {
+    // If the post throws, the buffer stays out of every list: the device may or may not have it.
+    MessageBuffer& buffer = buffers_.take();
+    queue_->post({&buffer.receive, 1});
+    buffer.order = ++last_order_;
+    posted_.push_back(buffer);
+    ++posted_count_;
+  }
+}
+
+void SharedReceives::completed(MessageBuffer& buffer) {
+  if (buffer.order != 0) {
+    while (suspects_ > 0 && posted_.front().order < buffer.order) {
+      posted_.front().order = 0;
+      written_off_.push_back(posted_.front());
+      --posted_count_;
+      --suspects_;
+    }
+    --posted_count_;
+  }
+  buffers_.give_back(buffer);
+}
+
+void SharedReceives::queue_pair_gone() {
+  if (loses_receives_) ++suspects_;
+}
+
+void SharedReceives::reclaim() {
+  while (!written_off_.empty()) buffers_.give_back(written_off_.front());
+}
+
+}  // namespace longarm::link

@@ -1,0 +1,82 @@
+#pragma once
+// The pinned buffers that one thread's messages on one device arrive in and leave from.
+
+#include <deque>
+
+#include "base/intrusive_list.hpp"
+#include "base/mapping.hpp"
+#include "link/domain.hpp"
+
+namespace longarm::link {
+
+struct MessageBuffer : ListHook<> {
+  fabric::Receive receive;
+  std::uint64_t order = 0;  ///< In a shared queue, its place among those posted, or 0. For a send, its batch.
+};
+
+/// Grows when it runs out, and never shrinks.
+class MessageBuffers {
+ public:
+  explicit MessageBuffers(Domain& domain) : domain_(domain) {}
+
+  /// Makes sure that there are `count` in all, with one registration.
+  void reserve(std::size_t count);
+  MessageBuffer& take();
+  void give_back(MessageBuffer& buffer) {
+    buffer.order = 0;
+    free_.push_back(buffer);
+  }
+  MessageBuffer& operator[](std::uint32_t id) { return buffers_[id]; }
+
+ private:
+  struct Slab {
+    Mapping memory;
+    Keys keys;
+  };
+
+  Domain& domain_;
+  std::vector<Slab> slabs_;
+  std::deque<MessageBuffer> buffers_;
+  IntrusiveList<MessageBuffer> free_;
+};
+
+/// Keeps a shared receive queue filled.
+///
+/// A queue pair that dies half-way through a message may take a receive with it, and no completion says so.
+/// But receives are consumed in order, so one that a later one has overtaken has left the queue. For each
+/// queue pair that died, one such receive is written off and replaced. Its buffer is not used again until it
+/// completes after all, or no queue pair is left that could still be filling it.
+class SharedReceives {
+ public:
+  SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers, std::uint32_t depth);
+
+  /// Room in the queue beyond `depth`: a card frees a receive's slot only when its completion is polled.
+  static constexpr std::uint32_t slack = 16;
+
+  [[nodiscard]] fabric::SharedReceiveQueue& queue() const { return *queue_; }
+
+  /// Posts receives until there are `count`.
+  void fill_to(std::uint32_t count) {
+    if (posted_count_ < count) post(count - posted_count_);
+  }
+  /// Takes back a buffer whose completion has been handled.
+  void completed(MessageBuffer& buffer);
+  void queue_pair_gone();
+  /// For when there is no queue pair, and no completion left to poll.
+  void reclaim();
+
+ private:
+  void post(std::uint32_t count);
+
+  MessageBuffers& buffers_;
+  bool loses_receives_;
+  Tally::Token counted_;
+  std::unique_ptr<fabric::SharedReceiveQueue> queue_;
+  IntrusiveList<MessageBuffer> posted_;
+  IntrusiveList<MessageBuffer> written_off_;
+  std::uint32_t posted_count_ = 0;
+  std::uint64_t last_order_ = 0;
+  std::uint64_t suspects_ = 0;
+};
+
+}  // namespace longarm::link

@@ -1,0 +1,88 @@
+#pragma once
+// Little-endian fields, written with no overrun and read with no trust.
+
+#include <bit>
+#include <cstring>
+#include <longarm/bytes.hpp>
+#include <string>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace longarm::link {
+
+template <class T>
+concept Field = std::is_unsigned_v<T> || std::is_enum_v<T>;
+
+inline void copy_field(void* to, const void* from, std::size_t size) {
+  std::memcpy(to, from, size);
+  if constexpr (std::endian::native == std::endian::big) {
+    std::reverse(static_cast<char*>(to), static_cast<char*>(to) + size);
+  }
+}
+
+/// Fills fixed space. Running out of it is a fault in the caller, and throws.
+class Writer {
+ public:
+  explicit Writer(Bytes space) : space_(space) {}
+
+  template <Field... T>
+  void put(T... fields) {
+    std::byte* at = take((sizeof(T) + ...));
+    ((copy_field(at, &fields, sizeof fields), at += sizeof fields), ...);
+  }
+  void put_bytes(ConstBytes bytes) {
+    if (!bytes.empty()) std::memcpy(take(bytes.size()), bytes.data(), bytes.size());
+  }
+  /// Bytes behind their 16-bit length.
+  void put_sized(ConstBytes bytes) {
+    put(static_cast<std::uint16_t>(bytes.size()));
+    put_bytes(bytes);
+  }
+
+  [[nodiscard]] Bytes written() const { return space_.first(used_); }
+
+ private:
+  std::byte* take(std::size_t size) {
+    if (size > space_.size() - used_) fail(Errc::too_large, "a message doesn't fit in {} bytes", space_.size());
+    return space_.data() + std::exchange(used_, used_ + size);
+  }
+
+  Bytes space_;
+  std::size_t used_ = 0;
+};
+
+/// Throws `protocol` when the bytes run out. Bytes left over are fields of a later version, and are ignored.
+class Reader {
+ public:
+  explicit Reader(ConstBytes bytes) : rest_(bytes) {}
+
+  template <Field T>
+  T get() {
+    if constexpr (std::is_same_v<T, bool>) {
+      return get<std::uint8_t>() != 0;
+    } else {
+      T field{};
+      copy_field(&field, get_bytes(sizeof field).data(), sizeof field);
+      return field;
+    }
+  }
+  template <Field... T>
+  void get_into(T&... fields) {
+    ((fields = get<T>()), ...);
+  }
+  ConstBytes get_bytes(std::uint64_t size) {
+    if (size > rest_.size()) fail(Errc::protocol, "a message is {} bytes too short", size - rest_.size());
+    const ConstBytes taken = rest_.first(size);
+    rest_ = rest_.subspan(size);
+    return taken;
+  }
+  ConstBytes get_sized() { return get_bytes(get<std::uint16_t>()); }
+
+  [[nodiscard]] bool empty() const { return rest_.empty(); }
+
+ private:
+  ConstBytes rest_;
+};
+
+}  // namespace longarm::link

@@ -1,0 +1,109 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/internal.hpp"
+#include "base/text.hpp"
+#include "link/pin.hpp"
+#include "server/region_memory.hpp"
+
+namespace longarm {
+namespace detail {
+namespace {
+
+Descriptor create_memfd() {
+  return Descriptor(check(memfd_create("longarm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
+}
+
+RegionMemory map_and_seal(Descriptor file, std::uint64_t size, Access access) {
+  Mapping mapping = Mapping::shared(file.get(), size, true);
+  const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (access == Access::read ? F_SEAL_FUTURE_WRITE : 0);
+  check(fcntl(file.get(), F_ADD_SEALS, seals), "seal shared memory");
+  const Bytes bytes = mapping.bytes();
+  return {.file = std::move(file), .mapping = std::move(mapping), .bytes = bytes, .access = access, .digest{}};
+}
+
+std::string to_hex(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}", hash.high64, hash.low64); }
+
+void write_all(int file, ConstBytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(write(file, bytes.data(), bytes.size()));
+    bytes = bytes.subspan(check(written, "fill shared memory"));
+  }
+}
+
+// It reads to the end, whatever size the file claims, so pipes and files that change are copied whole.
+RegionMemory load_file(const std::filesystem::path& path, Access access) {
+  const std::string name = quote(path.native());
+  const std::string action = "read " + name;
+  const Descriptor source(check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), action));
+  struct stat facts {};
+  check(fstat(source.get(), &facts), action);
+  std::uint64_t checked = facts.st_size;
+  check_memory_available(checked, "a copy of " + name);
+
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
+  if (!hash || XXH3_128bits_reset(hash.get()) != XXH_OK) throw errno_error(action, ENOMEM);
+  Descriptor copy = create_memfd();
+  std::vector<std::byte> piece(256_KiB);  // Small enough to be hashed and written while it is in the cache.
+  std::uint64_t size = 0;
+  while (const std::size_t got = check(TEMP_FAILURE_RETRY(read(source.get(), piece.data(), piece.size())), action)) {
+    size += got;
+    if (size > checked) {
+      checked += 256_MiB;
+      check_memory_available(512_MiB, "reading further in " + name);
+    }
+    if (access == Access::read && XXH3_128bits_update(hash.get(), piece.data(), got) != XXH_OK) {
+      fail(Errc::system, "cannot compute the digest of {}", name);
+    }
+    write_all(copy.get(), {piece.data(), got});
+  }
+  RegionMemory memory = map_and_seal(std::move(copy), size, access);
+  if (access == Access::read) memory.digest = to_hex(XXH3_128bits_digest(hash.get()));
+  return memory;
+}
+
+}  // namespace
+
+RegionMemory create_shared_memory(std::uint64_t size, Access access) {
+  check_memory_available(size, "a region");
+  Descriptor file = create_memfd();
+  check(ftruncate(file.get(), static_cast<off_t>(size)), "size shared memory");
+  return map_and_seal(std::move(file), size, access);
+}
+
+std::string compute_digest(ConstBytes contents) { return to_hex(XXH3_128bits(contents.data(), contents.size())); }
+
+void set_digest(const Region& region, std::string digest) { Internal::memory(region)->digest = std::move(digest); }
+
+}  // namespace detail
+
+Region Region::create(std::uint64_t size, Access access) {
+  return Region(std::make_shared<detail::RegionMemory>(detail::create_shared_memory(size, access)));
+}
+
+Region Region::load(const std::filesystem::path& file, Access access) {
+  return Region(std::make_shared<detail::RegionMemory>(detail::load_file(file, access)));
+}
+
+Region Region::wrap_bytes(ConstBytes memory, Access access, bool constant) {
+  if (constant && access == Access::read_write) {
+    fail(Errc::invalid_argument, "constant memory can't be wrapped for writing; use Access::read");
+  }
+  auto wrapped = std::make_shared<detail::RegionMemory>();
+  wrapped->bytes = {const_cast<std::byte*>(memory.data()), memory.size()};
+  wrapped->access = access;
+  return Region(std::move(wrapped));
+}
+
+Bytes Region::bytes() const { return memory_->bytes; }
+
+Access Region::access() const { return memory_->access; }
+
+std::string Region::digest() const { return memory_->digest; }
+
+}  // namespace longarm

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <longarm/region.hpp>
+
+#include "base/descriptor.hpp"
+#include "base/mapping.hpp"
+
+namespace longarm::detail {
+
+struct RegionMemory {
+  Descriptor file;  ///< A sealed memfd. None for wrapped memory.
+  Mapping mapping;
+  Bytes bytes;
+  Access access = Access::read;
+  std::string digest;  ///< Fixed before the region is published.
+};
+
+/// A memfd of this size, mapped writable here. Nobody can resize it, and with `Access::read` nobody else can write it.
+RegionMemory create_shared_memory(std::uint64_t size, Access access);
+
+/// XXH3-128, in canonical hex.
+std::string compute_digest(ConstBytes contents);
+/// For a region that the library has filled and verified, before it is published.
+void set_digest(const Region& region, std::string digest);
+
+}  // namespace longarm::detail
