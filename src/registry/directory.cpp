@@ -108,6 +108,9 @@ class Folder {
   void write(const std::string& name, std::string_view text) const {
     const std::string draft = draft_name();
     const Descriptor file(checked(create(draft), "write to"));
+    // The directory's permissions say who may look servers up, whatever the umask of each server.
+    if (fchmod(file.get(), 0644) < 0)
+      log(LogLevel::debug, "cannot open {} to others: {}", quote(name), describe_errno(errno));
     errno = ENOSPC;  // What a short write means.
     const bool written = ::write(file.get(), text.data(), text.size()) == static_cast<ssize_t>(text.size()) &&
                          flush_to_other_hosts(file) && renameat(fd_.get(), draft.c_str(), fd_.get(), name.c_str()) == 0;
@@ -148,7 +151,7 @@ class Folder {
   }
 
   [[nodiscard]] int create(const std::string& name) const {
-    return openat(fd_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    return openat(fd_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   }
 
   [[nodiscard]] std::nullopt_t skip(const std::string& name, int reason) const {
