@@ -1,3 +1,6 @@
 longarm_test(tcp)
-add_test(NAME tcp COMMAND tcp_test --gtest_filter=-*Slow*)
-set_tests_properties(tcp PROPERTIES LABELS sanitize TIMEOUT 120)
+add_test(NAME tcp COMMAND tcp_test --gtest_filter=-Waiting*)
+add_test(NAME tcp_waiting COMMAND tcp_test --gtest_filter=Waiting.*)
+add_test(NAME tcp_cut_link COMMAND tcp_test --gtest_filter=WaitingAlone.*)
+set_tests_properties(tcp tcp_waiting tcp_cut_link PROPERTIES TIMEOUT 120)
+set_tests_properties(tcp PROPERTIES LABELS sanitize)

@@ -8,10 +8,9 @@
 #include <list>
 
 #include "fabric/fabric.hpp"
+#include "tcp/frames.hpp"
 
 namespace longarm::fabric::tcp::test {
-
-using Memory = std::vector<std::byte>;
 
 /// Bytes that differ from place to place and from seed to seed.
 Memory pattern(std::size_t size, unsigned seed = 1);
