@@ -1,0 +1,120 @@
+#include "replica/chain.hpp"
+
+#include "base/log.hpp"
+
+namespace longarm::detail {
+namespace {
+
+/// How many elders a copier tries in a row, and how far beyond its parent it looks for a faster one.
+constexpr std::size_t reach = 3;
+/// After this long without a byte, the trouble is further up than passing over elders will mend.
+constexpr Duration chain_patience = 10s;
+/// A copier waits for an elder that has up to this much less than itself.
+constexpr std::uint64_t head_start = 4_MiB;
+constexpr Duration trial_length{300};
+
+}  // namespace
+
+double Chain::Mark::rate_until(const Mark& later) const {
+  return static_cast<double>(later.copied - copied) / std::chrono::duration<double>(later.time - time + 1us).count();
+}
+
+Chain::Chain(const Client& client, std::string service, std::uint64_t own_id, std::uint64_t total)
+    : client_(client), copiers_(client, std::move(service)), own_id_(own_id), total_(total) {
+  copiers_.look_up_now();
+}
+
+Chain::Stint Chain::next_stint(std::uint64_t copied) {
+  const Mark now{.copied = copied};
+  if (copied > stint_start_.copied || !parent_) last_progress_ = now.time;
+  copiers_.collect();
+  if (trial_) end_trial(now);
+
+  if (parent_ && parent_->failed()) {
+    passed_over_.insert(std::exchange(parent_, nullptr)->server_id());
+    copiers_.look_up_now();  // If the parent has finished and left, so have those before it.
+  }
+  if (now.time - last_progress_ > chain_patience) {
+    log(LogLevel::info, "the copiers ahead are getting nowhere; reading from the source");
+    for (const ServiceInfo& copier : copiers_.servers()) passed_over_.insert(copier.server_id);
+    parent_.reset();
+  }
+  follow_nearest_elder(copied);
+
+  const bool trying = begin_trial(now);
+  stint_start_ = {.copied = copied};
+  if (trying) return {trial_->link.get(), trial_length};
+  // The first stints are short, since those who joined at the same moment may not all be listed yet.
+  copiers_.start();
+  stint_length_ = std::min<Duration>(stint_length_ * 2, 1s);
+  return {parent_.get(), stint_length_};
+}
+
+std::vector<ServiceInfo> Chain::elders() const {
+  const std::vector<ServiceInfo>& all = copiers_.servers();
+  const auto self = std::find_if(all.begin(), all.end(), [&](auto& copier) { return copier.server_id == own_id_; });
+  if (self == all.end() && own_id_ != 0) return {};
+  std::vector<ServiceInfo> elders(std::make_reverse_iterator(self), all.rend());
+  std::erase_if(elders, [&](const ServiceInfo& elder) { return passed_over_.contains(elder.server_id); });
+  return elders;
+}
+
+std::unique_ptr<RelayLink> Chain::link_to(const ServiceInfo& elder) {
+  try {
+    return std::make_unique<RelayLink>(client_, elder);
+  } catch (const Error& error) {
+    log(LogLevel::info, "cannot follow another copier: {}", error.what());
+    passed_over_.insert(elder.server_id);
+    return nullptr;
+  }
+}
+
+void Chain::follow_nearest_elder(std::uint64_t copied) {
+  std::size_t tried = 0;
+  for (const ServiceInfo& elder : elders()) {
+    if (parent_ && parent_->server_id() == elder.server_id) return;
+    std::unique_ptr<RelayLink> link = tried++ < reach ? link_to(elder) : nullptr;
+    if (link && link->offered() >= copied - std::min(copied, head_start)) {
+      parent_ = std::move(link);
+      last_trial_ = {.copied = copied};
+      return;
+    }
+    passed_over_.insert(elder.server_id);
+  }
+}
+
+bool Chain::begin_trial(const Mark& now) {
+  // While nothing arrives at all, someone ahead is about to pass over a dead elder.
+  if (!parent_ || now.copied == stint_start_.copied || now.time - last_trial_.time < trial_interval_) return false;
+  Trial trial;
+  trial.rate_to_beat = std::max(last_trial_.rate_until(now), stint_start_.rate_until(now));
+  last_trial_ = now;
+
+  const std::vector<ServiceInfo> ahead = elders();
+  const std::size_t distance = 1 + trials_++ % reach;
+  for (std::size_t index = 0; index < std::min(distance, ahead.size()); ++index) {
+    trial.between.push_back(ahead[index].server_id);
+  }
+  if (distance < ahead.size() && !(trial.link = link_to(ahead[distance]))) return false;
+
+  // A place that is less than a second ahead has no more to give than the parent.
+  const std::uint64_t offered = trial.link ? trial.link->offered() : total_;
+  if (static_cast<double>(offered) < static_cast<double>(now.copied + 1_MiB) + trial.rate_to_beat) return false;
+  trial_ = std::move(trial);
+  return true;
+}
+
+void Chain::end_trial(const Mark& now) {
+  Trial trial = *std::exchange(trial_, std::nullopt);
+  last_trial_ = now;
+  if (stint_start_.rate_until(now) > 2 * trial.rate_to_beat) {
+    log(LogLevel::info, "passing over a slow copier");
+    passed_over_.insert(trial.between.begin(), trial.between.end());
+    parent_ = std::move(trial.link);
+    trials_ = 0;
+  } else {
+    trial_interval_ = std::min<Duration>(trial_interval_ * 2, 1min);  // A trial takes from the chain's bandwidth.
+  }
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <set>
+
+#include "replica/relay.hpp"
+#include "replica/service_watch.hpp"
+
+namespace longarm::detail {
+
+/// Chooses where a copier reads from.
+///
+/// Its parent is the copier that joined just before it, so each link carries the bytes once in each direction;
+/// the first has no parent, and reads from the replicas. It passes over an elder that has died or fallen silent.
+/// A slow one can't be told from a slow source, so now and then it tries reading from further up, and stays
+/// there if that is much faster. Copiers only ever read from their elders, so they can't wait on each other.
+class Chain {
+ public:
+  /// A spell of reading from one place.
+  struct Stint {
+    RelayLink* from = nullptr;  ///< Null for the replicas. Valid until the next stint is chosen.
+    Duration length{};
+  };
+
+  /// `own_id` is that of the copier's relay, or 0 if it has none.
+  Chain(const Client& client, std::string service, std::uint64_t own_id, std::uint64_t total);
+
+  Stint next_stint(std::uint64_t copied);
+
+ private:
+  /// How much had been copied at some time.
+  struct Mark {
+    TimePoint time = Clock::now();
+    std::uint64_t copied = 0;
+    [[nodiscard]] double rate_until(const Mark& later) const;
+  };
+
+  /// Those who joined earlier and weren't passed over, the latest first.
+  [[nodiscard]] std::vector<ServiceInfo> elders() const;
+  std::unique_ptr<RelayLink> link_to(const ServiceInfo& elder);
+  void follow_nearest_elder(std::uint64_t copied);
+  bool begin_trial(const Mark& now);
+  void end_trial(const Mark& now);
+
+  Client client_;
+  ServiceWatch copiers_;
+  std::uint64_t own_id_;
+  std::uint64_t total_;
+  std::set<std::uint64_t> passed_over_;
+  std::unique_ptr<RelayLink> parent_;
+
+  Duration stint_length_{125};
+  Mark stint_start_;
+  TimePoint last_progress_ = Clock::now();
+
+  struct Trial {
+    std::unique_ptr<RelayLink> link;     // Null for the replicas.
+    std::vector<std::uint64_t> between;  // The elders to pass over if it wins, the parent among them.
+    double rate_to_beat = 0;
+  };
+  std::optional<Trial> trial_;
+  Mark last_trial_;
+  Duration trial_interval_ = 2s;
+  std::size_t trials_ = 0;
+};
+
+}  // namespace longarm::detail

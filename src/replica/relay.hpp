@@ -1,0 +1,82 @@
+#pragma once
+// How copiers pass on what they have so far. The regions of a copy count as one run of bytes, in name order.
+//
+// A relay publishes them as "0", "1" and so on. Its one method takes a count of bytes, and answers with how many
+// it has, as soon as that is more or else after a moment. Both are decimal text. With no count it answers at once.
+
+#include <condition_variable>
+#include <longarm/client.hpp>
+#include <longarm/server.hpp>
+#include <mutex>
+#include <thread>
+
+#include "replica/pipeline.hpp"
+
+namespace longarm::detail {
+
+/// One region of a copy.
+struct CopyPart {
+  std::size_t index = 0;
+  std::uint64_t start = 0;  ///< The bytes in the parts before it.
+  RegionInfo source;
+  Region memory;
+};
+
+/// The serving end. It is a server apart, so that an unfinished copy is never taken for a replica.
+class Relay {
+ public:
+  Relay(ServerOptions options, const std::vector<CopyPart>& parts);
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay();
+
+  [[nodiscard]] std::uint64_t server_id() const { return server_.status().id; }
+  /// The first `copied` bytes are in place, and won't change.
+  void offer(std::uint64_t copied);
+  /// Gives followers a short while to fetch the last pieces.
+  void linger() const;
+
+ private:
+  void answer_or_hold(Call call);
+  void answer_held(std::unique_lock<std::mutex>& lock);
+  void show_signs_of_life();
+
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  std::uint64_t offered_ = 0;
+  std::vector<Call> held_;
+  bool stopping_ = false;
+  Server server_;  // After all that its handler uses.
+  std::thread ticker_;
+};
+
+/// The reading end.
+class RelayLink {
+ public:
+  /// Connects, and learns how much the relay has. Throws if it can't.
+  RelayLink(const Client& client, const ServiceInfo& relay);
+
+  [[nodiscard]] std::uint64_t server_id() const { return server_id_; }
+  [[nodiscard]] std::uint64_t offered() const { return offered_; }
+  [[nodiscard]] bool failed() const { return failed_; }
+
+  /// Fills `into`, which is `part` from `offset` on, as the relay gets it. Returns how many bytes at its start
+  /// it filled: all, unless `watcher` ended it early or the link failed.
+  std::size_t read(const CopyPart& part, std::uint64_t offset, Bytes into, const Watcher& watcher);
+
+ private:
+  /// Whether there was news.
+  bool learn_offer(std::uint64_t needed);
+
+  Client client_;
+  std::uint64_t server_id_;
+  Connection connection_;
+  std::uint64_t offered_ = 0;
+  std::optional<Operation<Reply>> asking_;
+  std::optional<RemoteRegion> region_;
+  std::size_t region_index_ = 0;
+  Pipeline pipeline_;
+  bool failed_ = false;
+};
+
+}  // namespace longarm::detail
