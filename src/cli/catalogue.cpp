@@ -5,9 +5,11 @@
 #include <longarm/replicas.hpp>
 
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/log.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "cli/terminal.hpp"
 
 namespace longarm::cli {
@@ -60,9 +62,17 @@ void Catalogue::load() {
   // Files are looked at first, so that a mistake is found before a long load or copy.
   std::map<std::string, Entries> surveyed;
   std::vector<std::string> unmatched = arguments_.writable;
+  const std::uint64_t available = available_memory();
+  std::uint64_t left = available;
   for (const Source& source : arguments_.sources) {
     if (source.kind == Source::Kind::copy) continue;
     for (const auto& entry : surveyed[source.name] = survey(source, true)) {
+      if (entry.second.size > left) {
+        fail(Errc::host_limit, "region {} needs {} of memory, but {} is available{}; serve less, or free some",
+             quote(entry.first), format_size(entry.second.size), format_size(left),
+             left < available ? " after the regions before it" : "");
+      }
+      left -= entry.second.size;
       std::erase_if(unmatched, [&](const std::string& name) { return is_within(entry.first, name); });
     }
   }
@@ -92,7 +102,7 @@ void Catalogue::reload() {
 Catalogue::Entries Catalogue::survey(const Source& source, bool starting) const {
   if (source.kind == Source::Kind::path) return survey_path(source);
   if (source.kind == Source::Kind::copy) return survey_copy(source, starting);
-  return {{source.name, {"zeroed", [size = source.size] { return Region::create(size); }}}};
+  return {{source.name, {"zeroed", source.size, [size = source.size] { return Region::create(size); }}}};
 }
 
 Catalogue::Entries Catalogue::survey_path(const Source& source) const {
@@ -100,7 +110,7 @@ Catalogue::Entries Catalogue::survey_path(const Source& source) const {
   const auto add = [&](const std::string& path, const std::string& name, const struct stat& file) {
     check_name("region", name);
     const Access access = is_writable(name) ? Access::read_write : Access::read;
-    entries[name] = {S_ISREG(file.st_mode) ? file_version(file) : "read once",
+    entries[name] = {S_ISREG(file.st_mode) ? file_version(file) : "read once", static_cast<std::uint64_t>(file.st_size),
                      [path, access] { return Region::load(path, access); }};
   };
   struct stat file {};
@@ -137,7 +147,7 @@ Catalogue::Entries Catalogue::survey_copy(const Source& source, bool starting) c
                             .progress = show};
   for (const auto& [suffix, region] : copy_regions(client, source.location, options)) {
     check_name("region", source.name + suffix);
-    entries[source.name + suffix] = {region.digest(), [copy = region] { return copy; }};
+    entries[source.name + suffix] = {region.digest(), 0, [copy = region] { return copy; }};
   }
   return entries;
 }

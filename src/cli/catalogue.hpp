@@ -21,7 +21,8 @@ class Catalogue {
  private:
   /// A region as its source has it now.
   struct Entry {
-    std::string version;  ///< Differs when the contents may.
+    std::string version;     ///< Differs when the contents may.
+    std::uint64_t size = 0;  ///< What `make` will allocate.
     std::function<Region()> make;
   };
   using Entries = std::map<std::string, Entry>;

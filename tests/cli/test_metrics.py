@@ -1,0 +1,72 @@
+"""The HTTP endpoint of `serve --metrics`."""
+import http.client
+import json
+import os
+import socket
+import unittest
+
+from harness import PATIENCE, Case, free_port
+
+
+def fetch(address, path, method="GET"):
+    """The status and the body; 0 if nobody listens."""
+    connection = http.client.HTTPConnection(address, timeout=PATIENCE)
+    try:
+        connection.request(method, path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    except ConnectionRefusedError:
+        return 0, ""
+    finally:
+        connection.close()
+
+
+class Metrics(Case):
+    def test_they_count_what_happened_and_promtool_accepts_them(self):
+        server = self.serve("a=1K", "b=2K", "--metrics", "127.0.0.1:0", "--name", "origin")
+        self.longarm("call", server.address, "echo", input=b"12345")
+        status, text = fetch(server.report["metrics"], "/metrics")
+        self.assertEqual(status, 200)
+        self.succeeds("promtool", "check", "metrics", input=text.encode())
+        samples = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+        self.assertEqual([name for name in samples if not name.startswith("longarm_")], [])
+        for name, value in {"ready": 1, "regions": 2, "region_bytes": 3072, "calls_total": 1,
+                            "call_input_bytes_total": 5, "connections_accepted_total": 1,
+                            'device_up{device="tcp"}': 1}.items():
+            self.assertEqual(float(samples["longarm_" + name]), value, name)
+
+    def test_it_is_not_ready_until_the_regions_are_loaded(self):
+        address = f"127.0.0.1:{free_port()}"
+        os.mkfifo(self.folder / "slow")
+        server = self.launch("r=slow", "--metrics", address)
+        with open(self.folder / "slow", "wb"):
+            self.assertEqual(fetch(address, "/ready")[0], 503)
+            self.assertIn("\nlongarm_ready 0", fetch(address, "/metrics")[1])
+        server.await_ready()
+        self.assertEqual(fetch(address, "/ready")[0], 200)
+
+    def test_other_requests_do_no_harm(self):
+        address = self.serve("--metrics", "127.0.0.1:0").report["metrics"]
+        host, port = address.split(":")
+        with socket.create_connection((host, int(port))), socket.create_connection((host, int(port))) as babbler:
+            babbler.sendall(b"\xff\0 nonsense\r\n\r\n")
+            self.assertEqual([fetch(address, "/other")[0], fetch(address, "/metrics", "POST")[0],
+                              fetch(address, "/ready")[0]], [404, 405, 200])
+
+    def test_prometheus_scrapes_a_server(self):
+        target = self.serve("a=1K", "--metrics", "127.0.0.1:0").report["metrics"]
+        job = {"job_name": "longarm", "scrape_interval": "500ms", "static_configs": [{"targets": [target]}]}
+        self.file("prometheus.yml", json.dumps({"scrape_configs": [job]}))
+        address = f"127.0.0.1:{free_port()}"
+        self.start("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error",
+                   f"--web.listen-address={address}")
+
+        def scraped():
+            status, body = fetch(address, "/api/v1/query?query=longarm_region_bytes")
+            return status == 200 and json.loads(body)["data"]["result"]
+
+        self.assertEqual(self.eventually(scraped)[0]["value"][1], "1024")
+
+
+if __name__ == "__main__":
+    unittest.main()
