@@ -42,7 +42,7 @@ class Doctor(Case):
     def test_each_transport_to_a_server_is_tried_and_nothing_is_changed(self):
         server = self.serve("r=2M", "--read-depth", 8)
         findings = self.doctor(server.address)
-        self.assertRegex(findings[f"tcp to {server.address}"]["text"], "read depth 8.*64 B read.*1 MiB read.*1 MiB call")
+        self.assertRegex(findings[f"tcp to {server.address}"]["text"], "depth 8.*64 B read.*1 MiB read.*1 MiB call")
         self.assertEqual(findings[f"local to {server.address}"]["level"], "ok")
         self.assertIn("stopped at connect", findings[f"rdma to {server.address}"]["text"])
         self.assertFalse(any(self.longarm("read", server / "r")))
