@@ -17,6 +17,15 @@ namespace {
 constexpr unsigned no_generation = ~0U;
 std::atomic<unsigned> generation_that_opened = no_generation;
 
+/// Soft-iWARP's provider takes one offset of its device file, 576 KiB, for "invalid". The kernel hands it out like any
+/// other, and then no queue can be created. A first queue of 1 MiB, which nobody uses, covers it.
+OwnedCq cover_invalid_offset(ibv_context* context) {
+  if (!is_soft_iwarp(context)) return nullptr;
+  OwnedCq cover(ibv_create_cq(context, 32768, nullptr, nullptr, 0));
+  if (!cover) throw queue_error(*context, "a completion queue", 0);
+  return cover;
+}
+
 }  // namespace
 
 void Mailbox::post(const Notice& notice) {
@@ -41,8 +50,10 @@ std::shared_ptr<Adapter> Adapter::of(rdma_cm_id& bound) {
   generation_that_opened = fork_generation();
   std::erase_if(known.adapters, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<Adapter>& entry = known.adapters[bound.verbs];
-  std::shared_ptr<Adapter> adapter = entry.lock();
-  if (!adapter) entry = adapter = make_process_owned<Adapter>(bound.verbs, SocketAddress(rdma_get_local_addr(&bound)));
+  if (auto adapter = entry.lock()) return adapter;
+  auto adapter = make_process_owned<Adapter>(bound.verbs, SocketAddress(rdma_get_local_addr(&bound)));
+  start_thread("longarm-device", [adapter] { adapter->watch(); }).detach();
+  entry = adapter;
   return adapter;
 }
 
@@ -59,12 +70,11 @@ Adapter::Adapter(ibv_context* context, const SocketAddress& local)
     fail(Errc::no_device, "RDMA device {} no longer has the address {}", context->device->name, local.host());
   }
   make_non_blocking(context_->async_fd);
-  watcher_ = start_thread("longarm-device", [this] { watch(); });
+  offset_guard_ = cover_invalid_offset(context_);
 }
 
 Adapter::~Adapter() {
-  stop_.signal();
-  watcher_.join();
+  offset_guard_.reset();
   if (removed_) release_device_files();
 }
 
@@ -76,16 +86,15 @@ void Adapter::subscribe(const std::shared_ptr<Mailbox>& mailbox, const ibv_cq* q
 }
 
 void Adapter::watch() noexcept {
-  std::array<pollfd, 3> watched{{{stop_.fd(), POLLIN, 0}, {events_->fd(), POLLIN, 0}, {context_->async_fd, POLLIN, 0}}};
+  std::array<pollfd, 2> watched{{{events_->fd(), POLLIN, 0}, {context_->async_fd, POLLIN, 0}}};
   try {
     while (!removed_) {
       if (::poll(watched.data(), watched.size(), -1) < 0) {
         if (errno == EINTR) continue;
         throw errno_error("wait for events");
       }
-      if (watched[0].revents != 0) return;
-      if (watched[2].revents != 0) take_device_events();
-      if (watched[1].revents == 0) continue;
+      if (watched[1].revents != 0) take_device_events();
+      if (watched[0].revents == 0) continue;
       if (const auto event = events_->next(); event && event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) announce_removal();
     }
   } catch (const std::exception& error) {

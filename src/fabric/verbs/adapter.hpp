@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <mutex>
-#include <thread>
 
 #include "base/descriptor.hpp"
 #include "base/socket_address.hpp"
@@ -40,6 +39,7 @@ class Mailbox {
 
 /// A context has one stream of events, and destroying a queue waits until its events have been acknowledged.
 /// So a thread of the adapter's own sleeps on that stream, and passes each event to those whom it concerns.
+/// librdmacm keeps a context open for good, so that thread keeps the adapter until the device is removed.
 class Adapter {
  public:
   /// The adapter of the device that `bound` is bound to.
@@ -76,11 +76,10 @@ class Adapter {
   std::shared_ptr<EventChannel> events_;
   /// Only an id that is bound to a device hears of its removal. It also keeps librdmacm from closing the context.
   CmId sentinel_;
+  OwnedCq offset_guard_;
   std::mutex mutex_;
   std::vector<Subscriber> subscribers_;
   std::atomic<bool> removed_ = false;
-  Wakeup stop_;
-  std::thread watcher_;
 };
 
 }  // namespace longarm::fabric::verbs

@@ -98,6 +98,11 @@ void VerbsQueuePair::aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) 
   request.send_flags = IBV_SEND_SIGNALED;
   request.wr.rdma.remote_addr = 0;
   request.wr.rdma.rkey = any_key;
+  if (opcode != IBV_WR_RDMA_READ || !peer_landmark_) return;
+  const ibv_mr& sink = endpoint_->completions->device->spare_byte();
+  *request.sg_list = {.addr = reinterpret_cast<std::uintptr_t>(sink.addr), .length = 1, .lkey = sink.lkey};
+  request.wr.rdma.remote_addr = peer_landmark_->address;
+  request.wr.rdma.rkey = peer_landmark_->key;
 }
 
 void VerbsQueuePair::post_empty(ibv_wr_opcode opcode, Purpose purpose) {

@@ -25,6 +25,16 @@ VerbsDevice::VerbsDevice(std::shared_ptr<Adapter> adapter)
   can.offloaded = true;
   can.owns_tcp_port = iwarp();
   can.loses_receives = can.max_srq > 0;
+  if (iwarp()) register_spare_byte();
+}
+
+void VerbsDevice::register_spare_byte() {
+  constexpr int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  spare_page_ = Mapping::anonymous(page_size());
+  spare_byte_.reset((ibv_reg_mr)(domain(), spare_page_.bytes().data(), 1, access));
+  if (!spare_byte_) throw queue_error(*context(), "a registration", page_size());
+  --capabilities_.max_mr;
+  if (is_soft_iwarp(context())) landmark_ = {reinterpret_cast<std::uintptr_t>(spare_byte_->addr), spare_byte_->rkey};
 }
 
 // No query gives this limit. More than the first size would make every send slot of an mlx5 card larger.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "base/mapping.hpp"
 #include "fabric/device.hpp"
+#include "fabric/landmark.hpp"
 #include "fabric/verbs/adapter.hpp"
 
 namespace longarm::fabric::verbs {
@@ -24,13 +26,22 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] bool iwarp() const { return is_iwarp(*context()); }
 
+  /// iWARP only: one byte of no meaning, where the fabric's own READs land.
+  [[nodiscard]] const ibv_mr& spare_byte() const { return *spare_byte_; }
+  /// What peers are to read in place of nothing, if this device needs them to.
+  [[nodiscard]] const std::optional<Landmark>& landmark() const { return landmark_; }
+
  private:
   [[nodiscard]] std::uint32_t find_max_inline() const;
+  void register_spare_byte();
 
   std::shared_ptr<Adapter> adapter_;
   std::string name_;
   OwnedDomain domain_;
   Capabilities capabilities_;
+  Mapping spare_page_;
+  Owned<ibv_mr, ibv_dereg_mr> spare_byte_;
+  std::optional<Landmark> landmark_;
 };
 
 class VerbsRegistration final : public Registration {

@@ -14,6 +14,12 @@ void log_failed_teardown(int result) noexcept {
   log(number == EIO ? LogLevel::debug : LogLevel::error, "cannot free an RDMA object: errno {}", number);
 }
 
+bool is_soft_iwarp(ibv_context* context) {
+  constexpr std::uint32_t its_vendor = 0x626d74;
+  ibv_device_attr device{};
+  return is_iwarp(*context) && ibv_query_device(context, &device) == 0 && device.vendor_id == its_vendor;
+}
+
 void make_non_blocking(int fd) {
   const int flags = check(fcntl(fd, F_GETFL), "read a descriptor's flags");
   check(fcntl(fd, F_SETFL, flags | O_NONBLOCK), "make a descriptor non-blocking");

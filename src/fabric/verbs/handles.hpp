@@ -83,5 +83,6 @@ class CmId {
 };
 
 inline bool is_iwarp(const ibv_context& context) { return context.device->transport_type == IBV_TRANSPORT_IWARP; }
+bool is_soft_iwarp(ibv_context* context);
 
 }  // namespace longarm::fabric::verbs

@@ -31,6 +31,14 @@ rdma_conn_param connection_offer(const QueuePairConfig& config, ConstBytes data)
   return offer;
 }
 
+/// After a failed `rdma_create_qp`: the connection manager has no settings for a request that was withdrawn.
+bool peer_gave_up(const CmId& id) {
+  ibv_qp_attr settings{};
+  settings.qp_state = IBV_QPS_INIT;
+  int mask = 0;
+  return errno == EINVAL && rdma_init_qp_attr(id.get(), &settings, &mask) != 0;
+}
+
 }  // namespace
 
 void set_ack_timeout(const CmId& id) {
@@ -69,14 +77,18 @@ VerbsQueuePair::VerbsQueuePair(CmId& id, const QueuePairConfig& config)
 
   id->context = nullptr;
   id.move_to(queue_.events_);
-  if (rdma_create_qp(id.get(), device.domain(), &wanted) != 0) {
+  const bool attached = rdma_create_qp(id.get(), device.domain(), &wanted) == 0;
+  // One whose peer has already given up is made all the same, to report that in the usual way.
+  qp_ = attached || !peer_gave_up(id) ? id->qp : ibv_create_qp(device.domain(), &wanted);
+  if (qp_ == nullptr) {
     throw queue_error(*device.context(), fmt::format("a queue pair of {} send slots", config.send_slots),
                       config.send_slots * 512ULL + 2 * page_size());
   }
-  endpoint_->qp.reset(qp_ = id->qp);
+  endpoint_->qp.reset(qp_);
   endpoint_->id = std::move(id);
   ticket_ = queue_.enrol(*this, qp_->qp_num);
   endpoint_->id->context = qp_->qp_context = reinterpret_cast<void*>(ticket_);
+  if (!attached) close(Closure::Cause::left, "the peer gave up connecting");
   if (config.shared_receives == nullptr) {
     for (const Receive& receive : config.receives) post_receive(receive);
   }
@@ -105,12 +117,12 @@ VerbsQueuePair::~VerbsQueuePair() {
 
 void VerbsQueuePair::connect(const QueuePairConfig& config, ConstBytes data, HelperThreads& helpers) {
   if (state_ == State::closed) return;
-  rdma_conn_param offer = connection_offer(config, data);
+  const std::vector<std::byte> whole = private_data(data, max_connect_data);
+  rdma_conn_param offer = connection_offer(config, whole);
   if (iwarp_) {
     // Soft-iWARP makes its TCP connection inside the call.
-    helpers.run([endpoint = endpoint_, mailbox = queue_.mailbox_, ticket = ticket_, offer,
-                 copy = std::vector(data.begin(), data.end())]() mutable {
-      offer.private_data = copy.data();
+    helpers.run([endpoint = endpoint_, mailbox = queue_.mailbox_, ticket = ticket_, offer, whole]() mutable {
+      offer.private_data = whole.data();
       errno = ECANCELED;
       if (!endpoint->abandoned && rdma_connect(endpoint->id.get(), &offer) == 0) return;
       const int number = errno;
@@ -123,11 +135,14 @@ void VerbsQueuePair::connect(const QueuePairConfig& config, ConstBytes data, Hel
   handshake_pending_ = true;
 }
 
-void VerbsQueuePair::accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request) {
+void VerbsQueuePair::accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
+                            std::optional<Landmark> peer_landmark) {
+  peer_landmark_ = peer_landmark;
   passive_ = handshake_pending_ = true;
   if (state_ == State::closed) return;
   state_ = State::open;
-  rdma_conn_param offer = connection_offer(config, data);
+  const std::vector<std::byte> whole = private_data(data, max_accept_data);
+  rdma_conn_param offer = connection_offer(config, whole);
   if (!iwarp_) {
     // The peer's queue pair takes its depths from this answer. iWARP drivers bargain by themselves.
     offer.initiator_depth = std::min(offer.initiator_depth, request.initiator_depth);
@@ -140,6 +155,11 @@ void VerbsQueuePair::accept(const QueuePairConfig& config, ConstBytes data, cons
   shorten_rnr_timer();
   heard_at_ = queue_.tick_;
   queue_.start_ticking();
+}
+
+std::vector<std::byte> VerbsQueuePair::private_data(ConstBytes data, std::size_t most_data) const {
+  const auto& landmark = endpoint_->completions->device->landmark();
+  return landmark ? landmark->behind(data, most_data) : std::vector(data.begin(), data.end());
 }
 
 // The connection manager's own setting makes a sender that finds no receive wait for 655 ms.
@@ -193,6 +213,7 @@ void VerbsQueuePair::on_refused(CmEvent event) {
 void VerbsQueuePair::on_established(std::vector<std::byte> data) {
   state_ = State::open;
   peer_data_ = std::move(data);
+  if (iwarp_) peer_landmark_ = Landmark::take_from(peer_data_, max_accept_data);
   shorten_rnr_timer();
   heard_at_ = queue_.tick_;
   queue_.start_ticking();

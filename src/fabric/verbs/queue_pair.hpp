@@ -27,7 +27,8 @@ class VerbsQueuePair final : public QueuePair {
   ~VerbsQueuePair() override;
 
   void connect(const QueuePairConfig& config, ConstBytes data, HelperThreads& helpers);
-  void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request);
+  void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
+              std::optional<Landmark> peer_landmark);
 
   void start(std::uint32_t read_depth, bool peer_offloaded) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
@@ -60,6 +61,7 @@ class VerbsQueuePair final : public QueuePair {
   void on_stream_ended();
   void close(Closure::Cause cause, std::string detail);
   void shorten_rnr_timer() const;
+  [[nodiscard]] std::vector<std::byte> private_data(ConstBytes data, std::size_t most_data) const;
 
   // data_path.cpp
   void aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) const;
@@ -102,6 +104,7 @@ class VerbsQueuePair final : public QueuePair {
   std::chrono::milliseconds nudge_wait_{};
 
   Ticket ticket_ = 0;
+  std::optional<Landmark> peer_landmark_;
   std::vector<VerbsCompletionQueue::Ready> early_receives_;
   std::vector<std::byte> peer_data_;
   Closure closure_;

@@ -129,6 +129,7 @@ class VerbsCaller final : public Caller {
       : device_(std::move(device)),
         id_(std::move(id)),
         request_(std::move(request)),
+        landmark_(Landmark::take_from(request_.data, max_connect_data)),
         peer_(rdma_get_peer_addr(id_.get())),
         local_(rdma_get_local_addr(id_.get())) {}
 
@@ -139,7 +140,7 @@ class VerbsCaller final : public Caller {
 
   std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) override {
     auto pair = std::make_unique<VerbsQueuePair>(id_, config);
-    pair->accept(config, data, request_);
+    pair->accept(config, data, request_, landmark_);
     return pair;
   }
 
@@ -154,6 +155,7 @@ class VerbsCaller final : public Caller {
   std::shared_ptr<VerbsDevice> device_;
   CmId id_;
   CmEvent request_;
+  std::optional<Landmark> landmark_;
   SocketAddress peer_;
   SocketAddress local_;
 };
