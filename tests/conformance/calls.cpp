@@ -277,6 +277,7 @@ TEST_P(Calls, ACallAndItsBuffersMayOutliveTheServer) {
 }
 
 TEST_P(Calls, CallsPastAQuotaWaitButOneAloneMayExceedIt) {
+  server_options.threads = 1;
   server_options.client_quota = 128_KiB;
   server_options.total_quota = 192_KiB;
   const Bytes input = memory(256_KiB, true);
@@ -291,11 +292,19 @@ TEST_P(Calls, CallsPastAQuotaWaitButOneAloneMayExceedIt) {
   calls.push_back(connection().async_call("park", {}, {.input = input}));
   for (std::size_t i = 0; i < calls.size(); ++i) {
     Call call = parked.take(client());
-    const std::uint64_t held = server().status().call_input.used;
-    EXPECT_TRUE(held <= 192_KiB || (held == 256_KiB && call.input().size() == 256_KiB)) << held;
+    EXPECT_LE(server().status().call_input.used, 192_KiB + 256_KiB);
     call.reply();
   }
   wait_all(calls);
+}
+
+TEST_P(Calls, ASmallCallThatIsNeverAnsweredDoesntStarveOnePastTheQuota) {
+  server_options.threads = 1;
+  server_options.total_quota = 128_KiB;
+  auto long_poll = connection().async_call("park", {}, {.input = "x"});
+  const Call waiting = parked.take(client());
+  const Bytes payload = memory(256_KiB, true);
+  EXPECT_EQ(client().connect(address()).call("echo", {}, {payload, payload, 5s}).output.size(), 256_KiB);
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ TEST_P(Regions, WritingALoadedRegionLeavesItsFileAlone) {
 TEST_P(Regions, WhatCannotBeARegionIsRefusedWithItsCause) {
   static constexpr std::array<char, 8> constant{};
   EXPECT_TRUE(fails(Errc::not_found, [] { Region::load("/no/such/file"); }, {"/no/such/file"}));
-  EXPECT_TRUE(fails(Errc::invalid_argument, [] { Region::load("/"); }));
+  EXPECT_TRUE(fails({Errc::invalid_argument, Errc::system}, [] { Region::load("/"); }, {"directory"}));
   EXPECT_TRUE(fails(Errc::host_limit, [] { Region::create(1ULL << 50U); }, {"available"}));
   EXPECT_TRUE(fails(Errc::invalid_argument, [] { Region::wrap(constant, Access::read_write); }));
 }
@@ -97,7 +97,7 @@ TEST_P(Regions, AnUnknownNameFailsAtOnceAndNamesThoseThatExist) {
   publish_zeros("scratch", 1);
   EXPECT_TRUE(fails(Errc::not_found, [&] { (void)connection().open("wieghts"); }, {"wieghts", "weights", "scratch"}));
   EXPECT_TRUE(fails(Errc::not_found, [&] { server().unpublish("wieghts"); }, {"wieghts"}));
-  EXPECT_TRUE(fails(Errc::not_found, [&] { server().revoke("wieghts"); }, {"wieghts"}));
+  EXPECT_FALSE(server().revoke("wieghts"));
 }
 
 TEST_P(Regions, OpenCanWaitForANameWithoutHoldingUpTheConnection) {
@@ -219,7 +219,7 @@ TEST_P(Regions, RevokeReachesEveryRegionThatHadTheNameAndNoOther) {
   publish_zeros("data", 16);
   const RemoteRegion unpublished = connection().open("data");
   server().unpublish("data");
-  server().revoke("data");
+  EXPECT_TRUE(server().revoke("data"));
 
   EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { first_bytes(replaced); }));
   EXPECT_TRUE(fails(Errc::stale, [&] { first_bytes(unpublished); }));

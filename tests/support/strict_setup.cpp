@@ -8,12 +8,6 @@ namespace {
 
 using Cause = fabric::Closure::Cause;
 
-/// A device, with the domain behind it.
-struct Opened {
-  Domain* domain = nullptr;
-  std::shared_ptr<fabric::Device> device;
-};
-
 std::vector<std::byte> padded(ConstBytes data, std::size_t size) {
   require(data.size() <= size, "private data fits its limit");
   std::vector<std::byte> all(data.begin(), data.end());
@@ -26,6 +20,12 @@ SocketAddress with_random_port(const SocketAddress& address) {
 }
 
 }  // namespace
+
+/// A device, with the domain behind it.
+struct Opened {
+  Domain* domain = nullptr;
+  std::shared_ptr<fabric::Device> device;
+};
 
 class Domains final : public fabric::Fabric {
  public:

@@ -1,0 +1,98 @@
+#pragma once
+// One end of a connection, straight on a fabric, which keeps only those rules that a test wants it to.
+
+#include <deque>
+#include <optional>
+
+#include "fabric/fabric.hpp"
+#include "link/handshake.hpp"
+#include "link/messages.hpp"
+
+namespace longarm::test {
+
+template <class Body>
+std::string encoded(const link::Header& header, const Body& body) {
+  link::MessageSpace space;
+  link::Writer out(space);
+  header.encode(out);
+  if constexpr (std::is_convertible_v<const Body&, ConstBytes>) {
+    out.put_bytes(body);
+  } else {
+    body.encode(out);
+  }
+  return std::string(ConstBytes(out.written()).text());
+}
+
+struct Heard {
+  link::Header header;
+  std::string body;
+
+  /// What it returns may point into `body`.
+  template <class Body>
+  [[nodiscard]] Body as() const {
+    link::Reader in(body);
+    return Body::decode(in);
+  }
+};
+
+/// Whatever waits throws after 15 s.
+class Rogue {
+ public:
+  /// `meanwhile` runs whenever it waits: it is how the other end gets its turn.
+  explicit Rogue(Transport transport, std::function<void()> meanwhile = {});
+
+  /// Makes one request, on a new connection. Nothing if the answer has no private data of Longarm's.
+  std::optional<link::Answer> knock(const std::string& address, ConstBytes hello);
+  std::optional<link::Answer> knock(const std::string& address, link::Hello hello = {});
+  /// Connects to a server that has no token, and opens a region.
+  link::OpenReply open(const std::string& address, std::string_view region);
+
+  /// Returns the address, with port 0 resolved.
+  std::string listen(const std::string& address);
+  /// Waits for the next request.
+  std::unique_ptr<fabric::Caller> next_caller();
+  void welcome(fabric::Caller& caller);
+
+  /// Posts at once, whatever the credits.
+  void send(ConstBytes message);
+  /// The next message. Nothing if the connection closes first.
+  std::optional<Heard> hear();
+  /// Posts a READ into `memory`, or a write from it.
+  void post(fabric::Opcode opcode, const link::Span& remote);
+  /// The same, and says whether it succeeded.
+  bool transfer(fabric::Opcode opcode, const link::Span& remote);
+
+  void run_until(const std::function<bool()>& condition);
+  [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] bool has_heard() const { return !heard_.empty(); }
+  [[nodiscard]] Bytes memory() { return std::span(arena_).last(transfer_space); }
+
+ private:
+  static constexpr std::uint32_t slots = 256;
+  static constexpr std::uint32_t receive_count = link::max_credits;
+  static constexpr std::size_t transfer_space = 1_MiB;
+
+  fabric::QueuePairConfig prepare(std::shared_ptr<fabric::Device> device);
+  void post(const fabric::Request& request);
+  bool poll();
+
+  std::function<void()> meanwhile_;
+  std::vector<std::byte> arena_;  // Receives, then one send buffer a slot, then `memory`.
+  std::shared_ptr<fabric::Fabric> fabric_;
+  std::unique_ptr<fabric::Switchboard> switchboard_;
+  std::unique_ptr<fabric::Listener> listener_;
+  std::deque<std::unique_ptr<fabric::Caller>> callers_;
+  std::shared_ptr<fabric::Device> device_;
+  std::unique_ptr<fabric::Registration> registration_;
+  std::unique_ptr<fabric::CompletionQueue> completions_;
+  std::vector<fabric::Receive> receives_;
+  std::unique_ptr<fabric::QueuePair> pair_;
+
+  bool established_ = false;
+  bool closed_ = false;
+  std::uint64_t posted_ = 0;
+  std::uint64_t done_ = 0;
+  std::deque<std::string> heard_;
+};
+
+}  // namespace longarm::test
