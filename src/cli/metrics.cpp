@@ -147,8 +147,8 @@ MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server)
   });
 
   const SocketAddress wanted = HostAndPort::parse(address, default_metrics_port).resolve().front();
-  int port = wanted.port();
-  if (port == 0 ? (port = http_->bind_to_any_port(wanted.host())) < 0 : !http_->bind_to_port(wanted.host(), port)) {
+  const int port = wanted.port() == 0 ? http_->bind_to_any_port(wanted.host()) : wanted.port();
+  if (port < 0 || (wanted.port() != 0 && !http_->bind_to_port(wanted.host(), port))) {
     const int reason = errno;
     throw errno_error("listen for metrics on " + wanted.to_string(), reason);
   }
