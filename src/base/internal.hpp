@@ -21,7 +21,6 @@ struct Internal {
   static auto& core(auto& context) { return context.core_; }
   static auto& engine(auto& pending) { return pending.engine_; }
   static auto& task(auto& pending) { return pending.task(); }
-  static void forget(auto& pending) { pending.task_ = nullptr; }
 
   /// With the defaults from the environment filled in.
   static const ClientOptions& options(const Client& client);

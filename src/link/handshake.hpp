@@ -52,7 +52,7 @@ struct Answer {
 
   Verdict verdict = Verdict::welcome;
   bool offloaded = false;  ///< The server's device answers READs by itself.
-  bool has_rdma = false;   ///< This came over TCP, and the same address has an RDMA listener.
+  bool has_rdma = false;   ///< The address has an RDMA listener.
   std::uint32_t read_depth = 1;
   std::uint32_t server_read_depth = 1;
   std::uint64_t server_id = 0;

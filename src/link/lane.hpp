@@ -13,7 +13,7 @@ namespace longarm::link {
 class Channel;
 
 /// What a lane's channels share, and take turns at when it runs out.
-enum class Resource : std::uint8_t { entries, receives, send_buffers, staging, keys, count };
+enum class Resource : std::uint8_t { entries, receives, send_buffers, small_staging, large_staging, keys, count };
 
 /// A channel's place in one of its lane's lists.
 struct Ticket : ListHook<> {

@@ -1,0 +1,193 @@
+#include "client/engine.hpp"
+
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "client/peer.hpp"
+
+namespace longarm::detail {
+namespace {
+
+ClientOptions checked(ClientOptions options) {
+  const auto check_least = [](std::string_view name, std::optional<unsigned> value, unsigned least) {
+    if (value && *value < least)
+      fail(Errc::invalid_argument, "{} is {}, but it must be at least {}", name, *value, least);
+  };
+  check_least("read_depth", options.read_depth, 1);
+  check_least("queue_depth", options.queue_depth, 1 + fabric::batch_overhead);
+  check_least("max_keys", options.max_keys, 1);
+  options.transport = effective_transport(options.transport);
+  options.token = effective_token(options.token);
+  return options;
+}
+
+}  // namespace
+
+Engine::Engine(std::shared_ptr<ContextCore> context, ClientOptions options)
+    : context_(std::move(context)), options_(checked(std::move(options))), pins_(*context_) {
+  if (!options_.token.empty()) secret_ = std::make_unique<link::Secret>(options_.token);
+}
+
+// Only detached tasks are left, and the connections that they hold.
+Engine::~Engine() {
+  ++depth_;
+  const Error dropped(Errc::cancelled, "the client was dropped");
+  for (Peer& peer : peers_) peer.shut_down(dropped);
+  for (Task& task : loose_tasks_) task.fail(dropped);
+  while (!ready_.empty()) destroy(ready_.front());
+  for (const auto& slots : free_slots_) {
+    for (void* slot : slots) operator delete(slot);
+  }
+}
+
+const std::shared_ptr<registry::Registry>& Engine::registry() {
+  if (!registry_) registry_ = registry::open(options_.registry);
+  return registry_;
+}
+
+fabric::Switchboard& Engine::switchboard(Transport transport) {
+  Board& board = boards_[transport];
+  if (!board.watch) {
+    board.fabric = context_->fabric(transport);
+    board.switchboard =
+        board.fabric->create_switchboard([this](const std::shared_ptr<fabric::Device>& device,
+                                                fabric::DeviceEvent event) { on_device(*device, event); });
+    board.watch.emplace(loop_, board.switchboard->fd(), [&board] {
+      try {
+        board.switchboard->service();
+      } catch (const Error& error) {  // Attempts that it concerns end by their own deadlines.
+        log(LogLevel::error, "{}", error.what());
+      }
+    });
+  }
+  return *board.switchboard;
+}
+
+Port& Engine::port(Transport transport, const std::shared_ptr<fabric::Device>& device) {
+  for (const auto& port : ports_) {
+    if (&port->lane.domain().device() == device.get()) return *port;
+  }
+  return *ports_.emplace_back(std::make_unique<Port>(loop_, context_->domain(transport, device), options_.max_keys));
+}
+
+void Engine::on_device(const fabric::Device& device, fabric::DeviceEvent event) {
+  context_->note(device, event);
+  if (event != fabric::DeviceEvent::removed) return;
+  const auto on_device = [&](const auto& port) { return &port->lane.domain().device() == &device; };
+  if (const auto found = std::find_if(ports_.begin(), ports_.end(), on_device); found != ports_.end()) {
+    (*found)->lane.close_all(fmt::format("device {} was removed", device.name()));
+    std::erase_if(ports_, on_device);
+  }
+}
+
+void Engine::destroy(Task& task) {
+  constexpr std::size_t most_kept = 16384;
+  std::vector<void*>& slots = free_slots_[task.large_ ? 1 : 0];
+  void* const slot = dynamic_cast<void*>(&task);
+  task.~Task();
+  if (slots.size() < most_kept) {
+    slots.push_back(slot);
+  } else {
+    operator delete(slot);
+  }
+}
+
+TransferPlan& Engine::take_plan() {
+  if (free_plans_.empty()) return plans_.emplace_back();
+  TransferPlan& plan = free_plans_.back();
+  plan.unlink();
+  return plan;
+}
+
+void Engine::give_back(TransferPlan& plan) {
+  constexpr std::size_t most_pieces_kept = 1U << 18U;
+  for (Lease* lease : plan.leases) lease->release();
+  plan.leases.clear();
+  plan.pieces.clear();
+  if (plan.pieces.capacity() > most_pieces_kept) plan.pieces.shrink_to_fit();
+  free_plans_.push_back(plan);
+}
+
+void Task::end() {
+  unlink();
+  on_end();
+  ended_ = true;
+  engine_.ended(*this);
+}
+
+void Engine::ended(Task& task) {
+  ++tasks_ended_;
+  if (!task.callback_ && !task.detached_) return;
+  task.round_ = round_;
+  ready_.push_back(task);
+}
+
+void Engine::watch(Task& task, Callback&& callback, bool detached) {
+  task.callback_ = std::move(callback);
+  task.detached_ = detached;
+  if (!task.ended()) return;
+  task.unlink();
+  ended(task);
+  kick();
+}
+
+// Tasks that end meanwhile wait for the next round, so that callbacks that start one another can't hold the thread.
+std::size_t Engine::deliver() {
+  const std::uint64_t round = round_++;
+  std::size_t count = 0;
+  while (!ready_.empty() && ready_.front().round_ <= round) {
+    Task& task = ready_.pop_front();
+    Callback callback = std::move(task.callback_);
+    Pending owner = std::exchange(task.detached_, false) ? Pending(shared_from_this(), &task) : Pending();
+    if (!callback) continue;
+    ++count;
+    callback(owner);
+  }
+  return count;
+}
+
+void Engine::pump() noexcept {
+  ++depth_;
+  for (std::size_t index = 0; index < ports_.size(); ++index) ports_[index]->lane.pump();
+  try {
+    if (fd_in_use_ && !(ready_.empty() && loop_.prepare_to_sleep())) loop_.wake();
+  } catch (const Error& error) {
+    log(LogLevel::error, "{}", error.what());
+    loop_.wake();
+  }
+  --depth_;
+}
+
+void Engine::poll_quietly() {
+  const Busy busy(*this);
+  loop_.poll();
+}
+
+std::size_t Engine::poll() {
+  const Busy busy(*this);
+  // A program that spins on this pays for a system call only now and then.
+  if (const TimePoint now = Clock::now(); fd_in_use_ || now - last_full_poll_ > 50us) {
+    last_full_poll_ = now;
+    loop_.poll();
+  } else {
+    loop_.turn(now);
+  }
+  return deliver();
+}
+
+std::size_t Engine::wait(Duration timeout) {
+  const Busy busy(*this);
+  const TimePoint limit = deadline_after(Clock::now(), timeout);
+  const std::uint64_t ended_before = tasks_ended_;
+  do {
+    loop_.turn(ready_.empty() ? limit : TimePoint());
+  } while (ready_.empty() && tasks_ended_ == ended_before && Clock::now() < limit);
+  return deliver();
+}
+
+int Engine::fd() {
+  fd_in_use_ = true;
+  kick();
+  return loop_.fd();
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,206 @@
+#include "client/peer.hpp"
+
+#include "base/log.hpp"
+#include "base/units.hpp"
+#include "client/open_task.hpp"
+
+namespace longarm::detail {
+namespace {
+
+constexpr auto grace = 1s;
+// A server that can't be reached again this soon is dead or restarting, and its regions are lost either way.
+constexpr auto handle_patience = 5s;
+
+}  // namespace
+
+PeerTask::PeerTask(Engine& engine, std::shared_ptr<Peer> its_peer, Kind its_kind, std::optional<Duration> its_timeout)
+    : Task(engine),
+      peer(std::move(its_peer)),
+      kind(its_kind),
+      timeout(its_timeout.value_or(engine.options().timeout)),
+      started(engine.catch_up()),
+      deadline(deadline_after(started, timeout)) {}
+
+void PeerTask::give_up(const Error& why) {
+  if (ended() || giving_up) return;
+  giving_up = true;
+  error = why;
+  if (withdraw()) {
+    end();
+  } else {
+    deadline = Clock::now() + grace;
+    peer->watch_until(deadline);
+  }
+  peer->schedule();
+}
+
+Peer::Peer(Engine& engine, Target target)
+    : engine_(engine), target_(std::move(target)), watchdog_(engine.loop(), [this] { check_deadlines(); }) {
+  engine.peers().push_back(*this);
+}
+
+Peer::~Peer() {
+  unlink();
+  watchdog_.cancel();
+  dialer_.reset();
+  channel_.reset();
+  engine_.kick();  // Others may have been waiting for what it held.
+}
+
+ConnectionInfo Peer::info() const {
+  ConnectionInfo info = info_;
+  info.connected = channel_ != nullptr;
+  info.credits = requests_.credits();
+  return info;
+}
+
+void Peer::start_connect(PeerTask& task) {
+  connecting_.push_back(task);
+  started(task);
+}
+
+void Peer::dial() {
+  const PeerTask* const task = any_task();
+  if (task == nullptr) return dialer_.reset();
+  if (connection_id_ != 0) watchdog_.set_no_later_than(Clock::now() + handle_patience);
+  if (dialer_) return;
+  dialing_since_ = Clock::now();
+  dialer_ = std::make_unique<Dialer>(
+      engine_, target_,
+      Dialer::Plan{.predecessor = connection_id_, .last_server = info_.server_id, .deadline = task->deadline},
+      [this](Result<Established> outcome) { on_dialed(std::move(outcome)); });
+}
+
+void Peer::on_dialed(Result<Established> outcome) {
+  dialer_.reset();
+  if (!outcome) {
+    for (PeerTask* task : tasks()) task->give_up(outcome.error());
+    return;
+  }
+  Established link = outcome.value();
+  port_ = link.port;
+  channel_ = std::move(link.channel);
+  channel_->hand_to(*this);
+  info_ = std::move(link.info);
+  connection_id_ = link.answer.connection_id;
+  progress_seen_ = channel_->progress();
+  last_progress_ = Clock::now();
+  while (!connecting_.empty()) connecting_.front().end();
+  for (OpenRegion& region : regions_) {
+    if (!region.failure) OpenTask::reopen(region);
+  }
+  channel_->schedule();
+}
+
+void Peer::on_message(ConstBytes message) {
+  requests_.on_message(message, *channel_);
+  if (requests_.has_work() || transfers_.has_waiting()) channel_->schedule();
+}
+
+void Peer::on_batch() {
+  transfers_.on_batch(channel_->batches_done(), *port_);
+  if (transfers_.has_waiting() || requests_.has_work()) channel_->schedule();
+}
+
+void Peer::pump() {
+  if (requests_.has_work()) requests_.pump(*channel_, *port_);  // Before transfers can take every slot.
+  transfers_.pump(*channel_, *port_);
+}
+
+void Peer::on_closed() {
+  const Error lost =
+      make_error(Errc::connection_lost, "the connection to {} was lost: {}", name(), channel_->closure().detail);
+  log(LogLevel::debug, "{}", lost.what());
+  reset(lost);
+}
+
+void Peer::reset(const Error& why) {
+  const std::vector<PeerTask*> running = tasks();
+  for (const IntrusiveList<Task>* list : requests_.lists()) {
+    for (Task& task : *list) static_cast<Request&>(task).before_reset();
+  }
+  channel_.reset();
+  if (port_ != nullptr) transfers_.drop_staged(*std::exchange(port_, nullptr));
+  requests_.reset();
+  for (OpenRegion& region : regions_) region.held = region.ready = false;
+  for (PeerTask* task : running) task->on_lost(why);
+  dial();  // For opens that were asked to wait.
+}
+
+void Peer::shut_down(const Error& why) {
+  for (PeerTask* task : tasks()) {
+    task->giving_up = true;
+    task->error = why;
+  }
+  reset(why);
+}
+
+const PeerTask* Peer::any_task() const {
+  const auto first_of = [](const auto& lists) -> const Task* {
+    for (const IntrusiveList<Task>* list : lists) {
+      if (!list->empty()) return &list->front();
+    }
+    return nullptr;
+  };
+  const Task* task = connecting_.empty() ? first_of(transfers_.lists()) : &connecting_.front();
+  return static_cast<const PeerTask*>(task != nullptr ? task : first_of(requests_.lists()));
+}
+
+std::vector<PeerTask*> Peer::tasks() const {
+  std::vector<PeerTask*> all;
+  const auto gather = [&](const IntrusiveList<Task>& list) {
+    for (Task& task : list) all.push_back(&static_cast<PeerTask&>(task));
+  };
+  gather(connecting_);
+  for (const IntrusiveList<Task>* list : transfers_.lists()) gather(*list);
+  for (const IntrusiveList<Task>* list : requests_.lists()) gather(*list);
+  return all;
+}
+
+TimePoint Peer::due(const PeerTask& task) const {
+  if (task.giving_up || task.kind < PeerTask::Kind::atomic) return task.deadline;
+  TimePoint time = task.deadline;
+  if (task.kind == PeerTask::Kind::transfer) time = std::max(time, deadline_after(last_progress_, task.timeout));
+  return channel_ ? time : std::min(time, std::max(dialing_since_, task.started) + handle_patience);
+}
+
+Error Peer::expiry(const PeerTask& task, TimePoint now) const {
+  if (dialer_ && now < task.deadline) {
+    return make_error(Errc::connection_lost, "the connection to {} was lost, and can't be made again: {}", name(),
+                      dialer_->last_seen());
+  }
+  std::string seen = dialer_ ? dialer_->last_seen() : task.last_seen();
+  if (seen.empty()) seen = task.kind == PeerTask::Kind::transfer ? "nothing moved" : "the server did not answer";
+  return make_error(Errc::timed_out, "timed out after {} {} {}: {}", format_duration(task.timeout), task.activity(),
+                    task.kind == PeerTask::Kind::connect ? name() : "at " + name(), seen);
+}
+
+void Peer::check_deadlines() {
+  if (any_task() == nullptr) return;
+  const TimePoint now = Clock::now();
+  if (const std::uint64_t progress = channel_ ? channel_->progress() : progress_seen_; progress != progress_seen_) {
+    progress_seen_ = progress;
+    last_progress_ = now;
+  }
+  TimePoint next = never;
+  for (PeerTask* task : tasks()) {
+    if (const TimePoint time = due(*task); time > now) {
+      next = std::min(next, time);
+      if (task->kind == PeerTask::Kind::transfer)
+        next = std::min(next, deadline_after(now, task->timeout / samples_per_timeout));
+    } else if (!task->giving_up) {
+      task->give_up(expiry(*task, now));
+    } else {
+      const Error lost = make_error(Errc::connection_lost, "the connection to {} was reset, because {} would not stop",
+                                    name(), task->activity());
+      log(LogLevel::info, "{}", lost.what());
+      reset(lost);
+      next = now;
+      break;
+    }
+  }
+  // Deadlines that lie close together are judged together, so that many tasks don't mean as many passes.
+  if (next != never) watchdog_.set_no_later_than(std::max(next, now + 2ms));
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,240 @@
+#include <longarm/remote_region.hpp>
+
+#include "client/call_task.hpp"
+#include "client/peer.hpp"
+
+namespace longarm {
+namespace detail {
+namespace {
+
+using fabric::Opcode;
+
+/// The runs of a strided read, in the order that they are packed.
+std::vector<Extent> strided_extents(const OpenRegion& region, std::uint64_t offset,
+                                    const std::vector<Stride>& dimensions, Bytes into) {
+  std::uint64_t runs = 1;
+  std::uint64_t reach = 0;
+  bool overflow = false;
+  for (const auto& [count, stride] : dimensions) {
+    std::uint64_t span = 0;
+    overflow |= __builtin_mul_overflow(runs, count, &runs);
+    overflow |=
+        count > 0 && (__builtin_mul_overflow(count - 1, stride, &span) || __builtin_add_overflow(reach, span, &reach));
+  }
+  if (overflow) fail(Errc::out_of_range, "a strided read's counts and strides reach past any region");
+  if (runs == 0 ? !into.empty() : into.size() % runs != 0) {
+    fail(Errc::invalid_argument, "a strided read has {} runs, which don't divide its {} bytes evenly", runs,
+         into.size());
+  }
+  if (into.empty()) return {};
+  const std::uint64_t run = into.size() / runs;
+  region.check(offset, reach);
+  region.check(offset + reach, run);
+
+  std::vector<Extent> extents;
+  extents.reserve(runs);
+  extents.push_back({offset, into.first(run)});
+  for (auto dimension = dimensions.rbegin(); dimension != dimensions.rend(); ++dimension) {
+    const std::size_t inner = extents.size();
+    while (extents.size() < inner * dimension->count) {
+      extents.push_back(
+          {extents[extents.size() - inner].offset + dimension->stride, into.subspan(extents.size() * run, run)});
+    }
+  }
+  return extents;
+}
+
+template <Opcode opcode, class Extents>
+void check_extents(const OpenRegion& region, const Extents& extents) {
+  if constexpr (opcode == Opcode::write) region.check_writable();
+  for (const auto& extent : extents) region.check(extent.offset, extent.bytes.size());
+}
+
+template <Opcode opcode, class Extents>
+void copy_locally(const OpenRegion& region, const Extents& extents) {
+  check_extents<opcode>(region, extents);
+  if constexpr (opcode == Opcode::write) region.check_mapping();
+  std::byte* const mapped = region.local->data();
+  for (const auto& [offset, bytes] : extents) {
+    if (bytes.empty()) continue;
+    if constexpr (opcode == Opcode::write) {
+      std::memcpy(mapped + offset, bytes.data(), bytes.size());
+    } else {
+      std::memcpy(bytes.data(), mapped + offset, bytes.size());
+    }
+  }
+  region.check_mapping();
+}
+
+template <Opcode opcode, class Extents>
+Task& start_transfer(Engine& engine, const std::shared_ptr<OpenRegion>& region, const Extents& extents,
+                     WaitOptions options) {
+  if (region->local) {
+    copy_locally<opcode>(*region, extents);
+    Task& done = engine.make<Task>(engine);
+    done.end();
+    return done;
+  }
+  check_extents<opcode>(*region, extents);
+  if (region->failure) throw Error(*region->failure);
+  auto& transfer = engine.make<Transfer>(engine, region, opcode, options.timeout);
+  for (const auto& [offset, bytes] : extents) transfer.add(offset, bytes);
+  if (transfer.plan.pieces.empty()) {
+    transfer.end();
+  } else {
+    region->peer->transfers().add(transfer);
+    region->peer->started(transfer);
+  }
+  return transfer;
+}
+
+template <Opcode opcode, class Extents>
+Operation<void> async_transfer(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region,
+                               const Extents& extents, WaitOptions options) {
+  return launch<void>(engine, [&]() -> Task& { return start_transfer<opcode>(*engine, region, extents, options); });
+}
+
+/// A local copy needs no operation at all.
+template <Opcode opcode, class Extents>
+void transfer(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region, const Extents& extents,
+              WaitOptions options) {
+  if (region->local) return copy_locally<opcode>(*region, extents);
+  async_transfer<opcode>(engine, region, extents, options).wait();
+}
+
+void check_atomic(const OpenRegion& region, std::uint64_t offset) {
+  region.check_writable();
+  region.check(offset, sizeof(std::uint64_t));
+  if (offset % sizeof(std::uint64_t) != 0)
+    fail(Errc::invalid_argument, "an atomic's offset is {}, but it must be a multiple of 8", offset);
+}
+
+std::uint64_t apply_locally(const OpenRegion& region, const link::AtomicRequest& request) {
+  check_atomic(region, request.offset);
+  region.check_mapping();
+  const std::uint64_t before = request.apply(region.local->data() + request.offset);
+  if (!region.local->live()) throw Error(Errc::stale, region.stale_error().what(), true);
+  return before;
+}
+
+Operation<std::uint64_t> async_atomic(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region,
+                                      const link::AtomicRequest& request, WaitOptions options) {
+  return launch<std::uint64_t>(engine, [&]() -> Task& {
+    if (region->local) {
+      const std::uint64_t before = apply_locally(*region, request);
+      auto& done = engine->make<AtomicTask>(*engine, region, request, options.timeout);
+      done.before = before;
+      done.end();
+      return done;
+    }
+    check_atomic(*region, request.offset);
+    if (region->failure) throw Error(*region->failure);
+    auto& task = engine->make<AtomicTask>(*engine, region, request, options.timeout);
+    region->peer->requests().add(task);
+    region->peer->started(task);
+    return task;
+  });
+}
+
+link::AtomicRequest addition(const OpenRegion& region, std::uint64_t offset, std::uint64_t amount) {
+  return {link::AtomicRequest::Kind::fetch_add, region.info.id, offset, amount};
+}
+
+link::AtomicRequest exchange(const OpenRegion& region, std::uint64_t offset, std::uint64_t expected,
+                             std::uint64_t desired) {
+  return {link::AtomicRequest::Kind::compare_exchange, region.info.id, offset, desired, expected};
+}
+
+}  // namespace
+}  // namespace detail
+
+using fabric::Opcode;
+
+const RegionInfo& RemoteRegion::info() const { return region_->info; }
+
+Transport RemoteRegion::transport() const {
+  return region_->local ? Transport::local : region_->peer->info().transport;
+}
+
+std::string RemoteRegion::fallback_reason() const {
+  if (region_->local) return {};
+  const std::string not_rdma = region_->peer->info().fallback_reason;
+  if (not_rdma.empty()) return region_->why_not_local;
+  return fmt::format("{}; {}", region_->why_not_local, not_rdma);
+}
+
+void RemoteRegion::read(std::uint64_t offset, Bytes into, WaitOptions options) const {
+  detail::transfer<Opcode::read>(engine_, region_, std::array{Extent{offset, into}}, options);
+}
+
+Operation<void> RemoteRegion::async_read(std::uint64_t offset, Bytes into, WaitOptions options) const {
+  return detail::async_transfer<Opcode::read>(engine_, region_, std::array{Extent{offset, into}}, options);
+}
+
+void RemoteRegion::write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
+  detail::transfer<Opcode::write>(engine_, region_, std::array{ConstExtent{offset, from}}, options);
+}
+
+Operation<void> RemoteRegion::async_write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
+  return detail::async_transfer<Opcode::write>(engine_, region_, std::array{ConstExtent{offset, from}}, options);
+}
+
+void RemoteRegion::read_many(std::span<const Extent> extents, WaitOptions options) const {
+  detail::transfer<Opcode::read>(engine_, region_, extents, options);
+}
+
+Operation<void> RemoteRegion::async_read_many(std::span<const Extent> extents, WaitOptions options) const {
+  return detail::async_transfer<Opcode::read>(engine_, region_, extents, options);
+}
+
+void RemoteRegion::write_many(std::span<const Extent> extents, WaitOptions options) const {
+  detail::transfer<Opcode::write>(engine_, region_, extents, options);
+}
+
+Operation<void> RemoteRegion::async_write_many(std::span<const Extent> extents, WaitOptions options) const {
+  return detail::async_transfer<Opcode::write>(engine_, region_, extents, options);
+}
+
+void RemoteRegion::write_many(std::span<const ConstExtent> extents, WaitOptions options) const {
+  detail::transfer<Opcode::write>(engine_, region_, extents, options);
+}
+
+Operation<void> RemoteRegion::async_write_many(std::span<const ConstExtent> extents, WaitOptions options) const {
+  return detail::async_transfer<Opcode::write>(engine_, region_, extents, options);
+}
+
+void RemoteRegion::read_strided(std::uint64_t offset, const std::vector<Stride>& dimensions, Bytes into,
+                                WaitOptions options) const {
+  async_read_strided(offset, dimensions, into, options).wait();
+}
+
+Operation<void> RemoteRegion::async_read_strided(std::uint64_t offset, const std::vector<Stride>& dimensions,
+                                                 Bytes into, WaitOptions options) const {
+  return detail::launch<void>(engine_, [&]() -> detail::Task& {
+    const std::vector<Extent> extents = detail::strided_extents(*region_, offset, dimensions, into);
+    return detail::start_transfer<Opcode::read>(*engine_, region_, std::span<const Extent>(extents), options);
+  });
+}
+
+std::uint64_t RemoteRegion::fetch_add(std::uint64_t offset, std::uint64_t amount, WaitOptions options) const {
+  if (region_->local) return detail::apply_locally(*region_, detail::addition(*region_, offset, amount));
+  return async_fetch_add(offset, amount, options).wait();
+}
+
+Operation<std::uint64_t> RemoteRegion::async_fetch_add(std::uint64_t offset, std::uint64_t amount,
+                                                       WaitOptions options) const {
+  return detail::async_atomic(engine_, region_, detail::addition(*region_, offset, amount), options);
+}
+
+std::uint64_t RemoteRegion::compare_exchange(std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
+                                             WaitOptions options) const {
+  if (region_->local) return detail::apply_locally(*region_, detail::exchange(*region_, offset, expected, desired));
+  return async_compare_exchange(offset, expected, desired, options).wait();
+}
+
+Operation<std::uint64_t> RemoteRegion::async_compare_exchange(std::uint64_t offset, std::uint64_t expected,
+                                                              std::uint64_t desired, WaitOptions options) const {
+  return detail::async_atomic(engine_, region_, detail::exchange(*region_, offset, expected, desired), options);
+}
+
+}  // namespace longarm

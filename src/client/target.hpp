@@ -1,0 +1,40 @@
+#pragma once
+// What a connection is to: a host, a service, or one server of a service.
+
+#include <longarm/status.hpp>
+
+#include "base/socket_address.hpp"
+#include "registry/registry.hpp"
+
+namespace longarm::detail {
+
+/// One server that may be the target, and the addresses to try it at.
+struct Candidate {
+  std::uint64_t server_id = 0;  ///< 0 if any will do.
+  std::vector<SocketAddress> addresses;
+};
+
+class Target {
+ public:
+  /// Throws `invalid_argument`.
+  explicit Target(std::string_view address);
+  explicit Target(ServiceInfo server);
+
+  /// For messages.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  /// Empty for a host.
+  [[nodiscard]] const std::string& service() const { return entry_.name; }
+  [[nodiscard]] bool needs_registry() const { return !service().empty() && entry_.addresses.empty(); }
+
+  /// The one candidate, if finding it takes no look-up.
+  [[nodiscard]] std::optional<Candidate> at_hand() const;
+  /// Blocks on DNS and the registry. Never empty: it throws why there is none.
+  [[nodiscard]] std::vector<Candidate> locate(registry::Registry* registry) const;
+
+ private:
+  std::string name_;
+  HostAndPort host_;
+  ServiceInfo entry_;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,192 @@
+#include "client/transfer.hpp"
+
+#include "base/text.hpp"
+#include "client/peer.hpp"
+
+namespace longarm::detail {
+namespace {
+
+void advance(Piece& piece, std::uint64_t length) {
+  piece.offset += length;
+  piece.local += length;
+  piece.length -= length;
+}
+
+}  // namespace
+
+Transfer::Transfer(Engine& engine, std::shared_ptr<OpenRegion> its_region, fabric::Opcode its_opcode,
+                   std::optional<Duration> limit)
+    : PeerTask(engine, its_region->peer, Kind::transfer, limit),
+      region(std::move(its_region)),
+      opcode(its_opcode),
+      plan(engine.take_plan()) {}
+
+std::string Transfer::activity() const {
+  return fmt::format("{} region {}", opcode == fabric::Opcode::read ? "reading" : "writing", quote(region->info.name));
+}
+
+bool Transfer::withdraw() {
+  if (last_batch == 0 || last_batch <= peer->channel().batches_done()) return true;
+  peer->transfers().stop_posting(*this);
+  return false;
+}
+
+void TransferQueue::pump(link::Channel& channel, Port& port) {
+  while (!waiting_.empty()) {
+    auto& transfer = static_cast<Transfer&>(waiting_.front());
+    if (!transfer.region->ready) {
+      if (!transfer.region->failure) return;  // It is being opened again.
+      transfer.fail(*transfer.region->failure);
+      continue;
+    }
+    try {
+      if (!post(transfer, channel, port)) return;
+      flying_.push_back(transfer);
+    } catch (const Error& error) {
+      transfer.give_up(error);
+    }
+  }
+}
+
+bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port) {
+  const bool needs_keys = port.lane.domain().capabilities().offloaded;
+  while (transfer.next_piece < transfer.plan.pieces.size()) {
+    const std::span<fabric::Request> room = channel.payload_room();
+    if (room.empty()) return false;
+    if (needs_keys && transfer.plan.pieces[transfer.next_piece].lease == nullptr) {
+      if (!post_plain(transfer, channel, port, room.front())) return false;
+    } else {
+      post_direct(transfer, channel, room);
+    }
+  }
+  return true;
+}
+
+// The hot loop: it posts pieces for as long as they lie under one local key and one remote key.
+void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
+  link::Domain& domain = channel.lane().domain();
+  const fabric::Capabilities& device = domain.capabilities();
+  Piece* piece = &transfer.plan.pieces[transfer.next_piece];
+  Piece* const last = transfer.plan.pieces.data() + transfer.plan.pieces.size();
+
+  const OpenRegion::Stretch remote = transfer.region->stretch_at(piece->offset);
+  std::uintptr_t local_begin = 0;
+  std::uint64_t local_size = UINT64_MAX;
+  std::uint32_t local_key = 0;
+  if (device.offloaded) {
+    const link::Keys::Piece& registered = piece->lease->keys(domain).at(piece->local);
+    local_begin = reinterpret_cast<std::uintptr_t>(registered.begin);
+    local_size = registered.end - registered.begin;
+    local_key = registered.local_key;
+  }
+  const fabric::Opcode opcode = transfer.opcode;
+  const bool writing = opcode == fabric::Opcode::write;
+  const std::uint64_t inline_up_to = writing && device.offloaded ? device.max_inline : 0;
+  const std::uint64_t most = std::min(device.max_msg_sz, link::Channel::max_request_bytes);
+  const std::uint64_t address = transfer.region->address;
+  const std::uint64_t budget = channel.payload_budget();
+
+  std::uint64_t bytes = 0;
+  fabric::Request* request = room.data();
+  do {
+    const std::uint64_t into_local = reinterpret_cast<std::uintptr_t>(piece->local) - local_begin;
+    if (into_local >= local_size || piece->offset < remote.begin || piece->offset >= remote.end) break;
+    const std::uint64_t length =
+        std::min(std::min(piece->length, most), std::min(local_size - into_local, remote.end - piece->offset));
+    request->opcode = opcode;
+    request->copied = length <= inline_up_to;
+    request->length = static_cast<std::uint32_t>(length);
+    request->local = piece->local;
+    request->local_key = local_key;
+    request->remote_key = remote.key;
+    request->remote_address = address + piece->offset;
+    ++request;
+    bytes += length;
+    if (length == piece->length) {
+      ++piece;
+    } else {
+      advance(*piece, length);
+    }
+  } while (piece != last && request != room.data() + room.size() && bytes < budget);
+  transfer.next_piece = piece - transfer.plan.pieces.data();
+  transfer.last_batch = channel.add(request - room.data(), bytes, writing);
+}
+
+bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port& port, fabric::Request& request) {
+  const fabric::Capabilities& device = port.lane.domain().capabilities();
+  Piece& piece = transfer.plan.pieces[transfer.next_piece];
+  const OpenRegion::Stretch remote = transfer.region->stretch_at(piece.offset);
+  const bool writing = transfer.opcode == fabric::Opcode::write;
+  std::uint64_t length = std::min({piece.length, device.max_msg_sz, remote.end - piece.offset});
+  request = {.opcode = transfer.opcode,
+             .copied = writing && length <= device.max_inline,
+             .local = piece.local,
+             .remote_key = remote.key,
+             .remote_address = transfer.region->address + piece.offset};
+
+  bool block_full = false;
+  if (!request.copied) {
+    StagingBlock* const block = block_for(transfer, channel, port);
+    if (block == nullptr) return false;
+    request.local = block->bytes.data() + block->used;
+    const link::Keys::Piece& registered = block->keys->at(request.local);
+    length = std::min<std::uint64_t>(
+        {length, block->bytes.size() - block->used, std::uint64_t(registered.end - request.local)});
+    request.local_key = registered.local_key;
+    if (writing) {
+      std::memcpy(request.local, piece.local, length);
+    } else {
+      block->deliveries.push_back({piece.local, request.local, length});
+    }
+    block->used += length;
+    block_full = block->used == block->bytes.size();
+  }
+  request.length = static_cast<std::uint32_t>(length);
+  advance(piece, length);
+  if (piece.length == 0) ++transfer.next_piece;
+  transfer.last_batch = channel.add(1, length, writing);
+  if (block_full) channel.flush();  // The device works on this block while the next is copied.
+  return true;
+}
+
+StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, Port& port) {
+  if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
+
+  const bool large = transfer.next_piece + 1 < transfer.plan.pieces.size() ||
+                     transfer.plan.pieces.back().length > port.small_staging.shape().block_size;
+  StagingPool& pool = large ? port.large_staging : port.small_staging;
+  std::size_t& held = blocks_held_[large ? 1 : 0];
+  // A connection that has stalled leaves half of the pool to the others.
+  if (held >= (pool.shape().most_blocks + 1) / 2) return nullptr;
+  StagingBlock* const block = pool.take();
+  if (block == nullptr) {
+    channel.wait_for(large ? link::Resource::large_staging : link::Resource::small_staging);
+    return nullptr;
+  }
+  ++held;
+  block->batch = channel.open_batch();
+  staged_.push_back(*block);
+  return block;
+}
+
+void TransferQueue::free_block(Port& port) {
+  StagingBlock& block = staged_.front();
+  const bool large = block.pool == &port.large_staging;
+  --blocks_held_[large ? 1 : 0];
+  block.pool->give_back(block);
+  port.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
+}
+
+void TransferQueue::on_batch(std::uint64_t batches_done, Port& port) {
+  while (!staged_.empty() && staged_.front().batch <= batches_done) {
+    for (const auto& [to, from, length] : staged_.front().deliveries) std::memcpy(to, from, length);
+    free_block(port);
+  }
+  while (!flying_.empty() && static_cast<Transfer&>(flying_.front()).last_batch <= batches_done) flying_.front().end();
+}
+
+void TransferQueue::drop_staged(Port& port) {
+  while (!staged_.empty()) free_block(port);
+}
+
+}  // namespace longarm::detail

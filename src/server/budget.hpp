@@ -1,0 +1,23 @@
+#pragma once
+// How many clients a server can take, and the queues that they need: worked out once, at start-up.
+
+#include "link/lane.hpp"
+
+namespace longarm::detail {
+
+struct Budget {
+  /// Send slots of each connection.
+  static constexpr std::uint32_t send_slots = 32;
+
+  unsigned threads = 1;
+  unsigned max_clients = 0;
+
+  /// Throws `device_limit` or `host_limit` for what was asked for and can't be had.
+  static Budget plan(const ServerOptions& options, const std::vector<std::shared_ptr<link::Domain>>& domains);
+
+  /// The clients that one thread takes.
+  [[nodiscard]] unsigned seats() const { return (max_clients + threads - 1) / threads; }
+  [[nodiscard]] link::LaneSize lane_size(const fabric::Capabilities& device) const;
+};
+
+}  // namespace longarm::detail

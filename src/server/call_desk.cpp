@@ -1,0 +1,218 @@
+#include "server/call_desk.hpp"
+
+#include "base/internal.hpp"
+#include "server/session.hpp"
+#include "server/worker.hpp"
+
+namespace longarm::detail {
+namespace {
+
+using Phase = CallState::Phase;
+
+// A call costs its client this much even with no input, so that cancelled calls can't pile up in a handler.
+constexpr std::uint64_t least_charge = 2_KiB;
+
+}  // namespace
+
+CallDesk::~CallDesk() {
+  worker_.leave_line(*this);
+  for (const auto& call : calls_) let_go(*call);
+}
+
+void CallDesk::take(std::uint32_t id, link::CallRequest request) {
+  const Commons& commons = worker_.commons();
+  worker_.counters().add(&ServerCounters::calls);
+  worker_.handlers().find(request.method);
+  if (request.input_size > commons.options.max_payload) {
+    fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
+         request.input_size, commons.options.max_payload);
+  }
+  CallState& call = *calls_.emplace_back(std::make_shared<CallState>());
+  call.method = request.method;
+  call.args = request.args.text();
+  call.output_space = request.output_space;
+  call.max_payload = commons.options.max_payload;
+  call.buffers = commons.buffers;
+  call.loop = &worker_.loop();
+  call.mailbox = worker_.loop().mailbox();
+  call.worker = &worker_;
+  call.desk = this;
+  call.id = id;
+  call.input_size = request.input_size;
+  call.inline_input = request.inline_input.text();
+  call.input_spans = std::move(request.input_spans);
+  call.output_spans = std::move(request.output_spans);
+}
+
+void CallDesk::cancel(std::uint64_t id) {
+  for (const auto& call : calls_) {
+    if (call->id != id || call->phase >= Phase::replying || call->cancelled.exchange(true)) continue;
+    // The client need not wait for the handler. The call stays, and stays charged, until that lets go.
+    if (call->phase == Phase::handling) {
+      worker_.counters().add(&ServerCounters::calls_failed);
+      session_.refuse(link::MessageType::call, call->id, {Errc::cancelled, "the call was cancelled", true});
+    }
+  }
+}
+
+void CallDesk::answered(CallState& call) {
+  call.phase = call.cancelled ? Phase::over : Phase::writing;
+  call.moved = 0;
+  if (Internal::pin(call.output) != Internal::pin(call.input)) {
+    call.input = {};
+    // Output counts too, or a client that asks for much and reads nothing could hold any amount.
+    call.charge.to_client += call.output.size();
+    held_ += call.output.size();
+  }
+  session_.schedule();
+}
+
+void CallDesk::pump(link::Channel& channel) {
+  // Finishing one call may free the quota for another.
+  for (bool finished_some = true; finished_some;) {
+    line_blocked_ = false;
+    for (const auto& call : calls_) advance(call, channel);
+    finished_some = std::erase_if(calls_,
+                                  [&](const auto& call) {
+                                    if (call->phase == Phase::over) let_go(*call);
+                                    return call->desk == nullptr;
+                                  }) > 0 &&
+                    line_blocked_;
+  }
+  if (!line_blocked_) worker_.leave_line(*this);
+}
+
+void CallDesk::advance(const std::shared_ptr<CallState>& shared, link::Channel& channel) {
+  CallState& call = *shared;
+  const auto give_up = [&](const Error& error) {
+    call.error.emplace(error.errc(), error.what(), call.phase > Phase::handling);
+    call.phase = Phase::replying;
+  };
+  try {
+    if (call.cancelled && call.phase < Phase::replying && call.phase != Phase::handling) {
+      give_up({Errc::cancelled, "the call was cancelled"});
+    }
+    if (call.phase == Phase::queued && admit(call)) call.phase = Phase::reading;
+    if (call.phase == Phase::reading && move_payload(call, channel, fabric::Opcode::read) &&
+        call.last_batch <= channel.batches_done()) {
+      const Server::Handler& handler = worker_.handlers().find(call.method);
+      worker_.counters().add(&ServerCounters::call_input_bytes, call.input_size);
+      call.phase = Phase::handling;
+      run_handler(handler, shared);
+    }
+    if (call.phase == Phase::writing && move_payload(call, channel, fabric::Opcode::write))
+      call.phase = Phase::replying;
+  } catch (const Error& error) {
+    give_up(error);
+  }
+  // A reply follows earlier WRITEs but may overtake a READ, so a failure waits for whatever is on the wire.
+  if (call.phase == Phase::replying && (!call.error || call.last_batch <= channel.batches_done())) {
+    reply(call);
+    call.phase = Phase::flushing;
+  }
+  if (call.phase == Phase::flushing && call.last_batch <= channel.batches_done()) call.phase = Phase::over;
+}
+
+bool CallDesk::admit(CallState& call) {
+  const std::uint64_t footprint = BufferPool::footprint(call.input_size);
+  const InputCharge charge{.to_client = std::max(footprint, least_charge), .to_thread = footprint};
+  if (line_blocked_) return false;
+  if (held_ > 0 && held_ + charge.to_client > worker_.commons().options.client_quota) {
+    line_blocked_ = true;
+    worker_.leave_line(*this);  // Others need not wait behind a client that is over its own quota.
+    return false;
+  }
+  if (!worker_.charge(*this, charge.to_thread, call.input_spans.empty())) {
+    line_blocked_ = true;
+    return false;
+  }
+  call.charge = charge;
+  held_ += charge.to_client;
+  call.input = call.buffers->allocate(call.input_size);
+  if (call.input_spans.empty()) {
+    std::copy_n(ConstBytes(call.inline_input).data(), call.input_size, call.input.data());
+    call.moved = call.input_size;
+  }
+  return true;
+}
+
+const link::Keys& CallDesk::keys_of(const Buffer& buffer, link::Domain& domain) {
+  try {
+    return Internal::pin(buffer)->keys(domain);
+  } catch (const Error&) {
+    worker_.commons().buffers->sweep(true);  // Idle buffers may be what holds the locked memory.
+    return Internal::pin(buffer)->keys(domain);
+  }
+}
+
+bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode) {
+  const bool reading = opcode == fabric::Opcode::read;
+  const Buffer& buffer = reading ? call.input : call.output;
+  if (call.moved == buffer.size() || (!reading && buffer.size() <= link::max_inline_payload)) return true;
+
+  link::Domain& domain = channel.lane().domain();
+  const link::Keys* const keys = domain.capabilities().offloaded ? &keys_of(buffer, domain) : nullptr;
+  const std::uint64_t most = std::min(domain.capabilities().max_msg_sz, link::Channel::max_request_bytes);
+  std::uint64_t span_start = 0;
+  for (const link::Span& span : reading ? call.input_spans : call.output_spans) {
+    const std::uint64_t span_end = std::min<std::uint64_t>(span_start + span.length, buffer.size());
+    while (call.moved < span_end) {
+      const std::span<fabric::Request> room = channel.payload_room();
+      if (room.empty()) return false;
+      std::byte* const local = buffer.data() + call.moved;
+      std::uint64_t length = std::min(span_end - call.moved, most);
+      std::uint32_t local_key = 0;
+      if (keys != nullptr) {
+        const link::Keys::Piece& piece = keys->at(local);
+        length = std::min<std::uint64_t>(length, piece.end - local);
+        local_key = piece.local_key;
+      }
+      room.front() = {.opcode = opcode,
+                      .length = static_cast<std::uint32_t>(length),
+                      .local = local,
+                      .local_key = local_key,
+                      .remote_key = span.key,
+                      .remote_address = span.address + (call.moved - span_start)};
+      call.last_batch = channel.add(1, length);
+      call.moved += length;
+    }
+    span_start = span_end;
+  }
+  return true;
+}
+
+void CallDesk::reply(CallState& call) {
+  if (call.error) {
+    worker_.counters().add(&ServerCounters::calls_failed);
+    return session_.refuse(link::MessageType::call, call.id, *call.error, call.needed);
+  }
+  worker_.counters().add(&ServerCounters::call_output_bytes, call.output.size());
+  const bool fits = call.output.size() <= link::max_inline_payload;
+  session_.reply(link::MessageType::call, call.id, [&](link::Writer& out) {
+    link::CallReply{call.result, call.output.size(), fits ? ConstBytes(call.output) : ConstBytes()}.encode(out);
+  });
+}
+
+void CallDesk::let_go(CallState& call) {
+  call.desk = nullptr;
+  held_ -= call.charge.to_client;
+  if (call.phase == Phase::handling) {
+    call.cancelled = true;  // The thread's charge stays until the handler lets go too.
+  } else {
+    call.input = call.output = {};
+    worker_.refund(std::exchange(call.charge.to_thread, 0));
+  }
+}
+
+bool CallDesk::stalled(const link::Channel& channel, TimePoint now, Duration limit) {
+  const bool moving_payload = std::any_of(calls_.begin(), calls_.end(), [](const auto& call) {
+    return call->charge.to_thread > 0 && call->phase != Phase::handling;
+  });
+  const std::uint64_t progress = channel.progress();
+  const bool moved = std::exchange(progress_seen_, progress) != progress;
+  if (!moving_payload || moved) still_since_ = never;
+  if (moving_payload) still_since_ = std::min(still_since_, now);
+  return moving_payload && now >= deadline_after(still_since_, limit);
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "link/event_loop.hpp"
+#include "link/messages.hpp"
+#include "server/buffer_pool.hpp"
+
+namespace longarm::detail {
+
+class CallDesk;
+class Worker;
+
+/// The input that a server thread holds for unanswered calls. It belongs to that thread.
+struct InputCharge {
+  std::uint64_t to_client = 0;
+  std::uint64_t to_thread = 0;
+};
+
+/// One call on the server, shared by its connection and by the handler's Call.
+struct CallState {
+  // Constant while the handler has the call.
+  std::string method;
+  std::string args;
+  Buffer input;
+  std::uint64_t output_space = 0;
+  std::uint64_t max_payload = 0;
+  std::shared_ptr<BufferPool> buffers;
+  std::shared_ptr<link::Mailbox> mailbox;
+  const link::EventLoop* loop = nullptr;
+
+  std::atomic<bool> cancelled = false;
+
+  // The answer: written by whoever answers, and then read by the connection's thread.
+  std::optional<Error> error;
+  std::uint64_t needed = 0;
+  std::string result;
+  Buffer output;
+
+  // The connection's thread alone uses the rest.
+  enum class Phase : std::uint8_t { queued, reading, handling, writing, replying, flushing, over };
+  Phase phase = Phase::queued;
+  Worker* worker = nullptr;
+  CallDesk* desk = nullptr;  ///< Null once the connection has let go of the call.
+  std::uint32_t id = 0;
+  std::uint64_t input_size = 0;
+  std::string inline_input;
+  std::vector<link::Span> input_spans;
+  std::vector<link::Span> output_spans;
+  std::uint64_t moved = 0;  ///< Bytes of the payload under way that have been posted.
+  std::uint64_t last_batch = 0;
+  InputCharge charge;
+};
+
+/// Runs a handler, and fails the call with what it throws if it hadn't answered.
+void run_handler(const std::function<void(Call)>& handler, const std::shared_ptr<CallState>& call);
+
+}  // namespace longarm::detail

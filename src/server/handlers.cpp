@@ -1,0 +1,46 @@
+#include "server/handlers.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "link/messages.hpp"
+
+namespace longarm::detail {
+
+void Handlers::set(std::string_view method, Server::Handler handler) {
+  auto shared = std::make_shared<const Server::Handler>(std::move(handler));
+  const std::lock_guard lock(mutex_);
+  table_[std::string(method)].swap(shared);
+  ++edition_;
+}
+
+void Handlers::clear() {
+  Table dropped;  // The program's closures are destroyed outside the lock.
+  const std::lock_guard lock(mutex_);
+  dropped.swap(table_);
+  ++edition_;
+}
+
+const Server::Handler& Handlers::View::find(std::string_view method) {
+  if (edition_ != handlers_.edition_) {
+    const Table dropped = std::move(table_);
+    const std::lock_guard lock(handlers_.mutex_);
+    table_ = handlers_.table_;
+    edition_ = handlers_.edition_;
+  }
+  if (const auto found = table_.find(method); found != table_.end()) return *found->second;
+
+  constexpr std::size_t longest_list = 300;
+  std::string existing;
+  for (const auto& [name, handler] : table_) {
+    if (name.starts_with(link::reserved_prefix)) continue;
+    existing += existing.empty() ? "" : ", ";
+    if (existing.size() > longest_list) {
+      existing += "and more";
+      break;
+    }
+    existing += quote(name);
+  }
+  fail(Errc::unknown_method, "there is no method {}; the server has {}", quote(method), existing);
+}
+
+}  // namespace longarm::detail

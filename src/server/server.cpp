@@ -1,0 +1,157 @@
+#include <longarm/server.hpp>
+
+#include "base/fork.hpp"
+#include "base/internal.hpp"
+#include "base/text.hpp"
+#include "link/reports.hpp"
+#include "registry/registry.hpp"
+#include "server/reception.hpp"
+
+namespace longarm {
+namespace detail {
+
+class ServerCore {
+ public:
+  explicit ServerCore(ServerOptions options) : commons_(std::move(options)) {
+    if (!commons_.options.name.empty()) registry_ = registry::open(commons_.options.registry);
+    Handlers& handlers = commons_.handlers;
+    handlers.set("echo", [](Call call) { call.reply(call.args(), call.input()); });
+    handlers.set(link::discard_method, [](Call call) { call.reply(); });
+    handlers.set(link::list_method,
+                 [this](Call call) { call.reply({}, link::encode_regions(commons_.catalog.list())); });
+    handlers.set(link::status_method, [this](Call call) { call.reply({}, link::encode_status(status())); });
+  }
+  ~ServerCore() { shut_down(); }
+
+  Commons& commons() { return commons_; }
+
+  void start() {
+    refuse_in_handler("start");
+    const std::lock_guard lock(lifecycle_);
+    if (stopped_ || reception_) fail(Errc::invalid_argument, "a server starts only once");
+    try {
+      show(std::make_unique<Reception>(commons_));
+      reception_->open();
+      if (registry_) {
+        announcement_ = registry_->announce({commons_.options.name, commons_.id, reception_->listeners().advertised()});
+      }
+    } catch (...) {
+      show(nullptr);
+      throw;
+    }
+  }
+
+  void stop() {
+    refuse_in_handler("stop");
+    shut_down();
+  }
+
+  bool revoke(std::string_view name) {
+    refuse_in_handler("revoke");
+    const std::lock_guard lock(lifecycle_);
+    const auto revoked = commons_.catalog.revoke(name);
+    // Cards reissue freed keys, so the queue pairs that know these go before the keys do.
+    if (reception_) reception_->cut_off_revoked();
+    for (const auto& region : revoked) region->pin().deregister();
+    return !revoked.empty();
+  }
+
+  std::vector<std::string> addresses() const {
+    const std::lock_guard lock(showing_);
+    return reception_ ? reception_->listeners().addresses() : std::vector<std::string>();
+  }
+
+  ServerStatus status() const {
+    ServerStatus status;
+    status.version = version();
+    status.name = commons_.options.name;
+    status.id = commons_.id;
+    status.offers_local = commons_.offers_local();
+    status.needs_token = commons_.secret != nullptr;
+    status.call_input.limit = commons_.options.total_quota;
+    status.regions = commons_.catalog.list();
+    const std::lock_guard lock(showing_);
+    if (reception_) reception_->describe(status);
+    return status;
+  }
+
+  Buffer allocate(std::size_t size) const {
+    Buffer buffer = commons_.buffers->allocate(size);
+    std::vector<std::shared_ptr<link::Domain>> domains;
+    if (const std::lock_guard lock(showing_); reception_ && size > 0) domains = reception_->listeners().domains();
+    for (const auto& domain : domains) {
+      if (domain->capabilities().offloaded) Internal::pin(buffer)->keys(*domain);
+    }
+    return buffer;
+  }
+
+ private:
+  void shut_down() {
+    const std::lock_guard lock(lifecycle_);
+    stopped_ = true;
+    announcement_.reset();
+    show(nullptr);
+    commons_.catalog.clear();
+    commons_.handlers.clear();
+    commons_.buffers->sweep(true);
+  }
+
+  /// The old one is destroyed outside the lock, which its handlers may be waiting for.
+  void show(std::unique_ptr<Reception> reception) {
+    const std::lock_guard lock(showing_);
+    reception_.swap(reception);
+  }
+
+  static void refuse_in_handler(std::string_view method) {
+    if (LoopThread::current() != nullptr) {
+      fail(Errc::invalid_argument, "Server::{} blocks, so a handler can't call it; call it from another thread",
+           method);
+    }
+  }
+
+  Commons commons_;
+  std::shared_ptr<registry::Registry> registry_;
+  std::mutex lifecycle_;        // Held while starting, stopping or revoking; never by a server thread.
+  mutable std::mutex showing_;  // Held briefly, to read or change `reception_`.
+  bool stopped_ = false;
+  std::unique_ptr<Reception> reception_;
+  std::unique_ptr<registry::Announcement> announcement_;
+};
+
+}  // namespace detail
+
+Server::Server(ServerOptions options) : core_(make_process_owned<detail::ServerCore>(std::move(options))) {}
+
+Server& Server::operator=(Server&& other) noexcept = default;
+
+Server::~Server() = default;
+
+void Server::publish(std::string_view name, const Region& region) {
+  core_->commons().catalog.publish(name, detail::Internal::memory(region));
+}
+
+void Server::unpublish(std::string_view name) { core_->commons().catalog.unpublish(name); }
+
+bool Server::revoke(std::string_view name) { return core_->revoke(name); }
+
+void Server::handle(std::string_view method, Handler handler) {
+  check_name("method", method);
+  if (method.starts_with(link::reserved_prefix)) {
+    fail(Errc::invalid_argument, "method name {} is reserved, as it starts with '{}'", quote(method),
+         link::reserved_prefix);
+  }
+  if (!handler) fail(Errc::invalid_argument, "the handler of method {} is empty", quote(method));
+  core_->commons().handlers.set(method, std::move(handler));
+}
+
+Buffer Server::allocate(std::size_t size) { return core_->allocate(size); }
+
+void Server::start() { core_->start(); }
+
+void Server::stop() { core_->stop(); }
+
+std::vector<std::string> Server::addresses() const { return core_->addresses(); }
+
+ServerStatus Server::status() const { return core_->status(); }
+
+}  // namespace longarm

@@ -1,0 +1,118 @@
+#include "server/worker.hpp"
+
+#include "base/log.hpp"
+
+namespace longarm::detail {
+
+Worker::Worker(Commons& commons, const Budget& budget, const std::vector<std::shared_ptr<link::Domain>>& domains)
+    : commons_(commons),
+      handlers_(commons.handlers),
+      quota_(commons.options.total_quota / budget.threads),
+      stall_check_(loop_, [this] { expel_stalled(); }) {
+  for (const auto& domain : domains) {
+    lanes_.push_back(
+        std::make_unique<ServerLane>(loop_, domain, budget.lane_size(domain->capabilities()), budget.seats()));
+  }
+  thread_.emplace(loop_, "longarm-server");
+}
+
+Worker::~Worker() {
+  thread_.reset();
+  loop_.close_mailbox();
+  while (!line_.empty()) line_.pop_front();
+}
+
+void Worker::admit(Admission admission) {
+  loop_.mailbox()->post([this, held = std::make_shared<Admission>(std::move(admission))] { accept(*held); });
+}
+
+void Worker::accept(Admission& admission) {
+  // First, so that none of its writes can land after the new connection's.
+  sessions_.erase(admission.hello.predecessor);
+
+  const std::shared_ptr<fabric::Device> device = admission.caller->device();
+  const auto lane = std::find_if(lanes_.begin(), lanes_.end(),
+                                 [&](const auto& known) { return &known->lane.domain().device() == device.get(); });
+  if (lane == lanes_.end()) return;  // It has just been removed.
+  const std::string peer = admission.caller->peer_address().to_string();
+  try {
+    auto session = std::make_unique<Session>(*this, **lane, admission);
+    sessions_.emplace(session->id(), std::move(session));
+    counters_.add(&ServerCounters::connections_accepted);
+    log(LogLevel::debug, "client {} has connected through {}", peer, device->name());
+  } catch (const Error& error) {
+    log(LogLevel::warning, "cannot accept client {}: {}", peer, error.what());
+    counters_.add(&ServerCounters::refused_other);
+    admission.answer.verdict = link::Answer::Verdict::no_resources;
+    admission.caller->reject(admission.answer.encode());
+  }
+}
+
+void Worker::cut_off_revoked() {
+  thread_->run(
+      [this] { std::erase_if(sessions_, [](const auto& entry) { return entry.second->has_revoked_region(); }); });
+}
+
+void Worker::drop_device(const link::Domain& domain) {
+  loop_.mailbox()->post([this, serial = domain.serial()] {
+    std::erase_if(lanes_, [&](const auto& known) {
+      if (known->lane.domain().serial() != serial) return false;
+      known->lane.close_all("its device was removed");
+      return true;
+    });
+  });
+}
+
+void Worker::describe(ServerStatus& status) const {
+  counters_.add_to(status.counters);
+  status.call_input.used += held_.load(std::memory_order_relaxed);
+}
+
+void Worker::answered(CallState& call) {
+  if (call.desk != nullptr) return call.desk->answered(call);
+  call.input = call.output = {};
+  refund(std::exchange(call.charge.to_thread, 0));
+}
+
+bool Worker::charge(CallDesk& desk, std::uint64_t bytes, bool may_pass) {
+  if (bytes == 0) return true;
+  const std::uint64_t held = held_.load(std::memory_order_relaxed);
+  const bool has_turn = may_pass || line_.empty() || &line_.front() == &desk;
+  if (has_turn && (held == 0 || held + bytes <= quota_)) {
+    held_.store(held + bytes, std::memory_order_relaxed);
+    leave_line(desk);
+    return true;
+  }
+  if (line_.empty()) stall_check_.set_no_later_than(Clock::now() + stall_check_period());
+  if (!desk.linked()) line_.push_back(desk);
+  return false;
+}
+
+void Worker::refund(std::uint64_t bytes) {
+  if (bytes == 0) return;
+  held_.store(held_.load(std::memory_order_relaxed) - bytes, std::memory_order_relaxed);
+  call_next_in_line();
+}
+
+void Worker::leave_line(CallDesk& desk) {
+  if (!desk.linked()) return;
+  desk.unlink();
+  call_next_in_line();
+}
+
+void Worker::call_next_in_line() {
+  if (!line_.empty()) line_.front().session().schedule();
+}
+
+void Worker::expel_stalled() {
+  if (line_.empty()) return;
+  const TimePoint now = Clock::now();
+  for (const auto& [id, session] : sessions_) session->expel_if_stalled(now);
+  stall_check_.set(now + stall_check_period());
+}
+
+Duration Worker::stall_check_period() const {
+  return std::clamp<Duration>(commons_.options.payload_timeout / 8, 10ms, 1s);
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "server/loop_thread.hpp"
+#include "server/session.hpp"
+
+namespace longarm::detail {
+
+/// A thread that serves its share of the clients.
+class Worker {
+ public:
+  /// Makes and fills its queues on the calling thread, so that what can't be had is thrown from here.
+  Worker(Commons& commons, const Budget& budget, const std::vector<std::shared_ptr<link::Domain>>& domains);
+  ~Worker();
+
+  // From any thread.
+
+  void admit(Admission admission);
+  /// Returns when no connection has a revoked region open. Not from a server thread.
+  void cut_off_revoked();
+  /// Lets go of a device that is being removed.
+  void drop_device(const link::Domain& domain);
+  void describe(ServerStatus& status) const;
+
+  // From its own thread.
+
+  [[nodiscard]] Commons& commons() const { return commons_; }
+  link::EventLoop& loop() { return loop_; }
+  Counters& counters() { return counters_; }
+  Handlers::View& handlers() { return handlers_; }
+
+  void forget(std::uint64_t session_id) { sessions_.erase(session_id); }
+  void answered(CallState& call);
+
+  /// Takes bytes from the thread's quota for input, or puts the desk in line for them.
+  /// Small calls that fit may pass those who are in line for much.
+  bool charge(CallDesk& desk, std::uint64_t bytes, bool may_pass);
+  void refund(std::uint64_t bytes);
+  void leave_line(CallDesk& desk);
+
+ private:
+  void accept(Admission& admission);
+  void call_next_in_line();
+  void expel_stalled();
+  [[nodiscard]] Duration stall_check_period() const;
+
+  Commons& commons_;
+  Counters counters_;
+  Handlers::View handlers_;
+  link::EventLoop loop_;
+  std::vector<std::unique_ptr<ServerLane>> lanes_;
+
+  std::uint64_t quota_;
+  std::atomic<std::uint64_t> held_ = 0;
+  IntrusiveList<CallDesk> line_;
+  link::Timer stall_check_;
+
+  std::unordered_map<std::uint64_t, std::unique_ptr<Session>> sessions_;
+  std::optional<LoopThread> thread_;
+};
+
+}  // namespace longarm::detail
