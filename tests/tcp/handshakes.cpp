@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "fabric/landmark.hpp"
 #include "fabric/tcp/switchboard.hpp"
 #include "tcp/raw_peer.hpp"
 
@@ -119,6 +120,28 @@ TEST_F(Handshakes, ReadsStayWithinTheDepthOfTheReply) {
   EXPECT_EQ(Header(peer.get_frame().data()).sequence(), 2U);
 }
 
+TEST_F(Handshakes, WritesAreConfirmedByReadingThePeersLandmarkIfItNamesOne) {
+  const Landmark landmark{.address = 0x1234, .key = 77};
+  Memory source(3);
+  const auto expect_confirmation = [&](Peer& peer, const End& end) {
+    end.post(transfer(Opcode::write, source, 7, 0));
+    EXPECT_EQ(peer.get_frame(), write_frame(7, 0, source));
+    EXPECT_EQ(peer.get_frame(), read_frame(1, {0, landmark.address, placeholder_key, landmark.key, 1}));
+    EXPECT_EQ(end.batches, 0U);
+    peer.put(response_frame(0, "x"));
+    run_until([&] { return end.batches == 1; });
+  };
+  const End& client = dial(raw_address());
+  Peer server = answer({.data = landmark.behind("yes", max_accept_data)});
+  EXPECT_EQ(server.get_frame(), empty_write);
+  EXPECT_EQ(client.pair->peer_data().size(), max_accept_data);
+  expect_confirmation(server, client);
+
+  Peer caller = join({.data = landmark.behind("hello", max_connect_data)});
+  caller.put(empty_write);
+  expect_confirmation(caller, ends.back());
+}
+
 TEST_F(Handshakes, ADeviceIsNudgedUntilItAnswers) {
   peer_offloaded = true;
   dial(raw_address());
@@ -221,8 +244,7 @@ TEST_F(Handshakes, AChildsCopiesKeepNeitherAConnectionNorAListenerAlive) {
 
 TEST_F(Handshakes, NeitherRefusalsNorDisconnectsLeaveSocketsBehind) {
   // An address of its own, where no other test's sockets linger.
-  listener = board->listen(*HostAndPort::parse("127.0.50.44:0").numeric(),
-                           [this](std::unique_ptr<Caller> caller) { callers.push_back(std::move(caller)); });
+  listen_on("127.0.50.44");
   for (int count = 0; count < 20; ++count) {
     connect();
     End& refused = dial(listener->address());

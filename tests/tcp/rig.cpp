@@ -33,9 +33,13 @@ void End::send(std::string text) const {
   post(request);
 }
 
-Rig::Rig() {
-  listener = board->listen(*HostAndPort::parse("127.0.0.1:0").numeric(),
+void Rig::listen_on(std::string_view host) {
+  listener = board->listen(*HostAndPort::parse(host, 0).numeric(),
                            [this](std::unique_ptr<Caller> caller) { callers.push_back(std::move(caller)); });
+}
+
+Rig::Rig() {
+  listen_on("127.0.0.1");
   device = listener->device();
   queue = device->create_completion_queue(1024);
   receives = device->create_receive_queue(*queue, receive_count);

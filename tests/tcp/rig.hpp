@@ -38,6 +38,8 @@ class Rig : public testing::Test {
   static constexpr std::uint32_t receive_size = 200'000;
 
   Rig();
+  /// Replaces the listener.
+  void listen_on(std::string_view host);
 
   /// One round of everything, after a short sleep if there is nothing to do.
   void step();

@@ -63,7 +63,7 @@ struct OwnNetwork {
     isolated = unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
     if (!isolated) return;
     std::ofstream("/proc/self/uid_map") << "0 " << user << " 1";
-    run("ip link set lo up");
+    run("ip link set lo up && ip address add 192.0.2.1 dev lo");
   }
   static void run(const std::string& command) {
     if (std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) != 0) throw std::runtime_error(command);
@@ -75,9 +75,10 @@ class WaitingAlone : protected OwnNetwork, public RawRig {};
 
 TEST_F(WaitingAlone, BothEndsNoticeACutLinkWithinTenSecondsWhateverTheyWereDoing) {
   if (!isolated) GTEST_SKIP() << "this host gives no user namespaces";
+  listen_on("192.0.2.1");
   Memory remote(64_MiB), local(64_MiB);
   const auto registration = device->register_memory(remote, read_write);
-  connect();  // Stays idle.
+  for (int idle = 0; idle < 3; ++idle) connect();
   const auto late = connect();
   const auto reading = connect();
   const auto writing = connect();

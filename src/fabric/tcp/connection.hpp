@@ -18,7 +18,8 @@ class Connection final : public QueuePair {
   ~Connection() override;
 
   void connect(const SocketAddress& address, const QueuePairConfig& config, ConstBytes data);
-  void accept(Socket socket, const Greeting& request, const QueuePairConfig& config, ConstBytes data);
+  void accept(Socket socket, const Greeting& request, std::optional<Landmark> landmark, const QueuePairConfig& config,
+              ConstBytes data);
 
   void start(std::uint32_t read_depth, bool peer_offloaded) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;

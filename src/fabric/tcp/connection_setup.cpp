@@ -62,6 +62,7 @@ void Connection::take_reply(Greeting reply) {
   if (asked > max_read_depth) terminate_for(Fault::read_depth);
   receiver_.set_read_depth(std::max(dialer_->request().reads_served, asked));
   peer_read_depth_ = reply.reads_served;
+  sender_.set_landmark(Landmark::take_from(peer_data_, max_accept_data));
 
   watch(0);
   dialer_.reset();
@@ -71,12 +72,14 @@ void Connection::take_reply(Greeting reply) {
   stream_.report(Completion::Kind::established);
 }
 
-void Connection::accept(Socket socket, const Greeting& request, const QueuePairConfig& config, ConstBytes data) {
+void Connection::accept(Socket socket, const Greeting& request, std::optional<Landmark> landmark,
+                        const QueuePairConfig& config, ConstBytes data) {
   const Greeting reply = reply_to(request, config.responder_depth, config.initiator_depth, data);
   socket_ = std::move(socket);
   state_ = State::established;
   stream_.crc = reply.crc;
   peer_read_depth_ = request.reads_served;
+  sender_.set_landmark(landmark);
   receiver_.set_read_depth(std::max(config.responder_depth, reply.ready_by_read ? 1U : 0U));
   if (reply.ready_by_send) receiver_.hide_first_send();
   if (reply.peer_to_peer) ready_by_ = Clock::now() + ready_timeout;

@@ -42,6 +42,15 @@ void Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>&
   }
 }
 
+Sender::Work Sender::confirming_read() {
+  if (!landmark_) return {.remote_key = placeholder_key, .opcode = Opcode::read};
+  return {.local = &landmark_sink_,
+          .remote_address = landmark_->address,
+          .remote_key = landmark_->key,
+          .length = 1,
+          .opcode = Opcode::read};
+}
+
 void Sender::enqueue(std::span<const Request> batch, bool confirm_writes) {
   batch_start_ = work_.tail();
   bool unconfirmed = false;
@@ -62,7 +71,7 @@ void Sender::enqueue(std::span<const Request> batch, bool confirm_writes) {
                   .source = request.copied && request.opcode != Opcode::read ? Source::lent : Source::in_place});
     }
   }
-  if (confirm_writes && unconfirmed) work_.push({.remote_key = placeholder_key, .opcode = Opcode::read});
+  if (confirm_writes && unconfirmed) work_.push(confirming_read());
   if (work_.tail() == batch_start_) work_.push({});
   work_.back().ends_batch = true;
 }

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "fabric/landmark.hpp"
 #include "fabric/tcp/frame.hpp"
 #include "fabric/tcp/stream.hpp"
 
@@ -65,6 +66,8 @@ class Sender {
     frame_payload_ = frame_payload;
   }
 
+  void set_landmark(std::optional<Landmark> landmark) { landmark_ = landmark; }
+
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
   void enqueue(std::span<const Request> batch, bool confirm_writes);
   void keep_copies();
@@ -108,6 +111,7 @@ class Sender {
     bool ends_batch = false;
   };
 
+  [[nodiscard]] Work confirming_read();
   [[nodiscard]] bool can_respond(const SendCursor& at) const { return at.response != responses_.tail(); }
   [[nodiscard]] bool can_work(const SendCursor& at) const {
     return at.work != work_.tail() &&
@@ -142,6 +146,8 @@ class Sender {
   std::uint32_t batch_start_ = 0;  ///< Of the latest batch.
   std::vector<std::byte> copies_;  ///< Of `copied` requests that could not leave at once.
   std::vector<std::byte> rest_;
+  std::optional<Landmark> landmark_;
+  std::byte landmark_sink_{};
   std::uint64_t progress_ = 0;
 };
 

@@ -13,9 +13,7 @@ namespace longarm::fabric::tcp {
 namespace {
 
 // A peer is dead after 7 s of silence, which leaves time to report it within the 10 s that we promise.
-constexpr int keepalive_idle_s = 3;
-constexpr int keepalive_probes = 4;  // A second apart.
-constexpr int active_timeout_ms = 7000;
+constexpr int fatal_silence_s = 7;
 constexpr std::uint32_t suspect_silence_ms = 6000;
 
 void set_option(int fd, int level, int name, int value) {
@@ -26,12 +24,7 @@ void set_option(int fd, int level, int name, int value) {
 Descriptor open_socket(int family) {
   Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!socket && errno == EAFNOSUPPORT) return socket;
-  const int fd = check(socket.get(), "create a socket");
-  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive_idle_s);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, keepalive_probes);
-  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  check(socket.get(), "create a socket");
   return socket;
 }
 
@@ -43,8 +36,21 @@ int Socket::connect(const SocketAddress& address) {
   *this = Socket(open_socket(address.family()));
   if (!descriptor_) return EAFNOSUPPORT;
   // Only on this side, since it also ends a connection whose peer is alive but doesn't read, as a client may be.
-  set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, active_timeout_ms);
+  set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, fatal_silence_s * 1000);
+  tune_for(address);
   return ::connect(fd(), address.get(), address.size()) == 0 || errno == EINPROGRESS ? 0 : errno;
+}
+
+void Socket::tune_for(const SocketAddress& peer) const {
+  set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
+  // Connections that fall idle together are probed together, and thousands of probes at once overflow the kernel's
+  // queues. So they start at different times, and not at all on loopback, where a peer can't die unnoticed.
+  if (peer.is_loopback()) return;
+  const int idle_s = 2 + fd() % 3;
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, idle_s);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPCNT, fatal_silence_s - idle_s);
+  set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 ssize_t Socket::send(ConstBytes bytes) const {

@@ -34,6 +34,8 @@ class Socket {
 
   /// Starts to connect. On failure it returns errno, but throws if the host has no socket to give.
   int connect(const SocketAddress& address);
+  /// Sets the options of a connection, which `connect` does by itself.
+  void tune_for(const SocketAddress& peer) const;
 
   [[nodiscard]] int fd() const { return descriptor_.get(); }
   explicit operator bool() const { return static_cast<bool>(descriptor_); }
@@ -62,7 +64,7 @@ class Socket {
   Descriptor descriptor_;
 };
 
-/// Its connections inherit all the options that they need. Throws `no_device` and `address_in_use`.
+/// Throws `no_device` and `address_in_use`.
 Descriptor open_listening_socket(const SocketAddress& address);
 
 SocketAddress local_address_of(int fd);

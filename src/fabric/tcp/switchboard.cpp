@@ -26,7 +26,8 @@ class SoftCaller final : public Caller {
         socket_(std::move(socket)),
         peer_(peer),
         local_(local_address_of(socket_.fd())),
-        request_(std::move(request)) {}
+        request_(std::move(request)),
+        landmark_(Landmark::take_from(request_.data, max_connect_data)) {}
   ~SoftCaller() override { reject({}); }
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
@@ -37,7 +38,8 @@ class SoftCaller final : public Caller {
   std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) override {
     check_private_data(data, max_accept_data);
     auto connection = std::make_unique<Connection>(config);
-    connection->accept(std::move(socket_), request_, config, data);
+    socket_.tune_for(peer_);
+    connection->accept(std::move(socket_), request_, landmark_, config, data);
     return connection;
   }
 
@@ -55,6 +57,7 @@ class SoftCaller final : public Caller {
   SocketAddress peer_;
   SocketAddress local_;
   Greeting request_;
+  std::optional<Landmark> landmark_;
 };
 
 }  // namespace
