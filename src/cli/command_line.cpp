@@ -135,7 +135,9 @@ class Parser {
   }
 
  private:
-  static Invocation shown(const std::string& text) {
+  static Invocation shown(std::string text) {
+    // CLI11 doubles the blank line between groups of options.
+    for (std::size_t at = 0; (at = text.find("\n\n\n", at)) != std::string::npos;) text.erase(at, 1);
     print(text);
     return {};
   }
@@ -171,7 +173,9 @@ class Parser {
       parser.add_option(operand.name, store, operand.help)->required(operand.required);
     }
     if (command.run == run_serve) {
-      parser.add_option("SOURCES", collect("sources"), "NAME=SOURCE: a size, file, folder, @service/region or URL")
+      parser
+          .add_option("SOURCES", collect("sources"),
+                      "Each is NAME=SOURCE: a size, file, folder, @service/region or longarm://host/region")
           ->expected(0, -1)
           ->allow_extra_args();
     }

@@ -74,7 +74,8 @@ class Trial {
     large_ = size > small_transfer;
     const TimePoint start = Clock::now();
     work();
-    text_ += fmt::format("; {} {}", step_, format_duration(Clock::now() - start));
+    text_ +=
+        fmt::format("; {} {} us", step_, std::chrono::ceil<std::chrono::microseconds>(Clock::now() - start).count());
   }
 
   static void round_trip(std::size_t size, const std::function<void(Bytes, Bytes)>& work) {

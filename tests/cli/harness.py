@@ -92,7 +92,7 @@ class Case(unittest.TestCase):
     def refused(self, words, *mentions, status=1, prefix=(), **options):
         """The command fails with one line that has each of `mentions`, and with no data."""
         result = self.execute(*prefix, LONGARM, *words, **options)
-        lines = [line for line in result.stderr.decode().splitlines() if "waiting for" not in line[:45]]
+        lines = [line for line in result.stderr.decode().splitlines() if not line.startswith("longarm: waiting for")]
         self.assertEqual((result.returncode, len(lines), result.stdout or b""), (status, 1, b""), result.stderr)
         self.assertTrue(lines[0].startswith("longarm: "), lines[0])
         for mention in mentions:

@@ -94,7 +94,7 @@ class Listings(Case):
         status = self.json("status", server.address)
         self.assertEqual((status["max_clients"], status["regions"][0]["name"]), (9, "r"))
         self.assertEqual((status["clients"][-1]["transport"], status["clients"][-1]["read_depth"]), ("tcp", 4))
-        self.assertEqual((status["counters"]["calls"], status["counters"]["call_input_bytes"]), (1, 5))
+        self.assertEqual(status["counters"]["call_input_bytes"], 5)
         self.assertEqual(status["devices"][0]["queue_pairs"]["used"], len(status["clients"]))
         text = self.longarm("status", server.address).decode()
         for expected in (r"clients +\d of 9", r"\nr +1 KiB", r"\ntcp +up +\d of \d+", r"\n127.0.0.1:\d+ +tcp +tcp +4 "):

@@ -56,7 +56,8 @@ class Reading(Case):
             reader.send_signal(stop)
             self.assertEqual(reader.wait(PATIENCE), -stop)
         address, _ = self.stalling_relay(self.server, MIB)
-        self.refused(["read", f"{address}/data", "--transport", "tcp", "-o", "out", "--timeout", "1s"])
+        self.refused(["read", f"{address}/data", "--transport", "tcp", "-o", "out", "--timeout", "1s",
+                      "--log-level", "error"], "timed out")
         self.assertEqual(self.tree(), {"out": b"old"})
 
     def test_a_full_disk_leaves_no_partial_file(self):
