@@ -56,9 +56,7 @@ class Pipeline {
 
   /// Returns when nothing touches the pieces' memory any more.
   void abandon() {
-    for (Piece& piece : pieces_) {
-      if (&piece != &pieces_.front()) piece.read.cancel();  // The first may be one whose outcome was taken.
-    }
+    for (Piece& piece : pieces_) piece.read.cancel();  // All before any is waited for.
     pieces_.clear();
   }
 

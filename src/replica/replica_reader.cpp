@@ -103,8 +103,11 @@ class ReplicaReader::Read {
   }
 
   bool start_pieces(Source& source, const RemoteRegion& region) {
+    // No source takes more than its share at once, or the first few would leave nothing of a short read.
+    const std::size_t share = (into_.size() - 1) / piece_size / sources_.size() + 1;
     bool started = false;
-    for (; !source.pipeline.full() && pieces_to_start() > 0; started = true) {
+    for (; !source.pipeline.full() && source.pipeline.pieces().size() < share && pieces_to_start() > 0;
+         started = true) {
       const std::size_t position = returned_.empty() ? next_ : *returned_.begin();
       const Bytes piece = into_.subspan(position, std::min(piece_size, into_.size() - position));
       source.pipeline.add(position, piece.size(), region.async_read(offset_ + position, piece, {.timeout = patience_}));
