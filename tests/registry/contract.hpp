@@ -1,0 +1,39 @@
+#pragma once
+// What every registry must do.
+
+#include "registry/stage.hpp"
+
+namespace longarm::stage {
+
+using Ids = std::vector<std::uint64_t>;
+
+inline ServiceInfo entry(std::string name, std::uint64_t id) { return {std::move(name), id, {"127.0.0.1:7471"}}; }
+
+inline Ids ids_in(registry::Registry& registry, std::string_view prefix = {}) {
+  Ids ids;
+  for (const ServiceInfo& service : registry.list(prefix)) ids.push_back(service.server_id);
+  return ids;
+}
+
+inline void expect_a_working_registry(const std::string& location) {
+  const auto writer = registry::open(location);
+  const auto reader = registry::open(location);
+  EXPECT_EQ(ids_in(*reader), Ids{});
+
+  const ServiceInfo odd{"wörk\"er.<2>", ~std::uint64_t{0}, {"[::1]:1", "node1:2"}};
+  std::vector<std::unique_ptr<registry::Announcement>> held;
+  for (const ServiceInfo& service : {entry("b", 9), entry("b", 3), entry("a", 5), entry("b", 7), entry("ba", 1), odd}) {
+    held.push_back(writer->announce(service));
+  }
+  EXPECT_EQ(ids_in(*reader), (Ids{5, 9, 3, 7, 1, odd.server_id})) << "by name, then in the order of joining";
+  EXPECT_EQ(ids_in(*reader, "b"), (Ids{9, 3, 7, 1}));
+  for (const char* prefix : {"c", "b@", "../", "\xff"}) EXPECT_EQ(ids_in(*reader, prefix), Ids{}) << prefix;
+  const ServiceInfo found = reader->list("wö").at(0);
+  EXPECT_EQ(found.name, odd.name);
+  EXPECT_EQ(found.addresses, odd.addresses);
+
+  held.erase(held.begin());
+  EXPECT_EQ(ids_in(*reader, "b"), (Ids{3, 7, 1})) << "withdrawn at once";
+}
+
+}  // namespace longarm::stage

@@ -1,0 +1,107 @@
+#include "registry/contract.hpp"
+
+namespace longarm::stage {
+namespace {
+
+/// Whether a new client finds exactly these servers within the 15 s that are promised.
+bool found_again(const std::string& url, const Ids& wanted) {
+  const auto reader = registry::open(url);
+  return eventually(
+      [&] {
+        try {
+          Ids ids = ids_in(*reader);
+          std::sort(ids.begin(), ids.end());
+          return ids == wanted;
+        } catch (const Error&) {
+          return false;
+        }
+      },
+      15s);
+}
+
+/// Makes NAME.pem and NAME.key, for the cluster's address, signed by the authority in ca.pem unless it is one.
+void make_certificate(const Scratch& folder, const std::string& name, bool authority) {
+  std::string command = fmt::format(
+      "cd {0} && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={1} "
+      "-keyout {1}.key -out {1}.pem",
+      folder / "", name);
+  if (!authority) command += " -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:" + EtcdCluster::host();
+  ASSERT_EQ(Child({"sh", "-c", command}, folder / "log").wait(), 0) << read_file(folder / "log");
+}
+
+TEST(Etcd, ListsWhatIsAnnouncedAndSkipsWhatIsNoEntry) {
+  EtcdCluster etcd;
+  etcd.start();
+  expect_a_working_registry(etcd.url());
+
+  const std::string stored = read_file(FIXTURES "/version-1.json");
+  etcd.etcdctl({"put", "/longarm/services/origin@00c0ffee12345678", stored});
+  etcd.etcdctl({"put", "/longarm/services/origin@0000000000000001", stored});
+  etcd.etcdctl({"put", "/longarm/services/origin@0000000000000002", R"({"version": 2})"});
+  etcd.etcdctl({"put", "/longarm/services/junk", std::string(100'000, '[')});
+  EXPECT_EQ(ids_in(*registry::open(etcd.url())), Ids{0xc0ffee12345678});
+  expect_a_working_registry(etcd.url() + "/another/team");
+}
+
+TEST(Etcd, TlsChecksBothSides) {
+  const Scratch files;
+  make_certificate(files, "ca", true);
+  make_certificate(files, "stranger", true);
+  make_certificate(files, "member", false);
+  make_certificate(files, "client", false);
+  const auto trust = [&](const std::string& name) { return "?cacert=" + files / name + ".pem"; };
+  const auto show = [&](const std::string& name) { return fmt::format("&cert={0}.pem&key={0}.key", files / name); };
+  const auto refusal = [](const std::string& url) {
+    return std::string(test::error_of([&] { registry::open(url)->list(""); }).value().what());
+  };
+
+  EtcdCluster etcd(1, &files);
+  const std::string settings = trust("ca") + show("client");
+  etcd.start(settings);
+  expect_a_working_registry(etcd.url() + settings);
+  EXPECT_TRUE(mentions(refusal(etcd.url() + trust("ca")), "client certificate"));
+  EXPECT_TRUE(mentions(refusal(etcd.url() + trust("ca") + show("stranger")), "client certificate"));
+  EXPECT_TRUE(mentions(refusal(etcd.url() + trust("stranger") + show("client")), "not trusted"));
+  EXPECT_TRUE(mentions(refusal(etcd.url() + "?cert=" + files / "ca.pem&key=" + files / "client.key"), "its key"));
+  EXPECT_TRUE(mentions(refusal("etcd://" + EtcdCluster::address(0)), "etcds://"));
+
+  // Writing to a kept connection whose peer has died must not raise SIGPIPE, which would end this test.
+  const auto used = registry::open(etcd.url() + settings);
+  auto dropped = registry::open(etcd.url() + settings);
+  used->list("");
+  dropped->list("");
+  etcd.stop();
+  EXPECT_TRUE(fails(Errc::registry, [&] { used->list(""); }, {"cannot connect"}));
+  dropped.reset();
+}
+
+TEST(EtcdFaults, AnEntryAppearsWhenEtcdStartsAndAfterItRestartsEmpty) {
+  EtcdCluster etcd;
+  const auto writer = registry::open(etcd.url());
+  EXPECT_TRUE(fails(Errc::registry, [&] { writer->list(""); }, {etcd.url()}));
+  const auto held = writer->announce(entry("a", 1));
+  etcd.start();
+  ASSERT_TRUE(found_again(etcd.url(), {1}));
+  etcd.start();
+  ASSERT_TRUE(found_again(etcd.url(), {1}));
+  EXPECT_EQ(etcd.etcdctl({"del", "--prefix", "/longarm"}), "1\n");
+  EXPECT_TRUE(found_again(etcd.url(), {1}));
+}
+
+TEST(EtcdFaults, EntriesOutliveTheMemberThatTheyWereMadeThrough) {
+  EtcdCluster etcd(3);
+  etcd.start();
+  const auto writer = registry::open(etcd.url());
+  const auto before = writer->announce(entry("a", 1));
+  etcd.member(0).freeze();  // Worse than dead: it still accepts connections.
+  const TimePoint lost = Clock::now();
+  const auto after = writer->announce(entry("a", 2));
+  EXPECT_TRUE(found_again(etcd.url(), {1, 2}));
+
+  etcd.member(0).kill();
+  std::this_thread::sleep_until(lost + 12s);  // A lease that wasn't renewed has run out by now.
+  EXPECT_EQ(ids_in(*registry::open(etcd.url())).size(), 2U);
+}
+
+}  // namespace
+}  // namespace longarm::stage
