@@ -58,7 +58,8 @@ void EventLoop::check(int timeout_ms) {
   turns_unchecked_ = 0;
   const std::span<epoll_event> ready = epoll_.wait(events_, timeout_ms);
   for (epoll_event& event : ready) {
-    void* const tag = std::exchange(event.data.ptr, nullptr);
+    void* const tag = event.data.ptr;
+    event.data.ptr = nullptr;
     if (tag == &alarm_) {
       alarm_time_ = never;
       alarm_.set(never);
