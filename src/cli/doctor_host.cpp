@@ -43,10 +43,14 @@ void examine_locked_memory(DoctorReport& report, bool has_hardware) {
   const auto limit = locked_memory_limit();
   if (!limit) return report.add(Level::ok, "locked memory", "unlimited");
   constexpr std::uint64_t for_queues = 8_MiB;
-  const Level if_used = *limit < for_queues ? Level::problem : Level::warning;
-  report.add(
-      has_hardware ? if_used : Level::note, "locked memory",
-      "RDMA pins every region, buffer and queue: at least " + explain_locked_memory(std::max(for_queues, *limit)));
+  if (*limit < for_queues) {
+    return report.add(has_hardware ? Level::problem : Level::note, "locked memory",
+                      "for RDMA, at least " + explain_locked_memory(for_queues));
+  }
+  report.add(has_hardware ? Level::warning : Level::note, "locked memory",
+             fmt::format("the limit is {}, and on RDMA all regions and pinned buffers must fit in it; raise it with "
+                         "`ulimit -l unlimited`, LimitMEMLOCK=infinity or `--ulimit memlock=-1`",
+                         format_size(*limit)));
 }
 
 void examine_descriptors(DoctorReport& report) {

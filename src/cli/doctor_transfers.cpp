@@ -43,6 +43,11 @@ class Trial {
     }
   }
 
+  std::vector<RegionInfo> list(const Connection& connection) {
+    step_ = "listing regions";
+    return connection.list();
+  }
+
   RemoteRegion open(const Connection& connection, const std::string& name) {
     step_ = "opening " + quote(name);
     return connection.open(name);
@@ -132,7 +137,7 @@ void try_loopback(DoctorReport& report, const Arguments& arguments, Transport tr
 }
 
 void probe_server(Trial& trial, const Connection& connection, Transport transport) {
-  const std::vector<RegionInfo> regions = connection.list();
+  const std::vector<RegionInfo> regions = trial.list(connection);
   const auto largest = std::max_element(regions.begin(), regions.end(),
                                         [](const auto& left, const auto& right) { return left.size < right.size; });
   std::optional<RemoteRegion> region;
