@@ -55,9 +55,10 @@ struct ServerOptions {
   Limits limits{};
   /// The largest input or output of a call.
   std::uint64_t max_payload = 256_MiB;
-  /// Input held for one client's unanswered calls. Further calls wait; one call alone may exceed it.
+  /// Payload held for one client's calls. Further calls wait; one large call may overshoot it.
   std::uint64_t client_quota = 64_MiB;
-  /// Input held for all unanswered calls. Further calls wait; one call alone may exceed it.
+  /// Input held for all calls, and as much again of unsent output, in equal shares for the threads. Further calls
+  /// wait; one large call may overshoot a share.
   std::uint64_t total_quota = 1_GiB;
   /// A client is dropped when its call's payload makes no progress for this long while others wait for the memory.
   Duration payload_timeout = 10s;

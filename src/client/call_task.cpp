@@ -120,7 +120,7 @@ void ReportTask::conclude(std::uint64_t needed) {
 
 AtomicTask::AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const link::AtomicRequest& request,
                        std::optional<Duration> limit)
-    : Request(engine, region->peer, Kind::atomic, limit, link::MessageType::atomic),
+    : Request(engine, region->peer, Kind::bound, limit, link::MessageType::atomic),
       region_(std::move(region)),
       request_(request) {}
 

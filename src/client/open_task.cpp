@@ -150,7 +150,9 @@ void OpenTask::on_refusal(const Error& refusal, std::uint64_t /*needed*/) {
 }
 
 void OpenTask::on_lost(const Error& why) {
-  if (giving_up || !waits_) return fail(giving_up ? *error : why);
+  if (giving_up || reopening_ || kind == Kind::bound) return fail(giving_up ? *error : why);
+  // Asking twice does no harm, and the connection may have ended unnoticed just before, as after a revoke.
+  if (!waits_) kind = Kind::bound;
   sent = false;
   start_over();
 }

@@ -124,7 +124,7 @@ void Peer::reset(const Error& why) {
   requests_.reset();
   for (OpenRegion& region : regions_) region.held = region.ready = false;
   for (PeerTask* task : running) task->on_lost(why);
-  dial();  // For opens that were asked to wait.
+  dial();  // For opens, which try again.
 }
 
 void Peer::shut_down(const Error& why) {
@@ -158,7 +158,7 @@ std::vector<PeerTask*> Peer::tasks() const {
 }
 
 TimePoint Peer::due(const PeerTask& task) const {
-  if (task.giving_up || task.kind < PeerTask::Kind::atomic) return task.deadline;
+  if (task.giving_up || task.kind < PeerTask::Kind::bound) return task.deadline;
   TimePoint time = task.deadline;
   if (task.kind == PeerTask::Kind::transfer) time = std::max(time, deadline_after(last_progress_, task.timeout));
   return channel_ ? time : std::min(time, std::max(dialing_since_, task.started) + handle_patience);

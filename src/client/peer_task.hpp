@@ -15,7 +15,7 @@ class PeerTask : public Task {
   enum class Kind : std::uint8_t {
     connect,
     request,   ///< Worth sending to whichever server is there after a reconnect.
-    atomic,    ///< Bound to a region of the server that it was opened on.
+    bound,     ///< Meant for the server that was there: it fails soon if that can't be reached again.
     transfer,  ///< Bound likewise. Its timeout starts again whenever the connection makes progress.
   };
 

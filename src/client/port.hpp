@@ -21,8 +21,9 @@ struct Port {
     const std::uint32_t receives = link::LaneSize::most_receives(device, entries) * 2 / 3;
     const std::uint32_t spare = link::LaneSize::spare_among(receives);
     return {.entries = static_cast<std::uint32_t>(entries),
-            .receives = std::min(receives - spare, 65536U),
+            .receives = std::min(receives - 2 * spare, 65536U),
             .spare = spare,
+            .replacements = device.loses_receives ? spare : 0,
             .send_buffers = 256};
   }
 

@@ -17,7 +17,7 @@ std::vector<Extent> strided_extents(const OpenRegion& region, std::uint64_t offs
   bool overflow = false;
   for (const auto& [count, stride] : dimensions) {
     std::uint64_t span = 0;
-    overflow |= __builtin_mul_overflow(runs, count, &runs);
+    if (__builtin_mul_overflow(runs, count, &runs)) fail(Errc::invalid_argument, "a strided read has too many runs");
     overflow |=
         count > 0 && (__builtin_mul_overflow(count - 1, stride, &span) || __builtin_add_overflow(reach, span, &reach));
   }

@@ -20,7 +20,7 @@ Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, con
     queue_pair_ = open({.completions = lane.completions_.get(),
                         .shared_receives = lane.shared_receives_ ? &lane.shared_receives_->queue() : nullptr,
                         .send_slots = shape.send_slots,
-                        .receive_slots = lane.shared_receives_ ? 0 : max_credits,
+                        .receive_slots = lane.shared_receives_ ? 0 : most_receives(),
                         .receives = receives,
                         .initiator_depth = shape.initiator_depth,
                         .responder_depth = shape.responder_depth,
@@ -35,6 +35,7 @@ Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, con
 Channel::~Channel() {
   queue_pair_.reset();
   if (lane_.shared_receives_) lane_.shared_receives_->queue_pair_gone();
+  lane_.refill_due_ = true;
   release();
 }
 
@@ -181,9 +182,15 @@ void Channel::closed() {
   closure_ = queue_pair_->closure();
 }
 
+std::uint32_t Channel::most_receives() const {
+  if (lane_.shared_receives_) return max_credits;
+  return static_cast<std::uint32_t>(std::min<std::uint64_t>(max_credits, lane_.domain().capabilities().max_qp_wr));
+}
+
 bool Channel::promise_receives(std::uint32_t count, std::uint32_t leave) {
+  if (receives_ + count > most_receives()) return false;
   if (lane_.promised_receives_ + count + leave > lane_.size_.receives) return false;
-  if (lane_.shared_receives_) lane_.shared_receives_->fill_to(lane_.promised_receives_ + count + lane_.size_.spare);
+  if (lane_.shared_receives_) lane_.fill_receives(count);
   for (; count > 0; --count) {
     if (!lane_.shared_receives_) {
       MessageBuffer& buffer = lane_.buffers_.take();

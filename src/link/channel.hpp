@@ -86,6 +86,7 @@ class Channel {
   /// Gives back what it can of those beyond `count`: a queue pair's own receives stay until it is destroyed.
   void keep_receives(std::uint32_t count);
   [[nodiscard]] std::uint32_t receives() const { return receives_; }
+  [[nodiscard]] std::uint32_t most_receives() const;
 
  private:
   friend class Lane;

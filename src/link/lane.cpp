@@ -23,14 +23,14 @@ Lane::Lane(EventLoop& loop, std::shared_ptr<Domain> domain, const LaneSize& size
       completions_(domain_->device().create_completion_queue(size.entries)),
       watch_(loop, completions_->fd(), [this] { service(); }),
       free_send_buffers_(size.send_buffers) {
-  const std::uint32_t receives = size.receives + size.spare;
+  const std::uint32_t receives = size.receives + size.spare + size.replacements;
   if (completions_->capacity() < receives + 1 + fabric::batch_overhead) {
     fail(Errc::device_limit, "a completion queue of {} entries on {} can't hold {} receives and a send (max_cqe)",
          size.entries, domain_->name(), receives);
   }
   free_entries_ = completions_->capacity() - receives;
   if (const ResourceUse queues = domain_->receive_queues().use(); queues.used < queues.limit) {
-    shared_receives_.emplace(*domain_, *completions_, buffers_, receives);
+    shared_receives_.emplace(*domain_, *completions_, buffers_, receives, size.replacements);
   }
   if (size.prefilled) {
     buffers_.reserve(receives + size.spare + size.send_buffers);
@@ -75,8 +75,11 @@ void Lane::dispatch(const fabric::Completion& completion) {
 
 void Lane::refill() {
   refill_due_ = false;
-  if (shared_receives_)
-    shared_receives_->fill_to((size_.prefilled ? size_.receives : promised_receives_) + size_.spare);
+  if (shared_receives_) fill_receives(0);
+}
+
+void Lane::fill_receives(std::uint32_t more) {
+  shared_receives_->fill_to((size_.prefilled ? size_.receives : promised_receives_ + more) + size_.spare);
 }
 
 void Lane::pump() {
@@ -104,7 +107,10 @@ bool Lane::arm() {
   if (has_work()) return false;
   try {
     if (!completions_->arm()) return false;
-    if (shared_receives_ && channels_.empty()) shared_receives_->reclaim();
+    if (shared_receives_ && channels_.empty()) {
+      shared_receives_->renew_if_in_doubt();
+      if (size_.prefilled) refill();
+    }
   } catch (const std::exception& error) {
     break_channels(error.what());
   }

@@ -21,9 +21,10 @@ struct Ticket : ListHook<> {
 };
 
 struct LaneSize {
-  std::uint32_t entries = 0;   ///< Of the completion queue.
-  std::uint32_t receives = 0;  ///< The most that may be promised to channels.
-  std::uint32_t spare = 0;     ///< Posted beyond those promised, against losses and peers that ignore their credits.
+  std::uint32_t entries = 0;       ///< Of the completion queue.
+  std::uint32_t receives = 0;      ///< The most that may be promised to channels.
+  std::uint32_t spare = 0;         ///< Posted beyond those promised, against peers that ignore their credits.
+  std::uint32_t replacements = 0;  ///< Room for receives that stand in for those that dead queue pairs may have taken.
   std::uint32_t send_buffers = 0;
   bool prefilled = false;  ///< Everything is allocated and posted at the start.
 
@@ -66,6 +67,7 @@ class Lane final : Source {
   void dispatch(const fabric::Completion& completion);
   void wake(std::size_t resource);
   void refill();
+  void fill_receives(std::uint32_t more);
   void break_channels(const std::string& reason);
   [[nodiscard]] bool has_work() const { return freed_ != 0 || !scheduled_.empty(); }
 

@@ -25,9 +25,12 @@ MessageBuffer& MessageBuffers::take() {
 }
 
 SharedReceives::SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers,
-                               std::uint32_t depth)
-    : buffers_(buffers),
-      loses_receives_(domain.capabilities().loses_receives),
+                               std::uint32_t depth, std::uint32_t replacements)
+    : domain_(domain),
+      completions_(completions),
+      buffers_(buffers),
+      depth_(depth),
+      replacements_(replacements),
       counted_(domain.receive_queues().take()),
       queue_(domain.device().create_receive_queue(completions, depth + slack)) {}
 
@@ -51,15 +54,23 @@ void SharedReceives::completed(MessageBuffer& buffer) {
       --suspects_;
     }
     --posted_count_;
+    if (buffer.order >= last_suspect_order_) suspects_ = 0;
   }
   buffers_.give_back(buffer);
 }
 
 void SharedReceives::queue_pair_gone() {
-  if (loses_receives_) ++suspects_;
+  if (!domain_.capabilities().loses_receives) return;
+  ++suspects_;
+  last_suspect_order_ = last_order_ + 1;
 }
 
-void SharedReceives::reclaim() {
+void SharedReceives::renew_if_in_doubt() {
+  if (suspects_ <= replacements_ && written_off_.empty()) return;
+  queue_ = domain_.device().create_receive_queue(completions_, depth_ + slack);
+  posted_count_ = 0;
+  suspects_ = 0;
+  while (!posted_.empty()) buffers_.give_back(posted_.front());
   while (!written_off_.empty()) buffers_.give_back(written_off_.front());
 }
 

@@ -43,33 +43,40 @@ class MessageBuffers {
 /// Keeps a shared receive queue filled.
 ///
 /// A queue pair that dies half-way through a message may take a receive with it, and no completion says so.
-/// But receives are consumed in order, so one that a later one has overtaken has left the queue. For each
-/// queue pair that died, one such receive is written off and replaced. Its buffer is not used again until it
-/// completes after all, or no queue pair is left that could still be filling it.
+/// So each death is a suspect, and one more receive is posted for it, as far as there is room. Receives are
+/// consumed in order, so one that a later one has overtaken has left the queue: it is written off against
+/// a suspect, and its buffer is not used again unless it completes after all, or the queue is made anew.
 class SharedReceives {
  public:
-  SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers, std::uint32_t depth);
+  /// `depth` includes the room for `replacements`.
+  SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers, std::uint32_t depth,
+                 std::uint32_t replacements);
 
   /// Room in the queue beyond `depth`: a card frees a receive's slot only when its completion is polled.
   static constexpr std::uint32_t slack = 16;
 
   [[nodiscard]] fabric::SharedReceiveQueue& queue() const { return *queue_; }
 
-  /// Posts receives until there are `count`.
+  /// Posts receives until `count` are known to be there.
   void fill_to(std::uint32_t count) {
+    count += static_cast<std::uint32_t>(std::min<std::uint64_t>(suspects_, replacements_));
     if (posted_count_ < count) post(count - posted_count_);
   }
   /// Takes back a buffer whose completion has been handled.
   void completed(MessageBuffer& buffer);
   void queue_pair_gone();
-  /// For when there is no queue pair, and no completion left to poll.
-  void reclaim();
+  /// Starts again with an empty queue if the doubt has outgrown the room for it. Only when there is no queue pair,
+  /// and no completion left to poll.
+  void renew_if_in_doubt();
 
  private:
   void post(std::uint32_t count);
 
+  Domain& domain_;
+  fabric::CompletionQueue& completions_;
   MessageBuffers& buffers_;
-  bool loses_receives_;
+  std::uint32_t depth_;
+  std::uint32_t replacements_;
   Tally::Token counted_;
   std::unique_ptr<fabric::SharedReceiveQueue> queue_;
   IntrusiveList<MessageBuffer> posted_;
@@ -77,6 +84,7 @@ class SharedReceives {
   std::uint32_t posted_count_ = 0;
   std::uint64_t last_order_ = 0;
   std::uint64_t suspects_ = 0;
+  std::uint64_t last_suspect_order_ = 0;  // A receive posted after this can't have been lost yet.
 };
 
 }  // namespace longarm::link

@@ -1,6 +1,7 @@
 #pragma once
 // Little-endian fields, written with no overrun and read with no trust.
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <longarm/bytes.hpp>

@@ -29,8 +29,8 @@ std::uint64_t locked_for_queues(const Budget& budget, const Domains& domains) {
   for (const auto& domain : domains) {
     if (!domain->capabilities().offloaded) continue;
     const link::LaneSize size = budget.lane_size(domain->capabilities());
-    bytes +=
-        (size.receives + 2 * size.spare + size.send_buffers) * link::max_message_size + size.entries * locked_per_entry;
+    bytes += (size.receives + 2 * size.spare + size.replacements + size.send_buffers) * link::max_message_size +
+             size.entries * locked_per_entry;
   }
   return bytes * budget.threads;
 }
@@ -117,13 +117,17 @@ link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
   const std::uint32_t common_credits = std::clamp(seats() / 4, 2 * link::max_credits, 1024U);
   const std::uint32_t receives = std::min(seats() * link::initial_credits + common_credits, most - spare);
 
+  const std::uint32_t replacements = device.loses_receives ? std::min({seats(), 1024U, most - spare - receives}) : 0;
+
   // A software device finishes a send only when the peer reads, so there every client has entries of its own.
   std::uint64_t sends = std::uint64_t{seats()} * send_slots;
   if (device.offloaded) sends = std::min<std::uint64_t>(sends, 8192);
-  const std::uint64_t entries = std::min(device.max_cqe, (receives + spare + sends) * 8 / 7 + entries_for_probes);
+  const std::uint64_t entries =
+      std::min(device.max_cqe, (receives + spare + replacements + sends) * 8 / 7 + entries_for_probes);
   return {.entries = static_cast<std::uint32_t>(entries),
           .receives = receives,
           .spare = spare,
+          .replacements = replacements,
           .send_buffers = std::clamp(seats() / 8, 32U, 256U),
           .prefilled = true};
 }

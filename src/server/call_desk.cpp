@@ -61,8 +61,10 @@ void CallDesk::answered(CallState& call) {
   if (Internal::pin(call.output) != Internal::pin(call.input)) {
     call.input = {};
     // Output counts too, or a client that asks for much and reads nothing could hold any amount.
-    call.charge.to_client += call.output.size();
-    held_ += call.output.size();
+    call.charge.output = call.output.size();
+    call.charge.to_client += call.charge.output;
+    held_ += call.charge.output;
+    worker_.charge_output(call.charge.output);
   }
   session_.schedule();
 }
@@ -115,14 +117,14 @@ void CallDesk::advance(const std::shared_ptr<CallState>& shared, link::Channel& 
 
 bool CallDesk::admit(CallState& call) {
   const std::uint64_t footprint = BufferPool::footprint(call.input_size);
-  const InputCharge charge{.to_client = std::max(footprint, least_charge), .to_thread = footprint};
+  const Charge charge{.to_client = std::max(footprint, least_charge), .input = footprint};
   if (line_blocked_) return false;
-  if (held_ > 0 && held_ + charge.to_client > worker_.commons().options.client_quota) {
+  if (!fits_quota(held_, charge.to_client, worker_.commons().options.client_quota)) {
     line_blocked_ = true;
     worker_.leave_line(*this);  // Others need not wait behind a client that is over its own quota.
     return false;
   }
-  if (!worker_.charge(*this, charge.to_thread, call.input_spans.empty())) {
+  if (!worker_.charge(*this, charge.input, call.input_spans.empty())) {
     line_blocked_ = true;
     return false;
   }
@@ -200,13 +202,13 @@ void CallDesk::let_go(CallState& call) {
     call.cancelled = true;  // The thread's charge stays until the handler lets go too.
   } else {
     call.input = call.output = {};
-    worker_.refund(std::exchange(call.charge.to_thread, 0));
+    worker_.refund(std::exchange(call.charge, {}));
   }
 }
 
 bool CallDesk::stalled(const link::Channel& channel, TimePoint now, Duration limit) {
   const bool moving_payload = std::any_of(calls_.begin(), calls_.end(), [](const auto& call) {
-    return call->charge.to_thread > 0 && call->phase != Phase::handling;
+    return call->charge.input + call->charge.output > 0 && call->phase != Phase::handling;
   });
   const std::uint64_t progress = channel.progress();
   const bool moved = std::exchange(progress_seen_, progress) != progress;

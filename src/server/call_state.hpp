@@ -11,11 +11,17 @@ namespace longarm::detail {
 class CallDesk;
 class Worker;
 
-/// The input that a server thread holds for unanswered calls. It belongs to that thread.
-struct InputCharge {
+/// The bytes that a call counts for, against its client's quota and its thread's.
+struct Charge {
   std::uint64_t to_client = 0;
-  std::uint64_t to_thread = 0;
+  std::uint64_t input = 0;
+  std::uint64_t output = 0;
 };
+
+/// A call that needs most of a quota may overshoot it, or a few small ones that linger would shut it out.
+inline bool fits_quota(std::uint64_t held, std::uint64_t more, std::uint64_t quota) {
+  return held + more <= quota || (more > quota / 2 && held <= quota / 2);
+}
 
 /// One call on the server, shared by its connection and by the handler's Call.
 struct CallState {
@@ -49,7 +55,7 @@ struct CallState {
   std::vector<link::Span> output_spans;
   std::uint64_t moved = 0;  ///< Bytes of the payload under way that have been posted.
   std::uint64_t last_batch = 0;
-  InputCharge charge;
+  Charge charge;
 };
 
 /// Runs a handler, and fails the call with what it throws if it hadn't answered.

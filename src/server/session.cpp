@@ -136,7 +136,7 @@ void Session::close(const link::IdList& regions) {
 std::uint32_t Session::grant(std::uint32_t wanted) {
   const std::uint32_t before = channel_.receives();
   // Each gets at most half of what is left, so that the first few can't take it all.
-  const std::uint32_t count = std::min({wanted, link::max_credits - before, (lane_.common_credits + 1) / 2});
+  const std::uint32_t count = std::min({wanted, channel_.most_receives() - before, (lane_.common_credits + 1) / 2});
   if (!channel_.promise_receives(count)) return 0;
   lane_.common_credits -= count;
   seat_->show_credits(channel_.receives());

@@ -71,14 +71,13 @@ void Worker::describe(ServerStatus& status) const {
 void Worker::answered(CallState& call) {
   if (call.desk != nullptr) return call.desk->answered(call);
   call.input = call.output = {};
-  refund(std::exchange(call.charge.to_thread, 0));
+  refund(std::exchange(call.charge, {}));
 }
 
 bool Worker::charge(CallDesk& desk, std::uint64_t bytes, bool may_pass) {
-  if (bytes == 0) return true;
   const std::uint64_t held = held_.load(std::memory_order_relaxed);
   const bool has_turn = may_pass || line_.empty() || &line_.front() == &desk;
-  if (has_turn && (held == 0 || held + bytes <= quota_)) {
+  if (has_turn && output_held_ <= quota_ && (bytes == 0 || fits_quota(held, bytes, quota_))) {
     held_.store(held + bytes, std::memory_order_relaxed);
     leave_line(desk);
     return true;
@@ -88,9 +87,9 @@ bool Worker::charge(CallDesk& desk, std::uint64_t bytes, bool may_pass) {
   return false;
 }
 
-void Worker::refund(std::uint64_t bytes) {
-  if (bytes == 0) return;
-  held_.store(held_.load(std::memory_order_relaxed) - bytes, std::memory_order_relaxed);
+void Worker::refund(const Charge& charge) {
+  held_.store(held_.load(std::memory_order_relaxed) - charge.input, std::memory_order_relaxed);
+  output_held_ -= charge.output;
   call_next_in_line();
 }
 

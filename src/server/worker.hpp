@@ -34,7 +34,9 @@ class Worker {
   /// Takes bytes from the thread's quota for input, or puts the desk in line for them.
   /// Small calls that fit may pass those who are in line for much.
   bool charge(CallDesk& desk, std::uint64_t bytes, bool may_pass);
-  void refund(std::uint64_t bytes);
+  /// Output has a quota of the same size. It exists already, so it is later calls that wait for it.
+  void charge_output(std::uint64_t bytes) { output_held_ += bytes; }
+  void refund(const Charge& charge);
   void leave_line(CallDesk& desk);
 
  private:
@@ -51,6 +53,7 @@ class Worker {
 
   std::uint64_t quota_;
   std::atomic<std::uint64_t> held_ = 0;
+  std::uint64_t output_held_ = 0;
   IntrusiveList<CallDesk> line_;
   link::Timer stall_check_;
 
