@@ -11,7 +11,6 @@ constexpr std::size_t reach = 3;
 constexpr Duration chain_patience = 10s;
 /// A copier waits for an elder that has up to this much less than itself.
 constexpr std::uint64_t head_start = 4_MiB;
-constexpr Duration trial_length{300};
 
 }  // namespace
 
@@ -24,7 +23,14 @@ Chain::Chain(const Client& client, std::string service, std::uint64_t own_id, st
   copiers_.look_up_now();
 }
 
-Chain::Stint Chain::next_stint(std::uint64_t copied) {
+std::shared_ptr<RelayLink> Chain::choose(std::uint64_t copied) {
+  const auto chosen = [&] { return trial_ ? trial_->link : parent_; };
+  const bool over = Clock::now() - stint_start_.time >= (trial_ ? trial_->length : stint_length_);
+  if (!std::exchange(reviewed_, true) || over || (chosen() && chosen()->failed())) review(copied);
+  return chosen();
+}
+
+void Chain::review(std::uint64_t copied) {
   const Mark now{.copied = copied};
   if (copied > stint_start_.copied || !parent_) last_progress_ = now.time;
   copiers_.collect();
@@ -41,13 +47,11 @@ Chain::Stint Chain::next_stint(std::uint64_t copied) {
   }
   follow_nearest_elder(copied);
 
-  const bool trying = begin_trial(now);
+  begin_trial(now);
   stint_start_ = {.copied = copied};
-  if (trying) return {trial_->link.get(), trial_length};
   // The first stints are short, since those who joined at the same moment may not all be listed yet.
   copiers_.start();
   stint_length_ = std::min<Duration>(stint_length_ * 2, 1s);
-  return {parent_.get(), stint_length_};
 }
 
 std::vector<ServiceInfo> Chain::elders() const {
@@ -59,12 +63,11 @@ std::vector<ServiceInfo> Chain::elders() const {
   return elders;
 }
 
-std::unique_ptr<RelayLink> Chain::link_to(const ServiceInfo& elder) {
+std::shared_ptr<RelayLink> Chain::link_to(const ServiceInfo& elder, Duration patience) {
   try {
-    return std::make_unique<RelayLink>(client_, elder);
+    return std::make_shared<RelayLink>(client_, elder, patience);
   } catch (const Error& error) {
-    log(LogLevel::info, "cannot follow another copier: {}", error.what());
-    passed_over_.insert(elder.server_id);
+    log(LogLevel::debug, "cannot reach another copier: {}", error.what());
     return nullptr;
   }
 }
@@ -73,7 +76,7 @@ void Chain::follow_nearest_elder(std::uint64_t copied) {
   std::size_t tried = 0;
   for (const ServiceInfo& elder : elders()) {
     if (parent_ && parent_->server_id() == elder.server_id) return;
-    std::unique_ptr<RelayLink> link = tried++ < reach ? link_to(elder) : nullptr;
+    std::shared_ptr<RelayLink> link = tried++ < reach ? link_to(elder, relay_patience) : nullptr;
     if (link && link->offered() >= copied - std::min(copied, head_start)) {
       parent_ = std::move(link);
       last_trial_ = {.copied = copied};
@@ -83,9 +86,9 @@ void Chain::follow_nearest_elder(std::uint64_t copied) {
   }
 }
 
-bool Chain::begin_trial(const Mark& now) {
+void Chain::begin_trial(const Mark& now) {
   // While nothing arrives at all, someone ahead is about to pass over a dead elder.
-  if (!parent_ || now.copied == stint_start_.copied || now.time - last_trial_.time < trial_interval_) return false;
+  if (!parent_ || now.copied == stint_start_.copied || now.time - last_trial_.time < trial_interval_) return;
   Trial trial;
   trial.rate_to_beat = std::max(last_trial_.rate_until(now), stint_start_.rate_until(now));
   last_trial_ = now;
@@ -95,19 +98,24 @@ bool Chain::begin_trial(const Mark& now) {
   for (std::size_t index = 0; index < std::min(distance, ahead.size()); ++index) {
     trial.between.push_back(ahead[index].server_id);
   }
-  if (distance < ahead.size() && !(trial.link = link_to(ahead[distance]))) return false;
+  if (distance < ahead.size()) {
+    trial.link = link_to(ahead[distance], 250ms);  // The copy stands still meanwhile, and the elder may just have left.
+    if (!trial.link) return;
+  }
 
-  // A place that is less than a second ahead has no more to give than the parent.
+  // A trial needs several pieces for a fair measure, and pays only at a place that is well ahead.
+  trial.length = trial.rate_to_beat < 8_MiB ? 1s : 300ms;
+  const double worthwhile = 5 * trial.rate_to_beat * std::chrono::duration<double>(trial.length).count();
   const std::uint64_t offered = trial.link ? trial.link->offered() : total_;
-  if (static_cast<double>(offered) < static_cast<double>(now.copied + 1_MiB) + trial.rate_to_beat) return false;
+  if (static_cast<double>(offered) < static_cast<double>(now.copied + 1_MiB) + worthwhile) return;
   trial_ = std::move(trial);
-  return true;
 }
 
 void Chain::end_trial(const Mark& now) {
   Trial trial = *std::exchange(trial_, std::nullopt);
   last_trial_ = now;
-  if (stint_start_.rate_until(now) > 2 * trial.rate_to_beat) {
+  const bool usable = !trial.link || !trial.link->failed();
+  if (usable && stint_start_.rate_until(now) > 2 * trial.rate_to_beat) {
     log(LogLevel::info, "passing over a slow copier");
     passed_over_.insert(trial.between.begin(), trial.between.end());
     parent_ = std::move(trial.link);

@@ -15,16 +15,13 @@ namespace longarm::detail {
 /// there if that is much faster. Copiers only ever read from their elders, so they can't wait on each other.
 class Chain {
  public:
-  /// A spell of reading from one place.
-  struct Stint {
-    RelayLink* from = nullptr;  ///< Null for the replicas. Valid until the next stint is chosen.
-    Duration length{};
-  };
-
   /// `own_id` is that of the copier's relay, or 0 if it has none.
   Chain(const Client& client, std::string service, std::uint64_t own_id, std::uint64_t total);
 
-  Stint next_stint(std::uint64_t copied);
+  /// Where to read from now; null for the replicas. Call it often, also in the middle of a read.
+  std::shared_ptr<RelayLink> choose(std::uint64_t copied);
+  /// The pieces from the place before have all arrived, so what comes now is the chosen one's doing.
+  void switched(std::uint64_t copied) { stint_start_ = {.copied = copied}; }
 
  private:
   /// How much had been copied at some time.
@@ -36,9 +33,10 @@ class Chain {
 
   /// Those who joined earlier and weren't passed over, the latest first.
   [[nodiscard]] std::vector<ServiceInfo> elders() const;
-  std::unique_ptr<RelayLink> link_to(const ServiceInfo& elder);
+  std::shared_ptr<RelayLink> link_to(const ServiceInfo& elder, Duration patience);
+  void review(std::uint64_t copied);
   void follow_nearest_elder(std::uint64_t copied);
-  bool begin_trial(const Mark& now);
+  void begin_trial(const Mark& now);
   void end_trial(const Mark& now);
 
   Client client_;
@@ -46,16 +44,19 @@ class Chain {
   std::uint64_t own_id_;
   std::uint64_t total_;
   std::set<std::uint64_t> passed_over_;
-  std::unique_ptr<RelayLink> parent_;
+  std::shared_ptr<RelayLink> parent_;
 
+  // A stint is the time between two reviews of the choice.
   Duration stint_length_{125};
+  bool reviewed_ = false;
   Mark stint_start_;
   TimePoint last_progress_ = Clock::now();
 
   struct Trial {
-    std::unique_ptr<RelayLink> link;     // Null for the replicas.
+    std::shared_ptr<RelayLink> link;     // Null for the replicas.
     std::vector<std::uint64_t> between;  // The elders to pass over if it wins, the parent among them.
     double rate_to_beat = 0;
+    Duration length{};
   };
   std::optional<Trial> trial_;
   Mark last_trial_;

@@ -123,7 +123,6 @@ class Copier {
     if (chain_) {
       log(LogLevel::warning, "region {} arrived damaged; copying it again without other copiers",
           quote(part.source.name));
-      stint_ = {};
       chain_.reset();
       relay_.reset();  // It has offered the damaged bytes.
       digest = copy(part);
@@ -145,23 +144,26 @@ class Copier {
     return digest.text();
   }
 
-  /// Reads until `into` is full, the stint is over or a relay fails.
+  /// Reads until `into` is full, the chain chooses another place or a relay fails.
   std::size_t read_some(const CopyPart& part, std::size_t offset, Bytes into, RunningDigest& digest) {
-    if (chain_ && (Clock::now() >= stint_end_ || (stint_.from != nullptr && stint_.from->failed()))) {
-      stint_ = chain_->next_stint(part.start + offset);
-      stint_end_ = Clock::now() + stint_.length;
-    }
+    const auto choose = [&](std::size_t arrived) {
+      return chain_ ? chain_->choose(part.start + offset + arrived) : nullptr;
+    };
+    const std::shared_ptr<RelayLink> from = choose(0);
+    bool switching = false;
     std::size_t hashed = 0;
     const Watcher watcher = [&](std::size_t arrived) {
       if (relay_) relay_->offer(part.start + offset + arrived);
       digest.add(into.subspan(hashed, arrived - hashed));
       hashed = arrived;
       if (options_.progress) options_.progress(part.start + offset + arrived, total_);
-      return !chain_ || Clock::now() < stint_end_;
+      switching = switching || choose(arrived) != from;
+      return !switching;
     };
-    const std::size_t arrived = stint_.from != nullptr ? stint_.from->read(part, offset, into, watcher)
-                                                       : reader_.read(part.source, offset, into, {}, watcher);
+    const std::size_t arrived =
+        from ? from->read(part, offset, into, watcher) : reader_.read(part.source, offset, into, {}, watcher);
     if (arrived > hashed) watcher(arrived);
+    if (switching) chain_->switched(part.start + offset + arrived);
     return arrived;
   }
 
@@ -183,8 +185,6 @@ class Copier {
   std::uint64_t total_ = 0;
   std::optional<Relay> relay_;
   std::optional<Chain> chain_;
-  Chain::Stint stint_;
-  TimePoint stint_end_;
 };
 
 }  // namespace

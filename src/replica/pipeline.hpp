@@ -42,7 +42,7 @@ class Pipeline {
 
   /// Removes the oldest piece, which has ended, and returns its size. If it failed, it stays and this throws.
   std::size_t take() {
-    constexpr Duration moment{50};
+    constexpr Duration moment{250};
     Piece& piece = pieces_.front();
     piece.read.wait();
     const TimePoint now = Clock::now();
@@ -61,7 +61,7 @@ class Pipeline {
   }
 
  private:
-  static constexpr std::size_t least_depth = 2;
+  static constexpr std::size_t least_depth = 3;
   static constexpr std::size_t most_depth = 16;
 
   std::deque<Piece> pieces_;

@@ -13,7 +13,6 @@ namespace {
 constexpr std::string_view offer_method = "offer";
 /// A relay with nothing new still answers this often, so only the direct follower of a dead one gives up on it.
 constexpr Duration sign_of_life{200};
-constexpr Duration relay_patience{1500};
 
 std::uint64_t parse_count(std::string_view text) {
   std::uint64_t count = 0;
@@ -46,7 +45,7 @@ void Relay::offer(std::uint64_t copied) {
 }
 
 void Relay::linger() const {
-  const TimePoint deadline = Clock::now() + 1s;
+  const TimePoint deadline = Clock::now() + 3s;
   while (Clock::now() < deadline && !server_.status().clients.empty()) std::this_thread::sleep_for(5ms);
 }
 
@@ -73,11 +72,12 @@ void Relay::show_signs_of_life() {
   while (!woken_.wait_for(lock, sign_of_life, [&] { return stopping_; })) answer_held(lock);
 }
 
-RelayLink::RelayLink(const Client& client, const ServiceInfo& relay)
+RelayLink::RelayLink(const Client& client, const ServiceInfo& relay, Duration patience)
     : client_(client),
       server_id_(relay.server_id),
-      connection_(client.connect(relay, {.timeout = relay_patience})),
-      offered_(parse_count(connection_.call(offer_method, {}, {.timeout = relay_patience}).result)) {}
+      connection_(client.connect(relay, {.timeout = patience})),
+      news_(client.connect(relay, {.timeout = patience})),
+      offered_(parse_count(news_.call(offer_method, {}, {.timeout = patience}).result)) {}
 
 std::size_t RelayLink::read(const CopyPart& part, std::uint64_t offset, Bytes into, const Watcher& watcher) {
   const std::uint64_t first = part.start + offset;
@@ -122,7 +122,7 @@ bool RelayLink::learn_offer(std::uint64_t needed) {
   const bool answered = asking_ && asking_->done();
   if (answered) offered_ = std::max(offered_, parse_count(std::exchange(asking_, std::nullopt)->wait().result));
   if (!asking_ && offered_ < needed) {
-    asking_ = connection_.async_call(offer_method, std::to_string(offered_), {.timeout = relay_patience});
+    asking_ = news_.async_call(offer_method, std::to_string(offered_), {.timeout = relay_patience});
   }
   return answered;
 }

@@ -14,6 +14,9 @@
 
 namespace longarm::detail {
 
+/// A relay that is silent for this long is taken for dead.
+inline constexpr Duration relay_patience{1500};
+
 /// One region of a copy.
 struct CopyPart {
   std::size_t index = 0;
@@ -53,8 +56,8 @@ class Relay {
 /// The reading end.
 class RelayLink {
  public:
-  /// Connects, and learns how much the relay has. Throws if it can't.
-  RelayLink(const Client& client, const ServiceInfo& relay);
+  /// Connects, and learns how much the relay has. Throws if a step takes longer than `patience`.
+  RelayLink(const Client& client, const ServiceInfo& relay, Duration patience);
 
   [[nodiscard]] std::uint64_t server_id() const { return server_id_; }
   [[nodiscard]] std::uint64_t offered() const { return offered_; }
@@ -71,6 +74,7 @@ class RelayLink {
   Client client_;
   std::uint64_t server_id_;
   Connection connection_;
+  Connection news_;  // Apart, since an offer that queued behind the pieces would let the link run dry.
   std::uint64_t offered_ = 0;
   std::optional<Operation<Reply>> asking_;
   std::optional<RemoteRegion> region_;

@@ -107,7 +107,7 @@ TEST_F(Copying, LaterCopiersReadFromEarlierOnesThatAreNotYetReplicas) {
   followers.reserve(relays.size());
   for (const ServiceInfo& relay : relays)
     followers.push_back(client().connect(relay).server_status().clients.size() - 1);
-  EXPECT_EQ(followers, (std::vector<std::size_t>{1, 1, 0}));
+  EXPECT_EQ(followers, (std::vector<std::size_t>{2, 2, 0})) << "a follower has two connections";
   EXPECT_EQ(second.wait_for(0s), std::future_status::timeout) << "it has only what the first has";
 
   EXPECT_TRUE(first.finish(true) == data_);
@@ -164,7 +164,7 @@ TEST_F(CopyingFaults, ASlowCopierIsOvertaken) {
   auto slow = std::async(std::launch::async, [&] {
     return copy([&](std::uint64_t copied, std::uint64_t) {
       slow_has = copied;
-      if (!overtaken) std::this_thread::sleep_for(300ms);
+      if (!overtaken) std::this_thread::sleep_for(500ms);
     });
   });
   ASSERT_TRUE(eventually([&] { return slow_has > 0; }));
