@@ -33,8 +33,8 @@ class Pipeline {
   [[nodiscard]] bool has_ended_piece() const { return !empty() && pieces_.front().read.done(); }
   [[nodiscard]] const std::deque<Piece>& pieces() const { return pieces_; }
 
-  /// What the last whole piece took once those before it had arrived. Zero if there was none.
-  [[nodiscard]] Clock::duration pace() const { return pace_; }
+  /// The time for each whole piece of late, or zero if there was none. A mean, since pieces arrive in bursts.
+  [[nodiscard]] Clock::duration pace() const { return timed_ == 0 ? Clock::duration() : busy_ / timed_; }
 
   void add(std::size_t position, std::size_t size, Operation<void> read) {
     pieces_.push_back({position, size, Clock::now(), std::move(read)});
@@ -47,7 +47,7 @@ class Pipeline {
     piece.read.wait();
     const TimePoint now = Clock::now();
     depth_ = std::clamp<std::size_t>(now - piece.started < moment ? depth_ + 1 : depth_ - 1, least_depth, most_depth);
-    if (piece.size == piece_size) pace_ = now - std::max(piece.started, last_arrival_);
+    if (piece.size == piece_size) note_time(now - std::max(piece.started, last_arrival_));
     last_arrival_ = now;
     const std::size_t size = piece.size;
     pieces_.pop_front();
@@ -64,9 +64,19 @@ class Pipeline {
   static constexpr std::size_t least_depth = 3;
   static constexpr std::size_t most_depth = 16;
 
+  void note_time(Clock::duration taken) {
+    if (timed_ == 32) {
+      busy_ /= 2;
+      timed_ /= 2;
+    }
+    busy_ += taken;
+    ++timed_;
+  }
+
   std::deque<Piece> pieces_;
   std::size_t depth_ = least_depth;
-  Clock::duration pace_{};
+  Clock::duration busy_{};
+  int timed_ = 0;
   TimePoint last_arrival_;
 };
 

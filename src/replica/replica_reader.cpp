@@ -97,8 +97,8 @@ class ReplicaReader::Read {
       source.pipeline.take();
       missing_.erase(position);
       stranded_since_ = never;
-      rest_if_slow(source);
     }
+    rest_if_slow(source);
     return true;
   }
 

@@ -29,7 +29,7 @@ prints() {
     echo "${*:2} printed '$got' instead of '$wanted'" >&2
     exit 1
   fi
-  echo "ok: ${*:2}"
+  echo "ok after $SECONDS s: ${*:2}"
 }
 
 "$bin/04_key_value" serve "$listen" &
