@@ -70,6 +70,8 @@ Adapter::Adapter(ibv_context* context, const SocketAddress& local)
     fail(Errc::no_device, "RDMA device {} no longer has the address {}", context->device->name, local.host());
   }
   make_non_blocking(context_->async_fd);
+  const std::string file = fmt::format("{}/ibdev", context_->device->dev_path);
+  sysfs_file_ = Descriptor(check(::open(file.c_str(), O_RDONLY | O_CLOEXEC), "open " + file));
   offset_guard_ = cover_invalid_offset(context_);
 }
 
@@ -85,14 +87,22 @@ void Adapter::subscribe(const std::shared_ptr<Mailbox>& mailbox, const ibv_cq* q
   if (removed_) mailbox->post({.kind = Notice::Kind::removed, .adapter = this});
 }
 
+// If ib_uverbs was loaded after rdma_cm, the kernel waits for a software device to be closed before it sends any event.
+bool Adapter::left_sysfs() const {
+  char first = 0;
+  return pread(sysfs_file_.get(), &first, 1, 0) < 0 && errno == ENODEV;
+}
+
 void Adapter::watch() noexcept {
+  constexpr int check_every_ms = 1000;
   std::array<pollfd, 2> watched{{{events_->fd(), POLLIN, 0}, {context_->async_fd, POLLIN, 0}}};
   try {
     while (!removed_) {
-      if (::poll(watched.data(), watched.size(), -1) < 0) {
+      if (::poll(watched.data(), watched.size(), check_every_ms) < 0) {
         if (errno == EINTR) continue;
         throw errno_error("wait for events");
       }
+      if (left_sysfs()) return announce_removal();
       if (watched[1].revents != 0) take_device_events();
       if (watched[0].revents == 0) continue;
       if (const auto event = events_->next(); event && event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) announce_removal();

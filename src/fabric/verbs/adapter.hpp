@@ -66,6 +66,7 @@ class Adapter {
   };
 
   void watch() noexcept;
+  [[nodiscard]] bool left_sysfs() const;
   void take_device_events();
   void pass_on(const ibv_async_event& event);
   void tell(const void* queue, const Notice& notice);
@@ -74,8 +75,9 @@ class Adapter {
 
   ibv_context* context_;
   std::shared_ptr<EventChannel> events_;
-  /// Only an id that is bound to a device hears of its removal. It also keeps librdmacm from closing the context.
+  /// An id that is bound to the device hears of its removal, and keeps librdmacm from closing the context.
   CmId sentinel_;
+  Descriptor sysfs_file_;
   OwnedCq offset_guard_;
   std::mutex mutex_;
   std::vector<Subscriber> subscribers_;
