@@ -45,6 +45,20 @@ void walk_folder(const std::filesystem::path& folder, const std::string& name, c
   if (error) throw errno_error("read " + quote(folder.string()), error.value());
 }
 
+/// Where a copy looks for newer contents. Any replica would do for the first copy, but now this server is one of
+/// them, and others may be as stale. So it asks the one that joined first, of those that answer.
+std::string locate_origin(const Client& client, const std::string& source, std::uint64_t own_id) {
+  const Location location = Location::parse(source);
+  if (!location.address.starts_with('@')) return source;
+  const std::string service = location.address.substr(1);
+  for (const ServiceInfo& server : client.services(service)) {
+    if (server.name != service || server.server_id == own_id) continue;
+    auto connection = client.async_connect(server, {.timeout = 3s}).result();
+    if (connection) return connection.value().info().peer + "/" + location.region;
+  }
+  fail(Errc::unreachable, "no other server of {} answers; start one, and reload again", quote(location.address));
+}
+
 }  // namespace
 
 Catalogue::Catalogue(const Arguments& arguments, Server& server) : arguments_(arguments), server_(server) {
@@ -122,10 +136,11 @@ Catalogue::Entries Catalogue::survey_path(const Source& source) const {
 
 Catalogue::Entries Catalogue::survey_copy(const Source& source, bool starting) const {
   const Client client(arguments_.client_options());
+  const std::string location = starting ? source.location : locate_origin(client, source.location, server_.status().id);
   Entries entries;
   if (!starting) {
-    const std::string origin = Location::parse(source.location).region;
-    const Replicas replicas(client, source.location);
+    const std::string origin = Location::parse(location).region;
+    const Replicas replicas(client, location);
     std::map<std::string, std::string> digests;
     for (const RegionInfo& region : replicas.regions()) {
       const std::string name = source.name + region.name.substr(origin.size() - (origin.ends_with('/') ? 1 : 0));
@@ -145,7 +160,7 @@ Catalogue::Entries Catalogue::survey_copy(const Source& source, bool starting) c
                             .allow_anyone = arguments_.server.allow_anyone,
                             .wait = starting,
                             .progress = show};
-  for (const auto& [suffix, region] : copy_regions(client, source.location, options)) {
+  for (const auto& [suffix, region] : copy_regions(client, location, options)) {
     check_name("region", source.name + suffix);
     entries[source.name + suffix] = {region.digest(), 0, [copy = region] { return copy; }};
   }

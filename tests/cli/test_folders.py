@@ -117,6 +117,15 @@ class Copies(FolderCase):
         self.assertEqual(self.reload(copy), "2 regions changed, 0 sources failed")
         self.assertEqual([self.longarm("read", copy / name) for name in ("one", "all/.hidden")], [b"newer"] * 2)
 
+    def test_replicas_follow_the_origin_on_sighup_and_never_each_other(self):
+        origin = self.serve("w=in/.hidden", "--name", "origin")
+        replicas = [self.serve("w=@origin/w", "--name", "origin") for _ in range(3)]
+        self.file("in/.hidden", "newer")
+        self.reload(origin)
+        for replica in replicas:
+            self.assertEqual(self.reload(replica), "1 region changed, 0 sources failed")
+            self.assertEqual(self.longarm("read", replica / "w"), b"newer")
+
     def test_a_reader_can_wait_for_a_region(self):
         server = self.serve("w=in")
         reader = self.start(LONGARM, "read", server / "w/late", "--wait", stderr=subprocess.PIPE)
