@@ -125,6 +125,16 @@ TEST_P(Cards, ClientsThatDieWithoutAWordDontDrainTheReceives) {
   EXPECT_EQ(connection().call("echo", "heard").result, "heard");
 }
 
+TEST_P(Cards, ConnectionsThatAreDroppedTogetherDontDrainTheirClientsReceives) {
+  server_options.max_clients = 201;
+  publish_pattern("data", 64);
+  connection();
+  std::vector<RemoteRegion> regions;
+  while (regions.size() < 200) regions.push_back(client().connect(address()).open("data"));
+  regions.clear();
+  EXPECT_EQ(connection().call("echo", "heard").result, "heard");
+}
+
 TEST_P(Cards, APortThatGoesDownAndUpInterruptsButEndsNothingForGood) {
   publish_pattern("data", 64);
   const RemoteRegion data = connection().open("data");
@@ -187,7 +197,7 @@ void survive_one_fault() {
   const auto step = [&](const char* name, const std::function<void()>& action) {
     if (const std::optional<Error> error = error_of(action)) {
       EXPECT_TRUE(fails({Errc::system, Errc::connection_lost, Errc::device_limit, Errc::host_limit, Errc::no_device,
-                         Errc::unreachable},
+                         Errc::unreachable, Errc::server_full},
                         [&] { throw Error(*error); }))
           << name;
       EXPECT_EQ(++failures, 1) << name << ": " << error->what();

@@ -193,6 +193,7 @@ TEST_P(RogueClient, ACallPastTheLargestPayloadIsRefusedBeforeAnyIsRead) {
 
 TEST_P(RogueClient, OneThatStallsItsPayloadIsDroppedWhenOthersNeedTheMemory) {
   if (GetParam() == Medium::device) GTEST_SKIP() << "a device answers the server's READ whatever its program does";
+  server_options.threads = 1;
   server_options.total_quota = 1_MiB;
   server_options.payload_timeout = 200ms;
   link::CallRequest request;

@@ -90,11 +90,11 @@ TEST_P(Crowds, AllMayCallASlowHandlerAtOnceWithinTheQuota) {
     calls.push_back(node.async_call("park", {}, {.input = input}));
     calls.push_back(node.async_call("echo"));
   }
-  // The handler is as slow as can be: nothing is answered until the quota is full.
+  // The handler is as slow as can be: nothing is answered until a thread's share of the quota is full.
   constexpr std::size_t fitting = 2_MiB / 16_KiB;
   for (std::size_t left = crowd_size; left > 0; --left) {
     ASSERT_TRUE(eventually(
-        client(), [&] { return left % 64 != 0 || parked.size() >= std::min(left, fitting); }, 60s));
+        client(), [&] { return left % 64 != 0 || parked.size() >= std::min(left, fitting / 2); }, 60s));
     ASSERT_LE(parked.size(), fitting);
     Call call = parked.take(client());
     ASSERT_TRUE(has_pattern(call.input()));

@@ -96,8 +96,8 @@ int run_tests_or_child(int argc, char** argv) {
   descriptors.rlim_cur = descriptors.rlim_max;
   check(setrlimit(RLIMIT_NOFILE, &descriptors), "raise the descriptor limit");
   if (argc > 2 && std::string_view(argv[1]) == "--child") return play(argv[2], {argv + 3, argv + argc});
-  testing::InitGoogleTest(&argc, argv);
   testing::GTEST_FLAG(brief) = true;
+  testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }
 

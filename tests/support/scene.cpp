@@ -11,10 +11,12 @@ std::vector<Medium> media(std::vector<Medium> wanted) {
   return wanted;
 }
 
-std::string medium_name(const testing::TestParamInfo<Medium>& info) {
+std::ostream& operator<<(std::ostream& out, Medium medium) {
   constexpr std::array names{"tcp", "local", "rich_card", "poor_card", "device"};
-  return names.at(static_cast<std::size_t>(info.param));
+  return out << names.at(static_cast<std::size_t>(medium));
 }
+
+std::string medium_name(const testing::TestParamInfo<Medium>& info) { return testing::PrintToString(info.param); }
 
 Server::Handler ParkedCalls::handler() {
   return [this](Call call) {

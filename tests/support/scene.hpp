@@ -11,6 +11,8 @@ namespace longarm::test {
 
 enum class Medium { tcp, local, rich_card, poor_card, device };
 
+std::ostream& operator<<(std::ostream& out, Medium medium);
+
 /// The address of the real RDMA device to test: LONGARM_TEST_ADDRESS, which is usually empty.
 std::string device_address();
 /// `wanted`, or only `device` if there is one to test.

@@ -241,7 +241,7 @@ void Pair::stop_work() {
   if (shared == nullptr || shared->receives.empty()) return;
   const std::uint32_t id = shared->receives.front().receive.id;
   shared->receives.pop_front();
-  if (domain.capabilities().loses_receives && domain.world.random() % 4 != 0) {
+  if (domain.capabilities().loses_receives) {
     --queue.reserved;
   } else {
     queue.push({{.kind = Completion::Kind::discarded, .receive_id = id}, nullptr, 1});
