@@ -20,10 +20,11 @@ struct Port {
     const std::uint64_t entries = std::min(wanted, device.max_cqe);
     const std::uint32_t receives = link::LaneSize::most_receives(device, entries) * 2 / 3;
     const std::uint32_t spare = link::LaneSize::spare_among(receives);
+    const std::uint32_t replacements = device.loses_receives ? std::min(receives / 8, 256U) : 0;
     return {.entries = static_cast<std::uint32_t>(entries),
-            .receives = std::min(receives - 2 * spare, 65536U),
+            .receives = std::min(receives - spare - replacements, 65536U),
             .spare = spare,
-            .replacements = device.loses_receives ? spare : 0,
+            .replacements = replacements,
             .send_buffers = 256};
   }
 

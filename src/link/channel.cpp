@@ -34,7 +34,8 @@ Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, con
 
 Channel::~Channel() {
   queue_pair_.reset();
-  if (lane_.shared_receives_) lane_.shared_receives_->queue_pair_gone();
+  // With no receive promised, no message can have been on its way.
+  if (lane_.shared_receives_ && receives_ > 0) lane_.shared_receives_->queue_pair_gone();
   lane_.refill_due_ = true;
   release();
 }

@@ -53,6 +53,8 @@ bool Lane::poll() {
   }
   const std::uint64_t activity = completions_->activity();
   const bool worked = std::exchange(activity_, activity) != activity || count > 0;
+  // A lane that is too busy to sleep renews its receive queue between clients too.
+  if (count == 0 && channels_.empty() && shared_receives_ && shared_receives_->in_doubt()) arm();
   if (!has_work()) return worked;
   pump();
   return true;

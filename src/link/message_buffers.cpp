@@ -66,7 +66,7 @@ void SharedReceives::queue_pair_gone() {
 }
 
 void SharedReceives::renew_if_in_doubt() {
-  if (suspects_ <= replacements_ && written_off_.empty()) return;
+  if (!in_doubt()) return;
   queue_ = domain_.device().create_receive_queue(completions_, depth_ + slack);
   posted_count_ = 0;
   suspects_ = 0;

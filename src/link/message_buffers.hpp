@@ -68,6 +68,7 @@ class SharedReceives {
   /// Starts again with an empty queue if the doubt has outgrown the room for it. Only when there is no queue pair,
   /// and no completion left to poll.
   void renew_if_in_doubt();
+  [[nodiscard]] bool in_doubt() const { return suspects_ > replacements_ || !written_off_.empty(); }
 
  private:
   void post(std::uint32_t count);
