@@ -67,7 +67,7 @@ TEST_P(Regions, WrappedMemoryIsServedInPlaceButNeverByLocal) {
 }
 
 TEST_P(Regions, NamesAreUtf8OfUpTo255BytesAndListedInOrder) {
-  const std::vector<std::string> names{" ", "a/b/c", std::string(255, 'n'), "größe 尺寸"};
+  const std::vector<std::string> names{" ", "a/b/c", "größe 尺寸", std::string(255, 'n')};
   for (std::size_t i = names.size(); i-- > 0;) publish_zeros(names[i], i + 1);
   for (const std::string& bad : {std::string(), std::string(256, 'n'), std::string("\xff"), std::string("a\0b", 3)}) {
     EXPECT_TRUE(fails(Errc::invalid_argument, [&] { publish_zeros(bad, 1); }));

@@ -272,7 +272,7 @@ TEST_P(Transfers, TheProgramsOwnMemoryCanBePinnedAndLetGo) {
   publish_pattern("data", 64_KiB);
   const RemoteRegion data = connection().open("data");
   const Bytes own = memory(30'000, false);
-  data.read(0, own.first(8));
+  data.read(0, own);  // The pool for plain memory comes into being.
   const std::uint64_t before = total(client().status().devices, &DeviceStatus::registered_bytes);
   {
     const Buffer middle = client().pin(own.subspan(10'000, 10'000));

@@ -44,15 +44,17 @@ TEST_P(Cards, AWriteThatWasGivenUpNeverLandsOnALaterOne) {
   EXPECT_EQ(ConstBytes(region.bytes()).text(), "the last");
 }
 
-TEST_P(Cards, ARegionWithNoNameOutlastsItsHoldersReconnection) {
+TEST_P(Cards, AHandleWhoseRegionWasFreedWhileItWasCutOffIsStale) {
   publish_pattern("data", 64);
   const RemoteRegion data = connection().open("data");
   server().unpublish("data");
   const Bytes into = memory(64, true);
-  strict->hold();
-  EXPECT_TRUE(fails(Errc::timed_out, [&] { data.read(0, into, {.timeout = 20ms}); }));
-  data.read(0, into);
-  EXPECT_TRUE(has_pattern(into));
+  strict->cut();
+  ASSERT_TRUE(
+      eventually(client(), [&] { return server().status().clients.empty() && !connection().info().connected; }));
+  publish_pattern("data", 64);
+  EXPECT_TRUE(fails(Errc::stale, [&] { data.read(0, into); }));
+  EXPECT_TRUE(is_zero(into));
 }
 
 TEST_P(Cards, AServerThatCannotAcceptIsNotTakenForAnImpostor) {

@@ -39,7 +39,8 @@ TEST_P(Crowds, AllWhoConnectAtOnceGetInAndAddNothingButQueuePairs) {
   publish_pattern("data", 1_MiB);
   const RemoteRegion first = connection().open("data");
   const auto one = server().status().devices;
-  const auto regions = read_through_all(client(), connect_at_once(client(), address(), crowd_size));
+  const Client crowd(client_options);
+  const auto regions = read_through_all(crowd, connect_at_once(crowd, address(), crowd_size));
   const auto all = server().status().devices;
   EXPECT_EQ(used(all, &DeviceStatus::queue_pairs), crowd_size + 1);
   for (const auto resource :

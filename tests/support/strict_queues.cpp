@@ -172,7 +172,11 @@ bool Pair::admit(Work& work) {
                    "a writable window has a writable parent");
   }
 
-  if (request.opcode != Opcode::send) ++domain.world.transfers;
+  if (request.opcode == Opcode::send) {
+    ++unanswered;
+  } else {
+    ++domain.world.transfers;
+  }
   if (!require(request.length <= domain.capabilities().max_msg_sz, "a request is at most max_msg_sz long") ||
       !require(request.length > 0 || request.opcode == Opcode::send, "a read or write is never empty")) {
     return false;
@@ -238,7 +242,8 @@ void Pair::stop_work() {
   reads.clear();
   batches.clear();
   receives.clear();
-  if (shared == nullptr || shared->receives.empty()) return;
+  // A message may be half-way in: at the accepting end at any time, and at the other while an answer is due.
+  if (shared == nullptr || shared->receives.empty() || (side == 0 && unanswered <= 0)) return;
   const std::uint32_t id = shared->receives.front().receive.id;
   shared->receives.pop_front();
   if (domain.capabilities().loses_receives) {

@@ -120,9 +120,7 @@ class Knock final : public fabric::Caller {
         peer_(with_random_port(local)),
         link_(std::move(link)),
         data_(padded(data, fabric::max_connect_data)) {}
-  ~Knock() override {
-    if (link_) Knock::reject({});
-  }
+  ~Knock() override { Knock::reject({}); }
 
   [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
   [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
@@ -149,7 +147,7 @@ class Knock final : public fabric::Caller {
 
   void reject(ConstBytes data) noexcept override {
     const Lock lock(opened_.domain->world.mutex);
-    if (!require(link_ != nullptr, "a caller is answered once")) return;
+    if (!link_) return;
     Pair* caller = std::exchange(link_, nullptr)->ends[0];
     if (caller == nullptr || caller->closed) return;
     caller->private_data = padded(data, fabric::max_reject_data);

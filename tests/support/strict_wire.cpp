@@ -91,6 +91,7 @@ bool receive(Pair& pair, const Packet& packet) {
   }
   const fabric::Receive room = posted.front().receive;
   posted.pop_front();
+  --pair.unanswered;
   std::copy(packet.data.begin(), packet.data.end(), room.data);
   const auto length = static_cast<std::uint32_t>(packet.data.size());
   pair.queue.push({{fabric::Completion::Kind::received, room.id, length, pair.config.owner}, &pair, 1});

@@ -217,6 +217,7 @@ struct Pair final : fabric::QueuePair {
   std::uint32_t read_depth = 0;  ///< 0 until it is started.
   std::uint32_t slots_used = 0;
   std::size_t receives_reserved = 0;
+  std::int64_t unanswered = 0;  ///< Sends posted, less messages received.
   std::deque<Work> unsent;
   std::deque<Work> reads;
   std::deque<std::shared_ptr<Batch>> batches;
