@@ -3,6 +3,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/internal.hpp"
+#include "base/log.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -25,12 +26,16 @@ class ContentsSearch {
   Contents run() {
     constexpr Duration pause{100};
     const Connection first = client_.connect(location_.address, {.timeout = timeout_});
-    while (true) {
+    const TimePoint started = Clock::now();
+    for (bool said_so = false;;) {
       if (auto found = look_on(first, std::max(time_left(), pause * 10))) return std::move(*found);
       if (auto found = look_on_other_replicas(first.info().server_id)) return std::move(*found);
       if (!wait_) fail(Errc::not_found, "{}", describe_absence());
       if (time_left() <= Duration()) {
         fail(Errc::timed_out, "gave up after {}: {}", format_duration(timeout_), describe_absence());
+      }
+      if (Clock::now() - started >= 1s && !std::exchange(said_so, true)) {
+        log(LogLevel::info, "waiting for {}: {}", quote(location_.region), describe_absence());
       }
       client_.wait(std::min(pause, time_left()));
     }
