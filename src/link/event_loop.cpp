@@ -46,8 +46,7 @@ bool EventLoop::prepare_to_sleep() {
 
 void EventLoop::check_or_sleep(TimePoint limit) {
   int timeout_ms = 0;
-  if (idle_turns_ > spin_turns) {
-    idle_turns_ = spin_turns;
+  if (spinner_.exhausted()) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(limit - Clock::now()).count();
     if (left > 0 && prepare_to_sleep()) timeout_ms = left > 1'000'000 ? -1 : static_cast<int>(left);
   }
@@ -55,7 +54,7 @@ void EventLoop::check_or_sleep(TimePoint limit) {
 }
 
 void EventLoop::check(int timeout_ms) {
-  turns_unchecked_ = 0;
+  turns_to_check_ = turns_per_check;
   const std::span<epoll_event> ready = epoll_.wait(events_, timeout_ms);
   for (epoll_event& event : ready) {
     void* const tag = event.data.ptr;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/epoll.hpp"
+#include "link/spinner.hpp"
 
 namespace longarm::link {
 
@@ -53,19 +54,20 @@ class EventLoop {
 
   /// Does the work at hand. After a spell with none, it first sleeps until there is some, or until `limit`.
   void turn(TimePoint limit = never) {
-    const bool worked = poll_sources();
-    idle_turns_ = worked ? 0 : idle_turns_ + 1;
-    // Busy turns are long, so fewer of them may pass.
-    turns_unchecked_ += worked ? busy_turn_weight : 1;
-    if (turns_unchecked_ >= turns_per_check || idle_turns_ > spin_turns ||
-        mailbox_->has_mail_.load(std::memory_order_relaxed)) {
+    if (poll_sources()) {
+      spinner_.hit();
+      turns_to_check_ -= busy_turn_weight;
+    } else {
+      turns_to_check_ = spinner_.miss() ? turns_to_check_ - 1 : 0;
+    }
+    if (turns_to_check_ <= 0 || mailbox_->has_mail_.load(std::memory_order_relaxed)) {
       check_or_sleep(limit);
     }
   }
   /// Looks at everything once, without sleeping.
   void poll();
   /// Spins from here, because an answer is due soon.
-  void expect_work() { idle_turns_ = 0; }
+  void expect_work() { spinner_.restart(); }
 
   /// Makes `fd` readable when next there is work. Returns false if there is some already.
   bool prepare_to_sleep();
@@ -85,10 +87,9 @@ class EventLoop {
   friend class Watch;
   using Schedule = std::multimap<TimePoint, Timer*>;
 
-  // Counted in turns, not time, so that the spin stays in proportion to a round trip on any machine.
-  static constexpr unsigned spin_turns = 2048;
-  static constexpr unsigned turns_per_check = 256;
-  static constexpr unsigned busy_turn_weight = 4;
+  // Descriptors and timers cost a system call, so a spinning loop looks at them only now and then.
+  static constexpr int turns_per_check = 256;
+  static constexpr int busy_turn_weight = 4;  // Busy turns are long, so fewer of them may pass.
 
   bool poll_sources() {
     bool worked = false;
@@ -107,8 +108,8 @@ class EventLoop {
   std::shared_ptr<Mailbox> mailbox_;
   std::vector<Source*> sources_;
   std::array<epoll_event, 64> events_{};
-  unsigned idle_turns_ = spin_turns;
-  unsigned turns_unchecked_ = 0;
+  Spinner spinner_;
+  int turns_to_check_ = 0;
 };
 
 /// Calls back while a descriptor is readable. The callback may destroy the watch. It goes before the descriptor.
