@@ -48,7 +48,7 @@ void fuzz_frames(ConstBytes input, bool crc, std::size_t piece, std::size_t with
 Memory plausible_bytes(std::minstd_rand& random) {
   const auto below = [&](std::uint32_t limit) { return static_cast<std::uint32_t>(random() % limit); };
   const std::uint32_t key = below(Sandbox::area_end);
-  const Memory payload(below(8) == 0 ? Sandbox::sink_size : below(40));
+  const Memory payload(below(4) == 0 ? Sandbox::sink_sizes[below(2)] : below(40));
   switch (below(7)) {
     case 0:
       return write_frame(key, below(Sandbox::small_size), payload);

@@ -53,6 +53,15 @@ TEST_F(BadFrames, AReadNeedsALiveKeyTheRightAndTheRange) {
   expect_cut_off(read_frame(1, key, UINT64_MAX, 2), Fault::source_wraps);
 }
 
+TEST_F(BadFrames, AGoodAccessExcusesNoBadOneBehindIt) {
+  const auto read_only = device->register_memory(middle, {.remote_read = true});
+  const Memory good = read_frame(1, read_only->remote_key(), start, 100);
+  expect_cut_off(good + write_frame(read_only->remote_key(), start, "x"), Fault::access);
+  expect_cut_off(good + read_frame(2, read_only->remote_key(), start + 1, 100), Fault::source_bounds);
+  expect_cut_off(good + read_frame(2, read_only->remote_key(), start - 1, 1), Fault::source_bounds);
+  expect_cut_off(good + read_frame(2, read_only->remote_key() + 1, start, 1), Fault::source_key);
+}
+
 TEST_F(BadFrames, AHeaderMustMakeSense) {
   const Memory write = write_frame(key, start, "x");
   expect_cut_off(Memory(100, std::byte{0xff}), Fault::tagged_version);
@@ -115,7 +124,8 @@ TEST_F(BadFrames, APeerMayInvalidateItsOwnWindowButNoRegistration) {
   Request bind = transfer(Opcode::bind, middle, window->next_key(), 0);
   bind.window = window.get();
   ends.back().post(bind);
-  peer.put(invalidating_frame(1, "done", bind.remote_key) + read_frame(1, bind.remote_key, start, 1));
+  peer.put(read_frame(1, bind.remote_key, start, 1) + invalidating_frame(1, "done", bind.remote_key) +
+           read_frame(2, bind.remote_key, start, 1));
   EXPECT_EQ(peer.get_terminate(), Fault::source_key);
   EXPECT_EQ(ends.back().messages, std::vector<std::string>{"done"});
 }

@@ -55,10 +55,10 @@ struct Script {
     ++completions;
   }
   void add_response() {
-    const std::uint32_t first = pick(0, 1) == 0 ? pick(0, 100) : pick(0, Sandbox::sink_size);
-    add(response_frame(0, some_bytes(first), false));
-    add(response_frame(first, some_bytes(Sandbox::sink_size - first)));
-    ++responses_;
+    const std::uint32_t size = Sandbox::sink_sizes[responses_++];
+    const std::uint32_t first = pick(0, 1) * pick(0, size);
+    if (first != 0) add(response_frame(0, some_bytes(first), false));
+    add(response_frame(first, some_bytes(size - first)));
     ++completions;
   }
 

@@ -9,14 +9,14 @@
 
 namespace longarm::fabric::tcp::test {
 
-/// It starts with two receives posted and two READs sent, into `sink_size` bytes each.
+/// It starts with two receives posted and two READs sent, of `sink_sizes`.
 class Sandbox {
  public:
   /// A frame names a key by one of these and an address by its offset, until `localise` puts the real ones in.
   enum Area : std::uint8_t { readable = 2, writable, window, foreign_window, withdrawn, area_end };
   static constexpr std::uint32_t small_size = 256;
   static constexpr std::uint32_t writable_size = 20'000;
-  static constexpr std::uint32_t sink_size = 17'000;
+  static constexpr std::array<std::uint32_t, 2> sink_sizes{40, 17'000};
   static constexpr std::uint32_t read_depth = 4;
 
   /// All that a peer can affect.
@@ -41,7 +41,7 @@ class Sandbox {
     sender_.set_limits(read_depth, 100);
     for (const std::uint32_t id : {0, 1}) {
       receiver_.post({.data = open_.emplace_back(carve(small_size)).data(), .length = small_size, .id = id});
-      const Request read{.length = sink_size, .local = open_.emplace_back(carve(sink_size)).data()};
+      const Request read{.length = sink_sizes[id], .local = open_.emplace_back(carve(sink_sizes[id])).data()};
       sender_.enqueue({&read, 1}, false);
     }
     drain(SIZE_MAX);
@@ -170,7 +170,7 @@ class Sandbox {
     reader_.let_go();
   }
 
-  Memory memory_ = Memory(60'000, secret_byte);
+  Memory memory_ = Memory(40'000, secret_byte);
   std::size_t carved_ = 0;
   Memory before_;
   std::array<Bytes, area_end> areas_;

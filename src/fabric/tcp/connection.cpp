@@ -103,7 +103,7 @@ std::size_t Connection::transmit() {
   if (!wants_to_send()) return 0;
   Burst& burst = poller_.burst();
   sender_.prepare(burst);
-  const ssize_t result = burst.size() == 0 ? 0 : socket_.send(burst.parts());
+  const ssize_t result = burst.size() == 0 ? 0 : socket_.send(burst.parts(), burst.is_cut_short());
   if (result >= 0) {
     sender_.advance(burst, static_cast<std::size_t>(result));
     note_traffic();

@@ -110,7 +110,7 @@ void Connection::close_for_exception() noexcept {
     if (termination.by_peer) return close(Closure::Cause::broken, "the peer ended the connection over " + cause);
     // Telling the peer why is a courtesy, so it gets one attempt.
     std::vector<std::byte> farewell = encode_terminate(termination, stream_.crc);
-    const ConstBytes rest = sender_.rest_of_frame();
+    const ConstBytes rest = sender_.rest();
     farewell.insert(farewell.begin(), rest.begin(), rest.end());
     if (socket_.send(farewell) == std::ssize(farewell)) socket_.finish_sending();
     close(Closure::Cause::broken, "the peer was cut off for " + cause);

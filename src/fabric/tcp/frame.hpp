@@ -86,6 +86,8 @@ class Header {
   /// Of header and payload.
   [[nodiscard]] std::uint32_t length() const { return length_field_size + load<std::uint16_t>(bytes_); }
   [[nodiscard]] std::uint32_t frame_size() const { return length() + trailer_size(length()); }
+  /// Flags, versions and opcode.
+  [[nodiscard]] std::uint32_t form() const { return load<std::uint16_t>(bytes_ + length_field_size); }
   [[nodiscard]] bool tagged() const { return (at(2) & tagged_flag) != 0; }
   [[nodiscard]] bool last() const { return (at(2) & last_flag) != 0; }
   [[nodiscard]] bool knows_ddp_version() const { return (at(2) & 0x03U) == ddp_version; }
@@ -114,9 +116,12 @@ class Header {
   const std::byte* bytes_;
 };
 
+constexpr std::uint32_t form_of(std::uint32_t flags, Message message) {
+  return (flags | ddp_version) << 8U | rdmap_version | static_cast<std::uint32_t>(message);
+}
+
 inline void put_control(std::byte* to, std::uint32_t length, std::uint32_t flags, Message message) {
-  store<std::uint32_t>(to, (length - length_field_size) << 16U | (flags | ddp_version) << 8U | rdmap_version |
-                               static_cast<std::uint32_t>(message));
+  store<std::uint32_t>(to, (length - length_field_size) << 16U | form_of(flags, message));
 }
 
 inline void put_tagged_header(std::byte* to, Message message, std::uint32_t payload, bool last, std::uint32_t key,

@@ -53,7 +53,30 @@ KeyReader::~KeyReader() {
   std::erase(table_.readers_, this);
 }
 
+// This writes the epoch and then reads the key; `release` writes the key and then reads the epoch.
+// All four are sequentially consistent, so one of the two sees what the other wrote.
+Grant* KeyReader::hold(std::uint32_t key) {
+  const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
+  if (!holding(epoch)) epoch_.store(epoch + 1);
+  Grant* grant = table_.slot(key);
+  return grant != nullptr && grant->key.load() == key ? grant : nullptr;
+}
+
+Verdict KeyReader::look_up(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length,
+                           bool writing) {
+  const Grant* grant = hold(key);
+  if (grant == nullptr) return Verdict::unknown_key;
+  const StreamId bound_to = grant->stream.load(std::memory_order_relaxed);
+  if (bound_to != 0 && bound_to != stream) return Verdict::other_stream;
+  if (!(writing ? grant->writable : grant->readable)) return Verdict::no_right;
+  if (address + length < address) return Verdict::wraps;
+  if (address < grant->start || address + length - grant->start > grant->length) return Verdict::out_of_bounds;
+  latest_ = {grant->start, grant->length, key, writing};
+  return Verdict::allowed;
+}
+
 bool KeyReader::invalidate(StreamId stream, std::uint32_t key) {
+  latest_.length = 0;
   Grant* grant = hold(key);
   if (grant == nullptr || grant->stream.load(std::memory_order_relaxed) != stream) return false;
   grant->key.store(0, std::memory_order_relaxed);

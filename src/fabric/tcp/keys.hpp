@@ -72,15 +72,11 @@ class KeyReader {
   KeyReader& operator=(const KeyReader&) = delete;
   ~KeyReader();
 
+  /// `length` isn't 0. All checks until `let_go` are for the same `stream`.
   Verdict check(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length, bool writing) {
-    const Grant* grant = hold(key);
-    if (grant == nullptr) return Verdict::unknown_key;
-    const StreamId bound_to = grant->stream.load(std::memory_order_relaxed);
-    if (bound_to != 0 && bound_to != stream) return Verdict::other_stream;
-    if (!(writing ? grant->writable : grant->readable)) return Verdict::no_right;
-    if (address + length < address) return Verdict::wraps;
-    if (address < grant->start || address + length - grant->start > grant->length) return Verdict::out_of_bounds;
-    return Verdict::allowed;
+    const bool as_before = key == latest_.key && writing == latest_.writing && length <= latest_.length &&
+                           address - latest_.start <= latest_.length - length;
+    return as_before ? Verdict::allowed : look_up(stream, key, address, length, writing);
   }
 
   /// Revokes a window's key at the peer's wish. False if `key` isn't bound to `stream`.
@@ -89,24 +85,28 @@ class KeyReader {
   /// Never sleep without it: `KeyTable::release` waits.
   void let_go() {
     const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
-    if (holding(epoch)) epoch_.store(epoch + 1, std::memory_order_release);
+    if (!holding(epoch)) return;
+    latest_.length = 0;
+    epoch_.store(epoch + 1, std::memory_order_release);
   }
 
  private:
   friend class KeyTable;
   static bool holding(std::uint64_t epoch) { return epoch % 2 == 1; }
 
-  // This writes the epoch and then reads the key; `release` writes the key and then reads the epoch.
-  // All four are sequentially consistent, so one of the two sees what the other wrote.
-  Grant* hold(std::uint32_t key) {
-    const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
-    if (!holding(epoch)) epoch_.store(epoch + 1);
-    Grant* grant = table_.slot(key);
-    return grant != nullptr && grant->key.load() == key ? grant : nullptr;
-  }
+  Grant* hold(std::uint32_t key);
+  Verdict look_up(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length, bool writing);
 
   KeyTable& table_;
   std::atomic<std::uint64_t> epoch_{0};
+
+  /// What the latest look-up allowed: a batch mostly uses one key.
+  struct {
+    std::uint64_t start = 0;
+    std::uint64_t length = 0;
+    std::uint32_t key = 0;
+    bool writing = false;
+  } latest_;
 };
 
 class SoftRegistration final : public Registration {

@@ -58,11 +58,11 @@ inline void Receiver::begin_write(Header header) {
   target_ = reinterpret_cast<std::byte*>(header.address());
 }
 
-inline void Receiver::begin_read_request(Header header) {
+[[gnu::always_inline]] inline void Receiver::take_read_request(Header header) {
   if (header.queue() != read_queue) refuse(Fault::queue, header);
   if (header.sequence() != reads_ + 1) refuse(Fault::sequence, header);
   if (header.offset() != 0) refuse(Fault::offset, header);
-  if (payload_left_ != 0 || !header.last()) refuse(Fault::malformed, header);
+  if (header.length() != read_request_size || !header.last()) refuse(Fault::malformed, header);
   if (sender_.responses_due() >= read_depth_) refuse(Fault::too_many_reads, header);
   const ReadRequest request = header.read_request();
   if (request.length != 0) {
@@ -74,16 +74,14 @@ inline void Receiver::begin_read_request(Header header) {
   sender_.enqueue_response(request);
 }
 
-inline void Receiver::begin_read_response(Header header) {
+[[gnu::always_inline]] inline std::byte* Receiver::response_target(Header header, std::uint32_t payload, bool last) {
   if (!sender_.awaits_response()) refuse(Fault::opcode, header);
   if (header.key() != placeholder_key) refuse(Fault::sink_key, header);
   const Bytes sink = sender_.read_sink();
   const std::size_t room = sink.size() - response_offset_;
-  if (header.address() != response_offset_ || payload_left_ > room || (header.last() && payload_left_ != room)) {
+  if (header.address() != response_offset_ || (last ? payload != room : payload > room))
     refuse(Fault::sink_bounds, header);
-  }
-  target_ = sink.data() + response_offset_;
-  response_offset_ = header.last() ? 0 : response_offset_ + payload_left_;
+  return sink.data() + std::exchange(response_offset_, last ? 0 : response_offset_ + payload);
 }
 
 inline void Receiver::begin_send(Header header) {
@@ -127,9 +125,10 @@ inline void Receiver::begin_frame(Header header, std::uint32_t header_size) {
     case Message::write:
       return begin_write(header);
     case Message::read_request:
-      return begin_read_request(header);
+      return take_read_request(header);
     case Message::read_response:
-      return begin_read_response(header);
+      target_ = response_target(header, payload_left_, last_);
+      return;
     case Message::terminate:
       throw Termination{.fault = decode_terminate(header), .by_peer = true, .header = {}};
     default:
@@ -162,9 +161,38 @@ const std::byte* Receiver::gather_header(const std::byte*& at, const std::byte* 
   return header_.data();
 }
 
+/// Small READs come by the dozen, so a run of their whole frames skips the bookkeeping for pieces.
+/// Returns where the run ends.
+const std::byte* Receiver::parse_small_reads(const std::byte* at, const std::byte* const end) {
+  const std::byte* const start = at;
+  while (end - at >= read_request_size + crc_size) {
+    const Header header(at);
+    const std::uint32_t length = header.length();
+    const std::uint32_t size = header.frame_size();
+    if (header.form() == form_of(last_flag, Message::read_request) && length == read_request_size) {
+      take_read_request(header);
+    } else if (header.form() == form_of(tagged_flag | last_flag, Message::read_response) &&
+               length > tagged_header_size && length < bulk_payload && size <= end - at && response_offset_ == 0) {
+      const std::uint32_t payload = length - tagged_header_size;
+      std::memcpy(response_target(header, payload, true), at + tagged_header_size, payload);
+      progress_ += payload;
+      sender_.finish_read();
+    } else {
+      break;
+    }
+    at += size;
+  }
+  if (at != start) {
+    has_seen_frame_ = true;
+    in_bulk_ = false;
+  }
+  return at;
+}
+
 void Receiver::parse(const std::byte* at, const std::byte* end) {
   while (at != end) {
     if (trailer_left_ == 0) {
+      if (header_held_ == 0) at = parse_small_reads(at, end);
       const bool whole = header_held_ == 0 && end - at >= read_request_size;
       const Header header(whole ? at : gather_header(at, end));
       if (header.bytes() == nullptr) return;

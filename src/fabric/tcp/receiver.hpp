@@ -42,6 +42,7 @@ class Receiver {
  private:
   void feed_checking_crc(ConstBytes bytes);
   void parse(const std::byte* at, const std::byte* end);
+  const std::byte* parse_small_reads(const std::byte* at, const std::byte* end);
   const std::byte* gather_header(const std::byte*& at, const std::byte* end);
   void note_placed(std::uint32_t count) {
     target_ += count;
@@ -52,8 +53,8 @@ class Receiver {
 
   void begin_frame(Header header, std::uint32_t header_size);
   void begin_write(Header header);
-  void begin_read_request(Header header);
-  void begin_read_response(Header header);
+  void take_read_request(Header header);
+  std::byte* response_target(Header header, std::uint32_t payload, bool last);
   void begin_send(Header header);
   void end_frame();
   void end_send();

@@ -14,20 +14,46 @@ static_assert(2 * (Burst::budget / pack_below + 1) + 1 <= IOV_MAX);
 
 void Burst::clear() {
   part_start_ = packed_end_ = packed_.get();
-  size_ = 0;
+  referred_ = 0;
   parts_.clear();
-  frames_.clear();
+  stretches_.clear();
 }
 
-void Burst::refer(const std::byte* payload, std::uint32_t size) {
-  end_part();
+void Burst::refer(std::byte* end, const std::byte* payload, std::uint32_t size) {
+  end_part(end);
   parts_.push_back({const_cast<std::byte*>(payload), size});
-  size_ += size;
+  referred_ += size;
 }
 
-void Burst::end_part() {
-  if (packed_end_ != part_start_) parts_.push_back({part_start_, static_cast<std::size_t>(packed_end_ - part_start_)});
-  part_start_ = packed_end_;
+void Burst::end_part(std::byte* end) {
+  if (end != part_start_) parts_.push_back({part_start_, static_cast<std::size_t>(end - part_start_)});
+  part_start_ = end;
+}
+
+[[gnu::always_inline]] inline std::byte* Burst::Pen::add_frame(std::uint32_t header, const std::byte* payload,
+                                                               std::uint32_t length) {
+  std::byte* const start = at_;
+  at_ += header;
+  // A CRC needs a copy, as the memory may change between our reading it and the kernel's.
+  if (length >= pack_below && !crc_) {
+    burst_.refer(at_, payload, length);
+    limit_ = at_;
+  } else if (length != 0) {
+    std::memcpy(at_, payload, length);
+    at_ += length;
+  }
+  constexpr std::uint64_t zeros = 0;  // Longer than any trailer; what it overruns isn't yet in use.
+  std::memcpy(at_, &zeros, sizeof zeros);
+  at_ += trailer_size(length);
+  return start;
+}
+
+[[gnu::always_inline]] inline void Burst::Pen::finish(const SendCursor& cursor) {
+  for (std::byte* frame = burst_.packed_end_; crc_ && frame != at_; frame += Header(frame).frame_size()) {
+    put_crc({frame, Header(frame).frame_size()});
+  }
+  burst_.packed_end_ = at_;
+  burst_.stretches_.push_back({burst_.size(), cursor});
 }
 
 void Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const {
@@ -94,23 +120,8 @@ void Sender::drop_copy(const Work& work) {
   copies_dropped_ += dead;
 }
 
-/// Adds a frame, and returns where its header goes.
-inline std::byte* Sender::add_frame(Burst& burst, std::uint32_t header, const std::byte* payload,
-                                    std::uint32_t length) const {
-  std::byte* start = burst.pack(header);
-  // A CRC needs a copy, as the memory may change between our reading it and the kernel's.
-  if (length >= pack_below && !stream_.crc) {
-    burst.refer(payload, length);
-  } else if (length != 0) {
-    std::memcpy(burst.pack(length), payload, length);
-  }
-  constexpr std::uint64_t zeros = 0;  // Longer than any trailer; what it overruns isn't yet in use.
-  std::memcpy(burst.pack(trailer_size(length)), &zeros, sizeof zeros);
-  return start;
-}
-
-inline void Sender::frame_response(Burst& burst, SendCursor& at) const {
-  const ReadRequest& request = responses_[at.response];
+[[gnu::always_inline]] inline void Sender::frame_response(Burst::Pen& pen, SendCursor& at) const {
+  const ReadRequest request = responses_[at.response];
   const std::uint32_t length = std::min(request.length - at.offset, frame_payload_);
   const std::uint64_t source = request.source_address + at.offset;
   // The key was good when the request came, but may have been withdrawn since.
@@ -118,16 +129,16 @@ inline void Sender::frame_response(Burst& burst, SendCursor& at) const {
     terminate_for(Fault::source_key);
   }
   const bool last = at.offset + length == request.length;
-  put_tagged_header(add_frame(burst, tagged_header_size, reinterpret_cast<const std::byte*>(source), length),
+  put_tagged_header(pen.add_frame(tagged_header_size, reinterpret_cast<const std::byte*>(source), length),
                     Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
   at.offset = last ? 0 : at.offset + length;
   at.response += last ? 1 : 0;
 }
 
-inline void Sender::frame_work(Burst& burst, SendCursor& at) const {
-  const Work& work = work_[at.work];
+[[gnu::always_inline]] inline void Sender::frame_work(Burst::Pen& pen, SendCursor& at) const {
+  const Work work = work_[at.work];
   if (work.opcode == Opcode::read) {
-    put_read_request(add_frame(burst, read_request_size, nullptr, 0), ++at.reads,
+    put_read_request(pen.add_frame(read_request_size, nullptr, 0), ++at.reads,
                      {.source_address = work.remote_address,
                       .sink_key = placeholder_key,
                       .source_key = work.remote_key,
@@ -138,11 +149,11 @@ inline void Sender::frame_work(Burst& burst, SendCursor& at) const {
     const std::uint32_t length = std::min(work.length - at.offset, frame_payload_);
     const bool last = at.offset + length == work.length;
     if (work.opcode == Opcode::write) {
-      put_tagged_header(add_frame(burst, tagged_header_size, source + at.offset, length), Message::write, length, last,
+      put_tagged_header(pen.add_frame(tagged_header_size, source + at.offset, length), Message::write, length, last,
                         work.remote_key, work.remote_address + at.offset);
     } else {
-      put_untagged_header(add_frame(burst, untagged_header_size, source + at.offset, length), Message::send, length,
-                          last, send_queue, at.sends + 1, at.offset);
+      put_untagged_header(pen.add_frame(untagged_header_size, source + at.offset, length), Message::send, length, last,
+                          send_queue, at.sends + 1, at.offset);
       at.sends += last ? 1 : 0;
     }
     at.offset = last ? 0 : at.offset + length;
@@ -152,46 +163,44 @@ inline void Sender::frame_work(Burst& burst, SendCursor& at) const {
 
 void Sender::prepare(Burst& burst) {
   burst.clear();
-  if (!rest_.empty()) return burst.refer(rest_.data(), static_cast<std::uint32_t>(rest_.size()));
+  if (!rest_.empty()) return burst.refer(burst.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
 
   SendCursor at = cursor_;
   while (burst.size() < Burst::budget) {
-    if (at.offset == 0) {  // The queues take turns by whole messages, whose frames must not be mixed.
+    // The queues take turns, but only between messages, whose frames must not be mixed.
+    const bool between_messages = at.offset == 0;
+    if (between_messages) {
       const bool response = can_respond(at);
       const bool work = can_work(at);
       if (!response && !work) break;
       at.responding = response && !(work && at.responding);
     }
-    std::byte* start = burst.packed_end_;
-    at.responding ? frame_response(burst, at) : frame_work(burst, at);
-    if (stream_.crc && burst.packed_end_ != start)
-      put_crc({start, static_cast<std::size_t>(burst.packed_end_ - start)});
-    burst.frames_.push_back({burst.size(), at});
+    Burst::Pen pen(burst, between_messages ? Burst::stretch_size : 0, stream_.crc);
+    if (at.responding) {
+      do frame_response(pen, at);
+      while (pen.has_room() && can_respond(at));
+    } else {
+      do frame_work(pen, at);
+      while (pen.has_room() && can_work(at));
+    }
+    pen.finish(at);
   }
-  burst.end_part();
+  burst.end_part(burst.packed_end_);
 }
 
 void Sender::advance(const Burst& burst, std::size_t sent) {
-  const SendCursor before = cursor_;
+  const std::uint32_t work_before = cursor_.work;
   if (!rest_.empty()) {
     rest_.erase(rest_.begin(), rest_.begin() + static_cast<std::ptrdiff_t>(sent));
-    if (rest_.empty()) settled_ = cursor_.work;
-    if (!cursor_.responding) progress_ += sent;
-    return retire();
+  } else if (!burst.stretches_.empty() && (sent != 0 || burst.size() == 0)) {
+    const auto latest = sent == burst.size()
+                            ? burst.stretches_.end() - 1
+                            : std::ranges::lower_bound(burst.stretches_, sent, {}, &Burst::StretchEnd::size);
+    if (sent < latest->size) burst.copy_range(sent, latest->size, rest_);
+    cursor_ = latest->cursor;
+    responses_.pop_until(cursor_.response);
   }
-
-  const auto& frames = burst.frames_;
-  const auto unsent =
-      sent == burst.size() ? frames.end() : std::ranges::upper_bound(frames, sent, {}, &Burst::FrameEnd::size);
-  const Burst::FrameEnd whole = unsent == frames.begin() ? Burst::FrameEnd{0, cursor_} : unsent[-1];
-  cursor_ = whole.cursor;
-  settled_ = cursor_.work;
-  if (sent > whole.size) {
-    burst.copy_range(sent, unsent->size, rest_);
-    cursor_ = unsent->cursor;
-  }
-  if (cursor_.work != before.work || !cursor_.responding) progress_ += sent;
-  responses_.pop_until(cursor_.response);
+  if (cursor_.work != work_before || !cursor_.responding) progress_ += sent;
   retire();
 }
 

@@ -28,35 +28,56 @@ class Burst {
   /// No frame is added past this size, which bounds a connection's turn.
   static constexpr std::uint32_t budget = 256 * 1024;
 
-  [[nodiscard]] std::uint32_t size() const { return size_; }
+  [[nodiscard]] std::uint32_t size() const {
+    return referred_ + static_cast<std::uint32_t>(packed_end_ - packed_.get());
+  }
   [[nodiscard]] std::span<iovec> parts() { return parts_; }
+  /// It stops in the middle of a message, so its last TCP segment may as well wait to be filled.
+  [[nodiscard]] bool is_cut_short() const { return !stretches_.empty() && stretches_.back().cursor.offset != 0; }
 
  private:
   friend class Sender;
-  struct FrameEnd {
+
+  /// A stretch is one large frame, or a run of small ones. Once any of it is sent, all of it counts as sent.
+  static constexpr std::uint32_t stretch_size = 4096;
+  struct StretchEnd {
     std::uint32_t size;
     SendCursor cursor;
   };
 
+  /// Adds the frames of one stretch.
+  class Pen {
+   public:
+    Pen(Burst& burst, std::uint32_t room, bool crc)
+        : burst_(burst), at_(burst.packed_end_), limit_(at_ + room), crc_(crc) {}
+    /// Returns where the frame's header goes.
+    std::byte* add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length);
+    [[nodiscard]] bool has_room() const { return at_ < limit_; }
+    void finish(const SendCursor& cursor);
+
+   private:
+    Burst& burst_;
+    std::byte* at_;
+    std::byte* limit_;
+    const bool crc_;
+  };
+
   void clear();
-  std::byte* pack(std::uint32_t size) {
-    size_ += size;
-    return std::exchange(packed_end_, packed_end_ + size);
-  }
-  void refer(const std::byte* payload, std::uint32_t size);
-  void end_part();
+  /// These two end the packed part at `end`.
+  void refer(std::byte* end, const std::byte* payload, std::uint32_t size);
+  void end_part(std::byte* end);
   void copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const;
 
-  std::unique_ptr<std::byte[]> packed_{new std::byte[budget + 64 * 1024]};
+  std::unique_ptr<std::byte[]> packed_{new std::byte[budget + stretch_size + 64 * 1024]};
   std::byte* part_start_ = nullptr;
-  std::byte* packed_end_ = nullptr;
-  std::uint32_t size_ = 0;
+  std::byte* packed_end_ = packed_.get();
+  std::uint32_t referred_ = 0;
   std::vector<iovec> parts_;
-  std::vector<FrameEnd> frames_;
+  std::vector<StretchEnd> stretches_;
 };
 
-/// Frames are made afresh for each attempt to send, and only the rest of a half-sent one is kept.
-/// So a peer that doesn't read costs one frame, and no pointer into registered memory outlives a turn.
+/// Frames are made afresh for each attempt to send, and only the rest of a half-sent stretch is kept.
+/// So a peer that doesn't read costs about one frame, and no pointer into registered memory outlives a turn.
 class Sender {
  public:
   explicit Sender(const Stream& stream) : stream_(stream) {}
@@ -82,9 +103,9 @@ class Sender {
   /// Notes that the first `sent` bytes of the prepared burst are on their way.
   void advance(const Burst& burst, std::size_t sent);
   /// What has to be sent before any other frame.
-  [[nodiscard]] ConstBytes rest_of_frame() const { return rest_; }
+  [[nodiscard]] ConstBytes rest() const { return rest_; }
 
-  [[nodiscard]] bool awaits_response() const { return work_.head() != settled_; }
+  [[nodiscard]] bool awaits_response() const { return work_.head() != cursor_.work; }
   /// The buffer of the oldest READ that awaits its response.
   [[nodiscard]] Bytes read_sink() const { return {work_.front().local, work_.front().length}; }
   void finish_read() {
@@ -117,9 +138,8 @@ class Sender {
     return at.work != work_.tail() &&
            (work_[at.work].opcode != Opcode::read || at.reads - reads_answered_ < read_depth_);
   }
-  void frame_response(Burst& burst, SendCursor& at) const;
-  void frame_work(Burst& burst, SendCursor& at) const;
-  std::byte* add_frame(Burst& burst, std::uint32_t header, const std::byte* payload, std::uint32_t length) const;
+  void frame_response(Burst::Pen& pen, SendCursor& at) const;
+  void frame_work(Burst::Pen& pen, SendCursor& at) const;
 
   /// Drops what has been sent, up to the first READ: that is always at the front when its response comes.
   void retire() {
@@ -137,8 +157,6 @@ class Sender {
   Fifo<Work> work_;
   Fifo<ReadRequest> responses_;
   SendCursor cursor_;
-  std::uint32_t settled_ =
-      0;  ///< Work before this position has left in full. It lags the cursor while there is a rest.
   std::uint32_t reads_answered_ = 0;
   std::uint32_t read_depth_ = 0;
   std::uint32_t frame_payload_ = max_frame_payload;

@@ -43,9 +43,16 @@ int Socket::connect(const SocketAddress& address) {
 
 void Socket::tune_for(const SocketAddress& peer) const {
   set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
-  // Connections that fall idle together are probed together, and thousands of probes at once overflow the kernel's
-  // queues. So they start at different times, and not at all on loopback, where a peer can't die unnoticed.
-  if (peer.is_loopback()) return;
+  if (peer.is_loopback()) {
+    // Nothing here can be congested, so pacing such as BBR's only costs time. Nor can a peer die unnoticed.
+    constexpr std::string_view plainest = "reno";
+    if (setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, plainest.data(), plainest.size()) < 0) {
+      log(LogLevel::debug, "cannot choose a congestion control: errno {}", errno);
+    }
+    return;
+  }
+  // Connections that fall idle together would be probed together, and thousands of probes at once overflow the
+  // kernel's queues.
   const int idle_s = 2 + fd() % 3;
   set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, idle_s);
   set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, 1);
@@ -57,12 +64,13 @@ ssize_t Socket::send(ConstBytes bytes) const {
   return count_or_error(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
 }
 
-ssize_t Socket::send(std::span<iovec> parts) const {
-  if (parts.size() == 1) return send(ConstBytes(parts[0].iov_base, parts[0].iov_len));
+ssize_t Socket::send(std::span<iovec> parts, bool more_follows) const {
+  const int flags = MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0);
+  if (parts.size() == 1) return count_or_error(::send(fd(), parts[0].iov_base, parts[0].iov_len, flags));
   msghdr message{};
   message.msg_iov = parts.data();
   message.msg_iovlen = parts.size();
-  return count_or_error(sendmsg(fd(), &message, MSG_NOSIGNAL));
+  return count_or_error(sendmsg(fd(), &message, flags));
 }
 
 ssize_t Socket::receive(Bytes first, Bytes second) const {

@@ -42,7 +42,7 @@ class Socket {
 
   /// These return a count, or minus errno. Only a read at the end of the stream gives 0.
   [[nodiscard]] ssize_t send(ConstBytes bytes) const;
-  [[nodiscard]] ssize_t send(std::span<iovec> parts) const;
+  [[nodiscard]] ssize_t send(std::span<iovec> parts, bool more_follows) const;
   [[nodiscard]] ssize_t receive(Bytes first, Bytes second = {}) const;
 
   /// Reads what has come of a greeting, and nothing past it. An incomplete one sets `error` to errno
