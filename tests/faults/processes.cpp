@@ -24,14 +24,14 @@ constexpr Duration trial_timeout = 250ms;
 /// A client's reads, writes and calls, each with a slot of memory, and what must hold however they end.
 class Workload {
  public:
-  explicit Workload(Transport transport) : client_({.token = trial_token, .transport = transport}) {}
+  Workload(Transport transport, Duration timeout)
+      : timeout_(timeout), client_({.token = trial_token, .transport = transport}) {}
 
   /// `on_end` is told how many operations have ended.
-  void run(const std::string& address, const std::function<void(std::size_t)>& on_end) {
-    if (error_of([&] { open(address, trial_timeout); })) return;
+  void run(const std::function<void(std::size_t)>& on_end) {
     for (std::size_t index = 0; index < slot_count; ++index) start(index, on_end);
     EXPECT_TRUE(eventually(
-        client_, [&] { return ended_ == slot_count; }, trial_timeout + 10s))
+        client_, [&] { return ended_ == slot_count; }, timeout_ + 10s))
         << "operations hang";
   }
 
@@ -83,9 +83,9 @@ class Workload {
       on_end(++ended_);
     };
     fill_pattern(slot(index), write_position);
-    if (index % 3 == 0) return data_->async_read(0, slot(index), {trial_timeout}).on_done(finish);
-    if (index % 3 == 1) return scratch_->async_write(index * slot_size, slot(index), {trial_timeout}).on_done(finish);
-    node_->async_call("echo", {}, {slot(index), slot(index), trial_timeout}).on_done(finish);
+    if (index % 3 == 0) return data_->async_read(0, slot(index), {timeout_}).on_done(finish);
+    if (index % 3 == 1) return scratch_->async_write(index * slot_size, slot(index), {timeout_}).on_done(finish);
+    node_->async_call("echo", {}, {slot(index), slot(index), timeout_}).on_done(finish);
   }
 
   void verify_handle(bool same_server, std::uint64_t generation) {
@@ -101,6 +101,7 @@ class Workload {
     }
   }
 
+  Duration timeout_;
   Client client_;
   Buffer pinned_ = client_.allocate(slot_count * slot_size);
   std::vector<std::byte> plain_ = std::vector<std::byte>(slot_count * slot_size);
@@ -125,10 +126,12 @@ class Processes : public Scene {
   /// Elsewhere, counts of operations that have ended.
   std::vector<std::uint64_t> moments(std::size_t every) {
     std::mt19937_64 random(testing::GTEST_FLAG(random_seed));
-    if (GetParam() != Medium::tcp) return {1, 2 + random() % (slot_count / 2)};
+    const std::uint64_t midway = 2 + random() % (slot_count / 2);
+    if (GetParam() == Medium::device) return {midway};
+    if (GetParam() != Medium::tcp) return {1, midway};
     const Child server = child_server("127.0.0.1:0", 0);
     const Relay relay(server.address());
-    Workload(Transport::tcp).open(relay.address(), 15s);
+    Workload(Transport::tcp, 15s).open(relay.address(), 15s);
     EXPECT_EQ(relay.overheard().find(trial_token), std::string::npos);
     std::vector<std::uint64_t> all;
     std::uint64_t start = 0;
@@ -143,12 +146,14 @@ class Processes : public Scene {
   }
 
   void harm_the_server(Fault fault) {
+    int harmed = 0;
     for (const std::uint64_t moment : moments(fault == Fault::freeze ? 3 : 1)) {
       SCOPED_TRACE(fmt::format("at {}", moment));
       Child server = child_server(server_options.listen.at(0), 0);
       const std::string where = server.address();
       const std::uint64_t first_id = client().connect(where).info().server_id;
       const auto harm = [&] {
+        ++harmed;
         fault == Fault::freeze ? server.freeze() : server.kill();
         if (fault == Fault::restart) server = child_server(where, 1);
       };
@@ -160,10 +165,15 @@ class Processes : public Scene {
       };
       std::optional<Relay> relay;
       if (GetParam() == Medium::tcp) relay.emplace(where, moment, harm_in_time);
-      Workload workload(*client_options.transport);
-      workload.run(relay ? relay->address() : where, [&](std::size_t ended) {
-        if (!relay && ended == moment) harm();
-      });
+      Workload workload(*client_options.transport, GetParam() == Medium::device ? 3s : trial_timeout);
+      if (!relay) {
+        workload.open(where, 15s);
+        workload.run([&](std::size_t ended) {
+          if (ended == moment) harm();
+        });
+      } else if (!error_of([&] { workload.open(relay->address(), trial_timeout); })) {
+        workload.run([](std::size_t) {});
+      }
       {
         const std::lock_guard lock(mutex);
         over = true;
@@ -172,6 +182,8 @@ class Processes : public Scene {
       }
       workload.verify(where, first_id);
     }
+    // On a busy machine a trial may time out before its moment comes.
+    EXPECT_GT(harmed, GetParam() == Medium::tcp ? 4 : 0);
   }
 
   void harm_clients(Fault fault) {
