@@ -7,14 +7,10 @@ roce6=2001:db8::1
 iwarp=198.51.100.1
 iwarp6=2001:db8:1::1
 
-die() {
-  echo "FAILED: $*" >&2
-  exit 1
-}
-
 # together 'COMMAND' ...: runs the commands side by side, shows each one's output whole, and fails if any does.
 together() {
   local commands=("$@") jobs=() logs=() i status=0
+  trap 'tail -n 20 "${logs[@]}"; exit 1' TERM
   for i in "${!commands[@]}"; do
     logs[i]=$(mktemp -p .)
     eval "${commands[i]}" >"${logs[i]}" 2>&1 &
@@ -26,4 +22,10 @@ together() {
     cat "${logs[i]}"
   done
   return $status
+}
+
+# lab_cases FILTER: runs some tests of lab_test, and fails if the filter matches none.
+lab_cases() {
+  [[ $(lab_test --gtest_list_tests --gtest_filter="$1" | wc -l) -gt 1 ]]
+  lab_test --gtest_filter="$1"
 }

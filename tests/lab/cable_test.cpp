@@ -1,0 +1,177 @@
+// Links that break, ports that go down and devices that go away.
+#include <algorithm>
+#include <future>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "lab/guest.hpp"
+
+namespace longarm::test {
+namespace {
+
+const std::string lab_token = "a token for the lab's own use only";
+
+/// A server at the far end of a cable, and on the guest's own device and loopback too.
+class Cabled : public OnEachDevice {
+ protected:
+  Cabled() {
+    fill_pattern(region.bytes());
+    server.publish("shared", region);
+    server.start();
+  }
+
+  [[nodiscard]] std::string address_on(const std::string& host) const {
+    const auto all = server.addresses();
+    return *std::find_if(all.begin(), all.end(), [&](const std::string& each) { return each.starts_with(host + ":"); });
+  }
+
+  [[nodiscard]] Connection connect() const { return client.connect(address_on(cable.far.address)); }
+
+  static testing::AssertionResult reads(const RemoteRegion& remote) {
+    std::vector<std::byte> bytes(remote.size());
+    if (const auto error = error_of([&] { remote.read(0, bytes); }))
+      return testing::AssertionFailure() << error->what();
+    return has_pattern(bytes);
+  }
+
+  /// Nothing if the server doesn't list its device on the cable.
+  [[nodiscard]] std::optional<bool> far_port_is_up() const {
+    for (const DeviceStatus& device : server.status().devices) {
+      if (device.name == cable.far.name) return device.up;
+    }
+    return std::nullopt;
+  }
+
+  /// The kernel waits for every user of a device, so the client has to run meanwhile.
+  void remove_device(const Cable::Plug& plug) const {
+    auto removal = std::async(std::launch::async, [&] { shell("rdma link delete " + plug.name); });
+    if (!eventually(client, [&] { return removal.wait_for(0s) == std::future_status::ready; })) {
+      ADD_FAILURE() << "`rdma link delete` doesn't return";
+      std::quick_exit(1);  // Only the end of this process would let it.
+    }
+    removal.get();
+  }
+
+  Cable cable{GetParam().driver};
+  Region region = Region::create(64_KiB);
+  Server server{{.listen = {cable.far.address + ":0", GetParam().address + ":0", "127.0.0.1:0"},
+                 .token = lab_token,
+                 .max_clients = 16}};
+  Client client{{.token = lab_token, .transport = Transport::rdma}};
+};
+
+TEST_P(Cabled, ACutIsNoticedAtBothEndsWithinTenSecondsAndHealsAfterwards) {
+  const Connection idle = connect();
+  const Connection unused = connect();
+  const RemoteRegion kept = idle.open("shared");
+  const RemoteRegion reader = connect().open("shared");
+  const RemoteRegion writer = connect().open("shared");
+  ASSERT_EQ(idle.info().device, cable.near.name);
+  ASSERT_TRUE(reads(reader));
+
+  cable.cut(true);
+  const TimePoint cut_at = Clock::now();
+  std::vector<std::byte> bytes(64);
+  const auto same = pattern(64);
+  auto read = reader.async_read(0, bytes);
+  auto write = writer.async_write(0, same);
+  EXPECT_TRUE(eventually(client, [&] {
+    return read.done() && write.done() && !idle.info().connected && !unused.info().connected &&
+           server.status().clients.empty();
+  }));
+  EXPECT_LT(Clock::now() - cut_at, 10s);
+  EXPECT_TRUE(fails(Errc::connection_lost, [&] { read.wait(); }, {"no longer answers"}));
+  EXPECT_TRUE(fails(Errc::connection_lost, [&] { write.wait(); }));
+
+  cable.cut(false);
+  EXPECT_TRUE(reads(kept));
+  EXPECT_TRUE(reads(reader));
+}
+
+TEST_P(Cabled, APortThatGoesDownIsReportedAndServesAgainWhenItIsUp) {
+  const RemoteRegion remote = connect().open("shared");
+  ASSERT_TRUE(reads(remote));
+
+  // Soft-RoCE's connection manager never recovers from its own interface going down, only from losing the carrier.
+  // Soft-iWARP reports only the former.
+  const bool roce = GetParam().driver == soft_roce.driver;
+  const Cable::Plug& pulled = roce ? cable.near : cable.far;
+  shell("ip link set " + pulled.name + " down");
+  EXPECT_TRUE(eventually(client, [&] { return far_port_is_up() == false; }));
+  EXPECT_TRUE(eventually(client, [&] {
+    const auto error = error_of([&] { (void)client.connect(address_on(cable.far.address), {.timeout = 200ms}); });
+    return error && std::string_view(error->what()).find("is down") != std::string_view::npos;
+  }));
+  EXPECT_TRUE(eventually(client, [&] { return server.status().clients.empty(); }));
+
+  cable.bring_up(pulled);
+  if (roce) {
+    remove_device(pulled);
+    cable.add_device(pulled);
+  }
+  EXPECT_TRUE(eventually(client, [&] { return far_port_is_up() == true; }));
+  EXPECT_TRUE(eventually(client, [&] { return static_cast<bool>(reads(remote)); }));
+}
+
+TEST_P(Cabled, RemovingTheServersDeviceReturnsAndTheOthersGoOn) {
+  const RemoteRegion cabled = connect().open("shared");
+  const RemoteRegion other = client.connect(address_on(GetParam().address)).open("shared");
+  const RemoteRegion plain =
+      open(address_on("127.0.0.1") + "/shared", {.token = lab_token, .transport = Transport::tcp});
+  ASSERT_TRUE(reads(cabled));
+
+  remove_device(cable.far);
+  EXPECT_NE(far_port_is_up(), true);
+  EXPECT_EQ(server.status().clients.size(), 2U);
+  EXPECT_TRUE(reads(other));
+  EXPECT_TRUE(reads(plain));
+  server.publish("later", Region::create(4_KiB));
+  EXPECT_EQ(client.connect(address_on(GetParam().address)).open("later").size(), 4_KiB);
+}
+
+TEST_P(Cabled, RemovingTheClientsDeviceReturnsAndANewOneTakesOver) {
+  const Buffer pinned = client.allocate(region.size());
+  const RemoteRegion cabled = connect().open("shared");
+  const RemoteRegion other = client.connect(address_on(GetParam().address)).open("shared");
+  cabled.read(0, pinned.bytes());
+
+  remove_device(cable.near);
+  EXPECT_TRUE(reads(other));
+  EXPECT_TRUE(
+      fails({Errc::no_device, Errc::connection_lost}, [&] { cabled.read(0, pinned.bytes(), {.timeout = 1s}); }));
+
+  cable.add_device(cable.near);
+  fill_pattern(pinned.bytes(), 1);
+  cabled.read(0, pinned.bytes());
+  EXPECT_TRUE(has_pattern(pinned.bytes()));
+}
+
+TEST_P(Cabled, DevicesThatAreNoLongerUsedCanBeRemoved) {
+  ASSERT_TRUE(reads(connect().open("shared")));
+  server = Server();
+  remove_device(cable.far);
+  remove_device(cable.near);
+}
+
+// Soft-RoCE numbers a device's queue pairs in order, so the next number tells how many there have been.
+TEST_P(Cabled, NoQueuePairIsMadeForAClientWithoutAProof) {
+  if (GetParam().driver != soft_roce.driver) GTEST_SKIP() << "Soft-iWARP reuses numbers, which hides the count";
+  const auto newest_number = [&] {
+    return std::stoul(shell("rdma resource show qp link " + cable.far.name + "/1 | cut -d' ' -f4 | sort -n | tail -1"));
+  };
+  const Connection first = connect();
+  const auto before = newest_number();
+  for (const char* token : {"", "a token, but not the right one"}) {
+    const Client stranger({.token = token, .transport = Transport::rdma});
+    for (int attempt = 0; attempt < 5; ++attempt) {
+      EXPECT_TRUE(fails(Errc::unauthenticated, [&] { (void)stranger.connect(address_on(cable.far.address)); }));
+    }
+  }
+  const Connection second = connect();
+  EXPECT_EQ(newest_number(), before + 1);
+}
+
+LONGARM_ON_EACH_DEVICE(Cabled);
+
+}  // namespace
+}  // namespace longarm::test

@@ -1,0 +1,97 @@
+#include "lab/guest.hpp"
+
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+
+namespace longarm::test {
+
+InTheLab::InTheLab() {
+  if (environment("LONGARM_LAB") != "1") throw std::runtime_error("run this through tests/lab/run");
+}
+
+std::string shell(const std::string& command) {
+  FILE* pipe = popen(("set -e; exec 2>&1; " + command).c_str(), "re");
+  if (pipe == nullptr) throw errno_error("start a shell");
+  std::string output;
+  std::array<char, 4096> piece{};
+  while (const std::size_t count = fread(piece.data(), 1, piece.size(), pipe)) output.append(piece.data(), count);
+  if (pclose(pipe) != 0) throw std::runtime_error(command + " failed: " + output);
+  return output;
+}
+
+unsigned kernel_objects(const std::string& kind) {
+  const std::string listing = shell("rdma resource show " + kind);
+  const std::string ours = fmt::format(" pid {} ", getpid());
+  unsigned count = 0;
+  for (std::size_t at = 0; (at = listing.find(ours, at)) != std::string::npos; ++at) ++count;
+  return count;
+}
+
+Background::Background(const std::string& arguments) {
+  const std::string command = "exec longarm " + arguments;
+  const std::array<const char*, 4> words{"sh", "-c", command.c_str(), nullptr};
+  if (const int code = posix_spawnp(&pid_, "sh", nullptr, nullptr, const_cast<char**>(words.data()), environ)) {
+    throw errno_error("start longarm", code);
+  }
+}
+
+Background::~Background() {
+  signal(SIGKILL);
+  EXPECT_EQ(waitpid(pid_, nullptr, 0), pid_);
+}
+
+void Background::signal(int number) const { EXPECT_EQ(kill(pid_, number), 0); }
+
+bool Background::stopped() const {
+  return shell(fmt::format("cut -d' ' -f3 /proc/{}/task/*/stat | sort -u", pid_)) == "T\n";
+}
+
+Cable::Cable(std::string driver) : driver_(std::move(driver)) {
+  // Each test has a network of its own, so that several can run at once.
+  const auto* test = testing::UnitTest::GetInstance()->current_test_info();
+  const auto* suite = testing::UnitTest::GetInstance()->current_test_suite();
+  int network = 0;
+  while (suite->GetTestInfo(network) != test) ++network;
+  near = {fmt::format("near{}", network), fmt::format("198.18.{}.1", network), 1000 + network};
+  far = {fmt::format("far{}", network), fmt::format("198.18.{}.2", network), 2000 + network};
+  // Both addresses are this host's, so each needs a route over the cable that is tried before the local ones.
+  std::string steps = fmt::format("link add {} type veth peer name {}\n", near.name, far.name);
+  for (const Plug* plug : {&near, &far}) {
+    steps += fmt::format("address add {}/24 dev {}\nrule add pref 10 iif lo to {} lookup {}\n", plug->address,
+                         plug->name, opposite(*plug).address, plug->routing_table);
+  }
+  shell("ip -batch - <<END\n" + steps + "END");
+  for (const Plug* plug : {&near, &far}) bring_up(*plug);
+  for (const Plug* plug : {&near, &far}) add_device(*plug);
+}
+
+void Cable::bring_up(const Plug& plug) const {
+  shell(fmt::format("ip -batch - <<END\nlink set {0} up\nroute add {1} dev {0} src {2} table {3}\nEND", plug.name,
+                    opposite(plug).address, plug.address, plug.routing_table));
+}
+
+Cable::~Cable() {
+  try {
+    shell(fmt::format("ip rule delete to {}; ip rule delete to {}; timeout 10 ip link delete {}", near.address,
+                      far.address, near.name));
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();
+  }
+}
+
+void Cable::add_device(const Plug& plug) const {
+  shell(fmt::format("rdma link add {0} type {1} netdev {0}", plug.name, driver_));
+}
+
+void Cable::cut(bool broken) const {
+  shell(fmt::format("for end in {} {}; do tc qdisc replace dev $end root netem loss {}%; done", near.name, far.name,
+                    broken ? 100 : 0));
+}
+
+}  // namespace longarm::test
