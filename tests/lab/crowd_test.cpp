@@ -1,4 +1,4 @@
-// Many clients, as the kernel counts them. Server and clients share this process, so the counts cover both.
+// Many clients, as the kernel counts them. Server and clients share a device, so the counts cover both.
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -57,7 +57,7 @@ class Crowd : public OnEachDevice {
 
   static std::map<std::string, unsigned> shared_objects() {
     std::map<std::string, unsigned> counts;
-    for (const char* kind : {"pd", "mr", "cq", "srq"}) counts[kind] = kernel_objects(kind);
+    for (const char* kind : {"pd", "mr", "cq", "srq"}) counts[kind] = kernel_objects(GetParam(), kind);
     return counts;
   }
 
@@ -84,11 +84,11 @@ TEST_P(Crowd, TwoThousandClientsShareTheDeviceAndLeaveNothingBehind) {
   grow_to(1);
   read_on_all();
   const auto for_one = shared_objects();
-  const unsigned ids = kernel_objects("cm_id");
+  const unsigned ids = kernel_objects(GetParam(), "cm_id");
   const std::uint64_t descriptors = descriptors_in_use();
   const std::string not_ready = receiver_not_ready_counts();
   for (const auto& [kind, count] : for_one) ASSERT_GT(count, 0U) << kind;
-  ASSERT_EQ(kernel_objects("qp"), 2U);
+  ASSERT_EQ(kernel_objects(GetParam(), "qp"), 2U);
 
   grow_to(crowd);
   read_on_all();
@@ -112,8 +112,8 @@ TEST_P(Crowd, TwoThousandClientsShareTheDeviceAndLeaveNothingBehind) {
         client, [&] { return server.status().clients.size() == 101; }, 30s));
   }
   EXPECT_TRUE(eventually(client, [&] { return server.status().clients.size() == 1; }));
-  EXPECT_TRUE(eventually(client, [&] { return kernel_objects("qp") == 2; }));
-  EXPECT_EQ(kernel_objects("cm_id"), ids);
+  EXPECT_TRUE(eventually(client, [&] { return kernel_objects(GetParam(), "qp") == 2; }));
+  EXPECT_EQ(kernel_objects(GetParam(), "cm_id"), ids);
   EXPECT_EQ(descriptors_in_use(), descriptors);
   read_on_all();
 }

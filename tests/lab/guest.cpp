@@ -25,12 +25,9 @@ std::string shell(const std::string& command) {
   return output;
 }
 
-unsigned kernel_objects(const std::string& kind) {
-  const std::string listing = shell("rdma resource show " + kind);
-  const std::string ours = fmt::format(" pid {} ", getpid());
-  unsigned count = 0;
-  for (std::size_t at = 0; (at = listing.find(ours, at)) != std::string::npos; ++at) ++count;
-  return count;
+unsigned kernel_objects(const LabDevice& device, const std::string& kind) {
+  const std::string count = fmt::format("awk '$2 ~ /^{}/ && / pid / {{ ++n }} END {{ print n + 0 }}'", device.name);
+  return static_cast<unsigned>(std::stoul(shell(fmt::format("rdma resource show {} | {}", kind, count))));
 }
 
 Background::Background(const std::string& arguments) {

@@ -53,7 +53,7 @@ TEST_F(Large, FiveGibibytesAreRightAcrossEveryMark) {
   const Client client({.transport = Transport::rdma});
   const RemoteRegion remote = client.connect(server.addresses()[0]).open("large");
   const Buffer buffer = client.allocate(16_KiB + 3);
-  // Halving 5 GiB cuts it at multiples of 128 MiB, as does any other sensible choice.
+  // Cuts fall on multiples of 128 MiB, whether they are made at the limit or by halving.
   for (std::uint64_t mark = 0; mark <= region.size(); mark += 128_MiB) {
     const std::uint64_t offset = std::min(mark - std::min(mark, 8_KiB + 1), region.size() - buffer.size());
     const Bytes served = region.bytes().subspan(offset, buffer.size());

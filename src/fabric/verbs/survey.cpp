@@ -241,6 +241,9 @@ Capabilities query_limits(ibv_pd& domain) {
                    .max_mw = has_type_2_windows(domain, device) ? count(device.max_mw) : 0,
                    .max_srq = count(device.max_srq),
                    .max_srq_wr = count(device.max_srq_wr)};
+  // Soft-RoCE states no limit, and finds that it has one only after it has pinned every page.
+  constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+  if (device.vendor_id == soft_roce_vendor) can.max_mr_size = std::min(can.max_mr_size, 1_GiB);
   // Some drivers leave the total unset.
   if (can.max_res_rd_atom == 0) can.max_res_rd_atom = can.max_qp * can.max_qp_rd_atom;
   for (unsigned port = 1; port <= device.phys_port_cnt; ++port) {
