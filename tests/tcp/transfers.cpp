@@ -50,8 +50,8 @@ TEST_F(Transfers, BothEndsMoveBulkAtOnceWithMessagesInOrder) {
   std::array targets{Memory(remote.size()), Memory(remote.size())};
   std::vector<std::unique_ptr<Registration>> keys;
   keys.push_back(device->register_memory(remote, read_write));
-  std::vector<std::string> sent;
-  for (int count = 0; count < 300; ++count) sent.emplace_back(count * 7, static_cast<char>('a' + count % 26));
+  std::vector<std::string> sent(300);
+  for (std::size_t at = 0; at < sent.size(); ++at) sent[at].assign(at * 7, static_cast<char>('a' + at % 26));
 
   for (const std::size_t side : {0, 1}) {
     End& end = side == 0 ? client : server;
