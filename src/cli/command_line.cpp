@@ -159,6 +159,7 @@ class Parser {
     if (measures && bench_ == nullptr) {
       bench_ = program_.add_subcommand("bench", "Measure reads, writes, atomics or calls");
       bench_->footer("Examples:\n  longarm bench read node1/scratch --size 64 --batch 64");
+      for (const std::string_view name : shared_options) add_option(*bench_, name, "");
     }
     CLI::App& parser = *(measures ? bench_->add_subcommand(command.name.substr(6), command.summary)
                                   : program_.add_subcommand(command.name, command.summary));

@@ -116,6 +116,19 @@ class Download {
 
   void copy(const RegionInfo& region, std::uint64_t offset, std::uint64_t length, OutputFile& file,
             Progress& progress) const {
+    if (length > pieces_.size()) {
+      stream(region, offset, length, file, progress);
+    } else {  // There is nothing to overlap, and a folder may hold thousands like it.
+      const Bytes piece = pieces_.at(0, length);
+      source_.read(region, offset, piece);
+      file.write(piece);
+      progress.add(length);
+    }
+    file.commit();
+  }
+
+  void stream(const RegionInfo& region, std::uint64_t offset, std::uint64_t length, const OutputFile& file,
+              Progress& progress) const {
     BackgroundWriter writer(file);
     for (std::uint64_t turn = 0, done = 0; done < length; ++turn) {
       writer.wait_until_at_most(pieces_.count() - 1);
@@ -126,7 +139,6 @@ class Download {
       progress.add(piece.size());
     }
     writer.wait_until_at_most(0);
-    file.commit();
   }
 
   void finish(Progress& progress) const {
