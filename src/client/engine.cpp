@@ -102,8 +102,7 @@ void Engine::give_back(TransferPlan& plan) {
   constexpr std::size_t most_pieces_kept = 1U << 18U;
   for (Lease* lease : plan.leases) lease->release();
   plan.leases.clear();
-  plan.pieces.clear();
-  if (plan.pieces.capacity() > most_pieces_kept) plan.pieces.shrink_to_fit();
+  if (plan.pieces.size() > most_pieces_kept) plan.pieces = std::vector<Piece>();
   free_plans_.push_back(plan);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/fork.hpp"
 #include "base/internal.hpp"
+#include "base/log.hpp"
 #include "client/pin_cache.hpp"
 #include "client/port.hpp"
 #include "client/task.hpp"
@@ -84,6 +85,23 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::size_t poll();
   std::size_t wait(Duration timeout);
   int fd();
+
+  /// Returns true if `done` came to hold during a brief spin, and left nothing else to see to. It runs no callback.
+  template <class Done>
+  bool spin_until(Done done) noexcept {
+    constexpr int most_turns = 8192;
+    ++depth_;
+    try {
+      int turns = 0;
+      do {
+        loop_.turn(TimePoint());
+      } while (!done() && loop_.spinning() && ready_.empty() && ++turns < most_turns);
+    } catch (const std::exception& error) {
+      log(LogLevel::error, "{}", error.what());
+    }
+    --depth_;
+    return done() && ready_.empty() && !fd_in_use_;
+  }
 
   template <class Done>
   void run_until(Done done, bool with_callbacks = true) {

@@ -30,6 +30,8 @@ void OpenRegion::fail_range(std::uint64_t offset, std::uint64_t length) const {
        quote(info.name), info.size);
 }
 
+void OpenRegion::fail_stale() const { throw stale_error(); }
+
 void OpenRegion::fail_read_only() const {
   fail(Errc::access_denied, "region {} is read-only; the server must publish it as writable", quote(info.name));
 }

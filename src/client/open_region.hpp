@@ -34,12 +34,12 @@ class OpenRegion : public ListHook<>, public std::enable_shared_from_this<OpenRe
   /// Before and after each use of the mapping.
   void check_mapping() const {
     if (!local->live()) [[unlikely]]
-      throw stale_error();
+      fail_stale();
   }
   [[nodiscard]] Error stale_error() const;
 
   /// Only while it is `ready`.
-  [[nodiscard]] Stretch stretch_at(std::uint64_t offset) const {
+  [[nodiscard, gnu::always_inline]] Stretch stretch_at(std::uint64_t offset) const {
     if (offset < segments.front().end) return {0, segments.front().end, segments.front().key};
     const auto found = std::partition_point(segments.begin(), segments.end(),
                                             [&](const link::Segment& segment) { return segment.end <= offset; });
@@ -60,6 +60,7 @@ class OpenRegion : public ListHook<>, public std::enable_shared_from_this<OpenRe
  private:
   [[noreturn]] void fail_range(std::uint64_t offset, std::uint64_t length) const;
   [[noreturn]] void fail_read_only() const;
+  [[noreturn]] void fail_stale() const;
 };
 
 }  // namespace longarm::detail

@@ -98,8 +98,10 @@ void Peer::on_message(ConstBytes message) {
 }
 
 void Peer::on_batch() {
+  if (requests_.has_work()) channel_->schedule();
+  if (transfers_.idle()) return;
+  if (transfers_.has_waiting()) channel_->schedule();
   transfers_.on_batch(channel_->batches_done(), *port_);
-  if (transfers_.has_waiting() || requests_.has_work()) channel_->schedule();
 }
 
 void Peer::pump() {
@@ -115,6 +117,8 @@ void Peer::on_closed() {
 }
 
 void Peer::reset(const Error& why) {
+  ++resets_;
+  last_loss_ = why;
   const std::vector<PeerTask*> running = tasks();
   for (const IntrusiveList<Task>* list : requests_.lists()) {
     for (Task& task : *list) static_cast<Request&>(task).before_reset();

@@ -19,6 +19,10 @@ class Peer final : public ListHook<>, public std::enable_shared_from_this<Peer>,
   /// Only while it is connected.
   [[nodiscard]] link::Channel& channel() const { return *channel_; }
 
+  /// How many queue pairs it has lost, and, if any, why it lost the last.
+  [[nodiscard]] std::uint64_t resets() const { return resets_; }
+  [[nodiscard]] const Error& last_loss() const { return *last_loss_; }
+
   TransferQueue& transfers() { return transfers_; }
   RequestQueue& requests() { return requests_; }
   IntrusiveList<OpenRegion>& regions() { return regions_; }
@@ -57,6 +61,9 @@ class Peer final : public ListHook<>, public std::enable_shared_from_this<Peer>,
   Target target_;
   ConnectionInfo info_;
   std::uint64_t connection_id_ = 0;  // Of the latest queue pair, which the next one names as its predecessor.
+
+  std::uint64_t resets_ = 0;
+  std::optional<Error> last_loss_;
 
   IntrusiveList<Task> connecting_;
   TransferQueue transfers_;

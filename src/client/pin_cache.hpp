@@ -8,9 +8,14 @@ namespace longarm::detail {
 /// Keeps a pin alive while any of the client's operations uses it.
 class Lease {
  public:
+  struct Release {
+    void operator()(Lease* lease) const { lease->release(); }
+  };
+
   [[nodiscard]] bool covers(ConstBytes bytes) const {
     return bytes.data() >= begin_ && bytes.data() + bytes.size() <= end_;
   }
+  [[nodiscard]] ConstBytes bytes() const { return {begin_, static_cast<std::size_t>(end_ - begin_)}; }
   void release() {
     if (--uses_ == 0) held_.reset();
   }
@@ -26,7 +31,7 @@ class Lease {
  private:
   friend class PinCache;
 
-  bool acquire() {
+  [[gnu::always_inline]] bool acquire() {
     if (uses_ == 0 && !(held_ = pin_.lock())) return false;
     ++uses_;
     return true;
@@ -46,7 +51,7 @@ class PinCache {
   explicit PinCache(ContextCore& context) : context_(context) {}
 
   /// Null unless one pin covers all the bytes, which aren't empty. Release it when the operation ends.
-  Lease* hold(ConstBytes bytes) {
+  [[gnu::always_inline]] Lease* hold(ConstBytes bytes) {
     if (latest_ != nullptr && latest_->covers(bytes) && latest_->acquire()) return latest_;
     if (bytes.data() >= gap_.begin && bytes.data() < gap_.end && gap_edition_ == context_.edition()) return nullptr;
     return search(bytes);

@@ -1,7 +1,7 @@
 #include <longarm/remote_region.hpp>
 
 #include "client/call_task.hpp"
-#include "client/peer.hpp"
+#include "client/express.hpp"
 
 namespace longarm {
 namespace detail {
@@ -45,13 +45,13 @@ std::vector<Extent> strided_extents(const OpenRegion& region, std::uint64_t offs
 }
 
 template <Opcode opcode, class Extents>
-void check_extents(const OpenRegion& region, const Extents& extents) {
+[[gnu::always_inline]] inline void check_extents(const OpenRegion& region, const Extents& extents) {
   if constexpr (opcode == Opcode::write) region.check_writable();
   for (const auto& extent : extents) region.check(extent.offset, extent.bytes.size());
 }
 
 template <Opcode opcode, class Extents>
-void copy_locally(const OpenRegion& region, const Extents& extents) {
+[[gnu::always_inline]] inline void copy_locally(const OpenRegion& region, const Extents& extents) {
   check_extents<opcode>(region, extents);
   if constexpr (opcode == Opcode::write) region.check_mapping();
   std::byte* const mapped = region.local->data();
@@ -78,8 +78,8 @@ Task& start_transfer(Engine& engine, const std::shared_ptr<OpenRegion>& region, 
   check_extents<opcode>(*region, extents);
   if (region->failure) throw Error(*region->failure);
   auto& transfer = engine.make<Transfer>(engine, region, opcode, options.timeout);
-  for (const auto& [offset, bytes] : extents) transfer.add(offset, bytes);
-  if (transfer.plan.pieces.empty()) {
+  transfer.cover(extents);
+  if (transfer.next == transfer.last) {
     transfer.end();
   } else {
     region->peer->transfers().add(transfer);
@@ -100,6 +100,16 @@ void transfer(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenR
               WaitOptions options) {
   if (region->local) return copy_locally<opcode>(*region, extents);
   async_transfer<opcode>(engine, region, extents, options).wait();
+}
+
+// Out of line, so that a local copy doesn't pay for its stack frame.
+template <Opcode opcode, class OneExtent>
+[[gnu::noinline]] void transfer_remotely(const std::shared_ptr<Engine>& engine,
+                                         const std::shared_ptr<OpenRegion>& region, OneExtent extent,
+                                         const WaitOptions& options) {
+  check_extents<opcode>(*region, std::array{extent});
+  if (transfer_express<opcode>(engine, region, {extent.offset, extent.bytes}, options)) return;
+  async_transfer<opcode>(engine, region, std::array{extent}, options).wait();
 }
 
 void check_atomic(const OpenRegion& region, std::uint64_t offset) {
@@ -164,7 +174,8 @@ std::string RemoteRegion::fallback_reason() const {
 }
 
 void RemoteRegion::read(std::uint64_t offset, Bytes into, WaitOptions options) const {
-  detail::transfer<Opcode::read>(engine_, region_, std::array{Extent{offset, into}}, options);
+  if (region_->local) return detail::copy_locally<Opcode::read>(*region_, std::array{Extent{offset, into}});
+  detail::transfer_remotely<Opcode::read>(engine_, region_, Extent{offset, into}, options);
 }
 
 Operation<void> RemoteRegion::async_read(std::uint64_t offset, Bytes into, WaitOptions options) const {
@@ -172,7 +183,8 @@ Operation<void> RemoteRegion::async_read(std::uint64_t offset, Bytes into, WaitO
 }
 
 void RemoteRegion::write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
-  detail::transfer<Opcode::write>(engine_, region_, std::array{ConstExtent{offset, from}}, options);
+  if (region_->local) return detail::copy_locally<Opcode::write>(*region_, std::array{ConstExtent{offset, from}});
+  detail::transfer_remotely<Opcode::write>(engine_, region_, ConstExtent{offset, from}, options);
 }
 
 Operation<void> RemoteRegion::async_write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {

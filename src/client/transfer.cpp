@@ -50,10 +50,10 @@ void TransferQueue::pump(link::Channel& channel, Port& port) {
 
 bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port) {
   const bool needs_keys = port.lane.domain().capabilities().offloaded;
-  while (transfer.next_piece < transfer.plan.pieces.size()) {
+  while (transfer.next != transfer.last) {
     const std::span<fabric::Request> room = channel.payload_room();
     if (room.empty()) return false;
-    if (needs_keys && transfer.plan.pieces[transfer.next_piece].lease == nullptr) {
+    if (needs_keys && transfer.next->lease == nullptr) {
       if (!post_plain(transfer, channel, port, room.front())) return false;
     } else {
       post_direct(transfer, channel, room);
@@ -62,59 +62,63 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port)
   return true;
 }
 
-// The hot loop: it posts pieces for as long as they lie under one local key and one remote key.
+// Posts a run of small pieces that lie under the same two keys, or else as much of one piece as a request takes.
 void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
   link::Domain& domain = channel.lane().domain();
   const fabric::Capabilities& device = domain.capabilities();
-  Piece* piece = &transfer.plan.pieces[transfer.next_piece];
-  Piece* const last = transfer.plan.pieces.data() + transfer.plan.pieces.size();
-
+  Piece* piece = transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece->offset);
-  std::uintptr_t local_begin = 0;
-  std::uint64_t local_size = UINT64_MAX;
+  const std::byte* local_begin = nullptr;
+  const auto* local_end = reinterpret_cast<const std::byte*>(INTPTR_MAX);
   std::uint32_t local_key = 0;
   if (device.offloaded) {
     const link::Keys::Piece& registered = piece->lease->keys(domain).at(piece->local);
-    local_begin = reinterpret_cast<std::uintptr_t>(registered.begin);
-    local_size = registered.end - registered.begin;
+    local_begin = registered.begin;
+    local_end = registered.end;
     local_key = registered.local_key;
   }
   const fabric::Opcode opcode = transfer.opcode;
   const bool writing = opcode == fabric::Opcode::write;
   const std::uint64_t inline_up_to = writing && device.offloaded ? device.max_inline : 0;
-  const std::uint64_t most = std::min(device.max_msg_sz, link::Channel::max_request_bytes);
   const std::uint64_t address = transfer.region->address;
-  const std::uint64_t budget = channel.payload_budget();
 
-  std::uint64_t bytes = 0;
   fabric::Request* request = room.data();
-  do {
-    const std::uint64_t into_local = reinterpret_cast<std::uintptr_t>(piece->local) - local_begin;
-    if (into_local >= local_size || piece->offset < remote.begin || piece->offset >= remote.end) break;
-    const std::uint64_t length =
-        std::min(std::min(piece->length, most), std::min(local_size - into_local, remote.end - piece->offset));
+  std::uint64_t bytes = 0;
+  const auto add = [&](const Piece part) {
     request->opcode = opcode;
-    request->copied = length <= inline_up_to;
-    request->length = static_cast<std::uint32_t>(length);
-    request->local = piece->local;
+    request->copied = part.length <= inline_up_to;
+    request->length = static_cast<std::uint32_t>(part.length);
+    request->local = part.local;
     request->local_key = local_key;
     request->remote_key = remote.key;
-    request->remote_address = address + piece->offset;
+    request->remote_address = address + part.offset;
     ++request;
-    bytes += length;
-    if (length == piece->length) {
-      ++piece;
-    } else {
-      advance(*piece, length);
+    bytes += part.length;
+  };
+  const std::uint64_t small = std::min(device.max_msg_sz, 16_KiB);
+  for (const Piece* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size()); piece != stop;
+       ++piece) {
+    if (piece->length > small || piece->local < local_begin || piece->local + piece->length > local_end ||
+        piece->offset < remote.begin || piece->offset + piece->length > remote.end) {
+      break;
     }
-  } while (piece != last && request != room.data() + room.size() && bytes < budget);
-  transfer.next_piece = piece - transfer.plan.pieces.data();
+    add(*piece);
+  }
+  if (request == room.data()) {
+    Piece part = *piece;
+    part.length = std::min({part.length, device.max_msg_sz, link::Channel::max_request_bytes, remote.end - part.offset,
+                            static_cast<std::uint64_t>(local_end - part.local)});
+    add(part);
+    advance(*piece, part.length);
+    if (piece->length == 0) ++piece;
+  }
+  transfer.next = piece;
   transfer.last_batch = channel.add(request - room.data(), bytes, writing);
 }
 
 bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port& port, fabric::Request& request) {
   const fabric::Capabilities& device = port.lane.domain().capabilities();
-  Piece& piece = transfer.plan.pieces[transfer.next_piece];
+  Piece& piece = *transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece.offset);
   const bool writing = transfer.opcode == fabric::Opcode::write;
   std::uint64_t length = std::min({piece.length, device.max_msg_sz, remote.end - piece.offset});
@@ -143,7 +147,7 @@ bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port&
   }
   request.length = static_cast<std::uint32_t>(length);
   advance(piece, length);
-  if (piece.length == 0) ++transfer.next_piece;
+  if (piece.length == 0) ++transfer.next;
   transfer.last_batch = channel.add(1, length, writing);
   if (block_full) channel.flush();  // The device works on this block while the next is copied.
   return true;
@@ -152,8 +156,8 @@ bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port&
 StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, Port& port) {
   if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
 
-  const bool large = transfer.next_piece + 1 < transfer.plan.pieces.size() ||
-                     transfer.plan.pieces.back().length > port.small_staging.shape().block_size;
+  const bool large =
+      transfer.next + 1 != transfer.last || transfer.next->length > port.small_staging.shape().block_size;
   StagingPool& pool = large ? port.large_staging : port.small_staging;
   std::size_t& held = blocks_held_[large ? 1 : 0];
   // A connection that has stalled leaves half of the pool to the others.

@@ -13,21 +13,33 @@ class Transfer final : public PeerTask {
   Transfer(Engine& engine, std::shared_ptr<OpenRegion> its_region, fabric::Opcode its_opcode,
            std::optional<Duration> limit);
 
-  /// Before it is queued. The extent has been checked.
-  void add(std::uint64_t offset, ConstBytes bytes) {
-    if (bytes.empty()) return;
-    auto* const local = const_cast<std::byte*>(bytes.data());  // Only a read writes to it.
-    if (lease_ == nullptr || !lease_->covers(bytes)) {
-      lease_ = engine().pins().hold(bytes);
-      if (lease_ != nullptr) plan.leases.push_back(lease_);
+  /// Makes the pieces, once, before it is queued. The extents have been checked.
+  template <class Extents>
+  void cover(const Extents& extents) {
+    if (plan.pieces.size() < extents.size()) plan.pieces.resize(extents.size());
+    Piece* out = next = plan.pieces.data();
+    Lease* lease = nullptr;
+    ConstBytes leased;
+    const std::byte* local_end = nullptr;
+    std::uint64_t offset_end = 0;
+    for (const auto& extent : extents) {
+      const ConstBytes bytes = extent.bytes;
+      if (bytes.empty()) continue;
+      if (bytes.data() < leased.data() || bytes.data() + bytes.size() > leased.data() + leased.size()) [[unlikely]] {
+        Lease* const found = hold(bytes);
+        if (std::exchange(lease, found) != found) local_end = nullptr;
+        leased = found != nullptr ? found->bytes() : ConstBytes();
+      }
+      if (bytes.data() == local_end && extent.offset == offset_end) {
+        out[-1].length += bytes.size();
+      } else {
+        *out++ = {extent.offset, const_cast<std::byte*>(bytes.data()), bytes.size(),
+                  lease};  // Only a read writes to it.
+      }
+      local_end = bytes.data() + bytes.size();
+      offset_end = extent.offset + bytes.size();
     }
-    if (offset == next_offset_ && local == next_local_ && plan.pieces.back().lease == lease_) {
-      plan.pieces.back().length += bytes.size();
-    } else {
-      plan.pieces.push_back({offset, local, bytes.size(), lease_});
-    }
-    next_offset_ = offset + bytes.size();
-    next_local_ = local + bytes.size();
+    last = out;
   }
 
   [[nodiscard]] std::string activity() const override;
@@ -35,27 +47,32 @@ class Transfer final : public PeerTask {
   std::shared_ptr<OpenRegion> region;
   fabric::Opcode opcode;
   TransferPlan& plan;
-  std::size_t next_piece = 0;  ///< The pieces before it are posted, and it has shrunk by the part that is.
+  Piece* next = nullptr;  ///< The pieces before it are posted, and it has shrunk by the part that is.
+  Piece* last = nullptr;  ///< One past the end.
   std::uint64_t last_batch = 0;
 
  private:
   bool withdraw() override;
   void on_end() override { engine().give_back(plan); }
 
-  Lease* lease_ = nullptr;
-  std::uint64_t next_offset_ = 0;
-  const std::byte* next_local_ = nullptr;
+  Lease* hold(ConstBytes bytes) {
+    Lease* const lease = engine().pins().hold(bytes);
+    if (lease != nullptr) plan.leases.push_back(lease);
+    return lease;
+  }
 };
 
 /// One connection's transfers, posted in order as slots allow.
 class TransferQueue {
  public:
   void add(Transfer& transfer) { waiting_.push_back(transfer); }
+  void add_posted(Transfer& transfer) { flying_.push_back(transfer); }
   /// For one that gives up with part of it posted.
   void stop_posting(Transfer& transfer) {
     if (!waiting_.empty() && &waiting_.front() == &transfer) flying_.push_back(transfer);
   }
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+  [[nodiscard]] bool idle() const { return waiting_.empty() && flying_.empty(); }
   [[nodiscard]] std::array<const IntrusiveList<Task>*, 2> lists() const { return {&flying_, &waiting_}; }
 
   void pump(link::Channel& channel, Port& port);

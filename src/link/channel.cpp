@@ -3,11 +3,7 @@
 namespace longarm::link {
 
 Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open)
-    : lane_(lane),
-      owner_(&owner),
-      counted_(lane.domain().queue_pairs().take()),
-      send_slots_(shape.send_slots),
-      posted_(2) {
+    : lane_(lane), owner_(&owner), counted_(lane.domain().queue_pairs().take()), send_slots_(shape.send_slots) {
   member_.channel = scheduled_.channel = this;
   for (Ticket& ticket : waiting_) ticket.channel = this;
   try {
@@ -80,7 +76,7 @@ void Channel::run() {
 }
 
 std::span<fabric::Request> Channel::room() {
-  const std::uint32_t taken = open_.requests + fabric::batch_overhead;
+  const std::uint32_t taken = open_requests_ + fabric::batch_overhead;
   const std::uint32_t free_slots = send_slots_ - slots_out_;
   if (free_slots <= taken) return {};
   if (lane_.free_entries_ <= taken) {
@@ -89,16 +85,16 @@ std::span<fabric::Request> Channel::room() {
   }
   const std::size_t end =
       std::min<std::size_t>(Lane::max_batch, std::min(free_slots, lane_.free_entries_) - fabric::batch_overhead);
-  return {lane_.batch_.data() + open_.requests, end - open_.requests};
+  return {lane_.batch_.data() + open_requests_, end - open_requests_};
 }
 
 std::uint64_t Channel::add(std::size_t requests, std::uint64_t bytes, bool confirm_writes) {
   const std::uint64_t number = open_batch();
-  open_.requests += static_cast<std::uint32_t>(requests);
-  open_.bytes += static_cast<std::uint32_t>(bytes);
+  open_requests_ += static_cast<std::uint32_t>(requests);
+  open_bytes_ += static_cast<std::uint32_t>(bytes);
   open_confirms_ |= confirm_writes;
   bytes_out_ += bytes;
-  if (open_.requests == Lane::max_batch || open_.bytes >= max_batch_bytes) flush();
+  if (open_requests_ == Lane::max_batch || open_bytes_ >= max_batch_bytes) flush();
   return number;
 }
 
@@ -132,26 +128,25 @@ bool Channel::send(ConstBytes message) {
 }
 
 void Channel::flush() {
-  if (open_.requests == 0) return;
-  if (batches_posted_ - batches_done_ == posted_.size()) {
-    // Doubling a ring by repeating it leaves every entry where the wider mask looks for it.
-    posted_.resize(posted_.size() * 2);
-    std::copy_n(posted_.begin(), posted_.size() / 2, posted_.begin() + static_cast<std::ptrdiff_t>(posted_.size() / 2));
-  }
-  const Batch batch = std::exchange(open_, {});
-  posted_[++batches_posted_ & (posted_.size() - 1)] = batch;
-  slots_out_ += batch.requests + fabric::batch_overhead;
-  lane_.free_entries_ -= batch.requests + fabric::batch_overhead;
+  if (open_requests_ == 0) return;
   open_inline_messages_ = 0;
-  queue_pair_->post({lane_.batch_.data(), batch.requests}, std::exchange(open_confirms_, false));
-  lane_.loop_.expect_work();
+  post({lane_.batch_.data(), std::exchange(open_requests_, 0)}, std::exchange(open_bytes_, 0),
+       std::exchange(open_confirms_, false));
+}
+
+// Doubling a ring by repeating it leaves every entry where the wider mask looks for it.
+void Channel::grow_ring() {
+  const std::size_t size = ring_.size();
+  ring_.resize(2 * size);
+  std::copy_n(ring_.data(), size, ring_.data() + size);
+  ring_mask_ = ring_.size() - 1;
 }
 
 void Channel::batch_done() {
-  const Batch batch = posted_[++batches_done_ & (posted_.size() - 1)];
-  slots_out_ -= batch.requests + fabric::batch_overhead;
+  const Batch batch = ring_[++batches_done_ & ring_mask_];
+  slots_out_ -= batch.slots;
   bytes_out_ -= batch.bytes;
-  lane_.free_entries_ += batch.requests + fabric::batch_overhead;
+  lane_.free_entries_ += batch.slots;
   lane_.released(Resource::entries);
   if (send_buffers_held_ > 0) free_send_buffers(batches_done_);
   guarded([&] { owner_->on_batch(); });

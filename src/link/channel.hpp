@@ -67,13 +67,21 @@ class Channel {
   std::span<fabric::Request> payload_room() {
     return bytes_out_ < max_bytes_out ? room() : std::span<fabric::Request>();
   }
-  /// The payload that the open batch still takes. The last request may overshoot it.
-  [[nodiscard]] std::uint64_t payload_budget() const { return max_batch_bytes - open_.bytes; }
+
   /// Returns the number of the batch that they went into.
   std::uint64_t add(std::size_t requests, std::uint64_t bytes = 0, bool confirm_writes = false);
   /// Copies a message into the batch, or returns false.
   bool send(ConstBytes message);
   void flush();
+
+  /// Outside `pump`: posts one read or write as a batch of its own, and returns its number. Returns 0 if there is
+  /// no room, or if others are in line for it.
+  std::uint64_t post_alone(const fabric::Request& request) {
+    if (std::min(send_slots_ - slots_out_, lane_.free_entries_) <= fabric::batch_overhead || lane_.has_work()) return 0;
+    bytes_out_ += request.length;
+    post({&request, 1}, request.length, request.opcode == fabric::Opcode::write);
+    return batches_posted_;
+  }
 
   /// Batches are numbered from 1.
   [[nodiscard]] std::uint64_t open_batch() const { return batches_posted_ + 1; }
@@ -95,10 +103,21 @@ class Channel {
   static constexpr std::uint32_t max_send_buffers = 4;  // So that a peer that doesn't read can't hold the lane's.
 
   struct Batch {
-    std::uint32_t requests = 0;
+    std::uint32_t slots = 0;
     std::uint32_t bytes = 0;
   };
 
+  void post(std::span<const fabric::Request> requests, std::uint32_t bytes, bool confirm_writes) {
+    if (batches_posted_ - batches_done_ > ring_mask_) [[unlikely]]
+      grow_ring();
+    const auto slots = static_cast<std::uint32_t>(requests.size()) + fabric::batch_overhead;
+    ring_[++batches_posted_ & ring_mask_] = {slots, bytes};
+    slots_out_ += slots;
+    lane_.free_entries_ -= slots;
+    lane_.loop_.expect_work();
+    queue_pair_->post(requests, confirm_writes);
+  }
+  void grow_ring();
   void run();
   void batch_done();
   void received(MessageBuffer& buffer, std::uint32_t length);
@@ -121,8 +140,10 @@ class Channel {
   std::uint64_t bytes_out_ = 0;
   std::uint64_t batches_posted_ = 0;
   std::uint64_t batches_done_ = 0;
-  std::vector<Batch> posted_;  // A ring, by batch number; its size is a power of two.
-  Batch open_;
+  std::vector<Batch> ring_ = std::vector<Batch>(2);  // The posted batches, by number.
+  std::uint64_t ring_mask_ = 1;
+  std::uint32_t open_requests_ = 0;
+  std::uint32_t open_bytes_ = 0;
   bool open_confirms_ = false;
   std::uint32_t open_inline_messages_ = 0;
 

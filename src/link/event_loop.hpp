@@ -68,6 +68,7 @@ class EventLoop {
   void poll();
   /// Spins from here, because an answer is due soon.
   void expect_work() { spinner_.restart(); }
+  [[nodiscard]] bool spinning() const { return !spinner_.spent(); }
 
   /// Makes `fd` readable when next there is work. Returns false if there is some already.
   bool prepare_to_sleep();

@@ -24,6 +24,7 @@ class Spinner {
   /// A turn found nothing. Returns false when it may be time to sleep.
   bool miss() { return ++idle_turns_ <= limit_; }
 
+  [[nodiscard]] bool spent() const { return spent_; }
   /// Whether to sleep now. It may read the clock.
   bool exhausted() {
     if (spent_) idle_turns_ = limit_;
