@@ -84,7 +84,8 @@ TEST_P(Cabled, ACutIsNoticedAtBothEndsWithinTenSecondsAndHealsAfterwards) {
   EXPECT_TRUE(fails(Errc::connection_lost, [&] { write.wait(); }));
 
   cable.cut(false);
-  EXPECT_TRUE(reads(kept));
+  // RoCE's connection manager takes 5 s to repeat a request that was lost while the ends found each other again.
+  EXPECT_TRUE(eventually(client, [&] { return static_cast<bool>(reads(kept)); }));
   EXPECT_TRUE(reads(reader));
 }
 
@@ -113,12 +114,23 @@ TEST_P(Cabled, APortThatGoesDownIsReportedAndServesAgainWhenItIsUp) {
   EXPECT_TRUE(eventually(client, [&] { return static_cast<bool>(reads(remote)); }));
 }
 
-TEST_P(Cabled, RemovingTheServersDeviceReturnsAndTheOthersGoOn) {
+// Every test here also removes devices that are no longer used, when its cable goes.
+TEST_P(Cabled, RemovingADeviceAtEitherEndReturnsAndTheOthersGoOn) {
+  const Buffer pinned = client.allocate(region.size());
   const RemoteRegion cabled = connect().open("shared");
   const RemoteRegion other = client.connect(address_on(GetParam().address)).open("shared");
   const RemoteRegion plain =
       open(address_on("127.0.0.1") + "/shared", {.token = lab_token, .transport = Transport::tcp});
-  ASSERT_TRUE(reads(cabled));
+  const auto read_cabled = [&] { cabled.read(0, pinned.bytes()); };
+  read_cabled();
+
+  remove_device(cable.near);
+  EXPECT_TRUE(reads(other));
+  EXPECT_TRUE(fails({Errc::no_device, Errc::connection_lost}, read_cabled));
+  cable.add_device(cable.near);
+  fill_pattern(pinned.bytes(), 1);
+  read_cabled();
+  EXPECT_TRUE(has_pattern(pinned.bytes()));
 
   remove_device(cable.far);
   EXPECT_NE(far_port_is_up(), true);
@@ -127,30 +139,6 @@ TEST_P(Cabled, RemovingTheServersDeviceReturnsAndTheOthersGoOn) {
   EXPECT_TRUE(reads(plain));
   server.publish("later", Region::create(4_KiB));
   EXPECT_EQ(client.connect(address_on(GetParam().address)).open("later").size(), 4_KiB);
-}
-
-TEST_P(Cabled, RemovingTheClientsDeviceReturnsAndANewOneTakesOver) {
-  const Buffer pinned = client.allocate(region.size());
-  const RemoteRegion cabled = connect().open("shared");
-  const RemoteRegion other = client.connect(address_on(GetParam().address)).open("shared");
-  cabled.read(0, pinned.bytes());
-
-  remove_device(cable.near);
-  EXPECT_TRUE(reads(other));
-  EXPECT_TRUE(
-      fails({Errc::no_device, Errc::connection_lost}, [&] { cabled.read(0, pinned.bytes(), {.timeout = 1s}); }));
-
-  cable.add_device(cable.near);
-  fill_pattern(pinned.bytes(), 1);
-  cabled.read(0, pinned.bytes());
-  EXPECT_TRUE(has_pattern(pinned.bytes()));
-}
-
-TEST_P(Cabled, DevicesThatAreNoLongerUsedCanBeRemoved) {
-  ASSERT_TRUE(reads(connect().open("shared")));
-  server = Server();
-  remove_device(cable.far);
-  remove_device(cable.near);
 }
 
 // Soft-RoCE numbers a device's queue pairs in order, so the next number tells how many there have been.

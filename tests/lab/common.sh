@@ -10,7 +10,7 @@ iwarp6=2001:db8:1::1
 # together 'COMMAND' ...: runs the commands side by side, shows each one's output whole, and fails if any does.
 together() {
   local commands=("$@") jobs=() logs=() i status=0
-  trap 'tail -n 20 "${logs[@]}"; exit 1' TERM
+  trap 'tail -n 20 "${logs[@]:i}"; exit 1' TERM
   for i in "${!commands[@]}"; do
     logs[i]=$(mktemp -p .)
     eval "${commands[i]}" >"${logs[i]}" 2>&1 &
