@@ -105,7 +105,11 @@ void Peer::on_batch() {
 }
 
 void Peer::pump() {
-  if (requests_.has_work()) requests_.pump(*channel_, *port_);  // Before transfers can take every slot.
+  if (requests_.has_work()) {  // Before transfers can take every slot.
+    requests_.pump(*channel_, *port_);
+    if (const TimePoint plea = requests_.next_plea(); plea != never && plea > Clock::now())
+      watchdog_.set_no_later_than(plea);
+  }
   transfers_.pump(*channel_, *port_);
 }
 
@@ -186,6 +190,7 @@ void Peer::check_deadlines() {
     progress_seen_ = progress;
     last_progress_ = now;
   }
+  if (channel_ && requests_.next_plea() != never) channel_->schedule();
   TimePoint next = never;
   for (PeerTask* task : tasks()) {
     if (const TimePoint time = due(*task); time > now) {

@@ -53,7 +53,7 @@ template <Opcode opcode, class Extents>
 template <Opcode opcode, class Extents>
 [[gnu::always_inline]] inline void copy_locally(const OpenRegion& region, const Extents& extents) {
   check_extents<opcode>(region, extents);
-  if constexpr (opcode == Opcode::write) region.check_mapping();
+  region.check_mapping();
   std::byte* const mapped = region.local->data();
   for (const auto& [offset, bytes] : extents) {
     if (bytes.empty()) continue;

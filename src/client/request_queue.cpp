@@ -50,8 +50,7 @@ void RequestQueue::pump(link::Channel& channel, Port& port) {
 
 void RequestQueue::send_control(link::Channel& channel, Port& port) {
   const bool may_open = !opens_.empty() && !opens_held_;
-  const bool needs_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < link::max_credits &&
-                             Clock::now() >= ask_for_credits_after_;
+  const bool needs_credits = next_plea() != never && Clock::now() >= next_plea();
   if ((cancels_.empty() && closes_.empty() && !may_open && !needs_credits) || !reserve_receive(channel, 0)) return;
 
   if (!cancels_.empty()) {
@@ -97,7 +96,7 @@ void RequestQueue::on_message(ConstBytes message, link::Channel& channel) {
     if (header.type == MessageType::credits) {
       const std::uint32_t granted = header.status == 0 ? in.get<std::uint32_t>() : 0;
       credits_ += std::min(granted, link::max_credits - credits_);
-      if (granted == 0) ask_for_credits_after_ = Clock::now() + 100ms;
+      if (granted == 0) ask_for_credits_after_ = Clock::now() + 250ms;
     }
     control_out_.reset();
     return channel.keep_receives(unanswered());

@@ -49,6 +49,11 @@ class RequestQueue {
   void cancel_call(std::uint32_t id) { cancels_.push_back(id); }
 
   [[nodiscard]] std::uint32_t credits() const { return credits_; }
+  /// When to ask for more credits: `never` if no request is waiting for one, or while the control credit is in use.
+  [[nodiscard]] TimePoint next_plea() const {
+    const bool short_of_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < link::max_credits;
+    return short_of_credits && !control_out_ ? ask_for_credits_after_ : never;
+  }
   [[nodiscard]] bool has_work() const {
     return !waiting_.empty() || !opens_.empty() || !finishing_.empty() || !closes_.empty() || !cancels_.empty();
   }
