@@ -121,7 +121,7 @@ void Chain::end_trial(const Mark& now) {
     parent_ = std::move(trial.link);
     trials_ = 0;
   } else {
-    trial_interval_ = std::min<Duration>(trial_interval_ * 2, 1min);  // A trial takes from the chain's bandwidth.
+    trial_interval_ = std::min<Duration>(trial_interval_ * 4, 1min);  // A trial takes from the chain's bandwidth.
   }
 }
 
