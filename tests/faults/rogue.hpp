@@ -64,6 +64,7 @@ class Rogue {
 
   void run_until(const std::function<bool()>& condition);
   [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] bool has_caller() const { return !callers_.empty(); }
   [[nodiscard]] bool has_heard() const { return !heard_.empty(); }
   [[nodiscard]] Bytes memory() { return std::span(arena_).last(transfer_space); }
 

@@ -179,12 +179,17 @@ TEST_P(RogueServer, GarbageForAnAnswerGivesAnErrorOfOneLine) {
   const std::string rude = "two\nlines \x1b[2J \xff";
   for (int round = 0; round < 18; ++round) {
     auto opening = connect().async_open("data");
-    link::Header header = expect(MessageType::open).header;
-    header.status = round % 3 == 0 ? 0 : static_cast<std::uint16_t>(1 + random() % 40);
-    if (round % 9 == 0) header.id += 1000;
-    rogue.send(round % 3 == 1 ? encoded(header, link::Failure{.message = rude})
-                              : encoded(header, pattern(random() % 100, random())));
-    rogue.run_until([&] { return opening.done(); });
+    // An open may be tried again on a new connection.
+    for (int tries = 0; !opening.done(); ++tries) {
+      ASSERT_LT(tries, 2);
+      if (tries > 0) rogue.welcome(*rogue.next_caller());
+      link::Header header = expect(MessageType::open).header;
+      header.status = round % 3 == 0 ? 0 : static_cast<std::uint16_t>(1 + random() % 40);
+      if (round % 9 == 0) header.id += 1000;
+      rogue.send(round % 3 == 1 ? encoded(header, link::Failure{.message = rude})
+                                : encoded(header, pattern(random() % 100, random())));
+      rogue.run_until([&] { return opening.done() || rogue.has_caller(); });
+    }
     const std::string message = error_of([&] { opening.wait(); }).value().what();
     EXPECT_EQ(message.find_first_of("\n\x1b\xff"), std::string::npos) << message;
   }

@@ -19,10 +19,7 @@ Queue::~Queue() {
 
 std::size_t Queue::poll(std::span<Completion> into) {
   armed = false;
-  if (!ready) {
-    std::this_thread::yield();  // The device is a thread, and may need this core.
-    return 0;
-  }
+  if (!ready) return 0;
   const Lock lock(domain.world.mutex);
   domain.world.attempt("poll");
   std::size_t count = 0;
