@@ -33,7 +33,7 @@ class [[nodiscard]] Result {
 
 namespace detail {
 template <class Range>
-concept Iterable = requires(Range& range) { std::begin(range); };
+concept Sized = requires(Range& range) { std::size(range); };
 
 /// Moves the outcome out of an operation that has ended.
 template <class T>
@@ -87,7 +87,7 @@ class [[nodiscard]] Operation {
 };
 
 /// Waits until every operation has ended, then throws the first error, if any. Values stay to be taken by `wait`.
-template <detail::Iterable Operations>
+template <detail::Sized Operations>
 void wait_all(Operations&& operations) {
   for (auto& operation : operations) pending_of(operation).wait();
   for (auto& operation : operations) pending_of(operation).throw_if_failed();
@@ -101,9 +101,10 @@ void wait_all(Operation<T>&... operations) {
 
 /// Waits until one of a client's operations has ended, and returns its index.
 /// Those whose outcome has been taken are passed over; if all have been, it throws `invalid_argument`.
-template <detail::Iterable Operations>
+template <detail::Sized Operations>
 std::size_t wait_any(Operations&& operations) {
   std::vector<detail::Pending*> all;
+  all.reserve(std::size(operations));
   for (auto& operation : operations) all.push_back(&pending_of(operation));
   return detail::Pending::wait_any(all);
 }
