@@ -80,6 +80,24 @@ void VerbsCompletionQueue::withdraw(Ticket ticket) {
   recent_ = nullptr;
 }
 
+std::shared_ptr<VerbsCompletionQueue::Line> VerbsCompletionQueue::line_for(const SocketAddress& peer) {
+  const std::string name = peer.to_string();
+  if (auto line = lines_[name].lock()) return line;
+  std::erase_if(lines_, [](const auto& entry) { return entry.second.expired(); });
+  auto line = std::make_shared<Line>();
+  lines_[name] = line;
+  return line;
+}
+
+void VerbsCompletionQueue::advance(Line& line) {
+  constexpr unsigned most_under_way = 32;
+  while (line.under_way < most_under_way && !line.waiting.empty()) {
+    VerbsQueuePair* pair = find(line.waiting.front());
+    line.waiting.pop_front();
+    if (pair != nullptr) pair->take_turn();
+  }
+}
+
 void VerbsCompletionQueue::service() {
   sleeping_ = false;
   std::array<epoll_event, 4> events{};
@@ -152,6 +170,9 @@ void VerbsCompletionQueue::take_notices() {
     } else {
       abandoned_.erase(notice.ticket);
     }
+  }
+  for (const auto& [name, known] : lines_) {
+    if (const auto line = known.lock()) advance(*line);
   }
 }
 

@@ -68,6 +68,11 @@ class VerbsCompletionQueue final : public CompletionQueue {
     Ticket ticket = 0;
     bool shared = false;  ///< It holds a shared receive.
   };
+  /// The connects to one listener. If thousands shook hands at once, each would take so long that all timed out.
+  struct Line {
+    unsigned under_way = 0;
+    std::deque<Ticket> waiting;
+  };
   using Nudge = std::pair<TimePoint, Ticket>;
 
   // data_path.cpp
@@ -83,6 +88,8 @@ class VerbsCompletionQueue final : public CompletionQueue {
   void make_room_for(std::uint32_t send_slots);
   Ticket enrol(VerbsQueuePair& pair, std::uint32_t number);
   void withdraw(Ticket ticket);
+  std::shared_ptr<Line> line_for(const SocketAddress& peer);
+  void advance(Line& line);
   void take_completion_event();
   void take_connection_events();
   void take_notices();
@@ -119,6 +126,7 @@ class VerbsCompletionQueue final : public CompletionQueue {
   std::priority_queue<Nudge, std::vector<Nudge>, std::greater<>> nudges_;
 
   std::uint32_t enrolled_ = 0;
+  std::unordered_map<std::string, std::weak_ptr<Line>> lines_;
   std::string failure_;  ///< Why no queue pair can work here any more.
   /// iWARP connects that were given up. Destroying one would block until the peer answers or its time runs out.
   std::unordered_map<Ticket, std::shared_ptr<Endpoint>> abandoned_;

@@ -95,6 +95,7 @@ VerbsQueuePair::VerbsQueuePair(CmId& id, const QueuePairConfig& config)
 }
 
 VerbsQueuePair::~VerbsQueuePair() {
+  leave_line();
   queue_.withdraw(ticket_);
   queue_.own_entries_free_ += (probe_ == Probe::posted ? 1 : 0) + (nudge_posted_ ? 1 : 0);
   for (const auto& early : early_receives_) queue_.report(early);
@@ -115,14 +116,39 @@ VerbsQueuePair::~VerbsQueuePair() {
   queue_.drain();
 }
 
-void VerbsQueuePair::connect(const QueuePairConfig& config, ConstBytes data, HelperThreads& helpers) {
+void VerbsQueuePair::connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<HelperThreads> helpers) {
   if (state_ == State::closed) return;
-  const std::vector<std::byte> whole = private_data(data, max_connect_data);
-  rdma_conn_param offer = connection_offer(config, whole);
+  std::vector<std::byte> whole = private_data(data, max_connect_data);
+  const rdma_conn_param offer = connection_offer(config, whole);
+  on_turn_ = [this, offer, whole, helpers] { dial(offer, whole, *helpers); };
+  const auto line = line_ = queue_.line_for(SocketAddress(rdma_get_peer_addr(endpoint_->id.get())));
+  line->waiting.push_back(ticket_);
+  queue_.advance(*line);
+}
+
+void VerbsQueuePair::take_turn() {
+  if (!line_) return;
+  ++line_->under_way;
+  try {
+    std::exchange(on_turn_, nullptr)();
+  } catch (const Error& error) {
+    close(Closure::Cause::unreachable, error.what());
+  }
+}
+
+void VerbsQueuePair::leave_line() {
+  const auto line = std::exchange(line_, nullptr);
+  if (!line || std::exchange(on_turn_, nullptr)) return;
+  --line->under_way;
+  if (!line->waiting.empty()) queue_.mailbox_->wakeup().signal();
+}
+
+void VerbsQueuePair::dial(rdma_conn_param offer, const std::vector<std::byte>& data, HelperThreads& helpers) {
+  offer.private_data = data.data();
   if (iwarp_) {
     // Soft-iWARP makes its TCP connection inside the call.
-    helpers.run([endpoint = endpoint_, mailbox = queue_.mailbox_, ticket = ticket_, offer, whole]() mutable {
-      offer.private_data = whole.data();
+    helpers.run([endpoint = endpoint_, mailbox = queue_.mailbox_, ticket = ticket_, offer, data]() mutable {
+      offer.private_data = data.data();
       errno = ECANCELED;
       if (!endpoint->abandoned && rdma_connect(endpoint->id.get(), &offer) == 0) return;
       const int number = errno;
@@ -211,6 +237,7 @@ void VerbsQueuePair::on_refused(CmEvent event) {
 }
 
 void VerbsQueuePair::on_established(std::vector<std::byte> data) {
+  leave_line();
   state_ = State::open;
   peer_data_ = std::move(data);
   if (iwarp_) peer_landmark_ = Landmark::take_from(peer_data_, max_accept_data);
@@ -254,6 +281,7 @@ void VerbsQueuePair::on_stream_ended() {
 void VerbsQueuePair::close(Closure::Cause cause, std::string detail) {
   if (state_ == State::closed) return;
   if (state_ == State::connecting && cause == Closure::Cause::broken) cause = Closure::Cause::unreachable;
+  leave_line();
   state_ = State::closed;
   closure_ = {cause, std::move(detail)};
   queue_.report({.completion = {.kind = Completion::Kind::closed, .owner = owner_}, .ticket = ticket_});

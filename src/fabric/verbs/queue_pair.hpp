@@ -26,7 +26,7 @@ class VerbsQueuePair final : public QueuePair {
   VerbsQueuePair& operator=(const VerbsQueuePair&) = delete;
   ~VerbsQueuePair() override;
 
-  void connect(const QueuePairConfig& config, ConstBytes data, HelperThreads& helpers);
+  void connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<HelperThreads> helpers);
   void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
               std::optional<Landmark> peer_landmark);
 
@@ -51,6 +51,9 @@ class VerbsQueuePair final : public QueuePair {
   enum class Probe : std::uint8_t { none, due, posted };
 
   // queue_pair.cpp
+  void take_turn();
+  void dial(rdma_conn_param offer, const std::vector<std::byte>& data, HelperThreads& helpers);
+  void leave_line();
   void on_event(CmEvent event);
   void on_refused(CmEvent event);
   void on_established(std::vector<std::byte> data);
@@ -104,6 +107,8 @@ class VerbsQueuePair final : public QueuePair {
   std::chrono::milliseconds nudge_wait_{};
 
   Ticket ticket_ = 0;
+  std::shared_ptr<VerbsCompletionQueue::Line> line_;
+  std::function<void()> on_turn_;  ///< Set while it waits in that line.
   std::optional<Landmark> peer_landmark_;
   std::vector<VerbsCompletionQueue::Ready> early_receives_;
   std::vector<std::byte> peer_data_;

@@ -19,7 +19,7 @@ class VerbsFabric final : public Fabric {
 
   std::unique_ptr<Switchboard> create_switchboard(Switchboard::OnDevice on_device) override;
 
-  [[nodiscard]] HelperThreads& helpers() const { return *helpers_; }
+  [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return helpers_; }
 
   std::shared_ptr<VerbsDevice> device_of(rdma_cm_id& bound) {
     forget_removed_devices();
@@ -73,7 +73,7 @@ class VerbsSwitchboard final : public Switchboard {
   }
 
   [[nodiscard]] const std::shared_ptr<EventChannel>& events() const { return events_; }
-  [[nodiscard]] HelperThreads& helpers() const { return fabric_.helpers(); }
+  [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return fabric_.helpers(); }
 
   /// The device that the id is bound to. From now on this switchboard hears of it, and of the id's port.
   std::shared_ptr<VerbsDevice> hand_out(const CmId& id) {
