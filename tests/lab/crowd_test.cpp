@@ -20,6 +20,8 @@ class Crowd : public OnEachDevice {
       unanswered.push_back(std::move(call));
     });
     server.start();
+    const std::string registrations = shell("rdma resource show mr | grep " + GetParam().name);
+    server_domain = std::to_string(std::stoul(registrations.substr(registrations.find(" pdn ") + 5)));
   }
 
   /// They all connect at once.
@@ -55,9 +57,11 @@ class Crowd : public OnEachDevice {
     for (std::size_t i = 0; i < calls.size(); ++i) ASSERT_EQ(calls[i].wait().result, std::to_string(i));
   }
 
-  static std::map<std::string, unsigned> shared_objects() {
+  [[nodiscard]] std::map<std::string, unsigned> shared_objects() const {
     std::map<std::string, unsigned> counts;
-    for (const char* kind : {"pd", "mr", "cq", "srq"}) counts[kind] = kernel_objects(GetParam(), kind);
+    for (const char* kind : {"pd", "cq", "srq"}) counts[kind] = kernel_objects(GetParam(), kind);
+    // A client's own receive buffers grow with its connections.
+    counts["mr"] = kernel_objects(GetParam(), "mr pdn " + server_domain);
     return counts;
   }
 
@@ -72,6 +76,7 @@ class Crowd : public OnEachDevice {
   static constexpr std::size_t slice = 64;
   Region region = Region::create(crowd * slice, Access::read);
   Server server{{.listen = {GetParam().address + ":0"}, .allow_anyone = true, .transport = Transport::rdma}};
+  std::string server_domain;
   std::mutex mutex;
   std::vector<Call> unanswered;
   Client client{{.transport = Transport::rdma, .timeout = 100s}};
