@@ -14,6 +14,14 @@ class Peer;
 /// A connection to one server. Copies share it. When it breaks, its operations fail and the next use reconnects.
 class LONGARM_API Connection {
  public:
+  Connection(const Connection&) = default;
+  Connection(Connection&&) noexcept = default;
+  Connection& operator=(Connection other) noexcept {  // Assigning member by member would drop the old engine first.
+    engine_.swap(other.engine_);
+    peer_.swap(other.peer_);
+    return *this;
+  }
+
   /// The transport, the reason for any fallback, and the negotiated limits.
   [[nodiscard]] ConnectionInfo info() const;
 

@@ -36,6 +36,14 @@ struct Stride {
 /// both before anything is sent. After any other error, a write may have landed in part.
 class LONGARM_API RemoteRegion {
  public:
+  RemoteRegion(const RemoteRegion&) = default;
+  RemoteRegion(RemoteRegion&&) noexcept = default;
+  RemoteRegion& operator=(RemoteRegion other) noexcept {  // Assigning member by member would drop the old engine first.
+    engine_.swap(other.engine_);
+    region_.swap(other.region_);
+    return *this;
+  }
+
   [[nodiscard]] const RegionInfo& info() const;
   [[nodiscard]] std::uint64_t size() const { return info().size; }
   /// `local`, `rdma` or `tcp`.

@@ -12,7 +12,7 @@ OpenRegion::OpenRegion(std::shared_ptr<Peer> its_peer, RegionInfo its_info)
 
 OpenRegion::~OpenRegion() {
   unlink();
-  if (!held) return;
+  if (!held || peer.use_count() == 1) return;  // A connection that goes closes its regions.
   peer->requests().close_region(info.id);
   peer->schedule();
   peer->engine().kick();

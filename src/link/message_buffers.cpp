@@ -1,5 +1,6 @@
 #include "link/message_buffers.hpp"
 
+#include "base/log.hpp"
 #include "link/messages.hpp"
 
 namespace longarm::link {
@@ -42,6 +43,16 @@ void SharedReceives::post(std::uint32_t count) {
     buffer.order = ++last_order_;
     posted_.push_back(buffer);
     ++posted_count_;
+  }
+}
+
+// They are only a precaution, so going without them is no reason to drop connections.
+void SharedReceives::post_replacements(std::uint32_t beyond) {
+  const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(beyond + suspects_, depth_));
+  try {
+    if (posted_count_ < count) post(count - posted_count_);
+  } catch (const Error& error) {
+    log(LogLevel::warning, "cannot replace receives that may have been lost: {}", error.what());
   }
 }
 

@@ -48,7 +48,7 @@ class MessageBuffers {
 /// a suspect, and its buffer is not used again unless it completes after all, or the queue is made anew.
 class SharedReceives {
  public:
-  /// `depth` includes the room for `replacements`.
+  /// `depth` includes room for `replacements`, which may also use whatever isn't needed for promises.
   SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers, std::uint32_t depth,
                  std::uint32_t replacements);
 
@@ -59,8 +59,8 @@ class SharedReceives {
 
   /// Posts receives until `count` are known to be there.
   void fill_to(std::uint32_t count) {
-    count += static_cast<std::uint32_t>(std::min<std::uint64_t>(suspects_, replacements_));
     if (posted_count_ < count) post(count - posted_count_);
+    if (suspects_ > 0) post_replacements(count);
   }
   /// Takes back a buffer whose completion has been handled.
   void completed(MessageBuffer& buffer);
@@ -72,6 +72,7 @@ class SharedReceives {
 
  private:
   void post(std::uint32_t count);
+  void post_replacements(std::uint32_t beyond);
 
   Domain& domain_;
   fabric::CompletionQueue& completions_;

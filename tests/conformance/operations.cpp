@@ -273,6 +273,18 @@ TEST_P(Operations, NoOrderOfDestructionIsWrong) {
   EXPECT_TRUE(eventually([&] { return server().status().clients.empty(); }));
 }
 
+TEST_P(Operations, AHandleMayBeReplacedByOneOfAnotherClient) {
+  publish_pattern("data", 64);
+  Connection node = Client(client_options).connect(address());
+  RemoteRegion data = open(address() + "/data", client_options);
+  node = connection();
+  data = node.open("data");
+  const Bytes into = memory(64, false);
+  data.read(0, into);
+  EXPECT_TRUE(has_pattern(into));
+  EXPECT_TRUE(eventually([&] { return server().status().clients.size() == 1; }));
+}
+
 TEST_P(Operations, ClientsOnOneContextShareItsPinnedMemory) {
   publish_pattern("data", 1_MiB);
   const Context context;
