@@ -1,10 +1,13 @@
 // Many clients, as the kernel counts them. Server and clients share a device, so the counts cover both.
 #include <atomic>
+#include <iostream>
 #include <map>
 #include <mutex>
 
+#include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/units.hpp"
 #include "lab/guest.hpp"
 
 namespace longarm::test {
@@ -59,7 +62,10 @@ class Crowd : public OnEachDevice {
 
   [[nodiscard]] std::map<std::string, unsigned> shared_objects() const {
     std::map<std::string, unsigned> counts;
-    for (const char* kind : {"pd", "cq", "srq"}) counts[kind] = kernel_objects(GetParam(), kind);
+    for (const char* kind : {"pd", "cq"}) counts[kind] = kernel_objects(GetParam(), kind);
+    // Listing a shared receive queue that has thousands of queue pairs never ends, so this takes the summary's count.
+    const std::string summary = shell("rdma resource show | grep " + GetParam().name);
+    counts["srq"] = static_cast<unsigned>(std::stoul(summary.substr(summary.find(" srq ") + 5)));
     // A client's own receive buffers grow with its connections.
     counts["mr"] = kernel_objects(GetParam(), "mr pdn " + server_domain);
     return counts;
@@ -72,6 +78,12 @@ class Crowd : public OnEachDevice {
 
   [[nodiscard]] std::string address() const { return server.addresses()[0]; }
 
+  /// Under emulation this takes minutes, so a run that is out of time should say where it was.
+  void reached(std::string_view step) const {
+    std::cout << format_duration(Clock::now() - began) << ": " << step << std::endl;
+  }
+
+  TimePoint began = Clock::now();
   static constexpr std::size_t crowd = 2000;
   static constexpr std::size_t slice = 64;
   Region region = Region::create(crowd * slice, Access::read);
@@ -96,20 +108,25 @@ TEST_P(Crowd, TwoThousandClientsShareTheDeviceAndLeaveNothingBehind) {
   ASSERT_EQ(kernel_objects(GetParam(), "qp"), 2U);
 
   grow_to(crowd);
+  reached("all are connected");
   read_on_all();
+  reached("all have read");
   EXPECT_EQ(shared_objects(), for_one);
   EXPECT_EQ(used(server.status().devices, &DeviceStatus::queue_pairs), crowd);
 
   const std::uint64_t accepted = server.status().counters.connections_accepted;
   call_on_all();
+  reached("all have called");
   EXPECT_EQ(receiver_not_ready_counts(), not_ready);
   EXPECT_EQ(server.status().counters.connections_accepted, accepted) << "a connection was dropped and made again";
   EXPECT_EQ(server.status().clients.size(), crowd);
 
   regions.erase(regions.begin() + 1, regions.end());
   connections.erase(connections.begin() + 1, connections.end());
+  reached("all but one have left");
   EXPECT_TRUE(eventually(
       client, [&] { return server.status().clients.size() == 1; }, 30s));
+  reached("the server has let them go");
   {
     const Background killed("bench read --transport rdma --clients 100 --size 64 --seconds 60 " + address() +
                             "/shared");

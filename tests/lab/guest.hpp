@@ -34,7 +34,7 @@ class OnEachDevice : public InTheLab, public testing::WithParamInterface<LabDevi
 /// Returns a command's output. Throws if it fails.
 std::string shell(const std::string& command);
 
-/// How many objects of a kind (`pd`, `mr`, `cq`, `srq`, `qp` or `cm_id`) the kernel holds for programs.
+/// How many objects of a kind (`pd`, `mr`, `cq`, `qp` or `cm_id`) the kernel holds for programs.
 unsigned kernel_objects(const LabDevice& device, const std::string& kind);
 
 /// The `longarm` command in the background, killed with its owner.
