@@ -66,7 +66,7 @@ int main() try {
   constexpr int coroutines = 3;
   int running = coroutines;
   for (int count = 0; count < coroutines; ++count) take_a_ticket(node, running);
-  while (running > 0) client.wait();
+  while (running > 0) client.wait();  // NOLINT(bugprone-infinite-loop): the coroutines run inside it.
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

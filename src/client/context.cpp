@@ -47,6 +47,7 @@ void ContextCore::note(const fabric::Device& device, fabric::DeviceEvent event) 
 std::vector<DeviceStatus> ContextCore::status() const {
   std::vector<DeviceStatus> devices;
   const std::lock_guard lock(devices_mutex_);
+  devices.reserve(domains_.size());
   for (const auto& domain : domains_) devices.push_back(domain->status());
   return devices;
 }

@@ -32,7 +32,8 @@ class Lease {
   friend class PinCache;
 
   [[gnu::always_inline]] bool acquire() {
-    if (uses_ == 0 && !(held_ = pin_.lock())) return false;
+    if (uses_ == 0) held_ = pin_.lock();
+    if (!held_) return false;
     ++uses_;
     return true;
   }

@@ -174,6 +174,7 @@ bool Listeners::has_rdma_at(const SocketAddress& address) const {
 
 std::vector<std::string> Listeners::addresses() const {
   std::vector<std::string> addresses;
+  addresses.reserve(bound_.size());
   for (const SocketAddress& address : bound_) addresses.push_back(address.to_string());
   return addresses;
 }

@@ -32,6 +32,7 @@ class Crowd : public OnEachDevice {
     std::vector<Operation<Connection>> connecting;
     while (connections.size() + connecting.size() < count) connecting.push_back(client.async_connect(address()));
     std::vector<Operation<RemoteRegion>> opening;
+    opening.reserve(connecting.size());
     for (auto& operation : connecting)
       opening.push_back(connections.emplace_back(operation.wait()).async_open("shared"));
     for (auto& operation : opening) regions.push_back(operation.wait());
@@ -50,6 +51,7 @@ class Crowd : public OnEachDevice {
 
   void call_on_all() {
     std::vector<Operation<Reply>> calls;
+    calls.reserve(connections.size());
     for (const Connection& each : connections) calls.push_back(each.async_call("slow", std::to_string(calls.size())));
     const auto all_arrived = [&] {
       const std::lock_guard lock(mutex);

@@ -133,7 +133,8 @@ std::string describe_links() {
     for (const std::string& port : names_in(ports)) {
       const std::string interface = interface_of(device, static_cast<unsigned>(std::stoul(port)));
       const bool active = first_line(ports / port / "state").ends_with("ACTIVE");
-      links.push_back(device + (interface.empty() ? "" : " on " + interface) + (active ? "" : " (down)"));
+      links.push_back(
+          fmt::format("{}{}{}{}", device, interface.empty() ? "" : " on ", interface, active ? "" : " (down)"));
     }
   }
   return links.empty() ? "none" : listed(links);
