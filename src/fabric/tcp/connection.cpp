@@ -79,7 +79,7 @@ void Connection::set_polled_directly(bool directly) noexcept {
 
 std::size_t Connection::receive() {
   std::size_t total = 0;
-  while (total < Burst::budget) {
+  while (total < poller_.burst().limit) {
     const Bytes landing = receiver_.landing();
     const Bytes scratch = receiver_.in_bulk() ? Bytes(poller_.scratch().first(bulk_lookahead)) : poller_.scratch();
     const ssize_t result = socket_.receive(landing, scratch);

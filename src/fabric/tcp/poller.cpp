@@ -9,7 +9,10 @@ constexpr std::uint32_t turns_to_become_favourite = 8;
 constexpr std::uint32_t polls_between_looks = 32;
 /// A turn that moves this much takes far longer than a look at the other connections.
 constexpr std::size_t long_turn_bytes = 16 * 1024;
-constexpr std::size_t poll_budget_bytes = 4 * Burst::budget;
+constexpr std::size_t poll_budget_bytes = Burst::budget;
+/// Long turns are faster, but only a connection that has had the thread to itself for a while gets them.
+constexpr std::uint32_t shared_turn_bytes = 192 * 1024;
+constexpr std::uint32_t turns_to_be_alone = 32;
 constexpr std::uint32_t usual_events_per_turn = 2;
 constexpr int timers_per_poll = 64;
 
@@ -38,6 +41,7 @@ void Poller::run_connections(std::size_t room) {
   if (favourite_ != nullptr) {
     const std::size_t moved = favourite_->take_turn(EPOLLIN | EPOLLOUT);
     activity_ += moved;
+    if (moved != 0) note_company(false);
     if (moved < long_turn_bytes && polls_until_look_-- != 0) return;
     polls_until_look_ = polls_between_looks;
     return look_for_ready();
@@ -69,7 +73,17 @@ void Poller::look_for_ready() {
   if (rang) run_timers();
 }
 
+void Poller::note_company(bool has_company) {
+  if (has_company) {
+    short_turns_left_ = turns_to_be_alone;
+  } else if (short_turns_left_ > 0) {
+    --short_turns_left_;
+  }
+  burst_.limit = short_turns_left_ > 0 ? shared_turn_bytes : Burst::budget;
+}
+
 void Poller::note_turn(Connection& connection) {
+  note_company(latest_ != &connection);
   streak_ = std::exchange(latest_, &connection) == &connection ? streak_ + 1 : 1;
   if (streak_ < turns_to_become_favourite || !ready_.empty() || !connection.is_running()) return;
   favourite_ = &connection;

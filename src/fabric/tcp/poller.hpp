@@ -65,6 +65,7 @@ class Poller final : public CompletionQueue {
 
   void run_connections(std::size_t room);
   void look_for_ready();
+  void note_company(bool has_company);
   void note_turn(Connection& connection);
   void drop_favourite();
   void run_timers();
@@ -89,6 +90,7 @@ class Poller final : public CompletionQueue {
   const Connection* latest_ = nullptr;
   std::uint32_t streak_ = 0;  ///< Turns in a row that `latest_` has had.
   std::uint32_t polls_until_look_ = 0;
+  std::uint32_t short_turns_left_ = 0;
 
   Timers timers_;
   TimePoint alarm_at_ = never;

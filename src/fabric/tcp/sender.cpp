@@ -166,7 +166,7 @@ void Sender::prepare(Burst& burst) {
   if (!rest_.empty()) return burst.refer(burst.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
 
   SendCursor at = cursor_;
-  while (burst.size() < Burst::budget) {
+  while (burst.size() < burst.limit) {
     // The queues take turns, but only between messages, whose frames must not be mixed.
     const bool between_messages = at.offset == 0;
     if (between_messages) {

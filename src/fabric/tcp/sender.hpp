@@ -25,8 +25,11 @@ struct SendCursor {
 /// All the connections of a thread use the same one in turn.
 class Burst {
  public:
+  /// The most that `limit` may be.
+  static constexpr std::uint32_t budget = 768 * 1024;
+
   /// No frame is added past this size, which bounds a connection's turn.
-  static constexpr std::uint32_t budget = 256 * 1024;
+  std::uint32_t limit = budget;
 
   [[nodiscard]] std::uint32_t size() const {
     return referred_ + static_cast<std::uint32_t>(packed_end_ - packed_.get());
