@@ -55,7 +55,13 @@ class [[nodiscard]] Operation {
   void cancel() { pending_.cancel(); }
 
   /// Runs the client until this ends, then returns the value or throws the error.
-  T wait() { return result().value(); }
+  T wait() {
+    if constexpr (std::is_void_v<T>) {
+      pending_.finish();
+    } else {
+      return result().value();
+    }
+  }
   /// As `wait`, but returns the error.
   Result<T> result() {
     pending_.wait();

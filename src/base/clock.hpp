@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 
 namespace longarm {
 
@@ -9,6 +10,14 @@ using Clock = std::chrono::steady_clock;
 using TimePoint = Clock::time_point;
 
 inline constexpr TimePoint never = TimePoint::max();
+
+/// The time of the kernel's latest tick. It costs a fraction of `Clock::now`, and is up to `longest_tick` behind.
+inline TimePoint coarse_now() {
+  timespec time;
+  if (clock_gettime(CLOCK_MONOTONIC_COARSE, &time) != 0) return Clock::now();
+  return TimePoint(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
+}
+inline constexpr std::chrono::milliseconds longest_tick{10};
 
 /// `start + timeout`, safe for timeouts that stand for "for ever".
 inline TimePoint deadline_after(TimePoint start, std::chrono::milliseconds timeout) {

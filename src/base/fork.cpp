@@ -7,10 +7,9 @@
 namespace longarm {
 
 unsigned fork_generation() {
-  static unsigned generation = 0;  // Changes only in a new child, which has one thread.
-  static const int failure = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  static const int failure = pthread_atfork(nullptr, nullptr, [] { ++detail::forks_seen; });
   if (failure != 0) throw errno_error("watch for forks", failure);
-  return generation;
+  return detail::forks_seen;
 }
 
 }  // namespace longarm

@@ -19,7 +19,8 @@ struct Internal {
   static auto& pin(auto& buffer) { return buffer.pin_; }
   static auto& memory(auto& region) { return region.memory_; }
   static auto& core(auto& context) { return context.core_; }
-  static auto& engine(auto& pending) { return pending.engine_; }
+  static auto& engine(auto& handle) { return handle.engine_; }
+  static auto& region(auto& remote) { return remote.region_; }
   static auto& task(auto& pending) { return pending.task(); }
 
   /// With the defaults from the environment filled in.

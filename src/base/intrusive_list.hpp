@@ -72,6 +72,11 @@ class IntrusiveList {
     ends_.next_->unlink();
     return first;
   }
+  T& pop_back() {
+    T& last = back();
+    ends_.previous_->unlink();
+    return last;
+  }
 
  private:
   mutable Hook ends_;

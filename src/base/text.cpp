@@ -77,11 +77,10 @@ std::string lower_case(std::string_view text) {
 }
 
 void check_name(std::string_view kind, std::string_view name) {
-  constexpr std::size_t longest = 255;
   if (name.empty()) fail(Errc::invalid_argument, "a {} name can't be empty", kind);
-  if (name.size() > longest) {
+  if (name.size() > max_name_size) {
     fail(Errc::invalid_argument, "{} name {}... is {} bytes long, but the limit is {}", kind, quote(name.substr(0, 40)),
-         name.size(), longest);
+         name.size(), max_name_size);
   }
   if (!is_utf8(name) || name.find('\0') != std::string_view::npos) {
     fail(Errc::invalid_argument, "{} name {} must be UTF-8 with no NUL", kind, quote(name));

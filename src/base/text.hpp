@@ -19,6 +19,8 @@ std::string_view trim(std::string_view text);
 /// With ASCII letters in lower case.
 std::string lower_case(std::string_view text);
 
+inline constexpr std::size_t max_name_size = 255;
+
 /// Checks the name of a region or method: 1 to 255 bytes of UTF-8 with no NUL. Throws `invalid_argument`.
 void check_name(std::string_view kind, std::string_view name);
 

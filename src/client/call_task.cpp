@@ -9,10 +9,11 @@ CallTask::CallTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_v
                    const CallOptions& options)
     : Request(engine, std::move(its_peer), Kind::request, options.timeout, link::MessageType::call),
       space_(options.output),
-      method_(method),
       input_(options.input),
-      args_size_(args.size()) {
-  std::copy(args.begin(), args.end(), args_.begin());
+      loans_(engine.small_memory()) {
+  method_ = {copies_.data(), method.copy(copies_.data(), method.size())};
+  char* const rest = copies_.data() + method.size();
+  args_ = {rest, args.text().copy(rest, args.size())};
   if (!input_.empty()) leases_[0] = engine.pins().hold(input_);
   if (!space_.empty()) leases_[1] = engine.pins().hold(space_);
 }
@@ -35,7 +36,7 @@ bool CallTask::prepare(link::Channel& channel, Port& port) {
 void CallTask::encode(link::Writer& out) const {
   link::CallRequest request;
   request.method = method_;
-  request.args = {args_.data(), args_size_};
+  request.args = args_;
   request.input_size = input_.size();
   request.output_space = space_offered_;
   if (input_.size() <= link::max_inline_payload) request.inline_input = input_;
@@ -127,7 +128,7 @@ AtomicTask::AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const
 std::string AtomicTask::activity() const { return "running an atomic on region " + quote(region_->info.name); }
 
 bool AtomicTask::prepare(link::Channel& /*channel*/, Port& /*port*/) {
-  if (region_->failure) throw Error(*region_->failure);
+  region_->check_usable();
   return region_->ready;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 // Requests that the server's CPU carries out: calls and atomics.
 
+#include "base/text.hpp"
 #include "client/loans.hpp"
 #include "client/open_region.hpp"
 #include "client/request_queue.hpp"
@@ -36,7 +37,6 @@ class CallTask : public Request {
   void on_answer();
   void settle();
 
-  std::string method_;
   ConstBytes input_;
   std::uint64_t space_offered_ = 0;
   std::array<Lease*, 2> leases_{};
@@ -44,8 +44,9 @@ class CallTask : public Request {
   bool answered_ = false;
   std::optional<Error> refusal_;
   std::uint64_t needed_ = 0;
-  std::size_t args_size_;
-  std::array<std::byte, max_args_size> args_;
+  std::string_view method_;
+  ConstBytes args_;
+  std::array<char, max_name_size + max_args_size> copies_;  // Of those two.
 };
 
 /// A built-in call whose output is of unknown size. It asks again with more space if it must.

@@ -11,9 +11,12 @@ namespace {
 class ConnectTask final : public PeerTask {
  public:
   ConnectTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::optional<Duration> limit)
-      : PeerTask(engine, std::move(its_peer), Kind::connect, limit) {}
+      : PeerTask(engine, *its_peer, Kind::connect, limit), held_peer_(std::move(its_peer)) {}
 
   [[nodiscard]] std::string activity() const override { return "connecting to"; }
+
+ private:
+  std::shared_ptr<Peer> held_peer_;
 };
 
 Task& start_connect(Engine& engine, Target target, WaitOptions options) {

@@ -34,9 +34,6 @@ Engine::~Engine() {
   for (Peer& peer : peers_) peer.shut_down(dropped);
   for (Task& task : loose_tasks_) task.fail(dropped);
   while (!ready_.empty()) destroy(ready_.front());
-  for (const auto& slots : free_slots_) {
-    for (void* slot : slots) operator delete(slot);
-  }
 }
 
 const std::shared_ptr<registry::Registry>& Engine::registry() {
@@ -55,7 +52,7 @@ fabric::Switchboard& Engine::switchboard(Transport transport) {
       try {
         board.switchboard->service();
       } catch (const Error& error) {  // Attempts that it concerns end by their own deadlines.
-        log(LogLevel::error, "{}", error.what());
+        log_fault(error);
       }
     });
   }
@@ -79,45 +76,9 @@ void Engine::on_device(const fabric::Device& device, fabric::DeviceEvent event) 
   }
 }
 
-void Engine::destroy(Task& task) {
-  constexpr std::size_t most_kept = 16384;
-  std::vector<void*>& slots = free_slots_[task.large_ ? 1 : 0];
-  void* const slot = dynamic_cast<void*>(&task);
-  task.~Task();
-  if (slots.size() < most_kept) {
-    slots.push_back(slot);
-  } else {
-    operator delete(slot);
-  }
-}
-
-TransferPlan& Engine::take_plan() {
-  if (free_plans_.empty()) return plans_.emplace_back();
-  TransferPlan& plan = free_plans_.back();
-  plan.unlink();
-  return plan;
-}
-
-void Engine::give_back(TransferPlan& plan) {
-  constexpr std::size_t most_pieces_kept = 1U << 18U;
-  for (Lease* lease : plan.leases) lease->release();
-  plan.leases.clear();
-  if (plan.pieces.size() > most_pieces_kept) plan.pieces = std::vector<Piece>();
-  free_plans_.push_back(plan);
-}
-
-void Task::end() {
-  unlink();
-  on_end();
-  ended_ = true;
-  engine_.ended(*this);
-}
-
-void Engine::ended(Task& task) {
-  ++tasks_ended_;
-  if (!task.callback_ && !task.detached_) return;
-  task.round_ = round_;
-  ready_.push_back(task);
+void Task::fail(const Error& why) {
+  error = why;
+  end();
 }
 
 void Engine::watch(Task& task, Callback&& callback, bool detached) {
@@ -150,11 +111,13 @@ void Engine::pump() noexcept {
   try {
     if (fd_in_use_ && !(ready_.empty() && loop_.prepare_to_sleep())) loop_.wake();
   } catch (const Error& error) {
-    log(LogLevel::error, "{}", error.what());
+    log_fault(error);
     loop_.wake();
   }
   --depth_;
 }
+
+void Engine::log_fault(const std::exception& error) noexcept { log(LogLevel::error, "{}", error.what()); }
 
 void Engine::poll_quietly() {
   const Busy busy(*this);

@@ -2,33 +2,21 @@
 // What is behind a Client: its event loop, its queues on each device, and the delivery of its callbacks.
 
 #include <longarm/client.hpp>
+#include <memory_resource>
 
 #include "base/fork.hpp"
 #include "base/internal.hpp"
-#include "base/log.hpp"
 #include "client/pin_cache.hpp"
 #include "client/port.hpp"
 #include "client/task.hpp"
+#include "client/task_slots.hpp"
+#include "client/transfer_plan.hpp"
 #include "link/handshake.hpp"
 #include "registry/registry.hpp"
 
 namespace longarm::detail {
 
 class Peer;
-
-/// A stretch of a transfer that is contiguous on both sides.
-struct Piece {
-  std::uint64_t offset;
-  std::byte* local;
-  std::uint64_t length;
-  Lease* lease;  ///< Null for plain memory.
-};
-
-/// A transfer's lists. The engine keeps them for reuse, so that a transfer allocates nothing.
-struct TransferPlan : ListHook<> {
-  std::vector<Piece> pieces;
-  std::vector<Lease*> leases;
-};
 
 /// The program's code never runs inside the event loop: tasks that end there are queued, and delivered after it.
 class Engine : public std::enable_shared_from_this<Engine> {
@@ -41,11 +29,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] ContextCore& context() const { return *context_; }
   link::EventLoop& loop() { return loop_; }
   PinCache& pins() { return pins_; }
+  /// Keeps what is freed, for tasks' short lists.
+  std::pmr::memory_resource& small_memory() { return small_memory_; }
+  TransferPlans& plans() { return plans_; }
   IntrusiveList<Peer>& peers() { return peers_; }
   /// Running tasks that belong to no connection.
   IntrusiveList<Task>& loose_tasks() { return loose_tasks_; }
   /// Whether this is a forked child's copy, which must be left alone.
-  [[nodiscard]] bool inherited() const { return born_ != fork_generation(); }
+  [[nodiscard]] bool inherited() const { return forked_since(born_); }
 
   const std::shared_ptr<registry::Registry>& registry();
   fabric::Switchboard& switchboard(Transport transport);
@@ -55,52 +46,79 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   template <class T, class... Args>
   T& make(Args&&... args) {
-    static_assert(sizeof(T) <= sizeof(LargeSlot));
-    constexpr bool large = sizeof(T) > sizeof(SmallSlot);
-    T* const task = new (take_slot(large)) T(std::forward<Args>(args)...);
+    static_assert(sizeof(T) <= TaskSlots::large);
+    constexpr bool large = sizeof(T) > TaskSlots::small;
+    T* const task = new (slots_.take(large)) T(std::forward<Args>(args)...);
     task->large_ = large;
     return *task;
   }
-  void destroy(Task& task);
-  TransferPlan& take_plan();
-  void give_back(TransferPlan& plan);
-
-  void ended(Task& task);
+  /// One that has succeeded already.
+  Task& make_ended() {
+    Task& task = make<Task>(*this);
+    task.end();
+    return task;
+  }
+  void destroy(Task& task) {
+    const bool large = task.large_;
+    void* const slot = dynamic_cast<void*>(&task);
+    task.~Task();
+    slots_.give_back(slot, large);
+  }
+  void ended(Task& task) {
+    ++tasks_ended_;
+    if (!task.callback_ && !task.detached_) return;
+    task.round_ = round_;
+    ready_.push_back(task);
+  }
   /// The callback, if any, runs after the task has ended. A detached task is then the engine's to destroy.
   void watch(Task& task, Callback&& callback, bool detached);
 
   // Making progress.
 
-  /// The time, for a new operation. After a pause it first takes in what has happened, a lost connection above all.
-  TimePoint catch_up() {
-    const TimePoint now = Clock::now();
-    if (now - std::exchange(last_start_, now) > 100ms && depth_ == 0) poll_quietly();
-    return now;
+  /// Before a new operation: after a pause, takes in what has happened, a lost connection above all.
+  void catch_up() {
+    const TimePoint now = coarse_now();
+    if (std::exchange(caught_up_until_, now + longest_pause) < now && depth_ == 0) [[unlikely]] {
+      poll_quietly();
+    }
   }
-  /// Posts what has been scheduled. Inside callbacks that is left for after the last, to be done in one batch.
+  /// When the timeout of an operation that has just caught up starts to run. A long one may start a tick late.
+  [[nodiscard]] TimePoint start_of(Duration timeout) const {
+    return timeout >= 100 * longest_tick ? caught_up_until_ - (longest_pause - longest_tick) : Clock::now();
+  }
+  /// Whether new work is posted at once. Inside callbacks it is left for after the last, to be done in one batch.
+  [[nodiscard]] bool posts_at_once() const { return depth_ == 0; }
+  /// Posts what has been scheduled, if it `posts_at_once`.
   void kick() {
     if (depth_ == 0) pump();
   }
+  /// Whether the program waits on `fd`, which a `kick` must then keep true after every step.
+  [[nodiscard]] bool fd_in_use() const { return fd_in_use_; }
   [[nodiscard]] std::uint64_t tasks_ended() const { return tasks_ended_; }
   std::size_t poll();
   std::size_t wait(Duration timeout);
   int fd();
 
-  /// Returns true if `done` came to hold during a brief spin, and left nothing else to see to. It runs no callback.
-  template <class Done>
-  bool spin_until(Done done) noexcept {
-    constexpr int most_turns = 8192;
+  /// Turns the loop until `done` holds or a callback is due, and runs none. With `spin_only` it also stops where it
+  /// would sleep. Returns true if `done` holds and there is nothing else to see to; otherwise `run_until` must follow.
+  template <bool spin_only, class Done>
+  bool run_quietly_until(Done done) noexcept {
+    int turns_left = 8192;  // Other connections' work can keep the loop spinning for ever.
     ++depth_;
     try {
-      int turns = 0;
-      do {
-        loop_.turn(TimePoint());
-      } while (!done() && loop_.spinning() && ready_.empty() && ++turns < most_turns);
+      while (ready_.empty()) {
+        loop_.turn(spin_only ? TimePoint() : never);
+        if (done()) [[likely]] {
+          --depth_;
+          return ready_.empty() && !fd_in_use_;
+        }
+        if (spin_only && (!loop_.spinning() || --turns_left == 0)) break;
+      }
     } catch (const std::exception& error) {
-      log(LogLevel::error, "{}", error.what());
+      log_fault(error);
     }
     --depth_;
-    return done() && ready_.empty() && !fd_in_use_;
+    return false;
   }
 
   template <class Done>
@@ -117,12 +135,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
 
  private:
-  struct SmallSlot {
-    alignas(std::max_align_t) std::array<std::byte, 320> bytes;
-  };
-  struct LargeSlot {
-    alignas(std::max_align_t) std::array<std::byte, 1792> bytes;
-  };
+  static constexpr auto longest_pause = 100ms;
+
   struct Board {
     std::shared_ptr<fabric::Fabric> fabric;
     std::unique_ptr<fabric::Switchboard> switchboard;
@@ -142,15 +156,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Engine& engine_;
   };
 
-  void* take_slot(bool large) {
-    std::vector<void*>& slots = free_slots_[large ? 1 : 0];
-    if (slots.empty()) return operator new(large ? sizeof(LargeSlot) : sizeof(SmallSlot));
-    void* const slot = slots.back();
-    slots.pop_back();
-    return slot;
-  }
-  void pump() noexcept;
-  void poll_quietly();
+  [[gnu::noinline]] void pump() noexcept;
+  [[gnu::noinline]] void poll_quietly();
+  [[gnu::cold, gnu::noinline]] static void log_fault(const std::exception& error) noexcept;
   std::size_t deliver();
   void on_device(const fabric::Device& device, fabric::DeviceEvent event);
 
@@ -167,23 +175,30 @@ class Engine : public std::enable_shared_from_this<Engine> {
   IntrusiveList<Peer> peers_;
   IntrusiveList<Task> loose_tasks_;
   IntrusiveList<Task> ready_;
-  std::array<std::vector<void*>, 2> free_slots_;
-  std::deque<TransferPlan> plans_;
-  IntrusiveList<TransferPlan> free_plans_;
-
+  TaskSlots slots_;
+  TransferPlans plans_;
+  std::pmr::unsynchronized_pool_resource small_memory_;
   unsigned depth_ = 0;
   bool fd_in_use_ = false;
   std::uint64_t round_ = 0;
   std::uint64_t tasks_ended_ = 0;
-  TimePoint last_start_;
+  TimePoint caught_up_until_;
   TimePoint last_full_poll_;
 };
+
+inline void Task::end() {
+  unlink();
+  on_end();
+  ended_ = true;
+  engine_.ended(*this);
+}
 
 /// Makes an Operation of the task that `start` returns, or of the error that it throws.
 template <class T, class Start>
 Operation<T> launch(const std::shared_ptr<Engine>& engine, Start start) {
   Task* task = nullptr;
   try {
+    engine->catch_up();
     task = &start();
   } catch (const Error& error) {
     task = &engine->make<Task>(*engine);

@@ -49,11 +49,11 @@ bool Loans::acquire(const Payload& input, const Payload& output, link::Channel& 
 
 bool Loans::lend_by_windows(const Payload& payload, bool writable, link::Domain& domain) {
   if (payload.lease == nullptr || !pool_->has_windows()) return false;
-  const link::Keys& keys = payload.lease->keys(domain);
   const std::byte* const end = payload.bytes.data() + payload.bytes.size();
   const std::size_t before = loans_.size();
   for (const std::byte* begin = payload.bytes.data(); begin != end;) {
-    KeyPool::Window window = pool_->take_window();
+    const link::Keys::Piece& piece = payload.lease->registration_at(begin, domain);
+    KeyPool::Window window = loans_.size() - before < link::max_spans ? pool_->take_window() : KeyPool::Window();
     if (!window.window) {
       for (; loans_.size() > before; loans_.pop_back(), --windows_) {
         pool_->give_back(std::move(loans_.back().window));
@@ -61,7 +61,6 @@ bool Loans::lend_by_windows(const Payload& payload, bool writable, link::Domain&
       }
       return false;
     }
-    const link::Keys::Piece& piece = keys.at(begin);
     const link::Span span = span_of(begin, std::min(end, piece.end), window.window->next_key());
     loans_.push_back({span, writable, std::move(window), piece.registration.get()});
     pool_->lend(1);

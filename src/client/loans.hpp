@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory_resource>
+
 #include "client/pin_cache.hpp"
 #include "client/port.hpp"
 #include "link/channel.hpp"
@@ -15,7 +17,7 @@ class Loans {
     Lease* lease = nullptr;
   };
 
-  Loans() = default;
+  explicit Loans(std::pmr::memory_resource& memory) : loans_(&memory) {}
   Loans(const Loans&) = delete;
   Loans& operator=(const Loans&) = delete;
   ~Loans() { release(); }
@@ -37,7 +39,7 @@ class Loans {
 
  private:
   struct Loan {
-    link::Span span;
+    link::Span span{};
     bool writable = false;
     KeyPool::Window window;  // None under a registration of the call's own.
     const fabric::Registration* parent = nullptr;
@@ -47,7 +49,7 @@ class Loans {
   void lend_by_registration(const Payload& payload, bool writable, link::Domain& domain);
 
   KeyPool* pool_ = nullptr;
-  std::vector<Loan> loans_;  // Those with windows come first, by the time that they are bound.
+  std::pmr::vector<Loan> loans_;  // Those with windows come first, by the time that they are bound.
   std::array<std::optional<link::Keys>, 2> registrations_;
   bool complete_ = false;
   std::size_t windows_ = 0;

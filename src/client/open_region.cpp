@@ -18,6 +18,16 @@ OpenRegion::~OpenRegion() {
   peer->engine().kick();
 }
 
+void OpenRegion::find_stretch(std::uint64_t offset) {
+  const auto found = std::partition_point(segments.begin(), segments.end(),
+                                          [&](const link::Segment& segment) { return segment.end <= offset; });
+  if (!ready || found == segments.end()) {
+    latest_ = {offset, offset};
+  } else {
+    latest_ = {found == segments.begin() ? 0 : std::prev(found)->end, found->end, found->key};
+  }
+}
+
 Error OpenRegion::stale_error() const {
   return make_error(
       Errc::stale,

@@ -31,6 +31,9 @@ class OpenRegion : public ListHook<>, public std::enable_shared_from_this<OpenRe
     if (info.access != Access::read_write) [[unlikely]]
       fail_read_only();
   }
+  void check_usable() const {
+    if (failure) throw Error(*failure);
+  }
   /// Before and after each use of the mapping.
   void check_mapping() const {
     if (!local->live()) [[unlikely]]
@@ -38,12 +41,17 @@ class OpenRegion : public ListHook<>, public std::enable_shared_from_this<OpenRe
   }
   [[nodiscard]] Error stale_error() const;
 
-  /// Only while it is `ready`.
-  [[nodiscard, gnu::always_inline]] Stretch stretch_at(std::uint64_t offset) const {
-    if (offset < segments.front().end) return {0, segments.front().end, segments.front().key};
-    const auto found = std::partition_point(segments.begin(), segments.end(),
-                                            [&](const link::Segment& segment) { return segment.end <= offset; });
-    return {std::prev(found)->end, found->end, found->key};
+  /// The stretch that holds an offset. It is empty if the offset is out of range, or the region isn't `ready`.
+  const Stretch& stretch_at(std::uint64_t offset) {
+    if (offset < latest_.begin || offset >= latest_.end) [[unlikely]] {
+      find_stretch(offset);
+    }
+    return latest_;
+  }
+  [[nodiscard]] std::uint32_t latest_key() const { return latest_.key; }
+  void lose_connection() {
+    held = ready = false;
+    latest_ = {};
   }
 
   std::shared_ptr<Peer> peer;
@@ -58,9 +66,12 @@ class OpenRegion : public ListHook<>, public std::enable_shared_from_this<OpenRe
   std::vector<link::Segment> segments;
 
  private:
+  [[gnu::noinline]] void find_stretch(std::uint64_t offset);
   [[noreturn]] void fail_range(std::uint64_t offset, std::uint64_t length) const;
   [[noreturn]] void fail_read_only() const;
   [[noreturn]] void fail_stale() const;
+
+  Stretch latest_;
 };
 
 }  // namespace longarm::detail

@@ -19,7 +19,7 @@ void OpenTask::reopen(OpenRegion& region) {
   Engine& engine = region.peer->engine();
   auto& task = engine.make<OpenTask>(engine, region.peer, region.info.name, OpenOptions());
   task.reopening_ = true;
-  task.deadline = never;
+  task.timeout = Duration::max();
   task.region_ = region.shared_from_this();
   region.segments.clear();
   region.peer->requests().add(task);
@@ -48,7 +48,7 @@ void OpenTask::on_reply(link::Reader& in) {
   if (!region_) {
     const Access access = reply.writable ? Access::read_write : Access::read;
     region_ = make_process_owned<OpenRegion>(
-        peer, RegionInfo{name_, reply.size, access, reply.region_id, printable(reply.digest)});
+        peer->shared_from_this(), RegionInfo{name_, reply.size, access, reply.region_id, printable(reply.digest)});
   }
   take_keys(reply);
   if (giving_up) return end();

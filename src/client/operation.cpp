@@ -14,7 +14,7 @@ T value_of(Task& task, const std::shared_ptr<Engine>& engine) {
   if constexpr (std::is_same_v<T, std::uint64_t>) {
     return static_cast<AtomicTask&>(task).before;
   } else if constexpr (std::is_same_v<T, Connection>) {
-    return Internal::make<Connection>(engine, static_cast<PeerTask&>(task).peer);
+    return Internal::make<Connection>(engine, static_cast<PeerTask&>(task).peer->shared_from_this());
   } else if constexpr (std::is_same_v<T, RemoteRegion>) {
     return Internal::make<RemoteRegion>(engine, static_cast<OpenTask&>(task).region());
   } else if constexpr (std::is_same_v<T, Reply>) {
@@ -69,10 +69,24 @@ void Pending::cancel() {
 }
 
 void Pending::wait() {
-  if (done()) return;
+  if (!done() && !engine_->run_quietly_until<false>([&task = *task_] { return task.ended(); })) wait_with_callbacks();
+}
+
+[[gnu::noinline]] void Pending::wait_with_callbacks() {
   const std::shared_ptr<Engine> engine = engine_;  // A callback may take this operation's outcome meanwhile.
   engine->run_until([&] { return done(); });
 }
+
+[[gnu::flatten]] void Pending::finish() {
+  wait();
+  if (task_ == nullptr || task_->error) [[unlikely]] {
+    return throw_outcome();
+  }
+  engine_->destroy(*std::exchange(task_, nullptr));
+  engine_.reset();
+}
+
+[[gnu::noinline]] void Pending::throw_outcome() { take<void>(*this).value(); }
 
 void Pending::throw_if_failed() const {
   if (task_ != nullptr && task_->error) throw Error(*task_->error);

@@ -13,14 +13,6 @@ constexpr auto handle_patience = 5s;
 
 }  // namespace
 
-PeerTask::PeerTask(Engine& engine, std::shared_ptr<Peer> its_peer, Kind its_kind, std::optional<Duration> its_timeout)
-    : Task(engine),
-      peer(std::move(its_peer)),
-      kind(its_kind),
-      timeout(its_timeout.value_or(engine.options().timeout)),
-      started(engine.catch_up()),
-      deadline(deadline_after(started, timeout)) {}
-
 void PeerTask::give_up(const Error& why) {
   if (ended() || giving_up) return;
   giving_up = true;
@@ -28,8 +20,8 @@ void PeerTask::give_up(const Error& why) {
   if (withdraw()) {
     end();
   } else {
-    deadline = Clock::now() + grace;
-    peer->watch_until(deadline);
+    grace_ends = Clock::now() + grace;
+    peer->watch_until(grace_ends);
   }
   peer->schedule();
 }
@@ -67,7 +59,7 @@ void Peer::dial() {
   dialing_since_ = Clock::now();
   dialer_ = std::make_unique<Dialer>(
       engine_, target_,
-      Dialer::Plan{.predecessor = connection_id_, .last_server = info_.server_id, .deadline = task->deadline},
+      Dialer::Plan{.predecessor = connection_id_, .last_server = info_.server_id, .deadline = task->deadline()},
       [this](Result<Established> outcome) { on_dialed(std::move(outcome)); });
 }
 
@@ -97,20 +89,16 @@ void Peer::on_message(ConstBytes message) {
   if (requests_.has_work() || transfers_.has_waiting()) channel_->schedule();
 }
 
-void Peer::on_batch() {
-  if (requests_.has_work()) channel_->schedule();
-  if (transfers_.idle()) return;
-  if (transfers_.has_waiting()) channel_->schedule();
-  transfers_.on_batch(channel_->batches_done(), *port_);
-}
+void Peer::on_batch(std::uint64_t batches_done) noexcept { transfers_.on_batch(batches_done, *port_); }
 
-void Peer::pump() {
+bool Peer::pump() {
   if (requests_.has_work()) {  // Before transfers can take every slot.
     requests_.pump(*channel_, *port_);
     if (const TimePoint plea = requests_.next_plea(); plea != never && plea > Clock::now())
       watchdog_.set_no_later_than(plea);
   }
   transfers_.pump(*channel_, *port_);
+  return requests_.has_work() || transfers_.has_waiting();
 }
 
 void Peer::on_closed() {
@@ -130,7 +118,7 @@ void Peer::reset(const Error& why) {
   channel_.reset();
   if (port_ != nullptr) transfers_.drop_staged(*std::exchange(port_, nullptr));
   requests_.reset();
-  for (OpenRegion& region : regions_) region.held = region.ready = false;
+  for (OpenRegion& region : regions_) region.lose_connection();
   for (PeerTask* task : running) task->on_lost(why);
   dial();  // For opens, which try again.
 }
@@ -166,14 +154,15 @@ std::vector<PeerTask*> Peer::tasks() const {
 }
 
 TimePoint Peer::due(const PeerTask& task) const {
-  if (task.giving_up || task.kind < PeerTask::Kind::bound) return task.deadline;
-  TimePoint time = task.deadline;
+  if (task.giving_up) return task.grace_ends;
+  TimePoint time = task.deadline();
+  if (task.kind < PeerTask::Kind::bound) return time;
   if (task.kind == PeerTask::Kind::transfer) time = std::max(time, deadline_after(last_progress_, task.timeout));
   return channel_ ? time : std::min(time, std::max(dialing_since_, task.started) + handle_patience);
 }
 
 Error Peer::expiry(const PeerTask& task, TimePoint now) const {
-  if (dialer_ && now < task.deadline) {
+  if (dialer_ && now < task.deadline()) {
     return make_error(Errc::connection_lost, "the connection to {} was lost, and can't be made again: {}", name(),
                       dialer_->last_seen());
   }

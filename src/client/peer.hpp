@@ -30,9 +30,14 @@ class Peer final : public ListHook<>, public std::enable_shared_from_this<Peer>,
   void start_connect(PeerTask& task);
   /// For a task that has just been queued.
   void started(const PeerTask& task) {
-    // A transfer's timeout needs the connection's progress to be sampled.
-    watchdog_.set_no_later_than(task.started + (task.deadline - task.started) / samples_per_timeout);
+    watch(task);
     schedule();
+  }
+  /// For a transfer that has just been posted, whole, past the queue.
+  void adopt(Transfer& transfer, std::uint64_t batch) {
+    transfer.last_batch = batch;
+    transfers_.add_posted(transfer);
+    watch(transfer);
   }
   /// Has queued work posted soon, connecting first if need be.
   void schedule() { channel_ ? channel_->schedule() : dial(); }
@@ -44,10 +49,14 @@ class Peer final : public ListHook<>, public std::enable_shared_from_this<Peer>,
   static constexpr int samples_per_timeout = 16;
 
   void on_message(ConstBytes message) override;
-  void on_batch() override;
-  void pump() override;
+  void on_batch(std::uint64_t batches_done) noexcept override;
+  bool pump() override;
   void on_closed() override;
 
+  void watch(const PeerTask& task) {
+    // A transfer's timeout needs the connection's progress to be sampled.
+    watchdog_.set_no_later_than(deadline_after(task.started, task.timeout / samples_per_timeout));
+  }
   void dial();
   void on_dialed(Result<Established> outcome);
   void reset(const Error& why);

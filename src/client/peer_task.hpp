@@ -3,7 +3,7 @@
 #include <longarm/options.hpp>
 
 #include "base/clock.hpp"
-#include "client/task.hpp"
+#include "client/engine.hpp"
 
 namespace longarm::detail {
 
@@ -19,7 +19,13 @@ class PeerTask : public Task {
     transfer,  ///< Bound likewise. Its timeout starts again whenever the connection makes progress.
   };
 
-  PeerTask(Engine& engine, std::shared_ptr<Peer> its_peer, Kind its_kind, std::optional<Duration> its_timeout);
+  /// The derived task keeps the peer alive.
+  PeerTask(Engine& engine, Peer& its_peer, Kind its_kind, const std::optional<Duration>& its_timeout)
+      : Task(engine),
+        peer(&its_peer),
+        kind(its_kind),
+        timeout(its_timeout.value_or(engine.options().timeout)),
+        started(engine.start_of(timeout)) {}
 
   /// What isn't on the wire is dropped. What is gets a second, and then the connection is reset.
   void give_up(const Error& why) final;
@@ -30,12 +36,15 @@ class PeerTask : public Task {
   /// What it last saw, if it knows better than that the server didn't answer.
   [[nodiscard]] virtual std::string last_seen() const { return {}; }
 
-  std::shared_ptr<Peer> peer;
+  /// Unless progress or giving up has moved it.
+  [[nodiscard]] TimePoint deadline() const { return deadline_after(started, timeout); }
+
+  Peer* peer;
   Kind kind;
   bool giving_up = false;
   Duration timeout;
   TimePoint started;
-  TimePoint deadline;
+  TimePoint grace_ends;  ///< While it is giving up.
 
  protected:
   /// Takes back what it can. Returns true if nothing of it is left on the wire.

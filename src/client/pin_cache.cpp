@@ -2,6 +2,14 @@
 
 namespace longarm::detail {
 
+const link::Keys::Piece& Lease::registration_at(const std::byte* address, link::Domain& domain) {
+  if (keys_domain_ != domain.serial()) {
+    keys_ = &held_->keys(domain);
+    keys_domain_ = domain.serial();
+  }
+  return keys_->at(address);
+}
+
 Lease* PinCache::search(ConstBytes bytes) {
   if (const auto after = leases_.upper_bound(bytes.data()); after != leases_.begin()) {
     const auto before = std::prev(after);

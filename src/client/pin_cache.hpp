@@ -20,20 +20,23 @@ class Lease {
     if (--uses_ == 0) held_.reset();
   }
 
-  const link::Keys& keys(link::Domain& domain) {
-    if (keys_domain_ != domain.serial()) {
-      keys_ = &held_->keys(domain);
-      keys_domain_ = domain.serial();
-    }
-    return *keys_;
+  /// The registration that holds a byte of the memory. The first use in a domain makes them, and may throw.
+  const link::Keys::Piece& registration_at(const std::byte* address, link::Domain& domain);
+  /// The registration that holds all the bytes. Null if none does, or the latest use was in another domain.
+  [[nodiscard]] const link::Keys::Piece* known_registration(ConstBytes bytes, std::uint64_t domain_serial) const {
+    if (keys_domain_ != domain_serial) return nullptr;
+    const link::Keys::Piece& piece = keys_->at(bytes.data());
+    return bytes.data() + bytes.size() <= piece.end ? &piece : nullptr;
   }
 
  private:
   friend class PinCache;
 
-  [[gnu::always_inline]] bool acquire() {
-    if (uses_ == 0) held_ = pin_.lock();
-    if (!held_) return false;
+  bool acquire() {
+    if (uses_ == 0) {
+      std::construct_at(&held_, pin_.lock());  // It is empty, so there is nothing to assign over.
+      if (!held_) return false;
+    }
     ++uses_;
     return true;
   }
@@ -52,14 +55,14 @@ class PinCache {
   explicit PinCache(ContextCore& context) : context_(context) {}
 
   /// Null unless one pin covers all the bytes, which aren't empty. Release it when the operation ends.
-  [[gnu::always_inline]] Lease* hold(ConstBytes bytes) {
+  Lease* hold(ConstBytes bytes) {
     if (latest_ != nullptr && latest_->covers(bytes) && latest_->acquire()) return latest_;
     if (bytes.data() >= gap_.begin && bytes.data() < gap_.end && gap_edition_ == context_.edition()) return nullptr;
     return search(bytes);
   }
 
  private:
-  Lease* search(ConstBytes bytes);
+  [[gnu::noinline]] Lease* search(ConstBytes bytes);
 
   ContextCore& context_;
   std::map<const std::byte*, Lease> leases_;

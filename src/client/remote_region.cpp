@@ -1,7 +1,8 @@
 #include <longarm/remote_region.hpp>
 
 #include "client/call_task.hpp"
-#include "client/express.hpp"
+#include "client/lone_transfer.hpp"
+#include "client/peer.hpp"
 
 namespace longarm {
 namespace detail {
@@ -71,21 +72,11 @@ Task& start_transfer(Engine& engine, const std::shared_ptr<OpenRegion>& region, 
                      WaitOptions options) {
   if (region->local) {
     copy_locally<opcode>(*region, extents);
-    Task& done = engine.make<Task>(engine);
-    done.end();
-    return done;
+    return engine.make_ended();
   }
   check_extents<opcode>(*region, extents);
-  if (region->failure) throw Error(*region->failure);
-  auto& transfer = engine.make<Transfer>(engine, region, opcode, options.timeout);
-  transfer.cover(extents);
-  if (transfer.next == transfer.last) {
-    transfer.end();
-  } else {
-    region->peer->transfers().add(transfer);
-    region->peer->started(transfer);
-  }
-  return transfer;
+  region->check_usable();
+  return engine.make<BatchTransfer>(engine, region, opcode, extents, options).enqueue();
 }
 
 template <Opcode opcode, class Extents>
@@ -102,14 +93,17 @@ void transfer(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenR
   async_transfer<opcode>(engine, region, extents, options).wait();
 }
 
-// Out of line, so that a local copy doesn't pay for its stack frame.
+// These two are out of line, so that a transfer over the connection doesn't pay for their stack frames.
 template <Opcode opcode, class OneExtent>
-[[gnu::noinline]] void transfer_remotely(const std::shared_ptr<Engine>& engine,
-                                         const std::shared_ptr<OpenRegion>& region, OneExtent extent,
-                                         const WaitOptions& options) {
-  check_extents<opcode>(*region, std::array{extent});
-  if (transfer_express<opcode>(engine, region, {extent.offset, extent.bytes}, options)) return;
-  async_transfer<opcode>(engine, region, std::array{extent}, options).wait();
+[[gnu::noinline]] void copy_one(const OpenRegion& region, std::uint64_t offset, decltype(OneExtent::bytes) bytes) {
+  copy_locally<opcode>(region, std::array{OneExtent{offset, bytes}});
+}
+
+template <Opcode opcode, class OneExtent>
+[[gnu::noinline]] Operation<void> async_copy_one(const RemoteRegion& handle, std::uint64_t offset,
+                                                 decltype(OneExtent::bytes) bytes) {
+  return async_transfer<opcode>(Internal::engine(handle), Internal::region(handle),
+                                std::array{OneExtent{offset, bytes}}, {});
 }
 
 void check_atomic(const OpenRegion& region, std::uint64_t offset) {
@@ -138,7 +132,7 @@ Operation<std::uint64_t> async_atomic(const std::shared_ptr<Engine>& engine, con
       return done;
     }
     check_atomic(*region, request.offset);
-    if (region->failure) throw Error(*region->failure);
+    region->check_usable();
     auto& task = engine->make<AtomicTask>(*engine, region, request, options.timeout);
     region->peer->requests().add(task);
     region->peer->started(task);
@@ -174,21 +168,23 @@ std::string RemoteRegion::fallback_reason() const {
 }
 
 void RemoteRegion::read(std::uint64_t offset, Bytes into, WaitOptions options) const {
-  if (region_->local) return detail::copy_locally<Opcode::read>(*region_, std::array{Extent{offset, into}});
-  detail::transfer_remotely<Opcode::read>(engine_, region_, Extent{offset, into}, options);
+  if (region_->local) return detail::copy_one<Opcode::read, Extent>(*region_, offset, into);
+  detail::run_lone<Opcode::read>(*this, offset, into, options);
 }
 
 Operation<void> RemoteRegion::async_read(std::uint64_t offset, Bytes into, WaitOptions options) const {
-  return detail::async_transfer<Opcode::read>(engine_, region_, std::array{Extent{offset, into}}, options);
+  if (region_->local) return detail::async_copy_one<Opcode::read, Extent>(*this, offset, into);
+  return detail::start_lone<Opcode::read>(*this, offset, into, options);
 }
 
 void RemoteRegion::write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
-  if (region_->local) return detail::copy_locally<Opcode::write>(*region_, std::array{ConstExtent{offset, from}});
-  detail::transfer_remotely<Opcode::write>(engine_, region_, ConstExtent{offset, from}, options);
+  if (region_->local) return detail::copy_one<Opcode::write, ConstExtent>(*region_, offset, from);
+  detail::run_lone<Opcode::write>(*this, offset, from, options);
 }
 
 Operation<void> RemoteRegion::async_write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
-  return detail::async_transfer<Opcode::write>(engine_, region_, std::array{ConstExtent{offset, from}}, options);
+  if (region_->local) return detail::async_copy_one<Opcode::write, ConstExtent>(*this, offset, from);
+  return detail::start_lone<Opcode::write>(*this, offset, from, options);
 }
 
 void RemoteRegion::read_many(std::span<const Extent> extents, WaitOptions options) const {

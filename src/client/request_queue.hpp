@@ -11,7 +11,7 @@ class Request : public PeerTask {
  public:
   Request(Engine& engine, std::shared_ptr<Peer> its_peer, Kind its_kind, std::optional<Duration> limit,
           link::MessageType its_type)
-      : PeerTask(engine, std::move(its_peer), its_kind, limit), type(its_type) {}
+      : PeerTask(engine, *its_peer, its_kind, limit), type(its_type), held_peer_(std::move(its_peer)) {}
 
   /// Posts what must go before the message. Returns false to wait; what it throws ends the request.
   virtual bool prepare(link::Channel& /*channel*/, Port& /*port*/) { return true; }
@@ -34,6 +34,9 @@ class Request : public PeerTask {
   bool withdraw() override { return !sent; }
   /// `why`, saying whether the server may have run the request.
   [[nodiscard]] static Error with_fate(const Error& why, bool may_have_run);
+
+ private:
+  std::shared_ptr<Peer> held_peer_;
 };
 
 class RequestQueue {

@@ -14,10 +14,7 @@ StagingBlock* StagingPool::take() {
       shape_.most_blocks = blocks_.size();
     }
   }
-  if (free_.empty()) return nullptr;
-  StagingBlock& warmest = free_.back();
-  warmest.unlink();
-  return &warmest;
+  return free_.empty() ? nullptr : &free_.pop_back();  // The warmest.
 }
 
 void StagingPool::give_back(StagingBlock& block) {

@@ -18,11 +18,8 @@ class Task : public ListHook<> {
   virtual void give_up(const Error& why) { fail(why); }
 
   /// Ends it, with the error that is set, if any. Its callback runs later.
-  void end();
-  void fail(const Error& why) {
-    error = why;
-    end();
-  }
+  inline void end();
+  void fail(const Error& why);
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] Engine& engine() const { return engine_; }
 

@@ -14,12 +14,15 @@ void advance(Piece& piece, std::uint64_t length) {
 
 }  // namespace
 
-Transfer::Transfer(Engine& engine, std::shared_ptr<OpenRegion> its_region, fabric::Opcode its_opcode,
-                   std::optional<Duration> limit)
-    : PeerTask(engine, its_region->peer, Kind::transfer, limit),
-      region(std::move(its_region)),
-      opcode(its_opcode),
-      plan(engine.take_plan()) {}
+Transfer& Transfer::enqueue() {
+  if (next == last) {
+    end();
+  } else {
+    peer->transfers().add(*this);
+    peer->started(*this);
+  }
+  return *this;
+}
 
 std::string Transfer::activity() const {
   return fmt::format("{} region {}", opcode == fabric::Opcode::read ? "reading" : "writing", quote(region->info.name));
@@ -49,11 +52,10 @@ void TransferQueue::pump(link::Channel& channel, Port& port) {
 }
 
 bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port) {
-  const bool needs_keys = port.lane.domain().capabilities().offloaded;
   while (transfer.next != transfer.last) {
     const std::span<fabric::Request> room = channel.payload_room();
     if (room.empty()) return false;
-    if (needs_keys && transfer.next->lease == nullptr) {
+    if (channel.rules().needs_keys && transfer.next->lease == nullptr) {
       if (!post_plain(transfer, channel, port, room.front())) return false;
     } else {
       post_direct(transfer, channel, room);
@@ -64,22 +66,21 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port)
 
 // Posts a run of small pieces that lie under the same two keys, or else as much of one piece as a request takes.
 void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
-  link::Domain& domain = channel.lane().domain();
-  const fabric::Capabilities& device = domain.capabilities();
+  const link::Channel::Rules& rules = channel.rules();
   Piece* piece = transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece->offset);
   const std::byte* local_begin = nullptr;
   const auto* local_end = reinterpret_cast<const std::byte*>(INTPTR_MAX);
   std::uint32_t local_key = 0;
-  if (device.offloaded) {
-    const link::Keys::Piece& registered = piece->lease->keys(domain).at(piece->local);
+  if (rules.needs_keys) {
+    const link::Keys::Piece& registered = piece->lease->registration_at(piece->local, channel.lane().domain());
     local_begin = registered.begin;
     local_end = registered.end;
     local_key = registered.local_key;
   }
   const fabric::Opcode opcode = transfer.opcode;
   const bool writing = opcode == fabric::Opcode::write;
-  const std::uint64_t inline_up_to = writing && device.offloaded ? device.max_inline : 0;
+  const std::uint64_t inline_up_to = writing ? rules.longest_copied : 0;
   const std::uint64_t address = transfer.region->address;
 
   fabric::Request* request = room.data();
@@ -95,7 +96,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
     ++request;
     bytes += part.length;
   };
-  const std::uint64_t small = std::min(device.max_msg_sz, 16_KiB);
+  const std::uint64_t small = std::min<std::uint64_t>(rules.longest, 16_KiB);
   for (const Piece* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size()); piece != stop;
        ++piece) {
     if (piece->length > small || piece->local < local_begin || piece->local + piece->length > local_end ||
@@ -106,7 +107,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
   }
   if (request == room.data()) {
     Piece part = *piece;
-    part.length = std::min({part.length, device.max_msg_sz, link::Channel::max_request_bytes, remote.end - part.offset,
+    part.length = std::min({part.length, std::uint64_t{rules.longest}, remote.end - part.offset,
                             static_cast<std::uint64_t>(local_end - part.local)});
     add(part);
     advance(*piece, part.length);
@@ -117,13 +118,13 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
 }
 
 bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port& port, fabric::Request& request) {
-  const fabric::Capabilities& device = port.lane.domain().capabilities();
+  const link::Channel::Rules& rules = channel.rules();
   Piece& piece = *transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece.offset);
   const bool writing = transfer.opcode == fabric::Opcode::write;
-  std::uint64_t length = std::min({piece.length, device.max_msg_sz, remote.end - piece.offset});
+  std::uint64_t length = std::min({piece.length, std::uint64_t{rules.longest}, remote.end - piece.offset});
   request = {.opcode = transfer.opcode,
-             .copied = writing && length <= device.max_inline,
+             .copied = writing && length <= rules.longest_copied,
              .local = piece.local,
              .remote_key = remote.key,
              .remote_address = transfer.region->address + piece.offset};
@@ -181,11 +182,15 @@ void TransferQueue::free_block(Port& port) {
   port.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
 }
 
-void TransferQueue::on_batch(std::uint64_t batches_done, Port& port) {
+void TransferQueue::deliver_staged(std::uint64_t batches_done, Port& port) {
   while (!staged_.empty() && staged_.front().batch <= batches_done) {
     for (const auto& [to, from, length] : staged_.front().deliveries) std::memcpy(to, from, length);
     free_block(port);
   }
+}
+
+void TransferQueue::finish_through(std::uint64_t batches_done, Port& port) {
+  if (!staged_.empty()) deliver_staged(batches_done, port);
   while (!flying_.empty() && static_cast<Transfer&>(flying_.front()).last_batch <= batches_done) flying_.front().end();
 }
 

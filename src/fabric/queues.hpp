@@ -119,9 +119,9 @@ class CompletionQueue {
   /// The owner handles all that it got before it destroys a queue pair.
   virtual std::size_t poll(std::span<Completion> into) = 0;
 
-  /// Grows whenever `poll` does useful work that gives no completion, such as answering a peer's READ.
+  /// Whether the latest `poll` did useful work that gives no completion, such as answering a peer's READ.
   /// It tells the owner that spinning is worth while.
-  [[nodiscard]] virtual std::uint64_t activity() const = 0;
+  [[nodiscard]] bool was_busy() const { return was_busy_; }
 
   [[nodiscard]] virtual int fd() const = 0;
   /// Takes in what made `fd` readable. Completions that result come from the next `poll`.
@@ -129,6 +129,9 @@ class CompletionQueue {
   /// Makes `fd` readable when next there is work, work that a later `post` causes included, until the next
   /// `poll` or `service`. Returns false if there is work already.
   virtual bool arm() = 0;
+
+ protected:
+  bool was_busy_ = false;
 };
 
 }  // namespace longarm::fabric

@@ -4,6 +4,11 @@ namespace longarm::link {
 
 Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open)
     : lane_(lane), owner_(&owner), counted_(lane.domain().queue_pairs().take()), send_slots_(shape.send_slots) {
+  const fabric::Capabilities& device = lane.domain().capabilities();
+  rules_ = {.longest = static_cast<std::uint32_t>(std::min(device.max_msg_sz, max_request_bytes)),
+            .longest_copied = device.offloaded ? device.max_inline : 0,
+            .needs_keys = device.offloaded,
+            .domain = lane.domain().serial()};
   member_.channel = scheduled_.channel = this;
   for (Ticket& ticket : waiting_) ticket.channel = this;
   try {
@@ -69,7 +74,7 @@ void Channel::close(std::string reason) {
 void Channel::run() {
   scheduled_.unlink();
   guarded([&] {
-    owner_->pump();
+    pump_after_batch_ = owner_->pump();
     flush();
   });
   if (closed_) owner_->on_closed();
@@ -140,16 +145,6 @@ void Channel::grow_ring() {
   ring_.resize(2 * size);
   std::copy_n(ring_.data(), size, ring_.data() + size);
   ring_mask_ = ring_.size() - 1;
-}
-
-void Channel::batch_done() {
-  const Batch batch = ring_[++batches_done_ & ring_mask_];
-  slots_out_ -= batch.slots;
-  bytes_out_ -= batch.bytes;
-  lane_.free_entries_ += batch.slots;
-  lane_.released(Resource::entries);
-  if (send_buffers_held_ > 0) free_send_buffers(batches_done_);
-  guarded([&] { owner_->on_batch(); });
 }
 
 void Channel::free_send_buffers(std::uint64_t through_batch) {

@@ -5,17 +5,17 @@
 
 namespace longarm::link {
 
-/// What a channel reports to. An exception from any of the first four closes the channel.
+/// What a channel reports to. An exception from any but the last closes the channel.
 class ChannelOwner {
  public:
   // While completions are handed out: these take note, and neither post nor destroy a channel.
   virtual void on_message(ConstBytes message) = 0;
-  /// All batches up to `Channel::batches_done` are done.
-  virtual void on_batch() {}
+  virtual void on_batch(std::uint64_t /*batches_done*/) noexcept {}
   virtual void on_established() {}
 
   /// Adds what it can to the channel, which is flushed afterwards. It doesn't destroy the channel.
-  virtual void pump() {}
+  /// Returns true to be pumped again when the next batch is done.
+  virtual bool pump() { return false; }
   /// It must destroy the channel.
   virtual void on_closed() = 0;
 
@@ -34,8 +34,13 @@ class Channel {
  public:
   using Opener = std::function<std::unique_ptr<fabric::QueuePair>(const fabric::QueuePairConfig&)>;
 
-  /// Payload in one request. Larger ones would gain nothing, and make progress harder to see.
-  static constexpr std::uint64_t max_request_bytes = 1_MiB;
+  /// What the device asks of a read or write.
+  struct Rules {
+    std::uint32_t longest = 0;
+    std::uint32_t longest_copied = 0;  ///< A write of up to this length is `copied`, and so needs no local key.
+    bool needs_keys = false;
+    std::uint64_t domain = 0;  ///< The serial of the domain whose keys those are.
+  };
 
   Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open);
   Channel(const Channel&) = delete;
@@ -44,6 +49,7 @@ class Channel {
 
   [[nodiscard]] Lane& lane() const { return lane_; }
   [[nodiscard]] fabric::QueuePair& queue_pair() const { return *queue_pair_; }
+  [[nodiscard]] const Rules& rules() const { return rules_; }
   void hand_to(ChannelOwner& owner) { owner_ = &owner; }
 
   /// Has the owner pumped soon.
@@ -98,6 +104,8 @@ class Channel {
 
  private:
   friend class Lane;
+  // Larger requests would gain nothing, and make progress harder to see.
+  static constexpr std::uint64_t max_request_bytes = 1_MiB;
   static constexpr std::uint64_t max_batch_bytes = 2_MiB;
   static constexpr std::uint64_t max_bytes_out = 8_MiB;
   static constexpr std::uint32_t max_send_buffers = 4;  // So that a peer that doesn't read can't hold the lane's.
@@ -119,7 +127,16 @@ class Channel {
   }
   void grow_ring();
   void run();
-  void batch_done();
+  [[gnu::always_inline]] void batch_done() {
+    const Batch batch = ring_[++batches_done_ & ring_mask_];
+    slots_out_ -= batch.slots;
+    bytes_out_ -= batch.bytes;
+    lane_.free_entries_ += batch.slots;
+    lane_.released(Resource::entries);
+    if (send_buffers_held_ > 0) free_send_buffers(batches_done_);
+    if (pump_after_batch_) schedule();
+    if (!closed_) owner_->on_batch(batches_done_);
+  }
   void received(MessageBuffer& buffer, std::uint32_t length);
   void established();
   void closed();
@@ -130,9 +147,11 @@ class Channel {
 
   Lane& lane_;
   ChannelOwner* owner_;
+  Rules rules_;
   Tally::Token counted_;
   std::unique_ptr<fabric::QueuePair> queue_pair_;
   bool closed_ = false;
+  bool pump_after_batch_ = false;
   fabric::Closure closure_;
 
   std::uint32_t send_slots_;

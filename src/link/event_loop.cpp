@@ -26,6 +26,16 @@ void EventLoop::close_mailbox() {
   unread.swap(mailbox_->letters_);
 }
 
+void EventLoop::add(Source& source) {
+  sources_.push_back(&source);
+  sole_source_ = sources_.size() == 1 ? &source : nullptr;
+}
+
+void EventLoop::remove(Source& source) {
+  std::erase(sources_, &source);
+  sole_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
+}
+
 void EventLoop::poll() {
   constexpr int most_rounds = 16;
   check(0);
@@ -71,7 +81,7 @@ void EventLoop::check(int timeout_ms) {
   }
   // What has arrived is taken in before any deadline is judged.
   if (!ready.empty() && poll_sources()) expect_work();
-  run_timers();
+  if (run_timers() && poll_sources()) expect_work();  // What they scheduled is posted.
 }
 
 void EventLoop::read_mail() {
@@ -91,15 +101,18 @@ void EventLoop::read_mail() {
   }
 }
 
-void EventLoop::run_timers() {
-  if (schedule_.empty()) return;
+bool EventLoop::run_timers() {
+  if (schedule_.empty()) return false;
   const TimePoint now = Clock::now();
+  bool ran = false;
   while (!schedule_.empty() && schedule_.begin()->first <= now) {
     Timer& timer = *schedule_.begin()->second;
     timer.cancel();
     const std::function<void()> callback = timer.on_time_;
     callback();
+    ran = true;
   }
+  return ran;
 }
 
 Watch::Watch(EventLoop& loop, int fd, std::function<void()> on_readable)

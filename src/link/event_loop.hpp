@@ -80,8 +80,8 @@ class EventLoop {
   /// Refuses further mail, and drops what is unread.
   void close_mailbox();
 
-  void add(Source& source) { sources_.push_back(&source); }
-  void remove(Source& source) { std::erase(sources_, &source); }
+  void add(Source& source);
+  void remove(Source& source);
 
  private:
   friend class Timer;
@@ -93,6 +93,7 @@ class EventLoop {
   static constexpr int busy_turn_weight = 4;  // Busy turns are long, so fewer of them may pass.
 
   bool poll_sources() {
+    if (sole_source_ != nullptr) return sole_source_->poll();
     bool worked = false;
     for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
     return worked;
@@ -100,7 +101,8 @@ class EventLoop {
   void check_or_sleep(TimePoint limit);
   void check(int timeout_ms);
   void read_mail();
-  void run_timers();
+  /// Returns whether any was due.
+  bool run_timers();
 
   Epoll epoll_;
   Alarm alarm_;
@@ -108,6 +110,7 @@ class EventLoop {
   Schedule schedule_;
   std::shared_ptr<Mailbox> mailbox_;
   std::vector<Source*> sources_;
+  Source* sole_source_ = nullptr;  // If there is just one.
   std::array<epoll_event, 64> events_{};
   Spinner spinner_;
   int turns_to_check_ = 0;

@@ -45,19 +45,25 @@ bool Lane::poll() {
   std::size_t count = 0;
   try {
     count = completions_->poll(polled_);
-    for (std::size_t index = 0; index < count; ++index) dispatch(polled_[index]);
+    if (count == 1 && polled_.front().kind == fabric::Completion::Kind::batch) {  // The answer to a lone transfer.
+      static_cast<Channel*>(polled_.front().owner)->batch_done();
+    } else if (count > 0) {
+      dispatch_all(count);
+    }
     // Receives go back before the replies that return their credits go out.
     if (refill_due_) refill();
   } catch (const std::exception& error) {
     break_channels(error.what());
   }
-  const std::uint64_t activity = completions_->activity();
-  const bool worked = std::exchange(activity_, activity) != activity || count > 0;
   // A lane that is too busy to sleep renews its receive queue between clients too.
   if (count == 0 && channels_.empty() && shared_receives_ && shared_receives_->in_doubt()) arm();
-  if (!has_work()) return worked;
+  if (!has_work()) return count > 0 || completions_->was_busy();
   pump();
   return true;
+}
+
+[[gnu::noinline]] void Lane::dispatch_all(std::size_t count) {
+  for (const fabric::Completion& completion : std::span(polled_.data(), count)) dispatch(completion);
 }
 
 void Lane::dispatch(const fabric::Completion& completion) {

@@ -64,6 +64,7 @@ class Lane final : Source {
   bool poll() override;
   bool arm() override;
   void service();
+  void dispatch_all(std::size_t count);
   void dispatch(const fabric::Completion& completion);
   void wake(std::size_t resource);
   void refill();
@@ -83,7 +84,6 @@ class Lane final : Source {
   std::uint32_t free_entries_ = 0;
   std::uint32_t free_send_buffers_ = 0;
   std::uint32_t promised_receives_ = 0;
-  std::uint64_t activity_ = 0;
   bool refill_due_ = false;
   unsigned freed_ = 0;
 

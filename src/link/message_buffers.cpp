@@ -20,9 +20,7 @@ void MessageBuffers::reserve(std::size_t count) {
 
 MessageBuffer& MessageBuffers::take() {
   if (free_.empty()) reserve(buffers_.size() + std::clamp<std::size_t>(buffers_.size(), 64, 512));
-  MessageBuffer& warmest = free_.back();
-  warmest.unlink();
-  return warmest;
+  return free_.pop_back();  // The warmest.
 }
 
 SharedReceives::SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers,

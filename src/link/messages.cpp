@@ -2,10 +2,11 @@
 
 #include <atomic>
 
+#include "base/text.hpp"
+
 namespace longarm::link {
 namespace {
 
-constexpr std::size_t max_name_size = 255;
 constexpr std::size_t span_size = 16;
 static_assert(Header::size + 2 + max_name_size + 2 + max_args_size + 16 + 2 + 4 + max_spans * span_size +
                   std::max(max_inline_payload, max_spans* span_size) <=
@@ -23,20 +24,21 @@ std::size_t get_count(Reader& in, std::size_t most, std::string_view what) {
   return count;
 }
 
-void put_spans(Writer& out, const std::vector<Span>& spans) {
+void put_spans(Writer& out, const Spans& spans) {
   out.put(static_cast<std::uint16_t>(spans.size()));
   for (const Span& span : spans) out.put(span.address, span.length, span.key);
 }
 
 /// Returns the bytes that they cover.
-std::uint64_t get_spans(Reader& in, std::vector<Span>& spans) {
-  spans.resize(get_count(in, max_spans, "spans"));
+std::uint64_t get_spans(Reader& in, Spans& spans) {
   std::uint64_t total = 0;
-  for (Span& span : spans) {
+  for (std::size_t left = get_count(in, max_spans, "spans"); left > 0; --left) {
+    Span span{};
     in.get_into(span.address, span.length, span.key);
     if (span.length == 0 || span.address + span.length < span.address) {
       fail(Errc::protocol, "a payload's span is empty, or wraps around");
     }
+    spans.push_back(span);
     total += span.length;
   }
   return total;

@@ -110,23 +110,46 @@ struct AtomicRequest {
 
 /// Client memory that the server may use, under a key, until it replies.
 struct Span {
-  std::uint64_t address = 0;
-  std::uint32_t length = 0;
-  std::uint32_t key = 0;
+  std::uint64_t address;
+  std::uint32_t length;
+  std::uint32_t key;
 };
 
 /// A payload of at most this many bytes may travel in the message, with no key.
 inline constexpr std::size_t max_inline_payload = 448;
 inline constexpr std::size_t max_spans = 16;
 
+/// Up to `max_spans` of them, in place, so that a call allocates nothing.
+class Spans {
+ public:
+  Spans(std::initializer_list<Span> spans = {}) {
+    for (const Span& span : spans) push_back(span);
+  }
+  Spans(const Spans& other) { *this = other; }
+  Spans& operator=(const Spans& other) {
+    if (this != &other) std::copy_n(other.begin(), size_ = other.size_, spans_.begin());
+    return *this;
+  }
+
+  void push_back(const Span& span) { spans_.at(size_++) = span; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] const Span* begin() const { return spans_.data(); }
+  [[nodiscard]] const Span* end() const { return begin() + size_; }
+
+ private:
+  std::size_t size_ = 0;
+  std::array<Span, max_spans> spans_;
+};
+
 struct CallRequest {
   std::string_view method;
   ConstBytes args;
   std::uint64_t input_size = 0;
   std::uint64_t output_space = 0;
-  ConstBytes inline_input;         ///< All of the input, or else empty.
-  std::vector<Span> input_spans;   ///< Otherwise these cover it exactly.
-  std::vector<Span> output_spans;  ///< Cover `output_space` exactly; none if that is small enough to be inline.
+  ConstBytes inline_input;  ///< All of the input, or else empty.
+  Spans input_spans;        ///< Otherwise these cover it exactly.
+  Spans output_spans;       ///< Cover `output_space` exactly; none if that is small enough to be inline.
 
   void encode(Writer& out) const;
   static CallRequest decode(Reader& in);

@@ -30,17 +30,23 @@ Pin::Pin(std::size_t size) : rights_(buffer_rights) {
   bytes_ = mapping_.bytes();
 }
 
-const link::Keys& Pin::keys(link::Domain& domain) {
+const link::Keys& Pin::find_or_register(link::Domain& domain) {
   const std::lock_guard lock(mutex_);
   if (const link::Keys* known = domain.find_keys(this)) return *known;
   std::erase_if(domains_, [](const auto& gone) { return gone.expired(); });
   link::Keys made(domain, bytes_, rights_);
   domains_.push_back(domain.weak_from_this());
-  return domain.keep_keys(this, std::move(made));
+  const link::Keys& kept = domain.keep_keys(this, std::move(made));
+  if (first_keys_ == nullptr) {
+    first_keys_ = &kept;
+    first_domain_.store(domain.serial(), std::memory_order_release);
+  }
+  return kept;
 }
 
 void Pin::deregister() {
   const std::lock_guard lock(mutex_);
+  first_domain_ = 0;
   for (const auto& known : std::exchange(domains_, {})) {
     if (const auto domain = known.lock()) domain->drop_keys(this);
   }

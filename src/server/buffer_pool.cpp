@@ -21,7 +21,7 @@ Buffer BufferPool::allocate(std::size_t size) {
   Pin* const pin = Internal::pin(block).get();
   const Bytes bytes = block.bytes().first(size);
   auto give_back = [pool = shared_from_this(), lent = std::move(block), born = fork_generation()](Pin*) mutable {
-    if (born == fork_generation()) pool->give_back(std::move(lent));
+    if (!forked_since(born)) pool->give_back(std::move(lent));
   };
   return Internal::make<Buffer>(std::shared_ptr<Pin>(pin, std::move(give_back)), bytes);
 }

@@ -19,11 +19,11 @@ thread_local HandlerRun handler_run;
 
 void deliver(std::shared_ptr<CallState> call) {
   if (LoopThread::current() == call->loop && call->mailbox == LoopThread::current()->mailbox()) {
-    call->worker->answered(*call);
+    call->worker.answered(*call);
   } else {
     // A worker's mailbox is closed before the worker goes.
     const std::shared_ptr<link::Mailbox> mailbox = call->mailbox;
-    mailbox->post([answered = std::move(call)] { answered->worker->answered(*answered); });
+    mailbox->post([answered = std::move(call)] { answered->worker.answered(*answered); });
   }
 }
 
@@ -110,7 +110,7 @@ bool Call::cancelled() const { return state().cancelled; }
 void Call::reply(ConstBytes result, ConstBytes output) {
   detail::CallState& call = state();
   if (detail::accept_answer(call, result, output.size()) && !output.empty() && !call.cancelled) {
-    call.output = call.buffers->allocate(output.size());
+    call.output = call.allocate(output.size(), call.output_block);
     std::memcpy(call.output.data(), output.data(), output.size());
   }
   detail::deliver(std::move(state_));

@@ -19,7 +19,7 @@ CallDesk::~CallDesk() {
   for (const auto& call : calls_) let_go(*call);
 }
 
-void CallDesk::take(std::uint32_t id, link::CallRequest request) {
+void CallDesk::take(std::uint32_t id, const link::CallRequest& request) {
   const Commons& commons = worker_.commons();
   worker_.counters().add(&ServerCounters::calls);
   worker_.handlers().find(request.method);
@@ -27,21 +27,16 @@ void CallDesk::take(std::uint32_t id, link::CallRequest request) {
     fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
          request.input_size, commons.options.max_payload);
   }
-  CallState& call = *calls_.emplace_back(std::make_shared<CallState>());
+  CallState& call = *calls_.emplace_back(worker_.spare_calls().take(worker_));
   call.method = request.method;
   call.args = request.args.text();
   call.output_space = request.output_space;
-  call.max_payload = commons.options.max_payload;
-  call.buffers = commons.buffers;
-  call.loop = &worker_.loop();
-  call.mailbox = worker_.loop().mailbox();
-  call.worker = &worker_;
   call.desk = this;
   call.id = id;
   call.input_size = request.input_size;
   call.inline_input = request.inline_input.text();
-  call.input_spans = std::move(request.input_spans);
-  call.output_spans = std::move(request.output_spans);
+  call.input_spans = request.input_spans;
+  call.output_spans = request.output_spans;
 }
 
 void CallDesk::cancel(std::uint64_t id) {
@@ -71,15 +66,15 @@ void CallDesk::answered(CallState& call) {
 
 void CallDesk::pump(link::Channel& channel) {
   // Finishing one call may free the quota for another.
-  for (bool finished_some = true; finished_some;) {
+  for (bool again = true; again;) {
     line_blocked_ = false;
     for (const auto& call : calls_) advance(call, channel);
-    finished_some = std::erase_if(calls_,
-                                  [&](const auto& call) {
-                                    if (call->phase == Phase::over) let_go(*call);
-                                    return call->desk == nullptr;
-                                  }) > 0 &&
-                    line_blocked_;
+    for (auto& call : calls_) {
+      if (call->phase != Phase::over) continue;
+      let_go(*call);
+      worker_.spare_calls().give_back(std::move(call));
+    }
+    again = std::erase(calls_, nullptr) > 0 && line_blocked_;
   }
   if (!line_blocked_) worker_.leave_line(*this);
 }
@@ -130,7 +125,7 @@ bool CallDesk::admit(CallState& call) {
   }
   call.charge = charge;
   held_ += charge.to_client;
-  call.input = call.buffers->allocate(call.input_size);
+  call.input = call.allocate(call.input_size, call.input_block);
   if (call.input_spans.empty()) {
     std::copy_n(ConstBytes(call.inline_input).data(), call.input_size, call.input.data());
     call.moved = call.input_size;
@@ -142,7 +137,9 @@ const link::Keys& CallDesk::keys_of(const Buffer& buffer, link::Domain& domain) 
   try {
     return Internal::pin(buffer)->keys(domain);
   } catch (const Error&) {
-    worker_.commons().buffers->sweep(true);  // Idle buffers may be what holds the locked memory.
+    // Idle buffers may be what holds the locked memory.
+    worker_.spare_calls().clear();
+    worker_.commons().buffers->sweep(true);
     return Internal::pin(buffer)->keys(domain);
   }
 }
@@ -152,9 +149,7 @@ bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opc
   const Buffer& buffer = reading ? call.input : call.output;
   if (call.moved == buffer.size() || (!reading && buffer.size() <= link::max_inline_payload)) return true;
 
-  link::Domain& domain = channel.lane().domain();
-  const link::Keys* const keys = domain.capabilities().offloaded ? &keys_of(buffer, domain) : nullptr;
-  const std::uint64_t most = std::min(domain.capabilities().max_msg_sz, link::Channel::max_request_bytes);
+  const link::Keys* const keys = channel.rules().needs_keys ? &keys_of(buffer, channel.lane().domain()) : nullptr;
   std::uint64_t span_start = 0;
   for (const link::Span& span : reading ? call.input_spans : call.output_spans) {
     const std::uint64_t span_end = std::min<std::uint64_t>(span_start + span.length, buffer.size());
@@ -162,7 +157,7 @@ bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opc
       const std::span<fabric::Request> room = channel.payload_room();
       if (room.empty()) return false;
       std::byte* const local = buffer.data() + call.moved;
-      std::uint64_t length = std::min(span_end - call.moved, most);
+      std::uint64_t length = std::min<std::uint64_t>(span_end - call.moved, channel.rules().longest);
       std::uint32_t local_key = 0;
       if (keys != nullptr) {
         const link::Keys::Piece& piece = keys->at(local);

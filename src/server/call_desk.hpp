@@ -18,7 +18,7 @@ class CallDesk : public ListHook<> {
   ~CallDesk();
 
   /// Throws what the client is to be told, if the call can't start.
-  void take(std::uint32_t id, link::CallRequest request);
+  void take(std::uint32_t id, const link::CallRequest& request);
   void cancel(std::uint64_t id);
   void answered(CallState& call);
   void pump(link::Channel& channel);

@@ -23,18 +23,26 @@ inline bool fits_quota(std::uint64_t held, std::uint64_t more, std::uint64_t quo
   return held + more <= quota || (more > quota / 2 && held <= quota / 2);
 }
 
-/// One call on the server, shared by its connection and by the handler's Call.
+/// One call on the server, shared by its connection and by the handler's Call. It serves one call after another.
 struct CallState {
+  explicit CallState(Worker& its_worker);
+
+  /// Makes it as new, but for the room in its strings and its two blocks.
+  void clear();
+  /// Memory for a payload: part of `block` if that fits and no handler has kept it, so that it takes no lock.
+  Buffer allocate(std::size_t size, Buffer& block) const;
+
+  Worker& worker;  ///< For the connection's thread only: the call may outlive it.
+  const link::EventLoop* const loop;
+  const std::shared_ptr<link::Mailbox> mailbox;
+  const std::shared_ptr<BufferPool> buffers;
+  const std::uint64_t max_payload;
+
   // Constant while the handler has the call.
   std::string method;
   std::string args;
   Buffer input;
   std::uint64_t output_space = 0;
-  std::uint64_t max_payload = 0;
-  std::shared_ptr<BufferPool> buffers;
-  std::shared_ptr<link::Mailbox> mailbox;
-  const link::EventLoop* loop = nullptr;
-
   std::atomic<bool> cancelled = false;
 
   // The answer: written by whoever answers, and then read by the connection's thread.
@@ -42,20 +50,34 @@ struct CallState {
   std::uint64_t needed = 0;
   std::string result;
   Buffer output;
+  Buffer output_block;
 
   // The connection's thread alone uses the rest.
   enum class Phase : std::uint8_t { queued, reading, handling, writing, replying, flushing, over };
   Phase phase = Phase::queued;
-  Worker* worker = nullptr;
   CallDesk* desk = nullptr;  ///< Null once the connection has let go of the call.
   std::uint32_t id = 0;
   std::uint64_t input_size = 0;
   std::string inline_input;
-  std::vector<link::Span> input_spans;
-  std::vector<link::Span> output_spans;
+  Buffer input_block;
+  link::Spans input_spans;
+  link::Spans output_spans;
   std::uint64_t moved = 0;  ///< Bytes of the payload under way that have been posted.
   std::uint64_t last_batch = 0;
   Charge charge;
+};
+
+/// One thread's finished calls, kept for the next ones.
+class SpareCalls {
+ public:
+  std::shared_ptr<CallState> take(Worker& worker);
+  void give_back(std::shared_ptr<CallState> call);
+  /// Returns their blocks to the pool.
+  void clear();
+
+ private:
+  std::vector<std::shared_ptr<CallState>> calls_;
+  std::uint64_t block_bytes_ = 0;
 };
 
 /// Runs a handler, and fails the call with what it throws if it hadn't answered.

@@ -182,15 +182,13 @@ void Session::send_replies() {
   if (outbox_.empty() && outbox_.capacity() > 4 * link::max_message_size) outbox_.shrink_to_fit();
 }
 
-void Session::on_batch() {
-  if (!outbox_.empty() || !calls_.empty()) schedule();
-}
-
-void Session::pump() {
+bool Session::pump() {
   send_replies();  // Before payloads can take every slot.
-  if (calls_.empty()) return;
-  calls_.pump(channel_);
-  send_replies();
+  if (!calls_.empty()) {
+    calls_.pump(channel_);
+    send_replies();
+  }
+  return !outbox_.empty() || !calls_.empty();
 }
 
 void Session::on_closed() {

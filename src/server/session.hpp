@@ -56,8 +56,7 @@ class Session final : link::ChannelOwner {
   };
 
   void on_message(ConstBytes message) override;
-  void on_batch() override;
-  void pump() override;
+  bool pump() override;
   void on_closed() override;
 
   void serve(const link::Header& header, link::Reader& in);

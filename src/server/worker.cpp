@@ -63,6 +63,10 @@ void Worker::drop_device(const link::Domain& domain) {
   });
 }
 
+void Worker::drop_spare_calls() {
+  loop_.mailbox()->post([this] { spare_calls_.clear(); });
+}
+
 void Worker::describe(ServerStatus& status) const {
   counters_.add_to(status.counters);
   status.call_input.used += held_.load(std::memory_order_relaxed);

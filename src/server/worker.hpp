@@ -19,6 +19,7 @@ class Worker {
   void cut_off_revoked();
   /// Lets go of a device that is being removed.
   void drop_device(const link::Domain& domain);
+  void drop_spare_calls();
   void describe(ServerStatus& status) const;
 
   // From its own thread.
@@ -28,6 +29,7 @@ class Worker {
   Counters& counters() { return counters_; }
   Handlers::View& handlers() { return handlers_; }
 
+  SpareCalls& spare_calls() { return spare_calls_; }
   void forget(std::uint64_t session_id) { sessions_.erase(session_id); }
   void answered(CallState& call);
 
@@ -54,6 +56,7 @@ class Worker {
   std::uint64_t quota_;
   std::atomic<std::uint64_t> held_ = 0;
   std::uint64_t output_held_ = 0;
+  SpareCalls spare_calls_;
   IntrusiveList<CallDesk> line_;
   link::Timer stall_check_;
 

@@ -184,7 +184,7 @@ TEST_P(RogueClient, ThoseThatTakeAllTheCreditsLeaveEnoughForEveryClient) {
 TEST_P(RogueClient, ACallPastTheLargestPayloadIsRefusedBeforeAnyIsRead) {
   link::CallRequest request;
   request.method = "echo";
-  request.input_spans.assign(link::max_spans, {4096, UINT32_MAX, 1});
+  while (request.input_spans.size() < link::max_spans) request.input_spans.push_back({4096, UINT32_MAX, 1});
   request.input_size = link::max_spans * std::uint64_t{UINT32_MAX};
   rogue.knock(address());
   rogue.send(encoded({.type = link::MessageType::call, .id = 1}, request));

@@ -42,7 +42,8 @@ class RogueServer : public Scene {
   Lent expect_call() {
     const Heard heard = expect(MessageType::call);
     const auto request = heard.as<link::CallRequest>();
-    return {heard.header.id, request.input_spans.at(0), request.output_spans.at(0)};
+    if (request.input_spans.empty() || request.output_spans.empty()) throw std::runtime_error("the call lent no keys");
+    return {heard.header.id, *request.input_spans.begin(), *request.output_spans.begin()};
   }
 
   void reply(const Lent& lent) { rogue.send(encoded({.type = MessageType::call, .id = lent.id}, link::CallReply{})); }

@@ -122,7 +122,6 @@ struct Queue final : fabric::CompletionQueue {
   ~Queue() override;
   [[nodiscard]] std::uint32_t capacity() const override { return usable; }
   std::size_t poll(std::span<fabric::Completion> into) override;
-  [[nodiscard]] std::uint64_t activity() const override { return 0; }
   [[nodiscard]] int fd() const override { return wakeup.fd(); }
   void service() override;
   bool arm() override;

@@ -73,12 +73,11 @@ void Rig::handle(const Completion& completion) {
 }
 
 void Rig::step() {
-  const std::uint64_t before = queue->activity();
   std::array<Completion, 16> completions;
   const std::size_t count = queue->poll(completions);
   for (const Completion& completion : std::span(completions).first(count)) handle(completion);
 
-  const bool idle = count == 0 && queue->activity() == before && queue->arm();
+  const bool idle = count == 0 && !queue->was_busy() && queue->arm();
   std::array waits{pollfd{board->fd(), POLLIN, 0}, pollfd{queue->fd(), POLLIN, 0}};
   ASSERT_GE(::poll(waits.data(), waits.size(), idle ? 2 : 0), 0);
   if (waits[0].revents != 0) board->service();

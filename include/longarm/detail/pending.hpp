@@ -81,6 +81,7 @@ class LONGARM_API Pending {
   [[nodiscard]] bool done() const;
   void cancel();
   void wait();
+  void finish();  // Waits, and takes an outcome that has no value.
   void throw_if_failed() const;
   void notify(Callback&& callback);
   void detach(Callback&& callback);
@@ -89,6 +90,8 @@ class LONGARM_API Pending {
  private:
   friend struct Internal;
   [[nodiscard]] Task& task() const;
+  void wait_with_callbacks();
+  void throw_outcome();
   void drop() noexcept;
 
   std::shared_ptr<Engine> engine_;

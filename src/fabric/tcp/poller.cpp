@@ -25,7 +25,7 @@ Poller::Poller(KeyTable& keys, std::uint32_t capacity) : capacity_(capacity), ke
 
 std::size_t Poller::poll(std::span<Completion> into) {
   disarm();
-  if (!backlog_) run_connections(into.size());
+  was_busy_ = !backlog_ && run_connections(into.size()) != 0;
   const std::size_t count = std::min<std::size_t>(into.size(), events_.size());
   for (Completion& completion : into.first(count)) {
     completion = events_.front().completion;
@@ -36,29 +36,30 @@ std::size_t Poller::poll(std::span<Completion> into) {
 }
 
 /// After a turn that gave many events, the owner sees them all before another connection runs.
-/// So a peer that ignores its credits can't leave the others without a shared receive.
-void Poller::run_connections(std::size_t room) {
+/// So a peer that ignores its credits can't leave the others without a shared receive. Returns the bytes moved.
+std::size_t Poller::run_connections(std::size_t room) {
   if (favourite_ != nullptr) {
     const std::size_t moved = favourite_->take_turn(EPOLLIN | EPOLLOUT);
-    activity_ += moved;
     if (moved != 0) note_company(false);
-    if (moved < long_turn_bytes && polls_until_look_-- != 0) return;
+    if (moved < long_turn_bytes && polls_until_look_-- != 0) return moved;
     polls_until_look_ = polls_between_looks;
-    return look_for_ready();
+    look_for_ready();
+    return moved;
   }
 
   if (ready_.empty()) look_for_ready();
-  const std::uint64_t budget_end = activity_ + poll_budget_bytes;
+  std::size_t moved = 0;
   while (!ready_.empty()) {
     const epoll_event event = ready_.front();
     ready_ = ready_.subspan(1);
     auto* connection = static_cast<Connection*>(event.data.ptr);
     if (connection == nullptr) continue;
     const std::uint32_t before = events_.size();
-    activity_ += connection->take_turn(event.events);
+    moved += connection->take_turn(event.events);
     note_turn(*connection);
-    if (events_.size() - before > usual_events_per_turn || events_.size() >= room || activity_ >= budget_end) return;
+    if (events_.size() - before > usual_events_per_turn || events_.size() >= room || moved >= poll_budget_bytes) break;
   }
+  return moved;
 }
 
 void Poller::look_for_ready() {

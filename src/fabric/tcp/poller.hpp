@@ -37,7 +37,6 @@ class Poller final : public CompletionQueue {
 
   [[nodiscard]] std::uint32_t capacity() const override { return capacity_; }
   std::size_t poll(std::span<Completion> into) override;
-  [[nodiscard]] std::uint64_t activity() const override { return activity_; }
   [[nodiscard]] int fd() const override { return epoll_.fd(); }
   void service() override;
   bool arm() override;
@@ -63,7 +62,7 @@ class Poller final : public CompletionQueue {
  private:
   static constexpr std::size_t scratch_size = 64 * 1024;
 
-  void run_connections(std::size_t room);
+  std::size_t run_connections(std::size_t room);
   void look_for_ready();
   void note_company(bool has_company);
   void note_turn(Connection& connection);
@@ -81,7 +80,6 @@ class Poller final : public CompletionQueue {
   Fifo<Event> events_;
   Burst burst_;
   std::unique_ptr<std::byte[]> scratch_{new std::byte[scratch_size]};
-  std::uint64_t activity_ = 0;
 
   std::array<epoll_event, 64> found_{};
   std::span<epoll_event> ready_;  ///< Those of `found_` that have yet to take their turn.

@@ -21,6 +21,8 @@ int next_interrupt_vector(const ibv_context& context) {
 
 VerbsCompletionQueue::VerbsCompletionQueue(std::shared_ptr<VerbsDevice> device, std::uint32_t entries)
     : handles_(std::make_shared<QueueHandles>()) {
+  lone_.request.sg_list = &lone_.buffer;
+  lone_.request.num_sge = 1;
   handles_->device = device;
   ibv_context* context = device->context();
   handles_->channel.reset(ibv_create_comp_channel(context));

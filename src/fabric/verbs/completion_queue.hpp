@@ -48,7 +48,6 @@ class VerbsCompletionQueue final : public CompletionQueue {
 
   [[nodiscard]] std::uint32_t capacity() const override { return capacity_; }
   std::size_t poll(std::span<Completion> into) override;
-  [[nodiscard]] std::uint64_t activity() const override { return 0; }
   [[nodiscard]] int fd() const override { return epoll_.fd(); }
   void service() override;
   bool arm() override;
@@ -76,9 +75,11 @@ class VerbsCompletionQueue final : public CompletionQueue {
   using Nudge = std::pair<TimePoint, Ticket>;
 
   // data_path.cpp
-  VerbsQueuePair* find_number(std::uint32_t number);
+  void find_recent(std::uint32_t number);
   bool translate(const ibv_wc& done, Completion& into);
   bool translate_unusual(const ibv_wc& done, VerbsQueuePair* pair, Completion& into);
+  std::size_t translate_all(int count, Completion* into);
+  bool has_backlog();
   std::size_t take_ready(std::span<Completion> into);
   void drain();
   void report(const Ready& ready);
@@ -114,6 +115,7 @@ class VerbsCompletionQueue final : public CompletionQueue {
   VerbsQueuePair* recent_ = nullptr;
   std::unordered_map<std::uint32_t, VerbsQueuePair*> pairs_;
   std::vector<Link> chain_;
+  Link lone_{};  ///< For a batch of one.
   std::array<ibv_wc, 32> polled_{};
   std::vector<Ready> ready_;
   std::size_t ready_taken_ = 0;

@@ -16,6 +16,15 @@ ibv_sge buffer_of(const Receive& receive) {
   return {.addr = reinterpret_cast<std::uintptr_t>(receive.data), .length = receive.length, .lkey = receive.local_key};
 }
 
+[[gnu::always_inline]] inline void describe(const Request& from, unsigned flags, ibv_send_wr& request,
+                                            ibv_sge& buffer) {
+  buffer = {reinterpret_cast<std::uintptr_t>(from.local), from.length, from.local_key};
+  request.opcode = verbs_opcodes[static_cast<std::size_t>(from.opcode)];
+  request.send_flags = flags | static_cast<unsigned>(from.copied) * IBV_SEND_INLINE;
+  request.wr.rdma.remote_addr = from.remote_address;
+  request.wr.rdma.rkey = from.remote_key;
+}
+
 void describe_window_request(const Request& from, ibv_send_wr& request) {
   request.num_sge = 0;
   request.send_flags = 0;
@@ -43,20 +52,32 @@ void VerbsQueuePair::post(std::span<const Request> batch, bool confirm_writes) n
   if (state_ != State::open) [[unlikely]] {
     return;
   }
+  ++batches_posted_;
+  const Request& first = batch.front();
+  // On iWARP, anything but a READ may need one behind it.
+  if (batch.size() != 1 || first.opcode > (iwarp_ ? Opcode::read : Opcode::send))
+    return post_chain(batch, confirm_writes);
+
+  ibv_send_wr& request = queue_.lone_.request;
+  describe(first, IBV_SEND_SIGNALED, request, queue_.lone_.buffer);
+  request.wr_id = work_id(iwarp_ ? Purpose::reading_batch : Purpose::batch);
+  reading_batches_ += iwarp_ ? 1 : 0;
+  ibv_send_wr* refused;
+  if (const int result = ibv_post_send(qp_, &request, &refused)) [[unlikely]] {
+    on_failed_post(result);
+  }
+}
+
+// Out of line, so that a lone request doesn't pay for its stack frame.
+[[gnu::noinline]] void VerbsQueuePair::post_chain(std::span<const Request> batch, bool confirm_writes) noexcept {
   VerbsCompletionQueue::Link* const first = queue_.chain_.data();
   VerbsCompletionQueue::Link* link = first;
   const std::uint32_t signal_from = signal_from_;
   for (const Request& from : batch) {
-    ibv_send_wr& request = link->request;
-    link->buffer = {reinterpret_cast<std::uintptr_t>(from.local), from.length, from.local_key};
-    request.num_sge = 1;
-    request.opcode = verbs_opcodes[static_cast<std::size_t>(from.opcode)];
-    request.send_flags = from.copied ? IBV_SEND_INLINE : 0;
-    request.wr.rdma.remote_addr = from.remote_address;
-    request.wr.rdma.rkey = from.remote_key;
-    if (from.length >= signal_from) request.send_flags = IBV_SEND_SIGNALED;
+    link->request.num_sge = 1;
+    describe(from, from.length >= signal_from ? IBV_SEND_SIGNALED : 0, link->request, link->buffer);
     if (from.opcode >= Opcode::bind) [[unlikely]] {
-      describe_window_request(from, request);
+      describe_window_request(from, link->request);
     }
     ++link;
   }
@@ -78,7 +99,6 @@ void VerbsQueuePair::post(std::span<const Request> batch, bool confirm_writes) n
   last.wr_id = work_id(purpose);
   last.send_flags |= IBV_SEND_SIGNALED;
   last.next = nullptr;
-  ++batches_posted_;
   ibv_send_wr* refused = nullptr;
   const int result = ibv_post_send(qp_, &first->request, &refused);
   last.wr_id = work_id(Purpose::part);
@@ -145,18 +165,16 @@ void VerbsReceiveQueue::post(std::span<const Receive> receives) {
   }
 }
 
-inline VerbsQueuePair* VerbsCompletionQueue::find_number(std::uint32_t number) {
-  if (recent_ == nullptr || number != recent_number_) {
-    const auto found = pairs_.find(number);
-    recent_ = found != pairs_.end() ? found->second : nullptr;
-    recent_number_ = number;
-  }
-  return recent_;
+[[gnu::noinline]] void VerbsCompletionQueue::find_recent(std::uint32_t number) {
+  const auto found = pairs_.find(number);
+  recent_ = found != pairs_.end() ? found->second : nullptr;
+  recent_number_ = number;
 }
 
 /// Returns whether the owner is to see it. It leaves the queue pair, or null, in `recent_`.
 [[gnu::always_inline]] inline bool VerbsCompletionQueue::translate(const ibv_wc& done, Completion& into) {
-  VerbsQueuePair* pair = find_number(done.qp_num);
+  if (recent_ == nullptr || done.qp_num != recent_number_) find_recent(done.qp_num);
+  VerbsQueuePair* const pair = recent_;
   if (pair == nullptr || done.status != IBV_WC_SUCCESS || pair->state_ != VerbsQueuePair::State::open) [[unlikely]] {
     return translate_unusual(done, pair, into);
   }
@@ -181,7 +199,8 @@ inline VerbsQueuePair* VerbsCompletionQueue::find_number(std::uint32_t number) {
   return false;
 }
 
-bool VerbsCompletionQueue::translate_unusual(const ibv_wc& done, VerbsQueuePair* pair, Completion& into) {
+[[gnu::noinline]] bool VerbsCompletionQueue::translate_unusual(const ibv_wc& done, VerbsQueuePair* pair,
+                                                               Completion& into) {
   using State = VerbsQueuePair::State;
   const Purpose purpose = purpose_of(done);
   const auto receive_id = static_cast<std::uint32_t>(done.wr_id);
@@ -197,26 +216,38 @@ bool VerbsCompletionQueue::translate_unusual(const ibv_wc& done, VerbsQueuePair*
   return purpose == Purpose::shared_receive;
 }
 
+// The rest is out of line, so that an empty poll and a lone completion don't pay for its stack frame.
 std::size_t VerbsCompletionQueue::poll(std::span<Completion> into) {
   sleeping_ = false;
   if (backlog_) [[unlikely]] {
-    send_probes();
-    if (!ready_.empty()) return take_ready(into);
-    backlog_ = !probes_due_.empty();
+    if (has_backlog()) return take_ready(into);
   }
   const int count = ibv_poll_cq(cq_, static_cast<int>(std::min(into.size(), polled_.size())), polled_.data());
-  if (count <= 0) {
-    if (count < 0) break_down("the completion queue can't be polled");
+  if (count == 0) return 0;
+  if (count == 1) return translate(polled_.front(), into.front()) ? 1 : 0;
+  return translate_all(count, into.data());
+}
+
+/// Sends the probes that are due, and says whether completions are waiting in `ready_`.
+[[gnu::noinline]] bool VerbsCompletionQueue::has_backlog() {
+  send_probes();
+  backlog_ = !ready_.empty() || !probes_due_.empty();
+  return !ready_.empty();
+}
+
+[[gnu::noinline]] std::size_t VerbsCompletionQueue::translate_all(int count, Completion* into) {
+  if (count < 0) {
+    break_down("the completion queue can't be polled");
     return 0;
   }
-  Completion* next = into.data();
+  Completion* next = into;
   for (const ibv_wc& done : std::span(polled_.data(), static_cast<std::size_t>(count))) {
     if (translate(done, *next)) ++next;
   }
-  return static_cast<std::size_t>(next - into.data());
+  return static_cast<std::size_t>(next - into);
 }
 
-std::size_t VerbsCompletionQueue::take_ready(std::span<Completion> into) {
+[[gnu::noinline]] std::size_t VerbsCompletionQueue::take_ready(std::span<Completion> into) {
   std::size_t count = 0;
   while (count < into.size() && ready_taken_ < ready_.size()) {
     const Ready& ready = ready_[ready_taken_++];

@@ -67,6 +67,7 @@ class VerbsQueuePair final : public QueuePair {
   [[nodiscard]] std::vector<std::byte> private_data(ConstBytes data, std::size_t most_data) const;
 
   // data_path.cpp
+  void post_chain(std::span<const Request> batch, bool confirm_writes) noexcept;
   void aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) const;
   void post_empty(ibv_wr_opcode opcode, Purpose purpose);
   void hear() {
