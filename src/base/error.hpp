@@ -14,7 +14,7 @@ template <class... Args>
 }
 
 template <class... Args>
-[[noreturn, gnu::cold]] void fail(Errc code, fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Errc code, fmt::format_string<Args...> format, Args&&... args) {
   throw Error(code, fmt::vformat(format, fmt::make_format_args(args...)));
 }
 

@@ -82,7 +82,9 @@ void check_name(std::string_view kind, std::string_view name) {
     fail(Errc::invalid_argument, "{} name {}... is {} bytes long, but the limit is {}", kind, quote(name.substr(0, 40)),
          name.size(), max_name_size);
   }
-  if (!is_utf8(name) || name.find('\0') != std::string_view::npos) {
+  const bool is_ascii =
+      std::all_of(name.begin(), name.end(), [](char byte) { return static_cast<signed char>(byte) > 0; });
+  if (!is_ascii && (!is_utf8(name) || name.find('\0') != std::string_view::npos)) {
     fail(Errc::invalid_argument, "{} name {} must be UTF-8 with no NUL", kind, quote(name));
   }
 }

@@ -49,7 +49,7 @@ void CallTask::on_reply(link::Reader& in) {
   if (answer.output_size > space_offered_)
     longarm::fail(Errc::protocol, "the server's output overruns the space for it");
   std::copy(answer.inline_output.begin(), answer.inline_output.end(), space_.begin());
-  reply.result = answer.result.text();
+  if (!answer.result.empty()) reply.result = answer.result.text();
   reply.output = space_.first(answer.output_size);
   on_answer();
 }

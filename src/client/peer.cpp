@@ -97,7 +97,7 @@ bool Peer::pump() {
     if (const TimePoint plea = requests_.next_plea(); plea != never && plea > Clock::now())
       watchdog_.set_no_later_than(plea);
   }
-  transfers_.pump(*channel_, *port_);
+  if (transfers_.has_waiting()) transfers_.pump(*channel_, *port_);
   return requests_.has_work() || transfers_.has_waiting();
 }
 

@@ -39,7 +39,8 @@ bool RequestQueue::reserve_receive(link::Channel& channel, std::uint32_t leave) 
 
 void RequestQueue::pump(link::Channel& channel, Port& port) {
   for (Task& task : finishing_) static_cast<Request&>(task).finish(channel);
-  if (!control_out_) send_control(channel, port);
+  const bool has_control = !opens_.empty() || !closes_.empty() || !cancels_.empty();
+  if (!control_out_ && has_control) send_control(channel, port);
   // Slow calls leave some of the receives to control requests, which may be needed to cancel them.
   while (!waiting_.empty() && data_out_ + 1 < credits_ && reserve_receive(channel, port.size.receives / 8) &&
          send_request(static_cast<Request&>(waiting_.front()), channel, port)) {

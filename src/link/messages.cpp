@@ -46,13 +46,6 @@ std::uint64_t get_spans(Reader& in, Spans& spans) {
 
 }  // namespace
 
-Header Header::decode(Reader& in) {
-  Header header;
-  std::uint8_t reserved = 0;
-  in.get_into(header.type, reserved, header.status, header.id);
-  return header;
-}
-
 void Failure::encode(Writer& out) const {
   constexpr std::size_t longest = 1900;
   out.put(may_have_run, needed);
@@ -131,7 +124,7 @@ AtomicRequest AtomicRequest::decode(Reader& in) {
   return request;
 }
 
-void CallRequest::encode(Writer& out) const {
+[[gnu::flatten]] void CallRequest::encode(Writer& out) const {
   out.put_sized(method);
   out.put_sized(args);
   out.put(input_size, output_space);
@@ -140,7 +133,7 @@ void CallRequest::encode(Writer& out) const {
   put_spans(out, output_spans);
 }
 
-CallRequest CallRequest::decode(Reader& in) {
+[[gnu::flatten]] CallRequest CallRequest::decode(Reader& in) {
   CallRequest request;
   request.method = get_at_most(in, max_name_size, "a method name").text();
   request.args = get_at_most(in, max_args_size, "a call's args").text();
@@ -158,13 +151,13 @@ CallRequest CallRequest::decode(Reader& in) {
   return request;
 }
 
-void CallReply::encode(Writer& out) const {
+[[gnu::flatten]] void CallReply::encode(Writer& out) const {
   out.put_sized(result);
   out.put(output_size);
   out.put_sized(inline_output);
 }
 
-CallReply CallReply::decode(Reader& in) {
+[[gnu::flatten]] CallReply CallReply::decode(Reader& in) {
   CallReply reply;
   reply.result = get_at_most(in, max_args_size, "a call's result");
   in.get_into(reply.output_size);

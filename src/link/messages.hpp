@@ -28,7 +28,12 @@ struct Header {
 
   static constexpr std::size_t size = 8;
   void encode(Writer& out) const { out.put(type, std::uint8_t{0}, status, id); }
-  static Header decode(Reader& in);
+  static Header decode(Reader& in) {
+    Header header;
+    std::uint8_t reserved = 0;
+    in.get_into(header.type, reserved, header.status, header.id);
+    return header;
+  }
 };
 
 struct Failure {

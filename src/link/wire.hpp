@@ -60,17 +60,12 @@ class Reader {
 
   template <Field T>
   T get() {
-    if constexpr (std::is_same_v<T, bool>) {
-      return get<std::uint8_t>() != 0;
-    } else {
-      T field{};
-      copy_field(&field, get_bytes(sizeof field).data(), sizeof field);
-      return field;
-    }
+    return load<T>(get_bytes(sizeof(T)).data());
   }
   template <Field... T>
   void get_into(T&... fields) {
-    ((fields = get<T>()), ...);
+    const std::byte* at = get_bytes((sizeof(T) + ...)).data();
+    ((fields = load<T>(at), at += sizeof(T)), ...);
   }
   ConstBytes get_bytes(std::uint64_t size) {
     if (size > rest_.size()) fail(Errc::protocol, "a message is {} bytes too short", size - rest_.size());
@@ -83,6 +78,17 @@ class Reader {
   [[nodiscard]] bool empty() const { return rest_.empty(); }
 
  private:
+  template <Field T>
+  static T load(const std::byte* at) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return *at != std::byte{0};
+    } else {
+      T field{};
+      copy_field(&field, at, sizeof field);
+      return field;
+    }
+  }
+
   ConstBytes rest_;
 };
 

@@ -12,7 +12,7 @@ std::uint64_t BufferPool::footprint(std::uint64_t size) {
   if (size == 0 || size > std::uint64_t{1} << 62U) return size;
   // Four sizes to each doubling: few enough to be reused, and at most a fifth is wasted.
   const std::uint64_t step = std::max<std::uint64_t>(page_size(), std::bit_floor(size) / 4);
-  return (size + step - 1) / step * step;
+  return (size + step - 1) & ~(step - 1);
 }
 
 Buffer BufferPool::allocate(std::size_t size) {

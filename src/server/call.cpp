@@ -52,7 +52,7 @@ bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size
     return refuse(Errc::output_too_small, "output", output_size,
                   fmt::format("the space given is {}; give the call more", call.output_space));
   }
-  call.result = result.text();
+  if (!result.empty()) call.result = result.text();
   return true;
 }
 

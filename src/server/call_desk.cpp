@@ -28,13 +28,13 @@ void CallDesk::take(std::uint32_t id, const link::CallRequest& request) {
          request.input_size, commons.options.max_payload);
   }
   CallState& call = *calls_.emplace_back(worker_.spare_calls().take(worker_));
-  call.method = request.method;
-  call.args = request.args.text();
+  if (call.method != request.method) call.method = request.method;
+  if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
   call.desk = this;
   call.id = id;
   call.input_size = request.input_size;
-  call.inline_input = request.inline_input.text();
+  call.inline_input.assign(request.inline_input.begin(), request.inline_input.end());
   call.input_spans = request.input_spans;
   call.output_spans = request.output_spans;
 }
@@ -61,7 +61,7 @@ void CallDesk::answered(CallState& call) {
     held_ += call.charge.output;
     worker_.charge_output(call.charge.output);
   }
-  session_.schedule();
+  if (&call != in_handler_) session_.schedule();  // That one goes on when its handler returns.
 }
 
 void CallDesk::pump(link::Channel& channel) {
@@ -95,7 +95,9 @@ void CallDesk::advance(const std::shared_ptr<CallState>& shared, link::Channel& 
       const Server::Handler& handler = worker_.handlers().find(call.method);
       worker_.counters().add(&ServerCounters::call_input_bytes, call.input_size);
       call.phase = Phase::handling;
+      in_handler_ = &call;
       run_handler(handler, shared);
+      in_handler_ = nullptr;
     }
     if (call.phase == Phase::writing && move_payload(call, channel, fabric::Opcode::write))
       call.phase = Phase::replying;
@@ -127,7 +129,7 @@ bool CallDesk::admit(CallState& call) {
   held_ += charge.to_client;
   call.input = call.allocate(call.input_size, call.input_block);
   if (call.input_spans.empty()) {
-    std::copy_n(ConstBytes(call.inline_input).data(), call.input_size, call.input.data());
+    std::copy_n(call.inline_input.data(), call.input_size, call.input.data());
     call.moved = call.input_size;
   }
   return true;

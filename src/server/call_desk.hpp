@@ -39,6 +39,7 @@ class CallDesk : public ListHook<> {
   Worker& worker_;
   Session& session_;
   std::vector<std::shared_ptr<CallState>> calls_;
+  const CallState* in_handler_ = nullptr;
   std::uint64_t held_ = 0;
   bool line_blocked_ = false;  // Within one pump: an earlier call still waits for quota.
   std::uint64_t progress_seen_ = 0;

@@ -33,6 +33,7 @@ CallState::CallState(Worker& its_worker)
 void CallState::clear() {
   cancelled.store(false, std::memory_order_relaxed);
   error.reset();
+  args.clear();
   result.clear();
   phase = Phase::queued;
   needed = moved = last_batch = 0;
@@ -42,7 +43,7 @@ Buffer CallState::allocate(std::size_t size, Buffer& block) const {
   if (size == 0 || size > largest_block) return buffers->allocate(size);
   const std::uint64_t footprint = BufferPool::footprint(size);
   if (block.size() != footprint || !is_sole_owner(Internal::pin(block))) block = buffers->allocate(footprint);
-  return block.slice(0, size);
+  return Internal::make<Buffer>(Internal::pin(block), block.bytes().first(size));
 }
 
 std::shared_ptr<CallState> SpareCalls::take(Worker& worker) {

@@ -58,7 +58,7 @@ struct CallState {
   CallDesk* desk = nullptr;  ///< Null once the connection has let go of the call.
   std::uint32_t id = 0;
   std::uint64_t input_size = 0;
-  std::string inline_input;
+  std::vector<std::byte> inline_input;
   Buffer input_block;
   link::Spans input_spans;
   link::Spans output_spans;

@@ -21,13 +21,19 @@ void Handlers::clear() {
 }
 
 const Server::Handler& Handlers::View::find(std::string_view method) {
-  if (edition_ != handlers_.edition_) {
+  if (edition_ != handlers_.edition_) [[unlikely]] {
     const Table dropped = std::move(table_);
     const std::lock_guard lock(handlers_.mutex_);
     table_ = handlers_.table_;
     edition_ = handlers_.edition_;
+    latest_ = nullptr;
   }
-  if (const auto found = table_.find(method); found != table_.end()) return *found->second;
+  if (latest_ != nullptr && latest_->first == method) return *latest_->second;
+  return search(method);
+}
+
+const Server::Handler& Handlers::View::search(std::string_view method) {
+  if (const auto found = table_.find(method); found != table_.end()) return *(latest_ = &*found)->second;
 
   constexpr std::size_t longest_list = 300;
   std::string existing;

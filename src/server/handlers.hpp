@@ -23,8 +23,11 @@ class Handlers {
     const Server::Handler& find(std::string_view method);
 
    private:
+    [[gnu::noinline]] const Server::Handler& search(std::string_view method);
+
     Handlers& handlers_;
     Table table_;
+    const Table::value_type* latest_ = nullptr;
     std::uint64_t edition_ = 0;
   };
 

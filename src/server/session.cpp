@@ -166,6 +166,10 @@ void Session::refuse(MessageType type, std::uint32_t id, const Error& error, std
 }
 
 void Session::queue(ConstBytes message) {
+  if (pumping_calls_ && outbox_.empty() && channel_.send(message)) {
+    --unanswered_;
+    return;
+  }
   std::array<char, sizeof(std::uint16_t)> length{};
   link::Writer(length).put(static_cast<std::uint16_t>(message.size()));
   outbox_.append(length.data(), length.size()).append(message.text());
@@ -183,11 +187,10 @@ void Session::send_replies() {
 }
 
 bool Session::pump() {
-  send_replies();  // Before payloads can take every slot.
-  if (!calls_.empty()) {
-    calls_.pump(channel_);
-    send_replies();
-  }
+  if (!outbox_.empty()) send_replies();  // Before payloads can take every slot.
+  pumping_calls_ = true;
+  calls_.pump(channel_);
+  pumping_calls_ = false;
   return !outbox_.empty() || !calls_.empty();
 }
 

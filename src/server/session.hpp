@@ -75,7 +75,8 @@ class Session final : link::ChannelOwner {
   std::map<std::uint64_t, Opened> opened_;
   std::uint64_t ticket_ = 0;  // Only the latest is valid.
   std::uint32_t unanswered_ = 0;
-  std::string outbox_;  // Replies behind their lengths; credits bound it.
+  bool pumping_calls_ = false;  // Replies may go straight to the channel.
+  std::string outbox_;          // Replies behind their lengths; credits bound it.
   CallDesk calls_;
   link::Channel channel_;  // Last, so that the queue pair goes before the memory that it uses.
 };

@@ -30,7 +30,9 @@ struct Stream {
 /// Hands out the receive that was posted last, so that few are ever touched.
 class ReceiveStack final : public SharedReceiveQueue {
  public:
-  void post(std::span<const Receive> receives) override { free_.insert(free_.end(), receives.begin(), receives.end()); }
+  void post(std::span<const Receive> receives) override {
+    for (const Receive& receive : receives) free_.push_back(receive);
+  }
 
   bool take(Receive& into) {
     if (free_.empty()) return false;
