@@ -48,7 +48,6 @@ class LONGARM_API Server {
   [[nodiscard]] ServerStatus status() const;
 
  private:
-  friend struct detail::Internal;
   std::shared_ptr<detail::ServerCore> core_;
 };
 

@@ -1,5 +1,6 @@
 #include "base/descriptor.hpp"
 
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
@@ -7,6 +8,21 @@
 #include "base/log.hpp"
 
 namespace longarm {
+
+void write_all(int fd, ConstBytes bytes, std::string_view name) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = ::write(fd, bytes.data() + done, bytes.size() - done);
+    const int reason = errno;
+    if (count >= 0) {
+      done += count;
+    } else if (reason == EAGAIN) {  // Another process made the pipe non-blocking.
+      pollfd writable{fd, POLLOUT, 0};
+      if (poll(&writable, 1, -1) < 0 && errno != EINTR) throw errno_error("wait for the output");
+    } else if (reason != EINTR) {
+      throw errno_error(fmt::format("write {}", name), reason);
+    }
+  }
+}
 
 Wakeup::Wakeup() : fd_(check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {}
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <longarm/bytes.hpp>
 #include <utility>
 
 #include "base/clock.hpp"
@@ -29,6 +30,9 @@ class Descriptor {
  private:
   int fd_ = -1;
 };
+
+/// Writes all of `bytes`, or throws an error that mentions `name`.
+void write_all(int fd, ConstBytes bytes, std::string_view name);
 
 /// A descriptor that any thread can make readable.
 class Wakeup {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -78,13 +79,19 @@ std::uint64_t available_memory() {
   return kibibytes ? std::min(*kibibytes * 1024, room_in_control_group()) : room_in_control_group();
 }
 
+std::vector<std::string> names_in(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (std::filesystem::directory_iterator entry(folder, unreadable), end; entry != end; entry.increment(unreadable)) {
+    names.push_back(entry->path().filename());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
 std::uint64_t descriptor_limit() { return soft_limit(RLIMIT_NOFILE); }
 
-std::uint64_t descriptors_in_use() {
-  std::error_code no_proc;
-  const std::filesystem::directory_iterator open("/proc/self/fd", no_proc);
-  return static_cast<std::uint64_t>(std::distance(open, {}));
-}
+std::uint64_t descriptors_in_use() { return names_in("/proc/self/fd").size(); }
 
 std::optional<std::uint64_t> locked_memory_limit() {
   const rlim_t limit = soft_limit(RLIMIT_MEMLOCK);

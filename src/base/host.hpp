@@ -2,8 +2,10 @@
 // What this host allows the process.
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace longarm {
 
@@ -14,6 +16,9 @@ unsigned usable_cores();
 
 /// What can be allocated without swapping, within the process's control group.
 std::uint64_t available_memory();
+
+/// The entries of a folder, such as one of sysfs, sorted. Empty if it can't be read.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
 
 std::uint64_t descriptor_limit();
 std::uint64_t descriptors_in_use();

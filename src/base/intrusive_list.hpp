@@ -2,8 +2,7 @@
 
 namespace longarm {
 
-/// Lets an object be in one IntrusiveList of this tag at a time. It leaves the list when it is destroyed.
-template <class Tag = void>
+/// Lets an object be in one IntrusiveList at a time. It leaves the list when it is destroyed.
 class ListHook {
  public:
   ListHook() = default;
@@ -20,7 +19,7 @@ class ListHook {
   }
 
  private:
-  template <class, class>
+  template <class>
   friend class IntrusiveList;
 
   ListHook* previous_ = nullptr;
@@ -28,22 +27,20 @@ class ListHook {
 };
 
 /// A list that neither owns its elements nor allocates.
-template <class T, class Tag = void>
+template <class T>
 class IntrusiveList {
-  using Hook = ListHook<Tag>;
-
  public:
   /// The element that it is at may leave the list; no other may.
   class Iterator {
    public:
-    explicit Iterator(Hook* at) : at_(at), next_(at->next_) {}
+    explicit Iterator(ListHook* at) : at_(at), next_(at->next_) {}
     T& operator*() const { return static_cast<T&>(*at_); }
     Iterator& operator++() { return *this = Iterator(next_); }
     bool operator==(const Iterator& other) const { return at_ == other.at_; }
 
    private:
-    Hook* at_;
-    Hook* next_;
+    ListHook* at_;
+    ListHook* next_;
   };
 
   IntrusiveList() { ends_.previous_ = ends_.next_ = &ends_; }
@@ -59,7 +56,7 @@ class IntrusiveList {
 
   /// Takes the element out of any list that it is in.
   void push_back(T& element) {
-    Hook& hook = element;
+    ListHook& hook = element;
     hook.unlink();
     hook.previous_ = ends_.previous_;
     hook.next_ = &ends_;
@@ -79,7 +76,7 @@ class IntrusiveList {
   }
 
  private:
-  mutable Hook ends_;
+  mutable ListHook ends_;
 };
 
 }  // namespace longarm

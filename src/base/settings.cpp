@@ -14,23 +14,6 @@
 namespace longarm {
 namespace {
 
-struct LimitField {
-  std::string_view name;
-  std::optional<std::uint64_t> Limits::*field;
-  std::uint64_t least;
-};
-
-std::array<LimitField, 8> limit_fields() {
-  return {{{"max_mr", &Limits::max_mr, 1},
-           {"max_mr_size", &Limits::max_mr_size, page_size()},
-           {"max_msg_sz", &Limits::max_msg_sz, 2_KiB},  // One control message.
-           {"max_qp", &Limits::max_qp, 1},
-           {"max_cqe", &Limits::max_cqe, 32},
-           {"max_qp_rd_atom", &Limits::max_qp_rd_atom, 1},
-           {"max_mw", &Limits::max_mw, 0},
-           {"max_srq", &Limits::max_srq, 0}}};
-}
-
 constexpr std::array<std::string_view, 4> transport_names{"auto", "local", "rdma", "tcp"};
 
 }  // namespace
@@ -89,6 +72,22 @@ std::string effective_token(std::string_view chosen) {
   return path.empty() ? std::string() : read_token_file(path);
 }
 
+std::array<LimitField, 8> limit_fields() {
+  return {{{"max_mr", &Limits::max_mr, 1},
+           {"max_mr_size", &Limits::max_mr_size, page_size()},
+           {"max_msg_sz", &Limits::max_msg_sz, 2_KiB},  // One control message.
+           {"max_qp", &Limits::max_qp, 1},
+           {"max_cqe", &Limits::max_cqe, 32},
+           {"max_qp_rd_atom", &Limits::max_qp_rd_atom, 1},
+           {"max_mw", &Limits::max_mw, 0},
+           {"max_srq", &Limits::max_srq, 0}}};
+}
+
+void check_at_least(std::string_view name, std::optional<std::uint64_t> value, std::uint64_t least) {
+  if (value && *value < least)
+    fail(Errc::invalid_argument, "{} is {}, but it must be at least {}", name, *value, least);
+}
+
 void set_limit(Limits& limits, std::string_view name, std::string_view value) {
   std::string wanted = lower_case(trim(name));
   std::replace(wanted.begin(), wanted.end(), '-', '_');
@@ -109,9 +108,7 @@ void set_limit(Limits& limits, std::string_view name, std::string_view value) {
 
 void check_limits(const Limits& limits) {
   for (const LimitField& limit : limit_fields()) {
-    if (const std::uint64_t value = (limits.*limit.field).value_or(limit.least); value < limit.least) {
-      fail(Errc::invalid_argument, "limit {} is {}, but it must be at least {}", limit.name, value, limit.least);
-    }
+    check_at_least(fmt::format("limit {}", limit.name), limits.*limit.field, limit.least);
   }
 }
 

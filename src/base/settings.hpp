@@ -1,6 +1,7 @@
 #pragma once
 // Settings that come as text, from the environment, a file or the command line.
 
+#include <array>
 #include <longarm/options.hpp>
 #include <string>
 
@@ -18,6 +19,17 @@ Transport effective_transport(std::optional<Transport> chosen);
 std::string read_token_file(const std::string& path);
 /// `chosen`, trimmed, or else the contents of LONGARM_TOKEN_FILE, or else nothing.
 std::string effective_token(std::string_view chosen);
+
+/// Throws `invalid_argument` if the value is set, and lower.
+void check_at_least(std::string_view name, std::optional<std::uint64_t> value, std::uint64_t least);
+
+struct LimitField {
+  std::string_view name;
+  std::optional<std::uint64_t> Limits::*field;
+  std::uint64_t least;
+};
+
+std::array<LimitField, 8> limit_fields();
 
 /// Sets one limit by its name, in any letter case, to a count or size. Throws `invalid_argument`.
 void set_limit(Limits& limits, std::string_view name, std::string_view value);

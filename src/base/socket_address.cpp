@@ -85,9 +85,7 @@ std::string SocketAddress::host() const {
   return text.data();
 }
 
-std::string SocketAddress::to_string() const {
-  return family() == AF_INET6 ? fmt::format("[{}]:{}", host(), port()) : fmt::format("{}:{}", host(), port());
-}
+std::string SocketAddress::to_string() const { return HostAndPort{host(), port()}.to_string(); }
 
 bool SocketAddress::operator==(const SocketAddress& other) const {
   return family() == other.family() && std::memcmp(get(), other.get(), size()) == 0;
@@ -111,6 +109,10 @@ HostAndPort HostAndPort::parse(std::string_view text, std::uint16_t fallback_por
   return {std::string(host), rest.empty() ? fallback_port : parse_port(rest.substr(1), text)};
 }
 
+std::string HostAndPort::to_string() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+}
+
 std::optional<SocketAddress> HostAndPort::numeric() const {
   std::vector<SocketAddress> addresses;
   if (look_up(*this, AI_NUMERICHOST, addresses) != 0) return std::nullopt;
@@ -123,6 +125,14 @@ std::vector<SocketAddress> HostAndPort::resolve() const {
     fail(Errc::unreachable, "cannot resolve host {}: {}", quote(host), gai_strerror(code));
   }
   return addresses;
+}
+
+SocketAddress local_address_of(int fd) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  check(getsockname(fd, address, &length), "ask for a socket's address");
+  return SocketAddress(address);
 }
 
 std::vector<InterfaceAddress> host_addresses() {

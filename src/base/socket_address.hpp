@@ -50,11 +50,16 @@ struct HostAndPort {
   /// Takes `host`, `host:port`, `[ipv6]`, `[ipv6]:port` or a bare IPv6 address. Throws `invalid_argument`.
   static HostAndPort parse(std::string_view text, std::uint16_t fallback_port = default_port);
 
+  /// `host:port` or `[host]:port`.
+  [[nodiscard]] std::string to_string() const;
   /// The address, if the host is a number. It doesn't block.
   [[nodiscard]] std::optional<SocketAddress> numeric() const;
   /// Blocks on DNS. Throws `unreachable`.
   [[nodiscard]] std::vector<SocketAddress> resolve() const;
 };
+
+/// What a socket is bound to.
+SocketAddress local_address_of(int fd);
 
 struct InterfaceAddress {
   std::string interface;

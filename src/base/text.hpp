@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace longarm {
 
@@ -12,6 +13,9 @@ std::string printable(std::string_view text);
 
 /// `printable`, in single quotes.
 std::string quote(std::string_view text);
+
+/// The first few of some names, quoted: "'a', 'b' and 7 more", or "none".
+std::string name_some(const std::vector<std::string_view>& names);
 
 /// Without white space at either end.
 std::string_view trim(std::string_view text);

@@ -1,9 +1,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <fmt/format.h>
 #include <filesystem>
 #include <fstream>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/host.hpp"
@@ -16,19 +16,7 @@ namespace {
 
 using Level = Finding::Level;
 
-std::set<std::string> names_in(const std::filesystem::path& folder) {
-  std::set<std::string> names;
-  std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) names.insert(entry.path().filename());
-  return names;
-}
-
-template <class Words>
-std::string listed(const Words& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
-}
+std::string listed(const std::vector<std::string>& words) { return fmt::format("{}", fmt::join(words, ", ")); }
 
 /// The word in brackets, in a kernel setting such as "always [madvise] never".
 std::string huge_page_mode(const std::string& file) {
@@ -74,9 +62,9 @@ void examine_huge_pages(DoctorReport& report) {
 }
 
 void examine_device_files(DoctorReport& report) {
-  std::set<std::string> needed{"rdma_cm"};
+  std::vector<std::string> needed{"rdma_cm"};
   for (const std::string& name : names_in("/sys/class/infiniband_verbs")) {
-    if (name.starts_with("uverbs")) needed.insert(name);
+    if (name.starts_with("uverbs")) needed.push_back(name);
   }
   bool usable = true;
   for (const std::string& name : needed) {
@@ -132,11 +120,11 @@ void examine_devices(DoctorReport& report) {
 }  // namespace
 
 void examine_host(DoctorReport& report) {
-  std::set<std::string> unusable = names_in("/sys/class/infiniband");
+  std::vector<std::string> unusable = names_in("/sys/class/infiniband");
   const bool has_hardware = !unusable.empty();
   try {
     report.devices = devices();
-    for (const DeviceInfo& device : report.devices) unusable.erase(device.name);
+    for (const DeviceInfo& device : report.devices) std::erase(unusable, device.name);
     if (!unusable.empty()) {
       report.add(Level::warning, "devices",
                  "the kernel has " + listed(unusable) + ", which can't be opened; check its device file and provider");

@@ -116,7 +116,7 @@ void try_loopback(DoctorReport& report, const Arguments& arguments, Transport tr
   options.token = format_id(random_id()) + format_id(random_id());  // The port is open to the network for a moment.
   std::optional<Server> server;
   const auto start = [&] {
-    server.emplace(ServerOptions{.listen = {(host.find(':') == std::string::npos ? host : "[" + host + "]") + ":0"},
+    server.emplace(ServerOptions{.listen = {HostAndPort{host, 0}.to_string()},
                                  .token = options.token,
                                  .transport = transport,
                                  .threads = 1,

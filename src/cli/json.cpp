@@ -1,9 +1,8 @@
 // The reports as JSON. Fields may be added, but none is ever removed or changed.
 
-#include <sodium/utils.h>
-
 #include <nlohmann/json.hpp>
 
+#include "base/base64.hpp"
 #include "cli/reports.hpp"
 
 namespace longarm::cli {
@@ -18,16 +17,6 @@ double in_seconds(std::chrono::nanoseconds duration) { return std::chrono::durat
 
 double per_second(std::uint64_t count, std::chrono::nanoseconds elapsed) {
   return static_cast<double>(count) / in_seconds(std::max(elapsed, 1ns));
-}
-
-std::string base64(ConstBytes bytes) {
-  std::string text(sodium_base64_encoded_len(bytes.size(), sodium_base64_VARIANT_ORIGINAL), '\0');
-  if (!bytes.empty()) {
-    sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-                      sodium_base64_VARIANT_ORIGINAL);
-  }
-  text.pop_back();
-  return text;
 }
 
 Json encode(const ResourceUse& use) { return {{"used", use.used}, {"limit", use.limit}}; }
@@ -171,7 +160,8 @@ std::string as_json(const TransferReport& report) {
 }
 
 std::string as_json(const Reply& reply) {
-  return json_line({{"result_base64", base64(reply.result)}, {"output_base64", base64(reply.output)}});
+  return json_line(
+      {{"result_base64", to_base64(reply.result)}, {"output_base64", to_base64(ConstBytes(reply.output).text())}});
 }
 
 }  // namespace longarm::cli

@@ -10,7 +10,6 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
-#include "cli/terminal.hpp"
 
 namespace longarm::cli {
 namespace {

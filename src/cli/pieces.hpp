@@ -12,9 +12,12 @@ namespace longarm::cli {
 /// It is pinned where that saves a copy and the locked-memory limit allows. Otherwise the library stages it.
 class Pieces {
  public:
-  Pieces(const Client& client, Transport transport, std::size_t count, std::size_t size)
-      : count_(count), size_(size), memory_(Mapping::anonymous(count * size)) {
-    if (transport == Transport::rdma && count * size <= spare_locked_memory()) pinned_ = client.pin(memory_.bytes());
+  /// It makes do with fewer than `count` if only those can be pinned.
+  Pieces(const Client& client, Transport transport, std::size_t count, std::size_t size) : size_(size) {
+    const std::uint64_t pinnable = transport == Transport::rdma ? spare_locked_memory() / size : 0;
+    count_ = pinnable >= 2 ? std::min<std::uint64_t>(count, pinnable) : count;
+    memory_ = Mapping::anonymous(count_ * size);
+    if (pinnable >= 2) pinned_ = client.pin(memory_.bytes());
   }
 
   [[nodiscard]] std::size_t count() const { return count_; }
@@ -25,7 +28,7 @@ class Pieces {
   }
 
  private:
-  std::size_t count_;
+  std::size_t count_ = 0;
   std::size_t size_;
   Mapping memory_;
   Buffer pinned_;

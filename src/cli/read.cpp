@@ -1,12 +1,9 @@
-#include <condition_variable>
-#include <deque>
 #include <longarm/replicas.hpp>
-#include <mutex>
-#include <thread>
 
 #include "base/error.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
+#include "cli/background_writer.hpp"
 #include "cli/commands.hpp"
 #include "cli/output_file.hpp"
 #include "cli/pieces.hpp"
@@ -16,51 +13,6 @@
 namespace longarm::cli {
 namespace {
 
-/// Writes pieces to a file in order, on a thread of its own, while the next ones are fetched.
-class BackgroundWriter {
- public:
-  explicit BackgroundWriter(const OutputFile& file)
-      : thread_([this, &file](const std::stop_token& stop) { run(file, stop); }) {}
-
-  void add(ConstBytes piece) {
-    const std::lock_guard lock(mutex_);
-    waiting_.push_back(piece);
-    changed_.notify_all();
-  }
-
-  /// Waits until no more than `count` pieces are unwritten, or throws what writing threw.
-  void wait_until_at_most(std::size_t count) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return failure_ || waiting_.size() <= count; });
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  void run(const OutputFile& file, const std::stop_token& stop) {
-    try {
-      std::unique_lock lock(mutex_);
-      while (changed_.wait(lock, stop, [&] { return !waiting_.empty(); })) {
-        const ConstBytes piece = waiting_.front();
-        lock.unlock();
-        file.write(piece);
-        lock.lock();
-        waiting_.pop_front();
-        changed_.notify_all();
-      }
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      failure_ = std::current_exception();
-      changed_.notify_all();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<ConstBytes> waiting_;
-  std::exception_ptr failure_;
-  std::jthread thread_;
-};
-
 class Download {
  public:
   explicit Download(const Arguments& arguments)
@@ -68,14 +20,15 @@ class Download {
         location_(Location::parse(arguments.target)),
         client_(arguments.client_options()),
         source_(client_, arguments.target, {.wait = arguments.wait}),
-        pieces_(client_, source_.transport(), 2, piece_size()) {}
+        pieces_(make_pieces()) {}
 
   void run() { source_.regions()[0].name == location_.region ? fetch_region() : fetch_folder(); }
 
  private:
   // Small pieces are still in the cache when they are written. Large ones can be spread over replicas.
-  [[nodiscard]] std::size_t piece_size() const {
-    return location_.address.starts_with('@') && source_.transport() != Transport::local ? 16_MiB : 2_MiB;
+  [[nodiscard]] Pieces make_pieces() const {
+    const bool spread = location_.address.starts_with('@') && source_.transport() != Transport::local;
+    return {client_, source_.transport(), spread ? 4U : 8U, spread ? 8_MiB : 1_MiB};
   }
 
   void fetch_region() {
@@ -131,14 +84,14 @@ class Download {
               Progress& progress) const {
     BackgroundWriter writer(file);
     for (std::uint64_t turn = 0, done = 0; done < length; ++turn) {
-      writer.wait_until_at_most(pieces_.count() - 1);
+      writer.wait_for_room(pieces_.count());
       const Bytes piece = pieces_.at(turn, length - done);
       source_.read(region, offset + done, piece);
       writer.add(piece);
       done += piece.size();
       progress.add(piece.size());
     }
-    writer.wait_until_at_most(0);
+    writer.finish();
   }
 
   void finish(Progress& progress) const {

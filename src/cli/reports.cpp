@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <fmt/format.h>
 #include <array>
 #include <map>
 
+#include "base/settings.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/terminal.hpp"
@@ -72,11 +74,9 @@ std::vector<std::pair<std::string, ResourceUse>> resources_of(const DeviceStatus
 }
 
 std::vector<std::pair<std::string, std::uint64_t>> limits_of(const DeviceInfo& device) {
-  const Limits& most = device.limits;
-  return {{"max_mr", most.max_mr.value()},         {"max_mr_size", most.max_mr_size.value()},
-          {"max_msg_sz", most.max_msg_sz.value()}, {"max_qp", most.max_qp.value()},
-          {"max_cqe", most.max_cqe.value()},       {"max_qp_rd_atom", most.max_qp_rd_atom.value()},
-          {"max_mw", most.max_mw.value()},         {"max_srq", most.max_srq.value()}};
+  std::vector<std::pair<std::string, std::uint64_t>> limits;
+  for (const LimitField& limit : limit_fields()) limits.emplace_back(limit.name, (device.limits.*limit.field).value());
+  return limits;
 }
 
 std::string as_text(const std::vector<RegionInfo>& regions) {
@@ -91,9 +91,7 @@ std::string as_text(const std::vector<RegionInfo>& regions) {
 std::string as_text(const std::vector<ServiceInfo>& services) {
   Table rows{{"SERVICE", "SERVER", "ADDRESSES"}};
   for (const ServiceInfo& service : services) {
-    std::string addresses;
-    for (const std::string& address : service.addresses) addresses += (addresses.empty() ? "" : " ") + address;
-    rows.push_back({service.name, format_id(service.server_id), addresses});
+    rows.push_back({service.name, format_id(service.server_id), fmt::format("{}", fmt::join(service.addresses, " "))});
   }
   return format_table(rows);
 }

@@ -4,10 +4,10 @@
 #include <thread>
 
 #include "base/log.hpp"
-#include "cli/catalogue.hpp"
 #include "cli/commands.hpp"
 #include "cli/metrics.hpp"
 #include "cli/process.hpp"
+#include "cli/publisher.hpp"
 #include "cli/reports.hpp"
 #include "cli/terminal.hpp"
 
@@ -79,18 +79,18 @@ void run_serve(const Arguments& arguments) {
   raise_resource_limits();
 
   Server server(arguments.server_options());
-  Catalogue catalogue(arguments, server);
+  Publisher publisher(arguments, server);
   Requests requests(signals, server);
   std::optional<MetricsEndpoint> metrics;
   if (!arguments.metrics.empty()) metrics.emplace(arguments.metrics, server);
 
-  catalogue.load();
+  publisher.load();
   server.start();
   const ServeReport report{server.status(), server.addresses(), metrics ? metrics->address() : ""};
   print(format_report(report, arguments.json));
   notify_service_manager("READY=1");
 
-  while (requests.wait()) catalogue.reload();
+  while (requests.wait()) publisher.reload();
   server.stop();
 }
 

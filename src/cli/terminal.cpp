@@ -1,12 +1,12 @@
 #include "cli/terminal.hpp"
 
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <utility>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -27,21 +27,6 @@ std::size_t terminal_columns() {
 void write_message(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 }  // namespace
-
-void write_all(int fd, ConstBytes bytes, std::string_view name) {
-  for (std::size_t done = 0; done < bytes.size();) {
-    const ssize_t count = ::write(fd, bytes.data() + done, bytes.size() - done);
-    const int reason = errno;
-    if (count >= 0) {
-      done += count;
-    } else if (reason == EAGAIN) {  // Another process made the pipe non-blocking.
-      pollfd writable{fd, POLLOUT, 0};
-      if (poll(&writable, 1, -1) < 0 && errno != EINTR) throw errno_error("wait for the output");
-    } else if (reason != EINTR) {
-      throw errno_error(fmt::format("write {}", name), reason);
-    }
-  }
-}
 
 void print(std::string_view text) { write_all(STDOUT_FILENO, text, "standard output"); }
 

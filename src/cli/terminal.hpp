@@ -10,9 +10,6 @@
 
 namespace longarm::cli {
 
-/// Writes all of `bytes`, or throws an error that mentions `name`.
-void write_all(int fd, ConstBytes bytes, std::string_view name);
-
 /// To standard output, as it is.
 void print(std::string_view text);
 

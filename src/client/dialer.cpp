@@ -44,40 +44,36 @@ void Dialer::start_round() {
 }
 
 void Dialer::try_candidates(std::vector<Candidate> candidates) {
-  candidates_ = std::move(candidates);
-  std::stable_partition(candidates_.begin(), candidates_.end(),
+  round_ = {.candidates = std::move(candidates)};
+  std::stable_partition(round_.candidates.begin(), round_.candidates.end(),
                         [&](const Candidate& candidate) { return candidate.server_id == plan_.last_server; });
-  candidate_ = address_ = 0;
-  candidate_hopeful_ = round_hopeful_ = false;
-  refusal_.reset();
   try_address();
 }
 
 void Dialer::try_address() {
-  if (address_ == candidates_[candidate_].addresses.size()) {
-    round_hopeful_ |= std::exchange(candidate_hopeful_, false);
-    address_ = 0;
-    if (++candidate_ == candidates_.size()) return end_round();
+  if (round_.address == round_.candidates[round_.candidate].addresses.size()) {
+    round_.hopeful |= std::exchange(round_.candidate_hopeful, false);
+    round_.address = 0;
+    if (++round_.candidate == round_.candidates.size()) return end_round();
   }
-  fallback_reason_.clear();
-  rdma_chances_ = 3;
-  rdma_confirmed_ = false;
+  fallback_ = {};
   attempt(engine_.options().transport == Transport::tcp ? Transport::tcp : Transport::rdma);
 }
 
 void Dialer::attempt(Transport transport) {
-  const Candidate& candidate = candidates_[candidate_];
-  const bool has_rivals = candidates_.size() > 1 || candidate.addresses.size() > 1 || target_.needs_registry();
-  Clock::duration patience = has_rivals ? 2s * (1U << std::min(rounds_, 4U)) : 30s;
+  const Candidate& candidate = round_.candidates[round_.candidate];
+  const bool has_rivals = round_.candidates.size() > 1 || candidate.addresses.size() > 1 || target_.needs_registry();
+  Clock::duration patience = has_rivals ? 2s * (1U << std::min(silent_rounds_, 4U)) : 30s;
   attempt_started_ = Clock::now();
   if (transport == Transport::rdma && may_fall_back_) {
     // A host with no device never answers RoCE. One whose backlog was full answers the retry, 4.6 s later.
-    patience = std::clamp<Clock::duration>((plan_.deadline - attempt_started_) / 3, 200ms, rdma_confirmed_ ? 10s : 2s);
+    patience = std::clamp<Clock::duration>((plan_.deadline - attempt_started_) / 3, 200ms,
+                                           fallback_.rdma_confirmed ? 10s : 2s);
   }
   attempt_.reset();
   attempt_ = std::make_unique<Attempt>(engine_,
                                        Attempt::Plan{.transport = transport,
-                                                     .address = candidate.addresses[address_],
+                                                     .address = candidate.addresses[round_.address],
                                                      .server_id = candidate.server_id,
                                                      .service = link::service_hash(target_.service()),
                                                      .predecessor = plan_.predecessor,
@@ -92,18 +88,18 @@ void Dialer::on_attempt() {
     return on_failure(*failure, transport);
   }
   Established& link = attempt_->link();
-  if (transport == Transport::tcp && may_fall_back_ && link.answer.has_rdma && rdma_chances_ > 0) {
+  if (transport == Transport::tcp && may_fall_back_ && link.answer.has_rdma && fallback_.rdma_chances > 0) {
     // The server was still starting, or busy, when RDMA was tried.
-    rdma_confirmed_ = true;
+    fallback_.rdma_confirmed = true;
     plan_.predecessor = link.answer.connection_id;
     return attempt(Transport::rdma);
   }
-  if (transport == Transport::tcp && !fallback_reason_.empty()) {
-    const bool unexpected = link.answer.has_rdma && fallback_is_fault_;
-    if (!link.answer.has_rdma && !rdma_unusable_here_)
-      fallback_reason_ = "the server has no RDMA listener at " + link.info.peer;
-    link.info.fallback_reason = fallback_reason_;
-    log(unexpected ? LogLevel::warning : LogLevel::debug, "using tcp for {}: {}", target_.name(), fallback_reason_);
+  if (transport == Transport::tcp && !fallback_.reason.empty()) {
+    const bool unexpected = link.answer.has_rdma && fallback_.is_fault;
+    if (!link.answer.has_rdma && !fallback_.rdma_unusable_here)
+      fallback_.reason = "the server has no RDMA listener at " + link.info.peer;
+    link.info.fallback_reason = fallback_.reason;
+    log(unexpected ? LogLevel::warning : LogLevel::debug, "using tcp for {}: {}", target_.name(), fallback_.reason);
   }
   finish(std::move(link));
 }
@@ -113,32 +109,33 @@ void Dialer::on_failure(const Attempt::Failure& failure, Transport transport) {
   const Errc code = failure.error.errc();
   if (transport == Transport::rdma && may_fall_back_ && failure.kind != FailureKind::refused &&
       code != Errc::device_limit) {
-    fallback_reason_ = failure.error.what();
-    fallback_is_fault_ = code != Errc::no_device;
-    rdma_unusable_here_ = failure.kind == FailureKind::local;
-    const bool hopeless = rdma_unusable_here_ || (failure.kind == FailureKind::silent && rdma_confirmed_);
-    rdma_chances_ = hopeless ? 0 : rdma_chances_ - 1;
+    fallback_.reason = failure.error.what();
+    fallback_.is_fault = code != Errc::no_device;
+    fallback_.rdma_unusable_here = failure.kind == FailureKind::local;
+    const bool hopeless =
+        fallback_.rdma_unusable_here || (failure.kind == FailureKind::silent && fallback_.rdma_confirmed);
+    fallback_.rdma_chances = hopeless ? 0 : fallback_.rdma_chances - 1;
     return attempt(Transport::tcp);
   }
   last_seen_ = failure.error.what();
-  ++address_;
+  ++round_.address;
   if (failure.kind == FailureKind::refused) {
-    address_ = candidates_[candidate_].addresses.size();
-    candidate_hopeful_ = false;
-    refusal_ = failure.error;
+    round_.address = round_.candidates[round_.candidate].addresses.size();
+    round_.candidate_hopeful = false;
+    round_.refusal = failure.error;
   } else if (failure.kind == FailureKind::local) {
-    if (!refusal_) refusal_ = failure.error;
+    if (!round_.refusal) round_.refusal = failure.error;
   } else {
-    candidate_hopeful_ = true;
-    if (failure.kind == FailureKind::silent) met_silence_ = true;
+    round_.candidate_hopeful = true;
+    if (failure.kind == FailureKind::silent) round_.met_silence = true;
   }
   try_address();
 }
 
 void Dialer::end_round() {
-  if (!round_hopeful_) return finish(*refusal_);
-  if (refusal_) last_seen_ = refusal_->what();
-  if (std::exchange(met_silence_, false)) ++rounds_;
+  if (!round_.hopeful) return finish(*round_.refusal);
+  if (round_.refusal) last_seen_ = round_.refusal->what();
+  if (round_.met_silence) ++silent_rounds_;
   pause_.set(backoff_.next());
 }
 

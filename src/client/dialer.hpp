@@ -40,21 +40,27 @@ class Dialer {
   bool may_fall_back_;
   std::string last_seen_;
   Backoff backoff_;
-  unsigned rounds_ = 0;  // Those that met silence: each doubles the patience.
-  bool met_silence_ = false;
+  unsigned silent_rounds_ = 0;  // Each doubles the patience.
 
-  std::vector<Candidate> candidates_;
-  std::size_t candidate_ = 0;
-  std::size_t address_ = 0;
-  bool candidate_hopeful_ = false;  // Something went wrong that another round may put right.
-  bool round_hopeful_ = false;
-  std::optional<Error> refusal_;
+  struct Round {
+    std::vector<Candidate> candidates;
+    std::size_t candidate = 0;
+    std::size_t address = 0;
+    // Something went wrong that another round may put right: with this candidate, and with an earlier one.
+    bool candidate_hopeful = false;
+    bool hopeful = false;
+    bool met_silence = false;
+    std::optional<Error> refusal{};
+  } round_;
 
-  std::string fallback_reason_;
-  int rdma_chances_ = 0;  // Further tries at RDMA, should the server turn out to have it.
-  bool rdma_confirmed_ = false;
-  bool rdma_unusable_here_ = false;
-  bool fallback_is_fault_ = false;
+  /// How RDMA has fared at the address that is being tried.
+  struct Fallback {
+    std::string reason;
+    int rdma_chances = 3;  // Further tries at RDMA, should the server turn out to have it.
+    bool rdma_confirmed = false;
+    bool rdma_unusable_here = false;
+    bool is_fault = false;
+  } fallback_;
 
   link::Timer pause_;
   link::Timer notice_;

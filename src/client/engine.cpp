@@ -8,13 +8,9 @@ namespace longarm::detail {
 namespace {
 
 ClientOptions checked(ClientOptions options) {
-  const auto check_least = [](std::string_view name, std::optional<unsigned> value, unsigned least) {
-    if (value && *value < least)
-      fail(Errc::invalid_argument, "{} is {}, but it must be at least {}", name, *value, least);
-  };
-  check_least("read_depth", options.read_depth, 1);
-  check_least("queue_depth", options.queue_depth, 1 + fabric::batch_overhead);
-  check_least("max_keys", options.max_keys, 1);
+  check_at_least("read_depth", options.read_depth, 1);
+  check_at_least("queue_depth", options.queue_depth, 1 + fabric::batch_overhead);
+  check_at_least("max_keys", options.max_keys, 1);
   options.transport = effective_transport(options.transport);
   options.token = effective_token(options.token);
   return options;
@@ -42,21 +38,13 @@ const std::shared_ptr<registry::Registry>& Engine::registry() {
 }
 
 fabric::Switchboard& Engine::switchboard(Transport transport) {
-  Board& board = boards_[transport];
-  if (!board.watch) {
-    board.fabric = context_->fabric(transport);
-    board.switchboard =
-        board.fabric->create_switchboard([this](const std::shared_ptr<fabric::Device>& device,
-                                                fabric::DeviceEvent event) { on_device(*device, event); });
-    board.watch.emplace(loop_, board.switchboard->fd(), [&board] {
-      try {
-        board.switchboard->service();
-      } catch (const Error& error) {  // Attempts that it concerns end by their own deadlines.
-        log_fault(error);
-      }
-    });
+  auto board = boards_.find(transport);
+  if (board == boards_.end()) {
+    board =
+        boards_.try_emplace(transport, loop_, context_->fabric(transport), std::bind_front(&Engine::on_device, this))
+            .first;
   }
-  return *board.switchboard;
+  return board->second.switchboard();
 }
 
 Port& Engine::port(Transport transport, const std::shared_ptr<fabric::Device>& device) {

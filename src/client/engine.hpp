@@ -11,6 +11,7 @@
 #include "client/task.hpp"
 #include "client/task_slots.hpp"
 #include "client/transfer_plan.hpp"
+#include "link/board.hpp"
 #include "link/handshake.hpp"
 #include "registry/registry.hpp"
 
@@ -137,11 +138,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
  private:
   static constexpr auto longest_pause = 100ms;
 
-  struct Board {
-    std::shared_ptr<fabric::Fabric> fabric;
-    std::unique_ptr<fabric::Switchboard> switchboard;
-    std::optional<link::Watch> watch;
-  };
   class Busy {
    public:
     explicit Busy(Engine& engine) : engine_(engine) { ++engine_.depth_; }
@@ -168,7 +164,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::shared_ptr<registry::Registry> registry_;
   unsigned born_ = fork_generation();
   link::EventLoop loop_;
-  std::map<Transport, Board> boards_;
+  std::map<Transport, link::Board> boards_;
   std::vector<std::unique_ptr<Port>> ports_;
   PinCache pins_;
 

@@ -11,7 +11,7 @@ namespace longarm::detail {
 class Peer;
 
 /// What is behind a RemoteRegion. Its keys are those of one connection, and are fetched again for the next.
-class OpenRegion : public ListHook<>, public std::enable_shared_from_this<OpenRegion> {
+class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegion> {
  public:
   /// A stretch of the region under one key.
   struct Stretch {

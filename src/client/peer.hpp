@@ -7,7 +7,7 @@
 namespace longarm::detail {
 
 /// What is behind a Connection: one queue pair after another to the same target, and the deadlines of its tasks.
-class Peer final : public ListHook<>, public std::enable_shared_from_this<Peer>, link::ChannelOwner {
+class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, link::ChannelOwner {
  public:
   Peer(Engine& engine, Target target);
   ~Peer();

@@ -24,9 +24,8 @@ void StagingPool::give_back(StagingBlock& block) {
 }
 
 void StagingPool::grow() {
-  Mapping memory = Mapping::anonymous(shape_.block_size * shape_.blocks_per_slab);
-  link::Keys keys(domain_, memory.bytes(), {.local_write = true, .read_sink = true});
-  const Slab& slab = slabs_.emplace_back(Slab{std::move(memory), std::move(keys)});
+  const link::Slab& slab = slabs_.emplace_back(domain_, shape_.block_size * shape_.blocks_per_slab,
+                                               fabric::Rights{.local_write = true, .read_sink = true});
   for (std::size_t index = 0; index < shape_.blocks_per_slab; ++index) {
     StagingBlock& block = blocks_.emplace_back();
     block.pool = this;

@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "base/intrusive_list.hpp"
-#include "base/mapping.hpp"
 #include "link/domain.hpp"
 
 namespace longarm::detail {
@@ -12,7 +11,7 @@ namespace longarm::detail {
 class StagingPool;
 
 /// It serves one batch at a time.
-struct StagingBlock : ListHook<> {
+struct StagingBlock : ListHook {
   /// Bytes that were read into the block, and where they belong.
   struct Delivery {
     std::byte* to;
@@ -45,16 +44,11 @@ class StagingPool {
   void give_back(StagingBlock& block);
 
  private:
-  struct Slab {
-    Mapping memory;
-    link::Keys keys;
-  };
-
   void grow();
 
   link::Domain& domain_;
   Shape shape_;
-  std::deque<Slab> slabs_;
+  std::deque<link::Slab> slabs_;
   std::deque<StagingBlock> blocks_;
   IntrusiveList<StagingBlock> free_;
 };

@@ -17,8 +17,7 @@ Target::Target(std::string_view address) {
   host_ = HostAndPort::parse(address);
   if (host_.port == 0)
     fail(Errc::invalid_argument, "address {} has port 0; give the port that the server printed", name_);
-  name_ = host_.host.find(':') == std::string::npos ? fmt::format("{}:{}", host_.host, host_.port)
-                                                    : fmt::format("[{}]:{}", host_.host, host_.port);
+  name_ = host_.to_string();
 }
 
 Target::Target(ServiceInfo server) : entry_(std::move(server)) {

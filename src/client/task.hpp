@@ -9,7 +9,7 @@ namespace longarm::detail {
 
 /// The state behind an Operation. While it runs, it is in the list of whatever it waits for.
 /// Its Operation owns it, or the engine once it is detached; either destroys it only after it has ended.
-class Task : public ListHook<> {
+class Task : public ListHook {
  public:
   explicit Task(Engine& engine) : engine_(engine) {}
   virtual ~Task() = default;

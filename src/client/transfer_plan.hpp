@@ -17,7 +17,7 @@ struct Piece {
 };
 
 /// The lists of a transfer that has many extents.
-struct TransferPlan : ListHook<> {
+struct TransferPlan : ListHook {
   std::vector<Piece> pieces;
   std::vector<Lease*> leases;
 };

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/mapping.hpp"
 #include "fabric/fabric.hpp"
 
 namespace longarm::link {
@@ -66,6 +67,15 @@ class Keys {
 
   Domain& domain_;
   std::vector<Piece> pieces_;
+};
+
+/// Memory of its own, registered in one domain.
+struct Slab {
+  Slab(Domain& domain, std::size_t size, fabric::Rights rights)
+      : memory(Mapping::anonymous(size)), keys(domain, memory.bytes(), rights) {}
+
+  Mapping memory;
+  Keys keys;
 };
 
 /// Thread-safe. Dropping it releases the device, even while memory that was registered in it lives on.

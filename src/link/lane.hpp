@@ -16,7 +16,7 @@ class Channel;
 enum class Resource : std::uint8_t { entries, receives, send_buffers, small_staging, large_staging, keys, count };
 
 /// A channel's place in one of its lane's lists.
-struct Ticket : ListHook<> {
+struct Ticket : ListHook {
   Channel* channel = nullptr;
 };
 

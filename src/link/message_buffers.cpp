@@ -7,9 +7,8 @@ namespace longarm::link {
 
 void MessageBuffers::reserve(std::size_t count) {
   if (count <= buffers_.size()) return;
-  Mapping memory = Mapping::anonymous((count - buffers_.size()) * max_message_size);
-  Keys keys(domain_, memory.bytes(), {.local_write = true});
-  const Slab& slab = slabs_.emplace_back(Slab{std::move(memory), std::move(keys)});
+  const Slab& slab =
+      slabs_.emplace_back(domain_, (count - buffers_.size()) * max_message_size, fabric::Rights{.local_write = true});
   for (std::byte* data = slab.memory.bytes().data(); buffers_.size() < count; data += max_message_size) {
     const auto id = static_cast<std::uint32_t>(buffers_.size());
     MessageBuffer& buffer = buffers_.emplace_back();

@@ -4,12 +4,11 @@
 #include <deque>
 
 #include "base/intrusive_list.hpp"
-#include "base/mapping.hpp"
 #include "link/domain.hpp"
 
 namespace longarm::link {
 
-struct MessageBuffer : ListHook<> {
+struct MessageBuffer : ListHook {
   fabric::Receive receive;
   std::uint64_t order = 0;  ///< In a shared queue, its place among those posted, or 0. For a send, its batch.
 };
@@ -29,11 +28,6 @@ class MessageBuffers {
   MessageBuffer& operator[](std::uint32_t id) { return buffers_[id]; }
 
  private:
-  struct Slab {
-    Mapping memory;
-    Keys keys;
-  };
-
   Domain& domain_;
   std::vector<Slab> slabs_;
   std::deque<MessageBuffer> buffers_;

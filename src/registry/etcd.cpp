@@ -1,9 +1,8 @@
 #include "registry/etcd.hpp"
 
-#include <sodium.h>
-
 #include <nlohmann/json.hpp>
 
+#include "base/base64.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -16,25 +15,6 @@ namespace {
 
 // The gateway writes bytes in base64 and 64-bit numbers as strings, and leaves out whatever is zero or empty.
 using Json = nlohmann::json;
-
-std::string to_base64(std::string_view bytes) {
-  std::string text(sodium_base64_encoded_len(bytes.size(), sodium_base64_VARIANT_ORIGINAL), '\0');
-  sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-                    sodium_base64_VARIANT_ORIGINAL);
-  text.pop_back();
-  return text;
-}
-
-std::string from_base64(std::string_view text) {
-  std::string bytes(text.size(), '\0');
-  std::size_t length = 0;
-  if (sodium_base642bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(), text.size(), nullptr,
-                        &length, nullptr, sodium_base64_VARIANT_ORIGINAL) != 0) {
-    throw std::invalid_argument("bad base64");
-  }
-  bytes.resize(length);
-  return bytes;
-}
 
 /// The first key after all that start with `prefix`, which holds a byte other than 0xff.
 std::string key_after(std::string prefix) {

@@ -53,7 +53,10 @@ class ContentsSearch {
       }
     }
     std::vector<RegionInfo> regions = server.list({.timeout = timeout});
-    last_seen_ = name_some(regions);
+    std::vector<std::string_view> names;
+    names.reserve(regions.size());
+    for (const RegionInfo& region : regions) names.emplace_back(region.name);
+    last_seen_ = name_some(names);
     std::erase_if(regions, [&](const RegionInfo& region) { return !region.name.starts_with(folder_); });
     if (regions.empty()) return std::nullopt;
     const RemoteRegion first = server.open(regions.front().name, {.timeout = timeout});
@@ -77,16 +80,6 @@ class ContentsSearch {
       }
     }
     return std::nullopt;
-  }
-
-  static std::string name_some(const std::vector<RegionInfo>& regions) {
-    constexpr std::size_t most = 10;
-    std::string names;
-    for (const RegionInfo& region : std::span(regions).first(std::min(most, regions.size()))) {
-      names += (names.empty() ? "" : ", ") + quote(region.name);
-    }
-    if (regions.size() > most) names += fmt::format(" and {} more", regions.size() - most);
-    return names.empty() ? "no regions" : names;
   }
 
   [[nodiscard]] std::string describe_absence() const {

@@ -1,8 +1,7 @@
-#include <xxhash.h>
-
 #include <longarm/replicas.hpp>
 #include <set>
 
+#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/host.hpp"
 #include "base/internal.hpp"
@@ -23,27 +22,6 @@ constexpr std::size_t pinned_span = 64_MiB;
 /// Forming a chain takes longer than copying this much.
 constexpr std::uint64_t least_for_chain = 1_MiB;
 
-/// What `compute_digest` gives, for bytes that come a little at a time.
-class RunningDigest {
- public:
-  RunningDigest() : state_(XXH3_createState()) {
-    if (!state_ || XXH3_128bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
-  }
-  void add(ConstBytes bytes) {
-    if (XXH3_128bits_update(state_.get(), bytes.data(), bytes.size()) != XXH_OK) fail(Errc::system, "cannot hash");
-  }
-  [[nodiscard]] std::string text() const {
-    const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
-    return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-  }
-
- private:
-  struct Free {
-    void operator()(XXH3_state_t* state) const { XXH3_freeState(state); }
-  };
-  std::unique_ptr<XXH3_state_t, Free> state_;
-};
-
 class Copier {
  public:
   Copier(const Client& client, std::string_view location, const CopyOptions& options)
@@ -55,14 +33,16 @@ class Copier {
   }
 
   std::map<std::string, Region> run() {
-    for (const CopyPart& part : parts_) copy_and_check(part);
+    std::vector<std::string> digests;
+    digests.reserve(parts_.size());
+    for (const CopyPart& part : parts_) digests.push_back(copy_and_check(part));
     chain_.reset();  // The parent lingers until its followers have left.
     if (relay_) relay_->linger();
     relay_.reset();
 
     std::map<std::string, Region> regions;
     for (const CopyPart& part : parts_) {
-      set_digest(part.memory, part.source.digest.empty() ? compute_digest(part.memory.bytes()) : part.source.digest);
+      Internal::memory(part.memory)->digest = digests[part.index];  // Only now that no relay shows it.
       regions.emplace(part.source.name.substr(reader_.contents().name.size()), part.memory);
     }
     return regions;
@@ -87,7 +67,7 @@ class Copier {
 
   /// Copiers meet under a hidden service name that stands for the contents, whatever those are called.
   void join_chain() {
-    RunningDigest contents;
+    Digest contents;
     for (const CopyPart& part : parts_) contents.add(fmt::format("{} {}\n", part.source.digest, part.source.size));
     const std::string service = "longarm.copy1." + contents.text();
     try {
@@ -102,8 +82,7 @@ class Copier {
   [[nodiscard]] ServerOptions relay_options(const std::string& service) const {
     std::set<std::string> free_ports;
     for (const std::string& address : options_.listen) {
-      const std::string host = HostAndPort::parse(address).host;
-      free_ports.insert(host.find(':') == std::string::npos ? host + ":0" : "[" + host + "]:0");
+      free_ports.insert(HostAndPort{HostAndPort::parse(address).host, 0}.to_string());
     }
     const ClientOptions& own = Internal::options(client_);
     return {.listen = {free_ports.begin(), free_ports.end()},
@@ -117,9 +96,10 @@ class Copier {
             .limits = own.limits};
   }
 
-  void copy_and_check(const CopyPart& part) {
+  /// Returns its digest.
+  std::string copy_and_check(const CopyPart& part) {
     std::string digest = copy(part);
-    if (part.source.digest.empty() || digest == part.source.digest) return;
+    if (part.source.digest.empty() || digest == part.source.digest) return digest;
     if (chain_) {
       log(LogLevel::warning, "region {} arrived damaged; copying it again without other copiers",
           quote(part.source.name));
@@ -127,14 +107,14 @@ class Copier {
       relay_.reset();  // It has offered the damaged bytes.
       digest = copy(part);
     }
-    if (digest == part.source.digest) return;
+    if (digest == part.source.digest) return digest;
     fail(Errc::corrupt, "region {} arrived with digest {} instead of {}; a server has changed it since loading it",
          quote(part.source.name), digest, printable(part.source.digest));
   }
 
   /// Returns the digest of what arrived.
   std::string copy(const CopyPart& part) {
-    RunningDigest digest;
+    Digest digest;
     const Bytes memory = part.memory.bytes();
     for (std::size_t offset = 0; offset < memory.size();) {
       const std::size_t end = std::min(memory.size(), offset + pinned_span);
@@ -145,7 +125,7 @@ class Copier {
   }
 
   /// Reads until `into` is full, the chain chooses another place or a relay fails.
-  std::size_t read_some(const CopyPart& part, std::size_t offset, Bytes into, RunningDigest& digest) {
+  std::size_t read_some(const CopyPart& part, std::size_t offset, Bytes into, Digest& digest) {
     const auto choose = [&](std::size_t arrived) {
       return chain_ ? chain_->choose(part.start + offset + arrived) : nullptr;
     };

@@ -21,7 +21,9 @@ CallDesk::~CallDesk() {
 
 void CallDesk::take(std::uint32_t id, const link::CallRequest& request) {
   const Commons& commons = worker_.commons();
-  worker_.counters().add(&ServerCounters::calls);
+  const bool is_report =
+      request.input_size == 0 && (request.method == link::list_method || request.method == link::status_method);
+  if (!is_report) worker_.counters().add(&ServerCounters::calls);
   worker_.handlers().find(request.method);
   if (request.input_size > commons.options.max_payload) {
     fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
@@ -31,6 +33,7 @@ void CallDesk::take(std::uint32_t id, const link::CallRequest& request) {
   if (call.method != request.method) call.method = request.method;
   if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
+  call.is_report = is_report;
   call.desk = this;
   call.id = id;
   call.input_size = request.input_size;
@@ -44,7 +47,7 @@ void CallDesk::cancel(std::uint64_t id) {
     if (call->id != id || call->phase >= Phase::replying || call->cancelled.exchange(true)) continue;
     // The client need not wait for the handler. The call stays, and stays charged, until that lets go.
     if (call->phase == Phase::handling) {
-      worker_.counters().add(&ServerCounters::calls_failed);
+      count(*call, &ServerCounters::calls_failed);
       session_.refuse(link::MessageType::call, call->id, {Errc::cancelled, "the call was cancelled", true});
     }
   }
@@ -93,7 +96,7 @@ void CallDesk::advance(const std::shared_ptr<CallState>& shared, link::Channel& 
     if (call.phase == Phase::reading && move_payload(call, channel, fabric::Opcode::read) &&
         call.last_batch <= channel.batches_done()) {
       const Server::Handler& handler = worker_.handlers().find(call.method);
-      worker_.counters().add(&ServerCounters::call_input_bytes, call.input_size);
+      count(call, &ServerCounters::call_input_bytes, call.input_size);
       call.phase = Phase::handling;
       in_handler_ = &call;
       run_handler(handler, shared);
@@ -182,14 +185,18 @@ bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opc
 
 void CallDesk::reply(CallState& call) {
   if (call.error) {
-    worker_.counters().add(&ServerCounters::calls_failed);
+    count(call, &ServerCounters::calls_failed);
     return session_.refuse(link::MessageType::call, call.id, *call.error, call.needed);
   }
-  worker_.counters().add(&ServerCounters::call_output_bytes, call.output.size());
+  count(call, &ServerCounters::call_output_bytes, call.output.size());
   const bool fits = call.output.size() <= link::max_inline_payload;
   session_.reply(link::MessageType::call, call.id, [&](link::Writer& out) {
     link::CallReply{call.result, call.output.size(), fits ? ConstBytes(call.output) : ConstBytes()}.encode(out);
   });
+}
+
+void CallDesk::count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount) const {
+  if (!call.is_report) worker_.counters().add(counter, amount);
 }
 
 void CallDesk::let_go(CallState& call) {

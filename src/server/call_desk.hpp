@@ -1,5 +1,7 @@
 #pragma once
 
+#include <longarm/status.hpp>
+
 #include "link/channel.hpp"
 #include "server/call_state.hpp"
 
@@ -9,7 +11,7 @@ class Session;
 
 /// Takes one connection's calls through their phases: wait for quota, READ the input, run the handler,
 /// WRITE the output, reply. Once a call's reply is out, the server touches none of its client's memory.
-class CallDesk : public ListHook<> {
+class CallDesk : public ListHook {
  public:
   CallDesk(Worker& worker, Session& session) : worker_(worker), session_(session) {}
   CallDesk(const CallDesk&) = delete;
@@ -34,6 +36,7 @@ class CallDesk : public ListHook<> {
   bool move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode);
   const link::Keys& keys_of(const Buffer& buffer, link::Domain& domain);
   void reply(CallState& call);
+  void count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount = 1) const;
   void let_go(CallState& call);
 
   Worker& worker_;

@@ -57,6 +57,7 @@ struct CallState {
   Phase phase = Phase::queued;
   CallDesk* desk = nullptr;  ///< Null once the connection has let go of the call.
   std::uint32_t id = 0;
+  bool is_report = false;  ///< A listing or a status, which the counters leave out.
   std::uint64_t input_size = 0;
   std::vector<std::byte> inline_input;
   Buffer input_block;

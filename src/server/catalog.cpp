@@ -115,14 +115,10 @@ std::shared_ptr<Export> Catalog::find(std::uint64_t id) const {
 }
 
 void Catalog::fail_unknown(std::string_view name) const {
-  constexpr std::size_t longest_list = 300;
-  std::string existing;
-  std::size_t listed = 0;
-  for (auto entry = names_.begin(); entry != names_.end() && existing.size() < longest_list; ++entry, ++listed) {
-    existing += (listed == 0 ? "" : ", ") + quote(entry->first);
-  }
-  if (listed < names_.size()) existing += fmt::format(" and {} more", names_.size() - listed);
-  fail(Errc::not_found, "there is no region {}; the server has {}", quote(name), listed == 0 ? "none" : existing);
+  std::vector<std::string_view> existing;
+  existing.reserve(names_.size());
+  for (const auto& entry : names_) existing.emplace_back(entry.first);
+  fail(Errc::not_found, "there is no region {}; the server has {}", quote(name), name_some(existing));
 }
 
 std::vector<RegionInfo> Catalog::list() const {

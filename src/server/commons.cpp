@@ -9,12 +9,9 @@ namespace longarm::detail {
 
 Commons::Commons(ServerOptions given)
     : options(std::move(given)), id(random_id()), buffers(std::make_shared<BufferPool>(options.total_quota)) {
-  const auto check_positive = [](std::string_view name, std::optional<unsigned> value) {
-    if (value == 0U) fail(Errc::invalid_argument, "{} is 0, but it must be at least 1", name);
-  };
-  check_positive("threads", options.threads);
-  check_positive("max_clients", options.max_clients);
-  check_positive("read_depth", options.read_depth);
+  check_at_least("threads", options.threads, 1);
+  check_at_least("max_clients", options.max_clients, 1);
+  check_at_least("read_depth", options.read_depth, 1);
   check_limits(options.limits);
   if (!options.name.empty()) registry::check_service_name(options.name);
   if (options.listen.empty()) options.listen = {"127.0.0.1"};

@@ -35,18 +35,11 @@ const Server::Handler& Handlers::View::find(std::string_view method) {
 const Server::Handler& Handlers::View::search(std::string_view method) {
   if (const auto found = table_.find(method); found != table_.end()) return *(latest_ = &*found)->second;
 
-  constexpr std::size_t longest_list = 300;
-  std::string existing;
+  std::vector<std::string_view> existing;
   for (const auto& [name, handler] : table_) {
-    if (name.starts_with(link::reserved_prefix)) continue;
-    existing += existing.empty() ? "" : ", ";
-    if (existing.size() > longest_list) {
-      existing += "and more";
-      break;
-    }
-    existing += quote(name);
+    if (!name.starts_with(link::reserved_prefix)) existing.emplace_back(name);
   }
-  fail(Errc::unknown_method, "there is no method {}; the server has {}", quote(method), existing);
+  fail(Errc::unknown_method, "there is no method {}; the server has {}", quote(method), name_some(existing));
 }
 
 }  // namespace longarm::detail

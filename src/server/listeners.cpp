@@ -26,11 +26,8 @@ std::uint16_t pick_port(int family) {
   const Descriptor probe(check(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"));
   sockaddr_in6 any{};
   any.sin6_family = static_cast<sa_family_t>(family);
-  auto* const address = reinterpret_cast<sockaddr*>(&any);
-  socklen_t size = sizeof any;
-  check(bind(probe.get(), address, size), "find a free port");
-  check(getsockname(probe.get(), address, &size), "find a free port");
-  return SocketAddress(address).port();
+  check(bind(probe.get(), reinterpret_cast<sockaddr*>(&any), sizeof any), "find a free port");
+  return local_address_of(probe.get()).port();
 }
 
 /// A name may have addresses that this host doesn't, such as `localhost` where IPv6 is off.
@@ -48,7 +45,7 @@ std::vector<SocketAddress> own_addresses_of(const std::string& text) {
 }  // namespace
 
 Listeners::Listeners(link::EventLoop& loop, const ServerOptions& options, bool has_token, Events events)
-    : loop_(loop), transport_(*options.transport), limits_(options.limits), events_(std::move(events)) {
+    : transport_(*options.transport), limits_(options.limits), events_(std::move(events)) {
   std::vector<std::vector<SocketAddress>> wanted;
   bool beyond_loopback = false;
   for (const std::string& text : options.listen) {
@@ -61,21 +58,15 @@ Listeners::Listeners(link::EventLoop& loop, const ServerOptions& options, bool h
       }
     }
   }
-  if (transport_ != Transport::rdma) open_board(tcp_, fabric::open_tcp());
+  const link::Board::OnDevice tell = std::bind_front(&Listeners::on_device, this);
+  if (transport_ != Transport::rdma) tcp_.emplace(loop, fabric::open_tcp(), tell);
   try {
-    if (transport_ != Transport::tcp) open_board(rdma_, fabric::rdma_opener()(helpers_));
+    if (transport_ != Transport::tcp) rdma_.emplace(loop, fabric::rdma_opener()(helpers_), tell);
   } catch (const Error& error) {
     if (transport_ == Transport::rdma || error.errc() != Errc::no_device) throw;
     log(beyond_loopback ? LogLevel::info : LogLevel::debug, "serving without RDMA: {}", error.what());
   }
   for (const auto& addresses : wanted) open_all(addresses);
-}
-
-void Listeners::open_board(Board& board, std::shared_ptr<fabric::Fabric> fabric) {
-  board.fabric = std::move(fabric);
-  board.switchboard = board.fabric->create_switchboard(
-      [this](const std::shared_ptr<fabric::Device>& device, fabric::DeviceEvent event) { on_device(*device, event); });
-  board.watch.emplace(loop_, board.switchboard->fd(), [&board] { board.switchboard->service(); });
 }
 
 void Listeners::open_all(const std::vector<SocketAddress>& addresses) {
@@ -98,10 +89,10 @@ void Listeners::open_all(const std::vector<SocketAddress>& addresses) {
 void Listeners::open_at(const SocketAddress& address) {
   if (std::find(bound_.begin(), bound_.end(), address) != bound_.end()) return;
   // RDMA comes first, so that a client that reaches TCP can be told for certain whether there is better.
-  const std::vector<SocketAddress> taken = rdma_.switchboard ? open_rdma(address) : std::vector<SocketAddress>();
-  if (tcp_.switchboard) {
+  const std::vector<SocketAddress> taken = rdma_ ? open_rdma(address) : std::vector<SocketAddress>();
+  if (tcp_) {
     for (const SocketAddress& each : taken.empty() ? std::vector{address} : spell_out(address)) {
-      if (std::find(taken.begin(), taken.end(), each) == taken.end()) listen(tcp_, each);
+      if (std::find(taken.begin(), taken.end(), each) == taken.end()) listen(Transport::tcp, each);
     }
   }
   bound_.push_back(address);
@@ -113,7 +104,7 @@ std::vector<SocketAddress> Listeners::open_rdma(const SocketAddress& address) {
   const std::size_t entries_before = entries_.size();
   for (const SocketAddress& each : spell_out(address)) {
     try {
-      if (listen(rdma_, each).domain->capabilities().owns_tcp_port) taken.push_back(each);
+      if (listen(Transport::rdma, each).domain->capabilities().owns_tcp_port) taken.push_back(each);
     } catch (const Error& error) {
       if (error.errc() != Errc::no_device || (transport_ == Transport::rdma && !address.is_wildcard())) throw;
       log(each.is_loopback() ? LogLevel::debug : LogLevel::info, "no RDMA on {}: {}", each.to_string(), error.what());
@@ -126,14 +117,14 @@ std::vector<SocketAddress> Listeners::open_rdma(const SocketAddress& address) {
   return taken;
 }
 
-const Listeners::Entry& Listeners::listen(Board& board, const SocketAddress& address) {
-  auto listener = board.switchboard->listen(address, [this](std::unique_ptr<fabric::Caller> caller) {
+const Listeners::Entry& Listeners::listen(Transport transport, const SocketAddress& address) {
+  const link::Board& board = transport == Transport::tcp ? *tcp_ : *rdma_;
+  auto listener = board.switchboard().listen(address, [this](std::unique_ptr<fabric::Caller> caller) {
     if (const auto domain = domain_of(*caller->device())) events_.on_caller(std::move(caller), *domain);
   });
   std::shared_ptr<link::Domain> domain = domain_of(*listener->device());
   if (!domain) {
-    domain = std::make_shared<link::Domain>(board.fabric, listener->device(),
-                                            &board == &tcp_ ? Transport::tcp : Transport::rdma, limits_);
+    domain = std::make_shared<link::Domain>(board.fabric(), listener->device(), transport, limits_);
   }
   const std::lock_guard lock(mutex_);
   return entries_.emplace_back(Entry{std::move(domain), std::move(listener)});

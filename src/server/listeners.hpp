@@ -1,8 +1,8 @@
 #pragma once
 // Where a server listens, and through which devices.
 
+#include "link/board.hpp"
 #include "link/domain.hpp"
-#include "link/event_loop.hpp"
 
 namespace longarm::detail {
 
@@ -26,31 +26,24 @@ class Listeners {
   void describe(ServerStatus& status) const;
 
  private:
-  struct Board {
-    std::shared_ptr<fabric::Fabric> fabric;
-    std::unique_ptr<fabric::Switchboard> switchboard;
-    std::optional<link::Watch> watch;
-  };
   struct Entry {
     std::shared_ptr<link::Domain> domain;
     std::unique_ptr<fabric::Listener> listener;
   };
 
-  void open_board(Board& board, std::shared_ptr<fabric::Fabric> fabric);
   void open_all(const std::vector<SocketAddress>& addresses);
   void open_at(const SocketAddress& address);
   std::vector<SocketAddress> open_rdma(const SocketAddress& address);
-  const Entry& listen(Board& board, const SocketAddress& address);
+  const Entry& listen(Transport transport, const SocketAddress& address);
   void on_device(const fabric::Device& device, fabric::DeviceEvent event);
   [[nodiscard]] std::shared_ptr<link::Domain> domain_of(const fabric::Device& device) const;
 
-  link::EventLoop& loop_;
   Transport transport_;
   Limits limits_;
   Events events_;
   std::shared_ptr<HelperThreads> helpers_ = std::make_shared<HelperThreads>();
-  Board rdma_;
-  Board tcp_;
+  std::optional<link::Board> rdma_;
+  std::optional<link::Board> tcp_;
   std::vector<SocketAddress> bound_;
   mutable std::mutex mutex_;  // Guards `entries_` against other threads' reading.
   std::vector<Entry> entries_;

@@ -4,12 +4,9 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/random.hpp"
 #include "link/local_link.hpp"
 
 namespace longarm::detail {
-
-std::uint64_t Tickets::new_name() { return random_id(); }
 
 std::uint64_t Tickets::issue(const std::shared_ptr<Export>& region) {
   const std::uint64_t ticket = random_id();

@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 
+#include "base/random.hpp"
 #include "link/event_loop.hpp"
 #include "server/catalog.hpp"
 
@@ -20,8 +21,7 @@ class Tickets {
   std::shared_ptr<Export> redeem(std::uint64_t ticket);
 
  private:
-  const std::uint64_t socket_name_ = new_name();
-  static std::uint64_t new_name();
+  const std::uint64_t socket_name_ = random_id();
 
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, std::weak_ptr<Export>> issued_;

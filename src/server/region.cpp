@@ -1,10 +1,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <xxhash.h>
 
 #include <vector>
 
+#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/internal.hpp"
 #include "base/text.hpp"
@@ -27,15 +27,6 @@ RegionMemory map_and_seal(Descriptor file, std::uint64_t size, Access access) {
   return {.file = std::move(file), .mapping = std::move(mapping), .bytes = bytes, .access = access, .digest{}};
 }
 
-std::string to_hex(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}", hash.high64, hash.low64); }
-
-void write_all(int file, ConstBytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = TEMP_FAILURE_RETRY(write(file, bytes.data(), bytes.size()));
-    bytes = bytes.subspan(check(written, "fill shared memory"));
-  }
-}
-
 // It reads to the end, whatever size the file claims, so pipes and files that change are copied whole.
 RegionMemory load_file(const std::filesystem::path& path, Access access) {
   const std::string name = quote(path.native());
@@ -46,8 +37,7 @@ RegionMemory load_file(const std::filesystem::path& path, Access access) {
   std::uint64_t checked = facts.st_size;
   check_memory_available(checked, "a copy of " + name);
 
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
-  if (!hash || XXH3_128bits_reset(hash.get()) != XXH_OK) throw errno_error(action, ENOMEM);
+  Digest digest;
   Descriptor copy = create_memfd();
   std::vector<std::byte> piece(256_KiB);  // Small enough to be hashed and written while it is in the cache.
   std::uint64_t size = 0;
@@ -57,13 +47,11 @@ RegionMemory load_file(const std::filesystem::path& path, Access access) {
       checked += 256_MiB;
       check_memory_available(512_MiB, "reading further in " + name);
     }
-    if (access == Access::read && XXH3_128bits_update(hash.get(), piece.data(), got) != XXH_OK) {
-      fail(Errc::system, "cannot compute the digest of {}", name);
-    }
-    write_all(copy.get(), {piece.data(), got});
+    if (access == Access::read) digest.add({piece.data(), got});
+    write_all(copy.get(), {piece.data(), got}, "shared memory");
   }
   RegionMemory memory = map_and_seal(std::move(copy), size, access);
-  if (access == Access::read) memory.digest = to_hex(XXH3_128bits_digest(hash.get()));
+  if (access == Access::read) memory.digest = digest.text();
   return memory;
 }
 
@@ -75,10 +63,6 @@ RegionMemory create_shared_memory(std::uint64_t size, Access access) {
   check(ftruncate(file.get(), static_cast<off_t>(size)), "size shared memory");
   return map_and_seal(std::move(file), size, access);
 }
-
-std::string compute_digest(ConstBytes contents) { return to_hex(XXH3_128bits(contents.data(), contents.size())); }
-
-void set_digest(const Region& region, std::string digest) { Internal::memory(region)->digest = std::move(digest); }
 
 }  // namespace detail
 

@@ -18,9 +18,4 @@ struct RegionMemory {
 /// A memfd of this size, mapped writable here. Nobody can resize it, and with `Access::read` nobody else can write it.
 RegionMemory create_shared_memory(std::uint64_t size, Access access);
 
-/// XXH3-128, in canonical hex.
-std::string compute_digest(ConstBytes contents);
-/// For a region that the library has filled and verified, before it is published.
-void set_digest(const Region& region, std::string digest);
-
 }  // namespace longarm::detail

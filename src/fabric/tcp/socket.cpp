@@ -154,12 +154,4 @@ Descriptor open_listening_socket(const SocketAddress& address) {
   return socket;
 }
 
-SocketAddress local_address_of(int fd) {
-  sockaddr_storage storage{};
-  socklen_t length = sizeof storage;
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  check(getsockname(fd, address, &length), "ask for a socket's address");
-  return SocketAddress(address);
-}
-
 }  // namespace longarm::fabric::tcp

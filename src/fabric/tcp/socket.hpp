@@ -67,6 +67,4 @@ class Socket {
 /// Throws `no_device` and `address_in_use`.
 Descriptor open_listening_socket(const SocketAddress& address);
 
-SocketAddress local_address_of(int fd);
-
 }  // namespace longarm::fabric::tcp

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -24,17 +25,6 @@ using DeviceList = std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list
 
 constexpr const char* sysfs_devices = "/sys/class/infiniband";
 
-/// Sorted; empty if the folder can't be read.
-std::vector<std::string> names_in(const path& folder) {
-  std::vector<std::string> names;
-  std::error_code unreadable;
-  for (std::filesystem::directory_iterator entry(folder, unreadable), end; entry != end; entry.increment(unreadable)) {
-    names.push_back(entry->path().filename());
-  }
-  std::sort(names.begin(), names.end());
-  return names;
-}
-
 std::string first_line(const path& file) {
   std::string line;
   std::ifstream lines(file);
@@ -43,9 +33,7 @@ std::string first_line(const path& file) {
 }
 
 std::string listed(const std::vector<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + printable(name);
-  return text;
+  return printable(fmt::format("{}", fmt::join(names, ", ")));
 }
 
 /// What is wrong with a device file, if anything.
@@ -262,10 +250,7 @@ SocketAddress source_address_for(const SocketAddress& peer) {
     fail(Errc::unreachable, "no route leads to {}: {}; check `ip route` and the RDMA links ({})", peer.host(), reason,
          describe_links());
   }
-  sockaddr_storage source{};
-  socklen_t size = sizeof source;
-  check(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&source), &size), "read a socket's address");
-  return SocketAddress(reinterpret_cast<sockaddr*>(&source)).with_port(0);
+  return local_address_of(probe.get()).with_port(0);
 }
 
 void bind_to_device(const CmId& id, const SocketAddress& local) {

@@ -8,10 +8,10 @@
 namespace longarm::cli {
 
 /// Publishes the sources of `serve`, and remembers enough of each region to tell when its source has changed.
-class Catalogue {
+class Publisher {
  public:
   /// Checks the sources against each other, before any is loaded.
-  Catalogue(const Arguments& arguments, Server& server);
+  Publisher(const Arguments& arguments, Server& server);
 
   /// Publishes everything, or throws.
   void load();

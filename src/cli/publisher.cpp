@@ -1,4 +1,4 @@
-#include "cli/catalogue.hpp"
+#include "cli/publisher.hpp"
 
 #include <sys/stat.h>
 
@@ -61,7 +61,7 @@ std::string locate_origin(const Client& client, const std::string& source, std::
 
 }  // namespace
 
-Catalogue::Catalogue(const Arguments& arguments, Server& server) : arguments_(arguments), server_(server) {
+Publisher::Publisher(const Arguments& arguments, Server& server) : arguments_(arguments), server_(server) {
   for (const Source& source : arguments.sources) {
     if (!versions_.try_emplace(source.name).second) {
       fail(Errc::invalid_argument, "region {} is given twice; give each source a name of its own", quote(source.name));
@@ -72,7 +72,7 @@ Catalogue::Catalogue(const Arguments& arguments, Server& server) : arguments_(ar
   }
 }
 
-void Catalogue::load() {
+void Publisher::load() {
   // Files are looked at first, so that a mistake is found before a long load or copy.
   std::map<std::string, Entries> surveyed;
   std::vector<std::string> unmatched = arguments_.writable;
@@ -99,7 +99,7 @@ void Catalogue::load() {
   }
 }
 
-void Catalogue::reload() {
+void Publisher::reload() {
   std::size_t changed = 0;
   std::size_t failed = 0;
   for (const Source& source : arguments_.sources) {
@@ -113,13 +113,13 @@ void Catalogue::reload() {
   log(LogLevel::info, "reloaded: {} changed, {} failed", counted(changed, "region"), counted(failed, "source"));
 }
 
-Catalogue::Entries Catalogue::survey(const Source& source, bool starting) const {
+Publisher::Entries Publisher::survey(const Source& source, bool starting) const {
   if (source.kind == Source::Kind::path) return survey_path(source);
   if (source.kind == Source::Kind::copy) return survey_copy(source, starting);
   return {{source.name, {"zeroed", source.size, [size = source.size] { return Region::create(size); }}}};
 }
 
-Catalogue::Entries Catalogue::survey_path(const Source& source) const {
+Publisher::Entries Publisher::survey_path(const Source& source) const {
   Entries entries;
   const auto add = [&](const std::string& path, const std::string& name, const struct stat& file) {
     check_name("region", name);
@@ -134,7 +134,7 @@ Catalogue::Entries Catalogue::survey_path(const Source& source) const {
   return entries;
 }
 
-Catalogue::Entries Catalogue::survey_copy(const Source& source, bool starting) const {
+Publisher::Entries Publisher::survey_copy(const Source& source, bool starting) const {
   const Client client(arguments_.client_options());
   const std::string location = starting ? source.location : locate_origin(client, source.location, server_.status().id);
   Entries entries;
@@ -167,12 +167,12 @@ Catalogue::Entries Catalogue::survey_copy(const Source& source, bool starting) c
   return entries;
 }
 
-bool Catalogue::is_writable(const std::string& name) const {
+bool Publisher::is_writable(const std::string& name) const {
   return std::any_of(arguments_.writable.begin(), arguments_.writable.end(),
                      [&](const std::string& writable) { return is_within(name, writable); });
 }
 
-std::size_t Catalogue::update(const Source& source, const Entries& entries) {
+std::size_t Publisher::update(const Source& source, const Entries& entries) {
   // Everything is loaded before the first name moves, so that a failure leaves a folder as it was.
   std::map<std::string, std::string>& versions = versions_.at(source.name);
   std::map<std::string, Region> changed;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "fabric/fabric.hpp"
+#include "link/event_loop.hpp"
+
+namespace longarm::link {
+
+/// One fabric's switchboard, serviced by an event loop.
+class Board {
+ public:
+  using OnDevice = std::function<void(const fabric::Device&, fabric::DeviceEvent)>;
+
+  Board(EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device);
+
+  [[nodiscard]] const std::shared_ptr<fabric::Fabric>& fabric() const { return fabric_; }
+  [[nodiscard]] fabric::Switchboard& switchboard() const { return *switchboard_; }
+
+ private:
+  void service();
+
+  std::shared_ptr<fabric::Fabric> fabric_;
+  std::unique_ptr<fabric::Switchboard> switchboard_;
+  Watch watch_;
+};
+
+}  // namespace longarm::link
