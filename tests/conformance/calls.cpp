@@ -84,6 +84,16 @@ TEST_P(Calls, AHandlerSeesTheCallAndMayKeepItsInput) {
   for (std::size_t i = 0; i < kept.size(); ++i) EXPECT_TRUE(has_pattern(kept[i], i));
 }
 
+TEST_P(Calls, ACallShowsNothingOfTheOneBeforeIt) {
+  server().handle("broken", [](Call call) { call.fail("broken"); });
+  const Bytes output = memory(100, false);
+  connection().call("echo", "arguments", {.input = pattern(100), .output = output});
+  EXPECT_TRUE(fails(Errc::handler_failed, [&] { connection().call("broken", "other arguments"); }));
+  const Reply reply = connection().call("echo", {}, {.output = output});
+  EXPECT_EQ(reply.result, "");
+  EXPECT_TRUE(reply.output.empty());
+}
+
 TEST_P(Calls, AReplyMayBeCopiedOrComeFromAnyBuffer) {
   const Bytes output = memory(300'000, true);
   const auto answer = [&](const std::function<void(Call)>& reply) {

@@ -41,10 +41,12 @@ TEST_P(Connections, BothEndsTellTheTransportAndWhatWasNegotiated) {
   }
 }
 
-TEST_P(Connections, TheServerCountsItsCalls) {
+TEST_P(Connections, TheServerCountsItsCallsButNotItsReports) {
   connection().call("echo", {}, {.input = memory(9000, true), .output = memory(9000, true)});
   EXPECT_TRUE(fails(Errc::unknown_method, [&] { connection().call("nonesuch"); }));
-  const ServerCounters counters = server().status().counters;
+  std::ignore = connection().list();
+  std::ignore = connection().server_status();
+  const ServerCounters counters = connection().server_status().counters;
   EXPECT_EQ(counters.calls, 2U);
   EXPECT_EQ(counters.calls_failed, 1U);
   EXPECT_EQ(counters.call_input_bytes, 9000U);

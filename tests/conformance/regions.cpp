@@ -206,6 +206,15 @@ TEST_P(Regions, ARevokedHandleIsStaleAndNeverReachesWhatTakesItsKey) {
   EXPECT_TRUE(has_pattern(first_bytes(connection().open("data"))));
 }
 
+TEST_P(Regions, AReadAfterRevokeGetsNoneOfItsBytes) {
+  const Region kept = publish_pattern("secret", 64);
+  const RemoteRegion secret = connection().open("secret");
+  const Bytes bytes = memory(64, true);
+  server().revoke("secret");
+  EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { secret.read(0, bytes); }));
+  EXPECT_TRUE(is_zero(bytes));
+}
+
 TEST_P(Regions, RevokeReachesEveryRegionThatHadTheNameAndNoOther) {
   publish_pattern("other", 16);
   const Connection bystander = client().connect(address());

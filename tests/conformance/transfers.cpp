@@ -1,4 +1,5 @@
 #include <cstring>
+#include <random>
 
 #include "support/scene.hpp"
 
@@ -218,6 +219,27 @@ TEST_P(Transfers, TransfersCrossThePiecesThatDeviceLimitsMake) {
     ASSERT_TRUE(has_pattern(bytes, 9));
     data.read(64_KiB - 1, bytes.first(2));
     ASSERT_TRUE(has_pattern(bytes.first(2), 64_KiB - 1));
+  }
+}
+
+TEST_P(Transfers, LoneTransfersHopAmongKeysOnBothSides) {
+  constexpr std::size_t size = 64_KiB;
+  server_options.limits = {.max_mr_size = 8_KiB};
+  client_options.limits = {.max_mr_size = 12_KiB};
+  publish_pattern("source", size);
+  const Region copy = publish_zeros("copy", size);
+  const RemoteRegion from = connection().open("source");
+  const RemoteRegion to = connection().open("copy");
+  const std::array buffers{memory(size, true), memory(size, true), memory(size, false)};
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 300; ++round) {
+    const std::size_t length = 1 + random() % 3000;
+    const std::size_t offset = random() % (size - length + 1);
+    const Bytes bytes = buffers.at(random() % buffers.size()).subspan(random() % (size - length + 1), length);
+    round % 2 == 0 ? from.read(offset, bytes) : from.async_read(offset, bytes).wait();
+    ASSERT_TRUE(has_pattern(bytes, offset)) << round;
+    round % 3 == 0 ? to.write(offset, bytes) : to.async_write(offset, bytes).wait();
+    ASSERT_TRUE(has_pattern(copy.bytes().subspan(offset, length), offset)) << round;
   }
 }
 

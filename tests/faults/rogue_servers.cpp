@@ -151,6 +151,21 @@ TEST_P(RogueServer, AKeptKeyIsUselessWhenItsTagComesRoundAgain) {
   }
 }
 
+TEST_P(RogueServer, AClientThatGotNoCreditsAsksAgainAndUsesThem) {
+  const Connection server = connect();
+  std::array calls{server.async_call("first"), server.async_call("second")};
+  const Heard first = expect(MessageType::call);
+  rogue.send(encoded(expect(MessageType::credits).header, std::array<std::uint32_t, 1>{0}));
+  const Heard plea = rogue.hear().value();
+  ASSERT_EQ(plea.header.type, MessageType::credits);
+  rogue.send(encoded(plea.header, std::array<std::uint8_t, 4>{1}));
+  const Heard second = rogue.hear().value();
+  EXPECT_EQ(second.as<link::CallRequest>().method, "second");
+  for (const Heard& call : {first, second}) rogue.send(encoded(call.header, link::CallReply()));
+  rogue.run_until([&] { return calls[0].done() && calls[1].done(); });
+  wait_all(calls);
+}
+
 TEST_P(RogueServer, AnInputCannotBeWrittenNorAnOutputRead) {
   for (const Opcode opcode : {Opcode::read, Opcode::write}) {
     const CallOptions options = payloads(true);
