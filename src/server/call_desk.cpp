@@ -72,6 +72,7 @@ void CallDesk::pump(link::Channel& channel) {
   for (bool again = true; again;) {
     line_blocked_ = false;
     for (const auto& call : calls_) advance(call, channel);
+    channel.flush();  // Replies needn't wait for the tidying up.
     for (auto& call : calls_) {
       if (call->phase != Phase::over) continue;
       let_go(*call);
