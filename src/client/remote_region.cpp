@@ -3,47 +3,13 @@
 #include "client/call_task.hpp"
 #include "client/lone_transfer.hpp"
 #include "client/peer.hpp"
+#include "client/strided_runs.hpp"
 
 namespace longarm {
 namespace detail {
 namespace {
 
 using fabric::Opcode;
-
-/// The runs of a strided read, in the order that they are packed.
-std::vector<Extent> strided_extents(const OpenRegion& region, std::uint64_t offset,
-                                    const std::vector<Stride>& dimensions, Bytes into) {
-  std::uint64_t runs = 1;
-  std::uint64_t reach = 0;
-  bool overflow = false;
-  for (const auto& [count, stride] : dimensions) {
-    std::uint64_t span = 0;
-    if (__builtin_mul_overflow(runs, count, &runs)) fail(Errc::invalid_argument, "a strided read has too many runs");
-    overflow |=
-        count > 0 && (__builtin_mul_overflow(count - 1, stride, &span) || __builtin_add_overflow(reach, span, &reach));
-  }
-  if (overflow) fail(Errc::out_of_range, "a strided read's counts and strides reach past any region");
-  if (runs == 0 ? !into.empty() : into.size() % runs != 0) {
-    fail(Errc::invalid_argument, "a strided read has {} runs, which don't divide its {} bytes evenly", runs,
-         into.size());
-  }
-  if (into.empty()) return {};
-  const std::uint64_t run = into.size() / runs;
-  region.check(offset, reach);
-  region.check(offset + reach, run);
-
-  std::vector<Extent> extents;
-  extents.reserve(runs);
-  extents.push_back({offset, into.first(run)});
-  for (auto dimension = dimensions.rbegin(); dimension != dimensions.rend(); ++dimension) {
-    const std::size_t inner = extents.size();
-    while (extents.size() < inner * dimension->count) {
-      extents.push_back(
-          {extents[extents.size() - inner].offset + dimension->stride, into.subspan(extents.size() * run, run)});
-    }
-  }
-  return extents;
-}
 
 template <Opcode opcode, class Extents>
 [[gnu::always_inline]] inline void check_extents(const OpenRegion& region, const Extents& extents) {
@@ -219,8 +185,8 @@ void RemoteRegion::read_strided(std::uint64_t offset, const std::vector<Stride>&
 Operation<void> RemoteRegion::async_read_strided(std::uint64_t offset, const std::vector<Stride>& dimensions,
                                                  Bytes into, WaitOptions options) const {
   return detail::launch<void>(engine_, [&]() -> detail::Task& {
-    const std::vector<Extent> extents = detail::strided_extents(*region_, offset, dimensions, into);
-    return detail::start_transfer<Opcode::read>(*engine_, region_, std::span<const Extent>(extents), options);
+    const detail::StridedRuns runs(*region_, offset, dimensions, into);
+    return detail::start_transfer<Opcode::read>(*engine_, region_, runs, options);
   });
 }
 

@@ -14,10 +14,13 @@ StagingBlock* StagingPool::take() {
       shape_.most_blocks = blocks_.size();
     }
   }
-  return free_.empty() ? nullptr : &free_.pop_back();  // The warmest.
+  if (free_.empty()) return nullptr;
+  ++blocks_taken_;
+  return &free_.pop_back();  // The warmest.
 }
 
 void StagingPool::give_back(StagingBlock& block) {
+  --blocks_taken_;
   block.used = 0;
   block.deliveries.clear();
   free_.push_back(block);

@@ -39,6 +39,7 @@ class StagingPool {
   StagingPool(link::Domain& domain, const Shape& shape) : domain_(domain), shape_(shape) {}
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] std::size_t blocks_left() const { return shape_.most_blocks - blocks_taken_; }
   /// Null if all are in use. Throws if there can't be even one.
   StagingBlock* take();
   void give_back(StagingBlock& block);
@@ -51,6 +52,7 @@ class StagingPool {
   std::deque<link::Slab> slabs_;
   std::deque<StagingBlock> blocks_;
   IntrusiveList<StagingBlock> free_;
+  std::size_t blocks_taken_ = 0;
 };
 
 }  // namespace longarm::detail

@@ -161,8 +161,8 @@ StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& 
       transfer.next + 1 != transfer.last || transfer.next->length > port.small_staging.shape().block_size;
   StagingPool& pool = large ? port.large_staging : port.small_staging;
   std::size_t& held = blocks_held_[large ? 1 : 0];
-  // A connection that has stalled leaves half of the pool to the others.
-  if (held >= (pool.shape().most_blocks + 1) / 2) return nullptr;
+  // In case it stalls, a connection takes at most half of what the others have left. Its own batches wake it.
+  if (held > 0 && held >= pool.blocks_left()) return nullptr;
   StagingBlock* const block = pool.take();
   if (block == nullptr) {
     channel.wait_for(large ? link::Resource::large_staging : link::Resource::small_staging);

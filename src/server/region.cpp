@@ -15,8 +15,14 @@ namespace longarm {
 namespace detail {
 namespace {
 
-Descriptor create_memfd() {
-  return Descriptor(check(memfd_create("longarm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
+void resize(const Descriptor& file, std::uint64_t size) {
+  check(ftruncate(file.get(), static_cast<off_t>(size)), "size shared memory");
+}
+
+Descriptor create_memfd(std::uint64_t size) {
+  Descriptor file(check(memfd_create("longarm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
+  resize(file, size);
+  return file;
 }
 
 RegionMemory map_and_seal(Descriptor file, std::uint64_t size, Access access) {
@@ -25,6 +31,15 @@ RegionMemory map_and_seal(Descriptor file, std::uint64_t size, Access access) {
   check(fcntl(file.get(), F_ADD_SEALS, seals), "seal shared memory");
   const Bytes bytes = mapping.bytes();
   return {.file = std::move(file), .mapping = std::move(mapping), .bytes = bytes, .access = access, .digest{}};
+}
+
+/// Where the host gives shared memory huge pages only on request, `write` gets none: a mapping has to ask first.
+void ask_for_huge_pages(ConstBytes mapped, std::uint64_t from, std::uint64_t to) {
+  constexpr std::uint64_t huge_page = 2_MiB;
+  for (std::uint64_t at = (from + huge_page - 1) / huge_page * huge_page; at < to && at + huge_page <= mapped.size();
+       at += huge_page) {
+    [[maybe_unused]] const std::byte touched = *static_cast<const volatile std::byte*>(&mapped[at]);
+  }
 }
 
 // It reads to the end, whatever size the file claims, so pipes and files that change are copied whole.
@@ -38,10 +53,12 @@ RegionMemory load_file(const std::filesystem::path& path, Access access) {
   check_memory_available(checked, "a copy of " + name);
 
   Digest digest;
-  Descriptor copy = create_memfd();
+  Descriptor copy = create_memfd(checked);
+  const Mapping expected = Mapping::shared(copy.get(), checked, false);
   std::vector<std::byte> piece(256_KiB);  // Small enough to be hashed and written while it is in the cache.
   std::uint64_t size = 0;
   while (const std::size_t got = check(TEMP_FAILURE_RETRY(read(source.get(), piece.data(), piece.size())), action)) {
+    ask_for_huge_pages(expected.bytes(), size, size + got);
     size += got;
     if (size > checked) {
       checked += 256_MiB;
@@ -50,6 +67,7 @@ RegionMemory load_file(const std::filesystem::path& path, Access access) {
     if (access == Access::read) digest.add({piece.data(), got});
     write_all(copy.get(), {piece.data(), got}, "shared memory");
   }
+  resize(copy, size);
   RegionMemory memory = map_and_seal(std::move(copy), size, access);
   if (access == Access::read) memory.digest = digest.text();
   return memory;
@@ -59,9 +77,7 @@ RegionMemory load_file(const std::filesystem::path& path, Access access) {
 
 RegionMemory create_shared_memory(std::uint64_t size, Access access) {
   check_memory_available(size, "a region");
-  Descriptor file = create_memfd();
-  check(ftruncate(file.get(), static_cast<off_t>(size)), "size shared memory");
-  return map_and_seal(std::move(file), size, access);
+  return map_and_seal(create_memfd(size), size, access);
 }
 
 }  // namespace detail

@@ -30,6 +30,21 @@ TEST_P(Cards, ATransferOnAStillConnectionTimesOutAndItsBufferIsNeverTouchedAgain
   EXPECT_TRUE(is_zero(plain));
 }
 
+TEST_P(Cards, StalledConnectionsLeaveStagingForAnother) {
+  publish_pattern("data", 8_MiB);
+  std::vector<RemoteRegion> stalled;
+  while (stalled.size() < 4) stalled.push_back(client().connect(address()).open("data"));
+  strict->hold();
+  std::vector<Operation<void>> reads;
+  reads.reserve(stalled.size());
+  for (const RemoteRegion& region : stalled) reads.push_back(region.async_read(0, memory(8_MiB, false)));
+  const Bytes bytes = memory(1_MiB, false);
+  connection().open("data").read(0, bytes, {.timeout = 10s});
+  EXPECT_TRUE(has_pattern(bytes));
+  strict->release();
+  wait_all(reads);
+}
+
 TEST_P(Cards, AWriteThatWasGivenUpNeverLandsOnALaterOne) {
   server_options.max_clients = 1;  // The place of the old connection must pass to the new.
   const Region region = publish_zeros("data", 8);

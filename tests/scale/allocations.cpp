@@ -54,6 +54,8 @@ TEST_P(Allocations, NoneForTransfersAndAtomics) {
   }
   EXPECT_EQ(allocations_in_100([&] { region.read_many(extents); }), 0U);
   EXPECT_EQ(allocations_in_100([&] { region.write_many(extents); }), 0U);
+  const std::vector<Stride> rows{{4, 64_KiB}, {16, 2_KiB}};
+  EXPECT_EQ(allocations_in_100([&] { region.read_strided(0, rows, bytes); }), 0U);
   EXPECT_EQ(allocations_in_100([&] { region.fetch_add(0, 1); }), 0U);
   EXPECT_EQ(allocations_in_100([&] {
               bool done = false;

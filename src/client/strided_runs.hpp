@@ -1,0 +1,48 @@
+#pragma once
+
+#include <longarm/remote_region.hpp>
+
+#include "client/open_region.hpp"
+
+namespace longarm::detail {
+
+/// The runs of a strided read, as a range of extents in the order that they are packed. It keeps no list of them.
+class StridedRuns {
+ public:
+  class Iterator {
+   public:
+    const Extent& operator*() const { return run_; }
+    Iterator& operator++() {
+      run_.bytes = {run_.bytes.data() + run_.bytes.size(), run_.bytes.size()};
+      run_.offset += runs_.row_.stride;
+      if (++index_ == row_end_) start_row();
+      return *this;
+    }
+    bool operator==(std::default_sentinel_t) const { return index_ == runs_.size_; }
+
+   private:
+    friend class StridedRuns;
+    explicit Iterator(const StridedRuns& runs) : runs_(runs), run_(runs.first_), row_end_(runs.row_.count) {}
+    void start_row();
+
+    const StridedRuns& runs_;
+    Extent run_;
+    std::uint64_t index_ = 0;
+    std::uint64_t row_end_;
+  };
+
+  /// `dimensions` outlive it. Throws `invalid_argument` or `out_of_range`.
+  StridedRuns(const OpenRegion& region, std::uint64_t offset, std::span<const Stride> dimensions, Bytes into);
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] Iterator begin() const { return Iterator(*this); }
+  [[nodiscard]] static std::default_sentinel_t end() { return {}; }
+
+ private:
+  std::span<const Stride> dimensions_;
+  Stride row_{.count = 1};  // The innermost dimension.
+  Extent first_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace longarm::detail
