@@ -107,9 +107,13 @@ void Engine::pump() noexcept {
 
 void Engine::log_fault(const std::exception& error) noexcept { log(LogLevel::error, "{}", error.what()); }
 
-void Engine::poll_quietly() {
+void Engine::poll_quietly() noexcept {
   const Busy busy(*this);
-  loop_.poll();
+  try {
+    loop_.poll();
+  } catch (const std::exception& error) {
+    log_fault(error);
+  }
 }
 
 std::size_t Engine::poll() {

@@ -77,7 +77,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Making progress.
 
   /// Before a new operation: after a pause, takes in what has happened, a lost connection above all.
-  void catch_up() {
+  void catch_up() noexcept {
     const TimePoint now = coarse_now();
     if (std::exchange(caught_up_until_, now + longest_pause) < now && depth_ == 0) [[unlikely]] {
       poll_quietly();
@@ -153,7 +153,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   };
 
   [[gnu::noinline]] void pump() noexcept;
-  [[gnu::noinline]] void poll_quietly();
+  [[gnu::noinline]] void poll_quietly() noexcept;
   [[gnu::cold, gnu::noinline]] static void log_fault(const std::exception& error) noexcept;
   std::size_t deliver();
   void on_device(const fabric::Device& device, fabric::DeviceEvent event);
@@ -193,8 +193,8 @@ inline void Task::end() {
 template <class T, class Start>
 Operation<T> launch(const std::shared_ptr<Engine>& engine, Start start) {
   Task* task = nullptr;
+  engine->catch_up();
   try {
-    engine->catch_up();
     task = &start();
   } catch (const Error& error) {
     task = &engine->make<Task>(*engine);

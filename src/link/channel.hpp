@@ -83,7 +83,10 @@ class Channel {
   /// Outside `pump`: posts one read or write as a batch of its own, and returns its number. Returns 0 if there is
   /// no room, or if others are in line for it.
   std::uint64_t post_alone(const fabric::Request& request) {
-    if (std::min(send_slots_ - slots_out_, lane_.free_entries_) <= fabric::batch_overhead || lane_.has_work()) return 0;
+    if (std::min(send_slots_ - slots_out_, lane_.free_entries_) <= fabric::batch_overhead ||
+        bytes_out_ >= max_bytes_out || lane_.has_work()) {
+      return 0;
+    }
     bytes_out_ += request.length;
     post({&request, 1}, request.length, request.opcode == fabric::Opcode::write);
     return batches_posted_;

@@ -11,6 +11,8 @@ struct Budget {
 
   unsigned threads = 1;
   unsigned max_clients = 0;
+  /// For each thread's `RecentBuffers`.
+  std::uint64_t recent_bytes = 1_MiB;
 
   /// Throws `device_limit` or `host_limit` for what was asked for and can't be had.
   static Budget plan(const ServerOptions& options, const std::vector<std::shared_ptr<link::Domain>>& domains);

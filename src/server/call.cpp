@@ -17,8 +17,13 @@ struct HandlerRun {
 };
 thread_local HandlerRun handler_run;
 
+bool is_on_its_thread(const CallState& call) {
+  const link::EventLoop* const running = LoopThread::current();
+  return running != nullptr && running->mailbox() == call.mailbox;
+}
+
 void deliver(std::shared_ptr<CallState> call) {
-  if (LoopThread::current() == call->loop && call->mailbox == LoopThread::current()->mailbox()) {
+  if (is_on_its_thread(*call)) {
     call->worker.answered(*call);
   } else {
     // A worker's mailbox is closed before the worker goes.
@@ -110,7 +115,8 @@ bool Call::cancelled() const { return state().cancelled; }
 void Call::reply(ConstBytes result, ConstBytes output) {
   detail::CallState& call = state();
   if (detail::accept_answer(call, result, output.size()) && !output.empty() && !call.cancelled) {
-    call.output = call.allocate(output.size(), call.output_block);
+    call.output = detail::is_on_its_thread(call) ? call.worker.recent_buffers().allocate(output.size())
+                                                 : call.buffers->allocate(output.size());
     std::memcpy(call.output.data(), output.data(), output.size());
   }
   detail::deliver(std::move(state_));

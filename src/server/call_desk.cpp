@@ -131,7 +131,7 @@ bool CallDesk::admit(CallState& call) {
   }
   call.charge = charge;
   held_ += charge.to_client;
-  call.input = call.allocate(call.input_size, call.input_block);
+  call.input = worker_.recent_buffers().allocate(call.input_size);
   if (call.input_spans.empty()) {
     std::copy_n(call.inline_input.data(), call.input_size, call.input.data());
     call.moved = call.input_size;
@@ -144,7 +144,7 @@ const link::Keys& CallDesk::keys_of(const Buffer& buffer, link::Domain& domain) 
     return Internal::pin(buffer)->keys(domain);
   } catch (const Error&) {
     // Idle buffers may be what holds the locked memory.
-    worker_.spare_calls().clear();
+    worker_.recent_buffers().clear();
     worker_.commons().buffers->sweep(true);
     return Internal::pin(buffer)->keys(domain);
   }

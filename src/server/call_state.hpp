@@ -27,13 +27,10 @@ inline bool fits_quota(std::uint64_t held, std::uint64_t more, std::uint64_t quo
 struct CallState {
   explicit CallState(Worker& its_worker);
 
-  /// Makes it as new, but for the room in its strings and its two blocks.
+  /// Makes it as new, but for the room in its strings.
   void clear();
-  /// Memory for a payload: part of `block` if that fits and no handler has kept it, so that it takes no lock.
-  Buffer allocate(std::size_t size, Buffer& block) const;
 
   Worker& worker;  ///< For the connection's thread only: the call may outlive it.
-  const link::EventLoop* const loop;
   const std::shared_ptr<link::Mailbox> mailbox;
   const std::shared_ptr<BufferPool> buffers;
   const std::uint64_t max_payload;
@@ -50,7 +47,6 @@ struct CallState {
   std::uint64_t needed = 0;
   std::string result;
   Buffer output;
-  Buffer output_block;
 
   // The connection's thread alone uses the rest.
   enum class Phase : std::uint8_t { queued, reading, handling, writing, replying, flushing, over };
@@ -60,7 +56,6 @@ struct CallState {
   bool is_report = false;  ///< A listing or a status, which the counters leave out.
   std::uint64_t input_size = 0;
   std::vector<std::byte> inline_input;
-  Buffer input_block;
   link::Spans input_spans;
   link::Spans output_spans;
   std::uint64_t moved = 0;  ///< Bytes of the payload under way that have been posted.
@@ -73,12 +68,9 @@ class SpareCalls {
  public:
   std::shared_ptr<CallState> take(Worker& worker);
   void give_back(std::shared_ptr<CallState> call);
-  /// Returns their blocks to the pool.
-  void clear();
 
  private:
   std::vector<std::shared_ptr<CallState>> calls_;
-  std::uint64_t block_bytes_ = 0;
 };
 
 /// Runs a handler, and fails the call with what it throws if it hadn't answered.

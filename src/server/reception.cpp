@@ -38,7 +38,7 @@ void Reception::open() {
 void Reception::sweep_buffers() {
   sweep_.set(Clock::now() + 30s);
   commons_.buffers->sweep();
-  for (const auto& worker : workers_) worker->drop_spare_calls();
+  for (const auto& worker : workers_) worker->drop_recent_buffers();
 }
 
 void Reception::cut_off_revoked() const {

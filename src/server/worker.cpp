@@ -8,6 +8,7 @@ Worker::Worker(Commons& commons, const Budget& budget, const std::vector<std::sh
     : commons_(commons),
       handlers_(commons.handlers),
       quota_(commons.options.total_quota / budget.threads),
+      recent_buffers_(commons.buffers, budget.recent_bytes),
       stall_check_(loop_, [this] { expel_stalled(); }) {
   for (const auto& domain : domains) {
     lanes_.push_back(
@@ -63,8 +64,8 @@ void Worker::drop_device(const link::Domain& domain) {
   });
 }
 
-void Worker::drop_spare_calls() {
-  loop_.mailbox()->post([this] { spare_calls_.clear(); });
+void Worker::drop_recent_buffers() {
+  loop_.mailbox()->post([this] { recent_buffers_.clear(); });
 }
 
 void Worker::describe(ServerStatus& status) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/loop_thread.hpp"
+#include "server/recent_buffers.hpp"
 #include "server/session.hpp"
 
 namespace longarm::detail {
@@ -19,7 +20,7 @@ class Worker {
   void cut_off_revoked();
   /// Lets go of a device that is being removed.
   void drop_device(const link::Domain& domain);
-  void drop_spare_calls();
+  void drop_recent_buffers();
   void describe(ServerStatus& status) const;
 
   // From its own thread.
@@ -30,6 +31,7 @@ class Worker {
   Handlers::View& handlers() { return handlers_; }
 
   SpareCalls& spare_calls() { return spare_calls_; }
+  RecentBuffers& recent_buffers() { return recent_buffers_; }
   void forget(std::uint64_t session_id) { sessions_.erase(session_id); }
   void answered(CallState& call);
 
@@ -57,6 +59,7 @@ class Worker {
   std::atomic<std::uint64_t> held_ = 0;
   std::uint64_t output_held_ = 0;
   SpareCalls spare_calls_;
+  RecentBuffers recent_buffers_;
   IntrusiveList<CallDesk> line_;
   link::Timer stall_check_;
 

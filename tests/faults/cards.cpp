@@ -30,6 +30,21 @@ TEST_P(Cards, ATransferOnAStillConnectionTimesOutAndItsBufferIsNeverTouchedAgain
   EXPECT_TRUE(is_zero(plain));
 }
 
+TEST_P(Cards, TransfersBehindMuchPayloadAreNotPostedSoTheirCancelIsInstant) {
+  publish_pattern("data", 1_MiB);
+  const RemoteRegion data = connection().open("data");
+  const Bytes bytes = memory(1_MiB, true);
+  data.read(0, bytes);
+  strict->hold();
+  std::vector<Operation<void>> reads;
+  while (reads.size() < 12) reads.push_back(data.async_read(0, bytes));
+  reads.back().cancel();
+  EXPECT_TRUE(reads.back().done());
+  reads.pop_back();
+  strict->release();
+  wait_all(reads);
+}
+
 TEST_P(Cards, StalledConnectionsLeaveStagingForAnother) {
   publish_pattern("data", 8_MiB);
   std::vector<RemoteRegion> stalled;
