@@ -59,8 +59,8 @@ void fit_locked_memory(Budget& budget, const Domains& domains, bool clients_expl
   const auto limit = locked_memory_limit();
   if (!limit || locked_for_queues(budget, domains) == 0) return;
   const std::uint64_t room = *limit - std::min(*limit, locked_memory_in_use());
-  // A thread that is short of locked memory can't free another's recent buffers.
-  budget.recent_bytes = std::min(budget.recent_bytes, room / 32 / budget.threads);
+  // Each recent buffer may hold a whole slab, which a thread that is short of locked memory can't take from another.
+  if (room / budget.threads < 64_MiB) budget.recent_bytes = 0;
   const unsigned wanted = budget.max_clients;
   // Left to itself, it keeps half of the room for calls and for regions to come.
   while (!clients_explicit && budget.max_clients > 16 &&

@@ -12,6 +12,12 @@ using Phase = CallState::Phase;
 // A call costs its client this much even with no input, so that cancelled calls can't pile up in a handler.
 constexpr std::uint64_t least_charge = 2_KiB;
 
+/// Or slices of the same. Small buffers share a pin, but each has an owner of its own.
+bool is_same_buffer(const Buffer& left, const Buffer& right) {
+  return !Internal::pin(left).owner_before(Internal::pin(right)) &&
+         !Internal::pin(right).owner_before(Internal::pin(left));
+}
+
 }  // namespace
 
 CallDesk::~CallDesk() {
@@ -56,7 +62,7 @@ void CallDesk::cancel(std::uint64_t id) {
 void CallDesk::answered(CallState& call) {
   call.phase = call.cancelled ? Phase::over : Phase::writing;
   call.moved = 0;
-  if (Internal::pin(call.output) != Internal::pin(call.input)) {
+  if (!is_same_buffer(call.output, call.input)) {
     call.input = {};
     // Output counts too, or a client that asks for much and reads nothing could hold any amount.
     call.charge.output = call.output.size();

@@ -9,6 +9,7 @@
 #include "faults/rogue.hpp"
 #include "support/process.hpp"
 #include "support/scene.hpp"
+#include "support/shell.hpp"
 
 namespace longarm::test {
 namespace {
@@ -117,10 +118,6 @@ TEST(Strangers, ThoseWhoNeverReadOrFloodFirstRequestsTakeBoundedMemory) {
   const std::uint64_t warm = flood(100);
   EXPECT_LT(flood(5000), warm + 128_KiB);
   EXPECT_EQ(open(guarded.address() + "/data", {.token = "a token"}).size(), child_region_size);
-}
-
-void shell(const std::string& command) {
-  if (std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) != 0) throw std::runtime_error(command);
 }
 
 /// The calling thread is in a new network namespace, and so is all that it starts. The server gets another.

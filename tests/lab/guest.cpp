@@ -15,16 +15,6 @@ InTheLab::InTheLab() {
   if (environment("LONGARM_LAB") != "1") throw std::runtime_error("run this through tests/lab/run");
 }
 
-std::string shell(const std::string& command) {
-  FILE* pipe = popen(("set -e; exec 2>&1; " + command).c_str(), "re");
-  if (pipe == nullptr) throw errno_error("start a shell");
-  std::string output;
-  std::array<char, 4096> piece{};
-  while (const std::size_t count = fread(piece.data(), 1, piece.size(), pipe)) output.append(piece.data(), count);
-  if (pclose(pipe) != 0) throw std::runtime_error(command + " failed: " + output);
-  return output;
-}
-
 unsigned kernel_objects(const LabDevice& device, const std::string& kind) {
   const std::string count = fmt::format("awk '$2 ~ /^{}/ && / pid / {{ ++n }} END {{ print n + 0 }}'", device.name);
   return static_cast<unsigned>(std::stoul(shell(fmt::format("rdma resource show {} | {}", kind, count))));

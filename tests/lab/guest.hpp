@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "support/checks.hpp"
+#include "support/shell.hpp"
 
 namespace longarm::test {
 
@@ -30,9 +31,6 @@ class OnEachDevice : public InTheLab, public testing::WithParamInterface<LabDevi
 #define LONGARM_ON_EACH_DEVICE(suite)                                       \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(soft_roce, soft_iwarp), \
                            [](const auto& instance) { return instance.param.driver; })
-
-/// Returns a command's output. Throws if it fails.
-std::string shell(const std::string& command);
 
 /// How many objects of a kind (`pd`, `mr`, `cq`, `qp` or `cm_id`) the kernel holds for programs.
 unsigned kernel_objects(const LabDevice& device, const std::string& kind);

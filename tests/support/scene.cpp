@@ -38,12 +38,6 @@ Call ParkedCalls::take(const Client& client) {
   return call;
 }
 
-void ParkedCalls::clear() {
-  std::deque<Call> dropped;
-  const std::lock_guard lock(mutex_);
-  dropped.swap(calls_);
-}
-
 Scene::Scene() {
   if (GetParam() == Medium::rich_card) strict.emplace(std::vector{CardModel::rich()});
   if (GetParam() == Medium::poor_card) strict.emplace(std::vector{CardModel::poor()});

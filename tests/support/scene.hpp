@@ -31,7 +31,6 @@ class ParkedCalls {
   [[nodiscard]] std::size_t size() const;
   /// Runs `client` until there is one, and takes the oldest. Throws if none comes.
   Call take(const Client& client);
-  void clear();
 
  private:
   mutable std::mutex mutex_;

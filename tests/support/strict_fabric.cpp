@@ -186,11 +186,6 @@ bool StrictFabric::failed() const {
   return world_->doomed_count > 0 && world_->calls[world_->doomed_call] >= world_->doomed_count;
 }
 
-std::uint64_t StrictFabric::calls(const std::string& name) const {
-  const strict::Lock lock(world_->mutex);
-  return world_->calls[name];
-}
-
 const std::vector<std::string>& StrictFabric::call_names() {
   // `route` is the search's outcome, and `find_room` a registration that returns null.
   static const std::vector<std::string> names{"open",

@@ -66,7 +66,6 @@ class StrictFabric {
   void fail_call(const std::string& name, std::uint64_t nth);
   /// Whether that call has been reached.
   [[nodiscard]] bool failed() const;
-  [[nodiscard]] std::uint64_t calls(const std::string& name) const;
   [[nodiscard]] static const std::vector<std::string>& call_names();
 
   [[nodiscard]] Census census() const;

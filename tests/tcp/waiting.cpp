@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/error.hpp"
+#include "support/shell.hpp"
 #include "tcp/raw_peer.hpp"
 
 namespace longarm::fabric::tcp::test {
@@ -63,10 +64,7 @@ struct OwnNetwork {
     isolated = unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
     if (!isolated) return;
     std::ofstream("/proc/self/uid_map") << "0 " << user << " 1";
-    run("ip link set lo up && ip address add 192.0.2.1 dev lo");
-  }
-  static void run(const std::string& command) {
-    if (std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) != 0) throw std::runtime_error(command);
+    longarm::test::shell("ip link set lo up && ip address add 192.0.2.1 dev lo");
   }
   bool isolated = false;
 };
@@ -86,7 +84,8 @@ TEST_F(WaitingAlone, BothEndsNoticeACutLinkWithinTenSecondsWhateverTheyWereDoing
   writing.first.post(transfer(Opcode::write, local, registration->remote_key(), address_of(remote)));
   run_until([&] { return reading.first.pair->progress() > 1_MiB; });
 
-  run("nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; policy drop; }'");
+  longarm::test::shell(
+      "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; policy drop; }'");
   const TimePoint cut = Clock::now();
   run_for(6500ms);
   late.first.send("just before keepalive would give up");
