@@ -180,37 +180,49 @@ class Bench {
   BenchReport report_;
 };
 
+struct Reading {
+  static void one(const RemoteRegion& region, Extent extent) { region.read(extent.offset, extent.bytes); }
+  static auto start_one(const RemoteRegion& region, Extent extent) {
+    return region.async_read(extent.offset, extent.bytes);
+  }
+  static void many(const RemoteRegion& region, std::span<const Extent> batch) { region.read_many(batch); }
+  static auto start_many(const RemoteRegion& region, std::span<const Extent> batch) {
+    return region.async_read_many(batch);
+  }
+};
+
+struct Writing {
+  static void one(const RemoteRegion& region, Extent extent) { region.write(extent.offset, extent.bytes); }
+  static auto start_one(const RemoteRegion& region, Extent extent) {
+    return region.async_write(extent.offset, extent.bytes);
+  }
+  static void many(const RemoteRegion& region, std::span<const Extent> batch) { region.write_many(batch); }
+  static auto start_many(const RemoteRegion& region, std::span<const Extent> batch) {
+    return region.async_write_many(batch);
+  }
+};
+
+/// Small transfers go as one list, which is their fast path. Each large one is replaced as soon as it ends.
+template <class Direction>
+void measure_transfers(const Arguments& arguments, std::string_view operation) {
+  Bench bench(arguments, operation, arguments.size);
+  const std::vector<RemoteRegion> regions = bench.open();
+  const std::vector<Extent> batch = bench.extents();
+  if (arguments.batch == 1 || arguments.size >= 64_KiB) {
+    bench.measure(
+        arguments.batch, [&region = regions[0], extent = batch[0]] { Direction::one(region, extent); },
+        [&](unsigned index, unsigned lane) { return Direction::start_one(regions[index], batch[lane]); });
+  } else {
+    bench.measure(
+        1, [&] { Direction::many(regions[0], batch); },
+        [&](unsigned index, unsigned) { return Direction::start_many(regions[index], batch); });
+  }
+}
+
 }  // namespace
 
-void run_bench_read(const Arguments& arguments) {
-  Bench bench(arguments, "read", arguments.size);
-  const std::vector<RemoteRegion> regions = bench.open();
-  const std::vector<Extent> batch = bench.extents();
-  if (arguments.batch == 1) {
-    bench.measure(
-        1, [&region = regions[0], into = batch[0].bytes] { region.read(0, into); },
-        [&](unsigned index, unsigned) { return regions[index].async_read(0, batch[0].bytes); });
-  } else {
-    bench.measure(
-        1, [&] { regions[0].read_many(batch); },
-        [&](unsigned index, unsigned) { return regions[index].async_read_many(batch); });
-  }
-}
-
-void run_bench_write(const Arguments& arguments) {
-  Bench bench(arguments, "write", arguments.size);
-  const std::vector<RemoteRegion> regions = bench.open();
-  const std::vector<Extent> batch = bench.extents();
-  if (arguments.batch == 1) {
-    bench.measure(
-        1, [&region = regions[0], from = ConstBytes(batch[0].bytes)] { region.write(0, from); },
-        [&](unsigned index, unsigned) { return regions[index].async_write(0, batch[0].bytes); });
-  } else {
-    bench.measure(
-        1, [&] { regions[0].write_many(batch); },
-        [&](unsigned index, unsigned) { return regions[index].async_write_many(batch); });
-  }
-}
+void run_bench_read(const Arguments& arguments) { measure_transfers<Reading>(arguments, "read"); }
+void run_bench_write(const Arguments& arguments) { measure_transfers<Writing>(arguments, "write"); }
 
 void run_bench_atomic(const Arguments& arguments) {
   constexpr std::uint64_t size = sizeof(std::uint64_t);
