@@ -85,7 +85,8 @@ struct Posted {
 
 }  // namespace
 
-// Flattened: calls would be a fifth of the work. So what these reach only rarely is marked `noinline`.
+// Flattened: calls would be a fifth of the work. So what these reach only rarely is marked `noinline`,
+// in other files too: link-time optimisation would otherwise inline most of the library.
 
 template <Opcode opcode>
 [[gnu::flatten]] Operation<void> start_lone(const RemoteRegion& handle, std::uint64_t offset, ConstBytes bytes,

@@ -125,7 +125,7 @@ std::size_t Pending::wait_any(const std::vector<Pending*>& all) {
   return index;
 }
 
-void Pending::drop() noexcept {
+[[gnu::noinline]] void Pending::drop() noexcept {
   if (engine_->inherited()) return;
   if (!task_->ended()) {
     cancel();

@@ -128,7 +128,7 @@ class Channel {
     lane_.loop_.expect_work();
     queue_pair_->post(requests, confirm_writes);
   }
-  void grow_ring();
+  [[gnu::noinline]] void grow_ring();
   void run();
   [[gnu::always_inline]] void batch_done() {
     const Batch batch = ring_[++batches_done_ & ring_mask_];

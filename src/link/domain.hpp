@@ -63,7 +63,7 @@ class Keys {
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
 
  private:
-  [[nodiscard]] const Piece& search(const std::byte* address) const;
+  [[nodiscard, gnu::noinline]] const Piece& search(const std::byte* address) const;
 
   Domain& domain_;
   std::vector<Piece> pieces_;

@@ -98,7 +98,7 @@ class EventLoop {
     for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
     return worked;
   }
-  void check_or_sleep(TimePoint limit);
+  [[gnu::noinline]] void check_or_sleep(TimePoint limit);
   void check(int timeout_ms);
   void read_mail();
   /// Returns whether any was due.
@@ -140,7 +140,7 @@ class Timer {
   Timer& operator=(const Timer&) = delete;
   ~Timer() { cancel(); }
 
-  void set(TimePoint when);
+  [[gnu::noinline]] void set(TimePoint when);
   void set_no_later_than(TimePoint when) {
     if (when < when_) set(when);
   }

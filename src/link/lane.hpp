@@ -61,7 +61,7 @@ class Lane final : Source {
   static constexpr std::size_t max_batch = 64;
   static constexpr std::size_t max_inline_messages = 16;
 
-  bool poll() override;
+  [[gnu::noinline]] bool poll() override;
   bool arm() override;
   void service();
   void dispatch_all(std::size_t count);
