@@ -62,16 +62,6 @@ std::string printable(std::string_view text) {
 
 std::string quote(std::string_view text) { return "'" + printable(text) + "'"; }
 
-std::string name_some(const std::vector<std::string_view>& names) {
-  constexpr std::size_t longest = 300;
-  std::string text;
-  for (std::size_t index = 0; index < names.size(); ++index) {
-    if (text.size() >= longest) return fmt::format("{} and {} more", text, names.size() - index);
-    text += (index == 0 ? "" : ", ") + quote(names[index]);
-  }
-  return names.empty() ? "none" : text;
-}
-
 std::string_view trim(std::string_view text) {
   constexpr std::string_view space = " \t\r\n\v\f";
   const std::size_t start = text.find_first_not_of(space);

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace longarm {
 
@@ -14,8 +14,20 @@ std::string printable(std::string_view text);
 /// `printable`, in single quotes.
 std::string quote(std::string_view text);
 
-/// The first few of some names, quoted: "'a', 'b' and 7 more", or "none".
-std::string name_some(const std::vector<std::string_view>& names);
+/// The names of the first few items, quoted: "'a', 'b' and 7 more", or "none". It doesn't visit the rest.
+template <class Items, class NameOf = std::identity>
+std::string name_some(const Items& items, NameOf name_of = {}) {
+  constexpr std::size_t longest = 300;
+  std::string text;
+  std::size_t left = items.size();
+  for (const auto& item : items) {
+    if (text.size() >= longest) return text + " and " + std::to_string(left) + " more";
+    if (!text.empty()) text += ", ";
+    text += quote(std::invoke(name_of, item));
+    --left;
+  }
+  return text.empty() ? "none" : text;
+}
 
 /// Without white space at either end.
 std::string_view trim(std::string_view text);

@@ -40,9 +40,9 @@ const std::shared_ptr<registry::Registry>& Engine::registry() {
 fabric::Switchboard& Engine::switchboard(Transport transport) {
   auto board = boards_.find(transport);
   if (board == boards_.end()) {
-    board =
-        boards_.try_emplace(transport, loop_, context_->fabric(transport), std::bind_front(&Engine::on_device, this))
-            .first;
+    // A fault is only logged: the attempts that it concerns end by their own deadlines.
+    const link::Board::OnDevice tell = std::bind_front(&Engine::on_device, this);
+    board = boards_.try_emplace(transport, loop_, context_->fabric(transport), tell, log_fault).first;
   }
   return board->second.switchboard();
 }

@@ -53,10 +53,7 @@ class ContentsSearch {
       }
     }
     std::vector<RegionInfo> regions = server.list({.timeout = timeout});
-    std::vector<std::string_view> names;
-    names.reserve(regions.size());
-    for (const RegionInfo& region : regions) names.emplace_back(region.name);
-    last_seen_ = name_some(names);
+    last_seen_ = name_some(regions, &RegionInfo::name);
     std::erase_if(regions, [&](const RegionInfo& region) { return !region.name.starts_with(folder_); });
     if (regions.empty()) return std::nullopt;
     const RemoteRegion first = server.open(regions.front().name, {.timeout = timeout});

@@ -115,10 +115,8 @@ std::shared_ptr<Export> Catalog::find(std::uint64_t id) const {
 }
 
 void Catalog::fail_unknown(std::string_view name) const {
-  std::vector<std::string_view> existing;
-  existing.reserve(names_.size());
-  for (const auto& entry : names_) existing.emplace_back(entry.first);
-  fail(Errc::not_found, "there is no region {}; the server has {}", quote(name), name_some(existing));
+  fail(Errc::not_found, "there is no region {}; the server has {}", quote(name),
+       name_some(names_, &decltype(names_)::value_type::first));
 }
 
 std::vector<RegionInfo> Catalog::list() const {
