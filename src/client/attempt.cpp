@@ -189,8 +189,8 @@ void Attempt::give_up(Failure::Kind kind, const Error& error) {
 
 std::string Attempt::progress() const {
   if (failure_) return failure_->error.what();
-  const std::string detail = link_.channel ? link_.channel->queue_pair().closure().detail : "";
-  return fmt::format("{} by {}: {}", where_, to_string(plan_.transport), detail.empty() ? "no answer" : detail);
+  const std::string state = link_.channel ? link_.channel->queue_pair().handshake_state() : "no answer";
+  return fmt::format("{} by {}: {}", where_, to_string(plan_.transport), state);
 }
 
 void Attempt::on_time() {

@@ -92,7 +92,9 @@ class QueuePair {
   /// Grows whenever bytes of this end's requests move. Always 0 if the device can't tell.
   [[nodiscard]] virtual std::uint64_t progress() const = 0;
 
-  /// The private data of the accept or reject; it may be padded with zeros.
+  /// While connecting: how far the handshake has come, as a phrase for an error message.
+  [[nodiscard]] virtual std::string handshake_state() const { return "no answer"; }
+  /// The private data of the accept or reject, which may be padded with zeros. Valid after `established` or `closed`.
   [[nodiscard]] virtual ConstBytes peer_data() const = 0;
   /// Valid after `closed`.
   [[nodiscard]] virtual const Closure& closure() const = 0;

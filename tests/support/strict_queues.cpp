@@ -30,6 +30,8 @@ std::size_t Queue::poll(std::span<Completion> into) {
     if (entry.completion.kind == Completion::Kind::received && entry.pair->shared == nullptr) {
       --entry.pair->receives_reserved;
     }
+    if (entry.completion.kind == Completion::Kind::established) entry.pair->polled_established = true;
+    if (entry.completion.kind == Completion::Kind::closed) entry.pair->polled_closed = true;
     into[count++] = entry.completion;
   }
   ready = !entries.empty();
@@ -225,6 +227,16 @@ void Pair::post_receive(const fabric::Receive& receive) noexcept {
   ++receives_reserved;
   queue.reserve(1);
   receives.push_back({receive, std::move(key)});
+}
+
+ConstBytes Pair::peer_data() const {
+  require(polled_established || polled_closed, "the peer's data is read after `established` or `closed`");
+  return private_data;
+}
+
+const fabric::Closure& Pair::closure() const {
+  require(polled_closed, "the closure is read after `closed`");
+  return why_closed;
 }
 
 void Pair::close(fabric::Closure::Cause cause, const std::string& detail) {

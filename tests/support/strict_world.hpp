@@ -196,8 +196,8 @@ struct Pair final : fabric::QueuePair {
   void post(std::span<const fabric::Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const fabric::Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return 0; }
-  [[nodiscard]] ConstBytes peer_data() const override { return private_data; }
-  [[nodiscard]] const fabric::Closure& closure() const override { return why_closed; }
+  [[nodiscard]] ConstBytes peer_data() const override;
+  [[nodiscard]] const fabric::Closure& closure() const override;
 
   bool admit(Work& work);
   void close(fabric::Closure::Cause cause, const std::string& detail);
@@ -213,6 +213,8 @@ struct Pair final : fabric::QueuePair {
 
   bool connected = false;
   bool closed = false;
+  bool polled_established = false;
+  bool polled_closed = false;
   std::uint32_t read_depth = 0;  ///< 0 until it is started.
   std::uint32_t slots_used = 0;
   std::size_t receives_reserved = 0;

@@ -76,7 +76,7 @@ TEST_F(Handshakes, AServerOfAnotherProtocolIsForeign) {
   const End& client = dial(raw_address());
   Peer peer = pick_up();
   peer.get_greeting(Greeting::Kind::request);
-  EXPECT_EQ(client.pair->closure().detail, "TCP connected, but no iWARP reply: is it a Longarm server?");
+  EXPECT_EQ(client.pair->handshake_state(), "TCP connected, but no iWARP reply: is it a Longarm server?");
   peer.put("SSH-2.0\r\n");
   EXPECT_EQ(await_closure(client).cause, Closure::Cause::foreign);
   EXPECT_NE(client.pair->closure().detail.find("'SSH-2.0\\x0d\\x0a'"), std::string::npos);

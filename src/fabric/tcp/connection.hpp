@@ -25,6 +25,9 @@ class Connection final : public QueuePair {
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return sender_.progress() + receiver_.progress(); }
+  [[nodiscard]] std::string handshake_state() const override {
+    return closure_.detail.empty() ? QueuePair::handshake_state() : closure_.detail;
+  }
   [[nodiscard]] ConstBytes peer_data() const override { return peer_data_; }
   [[nodiscard]] const Closure& closure() const override { return closure_; }
 
