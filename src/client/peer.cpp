@@ -131,25 +131,24 @@ void Peer::shut_down(const Error& why) {
   reset(why);
 }
 
+std::array<const IntrusiveList<Task>*, Peer::list_count> Peer::task_lists() const {
+  std::array<const IntrusiveList<Task>*, list_count> all{&connecting_};
+  std::ranges::copy(requests_.lists(), std::ranges::copy(transfers_.lists(), all.begin() + 1).out);
+  return all;
+}
+
 const PeerTask* Peer::any_task() const {
-  const auto first_of = [](const auto& lists) -> const Task* {
-    for (const IntrusiveList<Task>* list : lists) {
-      if (!list->empty()) return &list->front();
-    }
-    return nullptr;
-  };
-  const Task* task = connecting_.empty() ? first_of(transfers_.lists()) : &connecting_.front();
-  return static_cast<const PeerTask*>(task != nullptr ? task : first_of(requests_.lists()));
+  for (const IntrusiveList<Task>* list : task_lists()) {
+    if (!list->empty()) return &static_cast<const PeerTask&>(list->front());
+  }
+  return nullptr;
 }
 
 std::vector<PeerTask*> Peer::tasks() const {
   std::vector<PeerTask*> all;
-  const auto gather = [&](const IntrusiveList<Task>& list) {
-    for (Task& task : list) all.push_back(&static_cast<PeerTask&>(task));
-  };
-  gather(connecting_);
-  for (const IntrusiveList<Task>* list : transfers_.lists()) gather(*list);
-  for (const IntrusiveList<Task>* list : requests_.lists()) gather(*list);
+  for (const IntrusiveList<Task>* list : task_lists()) {
+    for (Task& task : *list) all.push_back(&static_cast<PeerTask&>(task));
+  }
   return all;
 }
 
@@ -180,25 +179,39 @@ void Peer::check_deadlines() {
     last_progress_ = now;
   }
   if (channel_ && requests_.next_plea() != never) channel_->schedule();
-  TimePoint next = never;
-  for (PeerTask* task : tasks()) {
-    if (const TimePoint time = due(*task); time > now) {
-      next = std::min(next, time);
-      if (task->kind == PeerTask::Kind::transfer)
-        next = std::min(next, deadline_after(now, task->timeout / samples_per_timeout));
-    } else if (!task->giving_up) {
-      task->give_up(expiry(*task, now));
-    } else {
-      const Error lost = make_error(Errc::connection_lost, "the connection to {} was reset, because {} would not stop",
-                                    name(), task->activity());
-      log(LogLevel::info, "{}", lost.what());
-      reset(lost);
-      next = now;
-      break;
-    }
+  TimePoint next = next_check(now);
+  if (next <= now) {
+    expire(now);
+    next = next_check(now);
   }
   // Deadlines that lie close together are judged together, so that many tasks don't mean as many passes.
   if (next != never) watchdog_.set_no_later_than(std::max(next, now + 2ms));
+}
+
+TimePoint Peer::next_check(TimePoint now) const {
+  TimePoint next = never;
+  for (const IntrusiveList<Task>* list : task_lists()) {
+    for (const Task& entry : *list) {
+      const auto& task = static_cast<const PeerTask&>(entry);
+      next = std::min(next, due(task));
+      if (task.kind == PeerTask::Kind::transfer && !task.giving_up)
+        next = std::min(next, deadline_after(now, task.timeout / samples_per_timeout));
+    }
+  }
+  return next;
+}
+
+void Peer::expire(TimePoint now) {
+  for (PeerTask* task : tasks()) {
+    if (due(*task) > now) continue;
+    if (task->giving_up) {
+      const Error lost = make_error(Errc::connection_lost, "the connection to {} was reset, because {} would not stop",
+                                    name(), task->activity());
+      log(LogLevel::info, "{}", lost.what());
+      return reset(lost);
+    }
+    task->give_up(expiry(*task, now));
+  }
 }
 
 }  // namespace longarm::detail

@@ -47,6 +47,8 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
 
  private:
   static constexpr int samples_per_timeout = 16;
+  static constexpr std::size_t list_count =
+      1 + std::tuple_size_v<TransferQueue::Lists> + std::tuple_size_v<RequestQueue::Lists>;
 
   void on_message(ConstBytes message) override;
   void on_batch(std::uint64_t batches_done) noexcept override;
@@ -61,8 +63,12 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   void on_dialed(Result<Established> outcome);
   void reset(const Error& why);
   void check_deadlines();
+  [[nodiscard]] TimePoint next_check(TimePoint now) const;
+  void expire(TimePoint now);
   [[nodiscard]] TimePoint due(const PeerTask& task) const;
   [[nodiscard]] Error expiry(const PeerTask& task, TimePoint now) const;
+  [[nodiscard]] std::array<const IntrusiveList<Task>*, list_count> task_lists() const;
+  /// A copy, for steps that move tasks between the lists. It allocates, so it is only for when something has failed.
   [[nodiscard]] std::vector<PeerTask*> tasks() const;
   [[nodiscard]] const PeerTask* any_task() const;
 

@@ -60,9 +60,8 @@ class RequestQueue {
   [[nodiscard]] bool has_work() const {
     return !waiting_.empty() || !opens_.empty() || !finishing_.empty() || !closes_.empty() || !cancels_.empty();
   }
-  [[nodiscard]] std::array<const IntrusiveList<Task>*, 5> lists() const {
-    return {&sent_, &finishing_, &opens_, &waiting_, &parked_};
-  }
+  using Lists = std::array<const IntrusiveList<Task>*, 5>;
+  [[nodiscard]] Lists lists() const { return {&sent_, &finishing_, &opens_, &waiting_, &parked_}; }
 
   void pump(link::Channel& channel, Port& port);
   void on_message(ConstBytes message, link::Channel& channel);

@@ -107,7 +107,8 @@ class TransferQueue {
     if (!waiting_.empty() && &waiting_.front() == &transfer) flying_.push_back(transfer);
   }
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
-  [[nodiscard]] std::array<const IntrusiveList<Task>*, 2> lists() const { return {&flying_, &waiting_}; }
+  using Lists = std::array<const IntrusiveList<Task>*, 2>;
+  [[nodiscard]] Lists lists() const { return {&flying_, &waiting_}; }
 
   void pump(link::Channel& channel, Port& port);
   void on_batch(std::uint64_t batches_done, Port& port) {

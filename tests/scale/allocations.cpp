@@ -24,16 +24,18 @@ namespace {
 // The strict fabric allocates for its own checks.
 LONGARM_SCENES(Allocations, media({Medium::tcp, Medium::local}));
 
-/// The least of a few rounds: the first fills the pools, and timers allocate now and then.
-std::uint64_t allocations_in_100(const std::function<void()>& operation) {
+/// The least of a few rounds, because pools grow until they have met their peak.
+std::uint64_t allocations_in(int repeats, const std::function<void()>& operation) {
   std::uint64_t least = UINT64_MAX;
-  for (int round = 0; round < 4; ++round) {
+  for (int round = 0; round < 5 && least > 0; ++round) {
     const std::uint64_t before = allocations_made;
-    for (int count = 0; count < 100; ++count) operation();
+    for (int count = 0; count < repeats; ++count) operation();
     least = std::min(least, allocations_made - before);
   }
   return least;
 }
+
+std::uint64_t allocations_in_100(const std::function<void()>& operation) { return allocations_in(100, operation); }
 
 TEST_P(Allocations, AreCountedWhereThereAreSome) {
   publish_zeros("region", 4_KiB);
@@ -64,6 +66,23 @@ TEST_P(Allocations, NoneForTransfersAndAtomics) {
               ASSERT_TRUE(done);
             }),
             0U);
+}
+
+TEST_P(Allocations, NoneForWatchingDeadlines) {
+  publish_zeros("region", 4_KiB);
+  const RemoteRegion region = connection().open("region");
+  const Bytes bytes = memory(64, true);
+  Operation<Reply> running = connection().async_call("park");
+  Call call = parked.take(client());
+
+  // The client looks over all its operations 16 times in a transfer's timeout.
+  const auto read_and_linger = [&] {
+    region.async_read(0, bytes, {.timeout = 4s}).wait();
+    client().wait(300ms);
+  };
+  EXPECT_EQ(allocations_in(1, read_and_linger), 0U);
+  call.reply();
+  running.wait();
 }
 
 TEST_P(Allocations, NoneForCallsThatAreAnsweredAtOnce) {
