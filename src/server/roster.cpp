@@ -6,7 +6,14 @@ namespace longarm::detail {
 
 Roster::Seat::~Seat() {
   const std::lock_guard lock(roster_.mutex_);
+  roster_.forget_heir(predecessor_, id_);
   if (roster_.entries_.erase(id_) != 0) --roster_.loads_[thread_];
+}
+
+bool Roster::Seat::take_up() const {
+  const std::lock_guard lock(roster_.mutex_);
+  roster_.forget_heir(predecessor_, id_);
+  return roster_.entries_.contains(id_);
 }
 
 void Roster::Seat::show_credits(unsigned credits) const {
@@ -22,19 +29,28 @@ void Roster::open(const Budget& budget) {
 }
 
 std::unique_ptr<Roster::Seat> Roster::seat(std::uint64_t predecessor, ConnectionInfo info) {
+  constexpr unsigned most_waiting_attempts = 64;  // Each holds a connection request until the thread gets to it.
   const std::uint64_t id = random_id();
   const std::lock_guard lock(mutex_);
+  const auto heir = heirs_.find(predecessor);
+  const Heir before = heir != heirs_.end() ? heir->second : Heir{.id = predecessor};
+  if (before.attempts == most_waiting_attempts) return nullptr;
   unsigned thread = 0;
-  if (const auto earlier = entries_.find(predecessor); earlier != entries_.end()) {
+  if (const auto earlier = entries_.find(before.id); earlier != entries_.end()) {
     thread = earlier->second.thread;
     entries_.erase(earlier);
+    heirs_[predecessor] = {id, before.attempts + 1};
   } else {
     if (entries_.size() == max_clients_) return nullptr;
     thread = static_cast<unsigned>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
     ++loads_[thread];
   }
   entries_.emplace(id, Entry{thread, std::move(info)});
-  return std::make_unique<Seat>(*this, id, thread);
+  return std::make_unique<Seat>(*this, id, thread, predecessor);
+}
+
+void Roster::forget_heir(std::uint64_t predecessor, std::uint64_t id) {
+  if (const auto heir = heirs_.find(predecessor); heir != heirs_.end() && heir->second.id == id) heirs_.erase(heir);
 }
 
 void Roster::describe(ServerStatus& status) const {

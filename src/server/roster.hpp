@@ -15,7 +15,8 @@ class Roster {
   /// One client's place, held for as long as this lives or until a successor takes it over.
   class Seat {
    public:
-    Seat(Roster& roster, std::uint64_t id, unsigned thread) : roster_(roster), id_(id), thread_(thread) {}
+    Seat(Roster& roster, std::uint64_t id, unsigned thread, std::uint64_t predecessor)
+        : roster_(roster), id_(id), thread_(thread), predecessor_(predecessor) {}
     Seat(const Seat&) = delete;
     Seat& operator=(const Seat&) = delete;
     ~Seat();
@@ -23,12 +24,15 @@ class Roster {
     /// Random: only its client can name it as a predecessor.
     [[nodiscard]] std::uint64_t id() const { return id_; }
     [[nodiscard]] unsigned thread() const { return thread_; }
+    /// For its thread, once that has destroyed the predecessor. False if a later attempt has the place by now.
+    [[nodiscard]] bool take_up() const;
     void show_credits(unsigned credits) const;
 
    private:
     Roster& roster_;
     std::uint64_t id_;
     unsigned thread_;
+    std::uint64_t predecessor_;
   };
 
   void open(const Budget& budget);
@@ -43,8 +47,18 @@ class Roster {
     ConnectionInfo info;
   };
 
+  /// The latest attempt to replace a connection that its thread has yet to destroy. A client that gives that attempt
+  /// up names the same predecessor again, and must come to the same thread, or it could pass its own old writes.
+  struct Heir {
+    std::uint64_t id = 0;
+    unsigned attempts = 0;
+  };
+
+  void forget_heir(std::uint64_t predecessor, std::uint64_t id);
+
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> entries_;
+  std::unordered_map<std::uint64_t, Heir> heirs_;  // By predecessor.
   std::vector<unsigned> loads_;
   unsigned max_clients_ = 0;
 };

@@ -30,6 +30,7 @@ void Worker::admit(Admission admission) {
 void Worker::accept(Admission& admission) {
   // First, so that none of its writes can land after the new connection's.
   sessions_.erase(admission.hello.predecessor);
+  if (!admission.seat->take_up()) return;
 
   const std::shared_ptr<fabric::Device> device = admission.caller->device();
   const auto lane = std::find_if(lanes_.begin(), lanes_.end(),
