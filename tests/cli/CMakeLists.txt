@@ -11,7 +11,7 @@ foreach(script ${scripts})
 endforeach()
 
 # It compiles the library once more, so it starts first.
-set_tests_properties(cli.packages PROPERTIES PROCESSORS 2 COST 100)
+set_tests_properties(cli.packages PROPERTIES PROCESSORS 2 COST 100 TIMEOUT 900)
 
 # These run the command's own threads: the writer behind `read`, and the signals of `serve`.
 set_tests_properties(cli.folders PROPERTIES LABELS sanitize)

@@ -26,9 +26,16 @@ def noise(size, seed=1):
     return random.Random(seed).randbytes(size)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_address():
+    """On a loopback address that no other process uses, so it stays free."""
+    pid = os.getpid()
+    with socket.create_server((f"127.{64 + (pid >> 16)}.{pid >> 8 & 255}.{pid & 255}", 0)) as probe:
+        return "{}:{}".format(*probe.getsockname())
+
+
+def messages(stderr):
+    """The lines, but for those that come whenever the machine is slow."""
+    return [line for line in stderr.decode().splitlines() if not line.startswith("longarm: waiting for")]
 
 
 class Server:
@@ -92,7 +99,7 @@ class Case(unittest.TestCase):
     def refused(self, words, *mentions, status=1, prefix=(), **options):
         """The command fails with one line that has each of `mentions`, and with no data."""
         result = self.execute(*prefix, LONGARM, *words, **options)
-        lines = [line for line in result.stderr.decode().splitlines() if not line.startswith("longarm: waiting for")]
+        lines = messages(result.stderr)
         self.assertEqual((result.returncode, len(lines), result.stdout or b""), (status, 1, b""), result.stderr)
         self.assertTrue(lines[0].startswith("longarm: "), lines[0])
         for mention in mentions:

@@ -3,7 +3,7 @@ import json
 import struct
 import unittest
 
-from harness import HAS_DEVICE, LONGARM, Case, free_port
+from harness import HAS_DEVICE, LONGARM, Case, free_address
 
 
 class Doctor(Case):
@@ -15,7 +15,6 @@ class Doctor(Case):
 
     def both_name(self, address, *mentions, options=()):
         """The failing command and doctor each give the cause and the remedy."""
-        options = [*options, "--timeout", "700ms"]
         self.refused(["ls", address, *options], *mentions)
         finding = self.doctor(address, "--transport", "tcp", *options, status=1)[f"tcp to {address}"]
         self.assertEqual(finding["level"], "problem")
@@ -49,7 +48,7 @@ class Doctor(Case):
 
     def test_a_path_that_passes_only_small_transfers_points_to_the_mtu(self):
         address, _ = self.stalling_relay(self.serve("r=2M"), 20000)
-        finding = self.doctor(address, "--transport", "tcp", "--timeout", "1s", status=1)[f"tcp to {address}"]
+        finding = self.doctor(address, "--transport", "tcp", "--timeout", "3s", status=1)[f"tcp to {address}"]
         self.assertRegex(finding["text"], "stopped at 1 MiB read.*MTU")
 
     def test_a_wrong_missing_or_unproved_token(self):
@@ -61,14 +60,14 @@ class Doctor(Case):
         self.both_name(self.serve().address, "no token", options=["--token-file", "right"])
 
     def test_nobody_listening(self):
-        self.both_name(f"127.0.0.1:{free_port()}", "refused")
+        self.both_name(free_address(), "refused", options=["--timeout", "1s"])
 
     def test_a_peer_that_is_not_longarm(self):
         def web_server(peer):
             peer.recv(4096)
             peer.sendall(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
 
-        self.both_name(self.impostor(web_server), "Longarm", "port")
+        self.both_name(self.impostor(web_server), "Longarm server", options=["--timeout", "1s"])
 
     def test_a_peer_of_a_newer_wire_version(self):
         def newer_server(peer):

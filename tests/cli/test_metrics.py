@@ -5,7 +5,7 @@ import os
 import socket
 import unittest
 
-from harness import PATIENCE, Case, free_port
+from harness import PATIENCE, Case, free_address
 
 
 def fetch(address, path, method="GET"):
@@ -36,7 +36,7 @@ class Metrics(Case):
             self.assertEqual(float(samples["longarm_" + name]), value, name)
 
     def test_it_is_not_ready_until_the_regions_are_loaded(self):
-        address = f"127.0.0.1:{free_port()}"
+        address = free_address()
         os.mkfifo(self.folder / "slow")
         server = self.launch("r=slow", "--metrics", address)
         with open(self.folder / "slow", "wb"):
@@ -57,7 +57,7 @@ class Metrics(Case):
         target = self.serve("a=1K", "--metrics", "127.0.0.1:0").report["metrics"]
         job = {"job_name": "longarm", "scrape_interval": "500ms", "static_configs": [{"targets": [target]}]}
         self.file("prometheus.yml", json.dumps({"scrape_configs": [job]}))
-        address = f"127.0.0.1:{free_port()}"
+        address = free_address()
         self.start("prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error",
                    f"--web.listen-address={address}")
 

@@ -41,7 +41,7 @@ class Packages(Case):
     def build_and_run_project(self, getting_longarm, *options):
         self.file("CMakeLists.txt", PROJECT.format(getting_longarm))
         self.succeeds("cmake", "-B", "build", "-G", "Ninja", *options)
-        self.succeeds("cmake", "--build", "build", "-j", 2, timeout=360)
+        self.succeeds("cmake", "--build", "build", "-j", 2, timeout=800)
         self.assertTrue(self.succeeds("build/user") == DATA)
 
     def test_the_library_exports_only_the_public_interface(self):

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import unittest
 
-from harness import HAS_DEVICE, LONGARM, PATIENCE, UNPRIVILEGED, Case, free_port, noise
+from harness import HAS_DEVICE, LONGARM, PATIENCE, UNPRIVILEGED, Case, free_address, noise
 
 ANYWHERE = ["--listen", "127.0.0.1:0"]
 
@@ -62,7 +62,7 @@ class Starting(Case):
         self.assertEqual(manager.recv(100), b"READY=1")
 
     def test_a_client_that_comes_first_says_what_it_waits_for_and_gets_in(self):
-        address = f"127.0.0.1:{free_port()}"
+        address = free_address()
         client = self.start(LONGARM, "read", f"{address}/r", stderr=subprocess.PIPE)
         self.assertRegex(client.stderr.readline().decode(), f"waiting for .*{address}")
         self.serve("r=3", listen=["--listen", address])

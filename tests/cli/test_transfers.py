@@ -9,7 +9,7 @@ import struct
 import subprocess
 import unittest
 
-from harness import LONGARM, MIB, PATIENCE, TRANSPORTS, UNPRIVILEGED, Case, noise
+from harness import LONGARM, MIB, PATIENCE, TRANSPORTS, UNPRIVILEGED, Case, messages, noise
 
 DATA = noise(9 * MIB + 123)
 
@@ -88,13 +88,13 @@ class Reading(Case):
 
     def test_a_reader_that_leaves_ends_it_quietly(self):
         result = self.execute("sh", "-c", '"$0" read "$1" | head -c 5', LONGARM, self.data)
-        self.assertEqual((result.stdout, result.stderr), (DATA[:5], b""))
+        self.assertEqual((result.stdout, messages(result.stderr)), (DATA[:5], []))
 
     def test_a_closed_output_is_an_error(self):
         self.refused(["read", self.data], "standard output", prefix=["sh", "-c", '"$@" >&-', "-"])
 
     def test_progress_is_shown_on_a_terminal_alone(self):
-        self.assertEqual(self.execute(LONGARM, "read", self.data, "-o", "out").stderr, b"")
+        self.assertEqual(messages(self.execute(LONGARM, "read", self.data, "-o", "out").stderr), [])
         screen, terminal = pty.openpty()
         self.longarm("read", self.data, "-o", "out", stderr=terminal)
         os.close(terminal)

@@ -105,8 +105,8 @@ TEST_P(Connections, AnExplicitDepthIsGivenOrFailsNamingTheSide) {
   };
   EXPECT_EQ(connect(1).info().read_depth, 1U);
   EXPECT_EQ(connect(2).info().read_depth, 2U);
-  EXPECT_TRUE(fails(Errc::device_limit, [&] { connect(3); }, {"server", "2"}));
-  EXPECT_TRUE(fails(Errc::device_limit, [&] { connect(2, {.max_qp_rd_atom = 1}); }, {"client", "1"}));
+  EXPECT_TRUE(fails(Errc::device_limit, [&] { connect(3); }, {"server", "allows 2"}));
+  EXPECT_TRUE(fails(Errc::device_limit, [&] { connect(2, {.max_qp_rd_atom = 1}); }, {"client", "allows 1"}));
 }
 
 TEST_P(Connections, WhatAServerCannotGiveFailsItsStartAndNamesTheLimit) {
@@ -138,7 +138,7 @@ TEST_P(Connections, AClientPastTheMaximumIsToldSoAndTheOthersDontNotice) {
     if (result) {
       admitted.push_back(result.value());
     } else {
-      EXPECT_TRUE(fails(Errc::server_full, [&] { result.value(); }, {"full", "3"}));
+      EXPECT_TRUE(fails(Errc::server_full, [&] { result.value(); }, {"full", "takes 3"}));
     }
   }
   ASSERT_EQ(admitted.size(), 3U);

@@ -243,10 +243,11 @@ TEST_P(Operations, AnEventLoopCanDriveEverythingFromOneDescriptor) {
 
 TEST_P(Operations, TheDescriptorStillWorksAfterABlockingCall) {
   const int fd = client().fd();
-  auto call = connection().async_call("park");
+  auto call = connection().async_call("park", {}, {.output = memory(1, false)});
   Call pending = parked.take(client());
   connection().call("echo");
-  pending.reply();
+  pending.reply({}, pattern(1));
+  ASSERT_TRUE(eventually([&] { return server().status().counters.call_output_bytes == 1; }));
   EXPECT_TRUE(becomes_readable(fd, 500ms));
   EXPECT_TRUE(run_by_descriptor(client(), [&] { return call.done(); }));
 }

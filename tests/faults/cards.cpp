@@ -283,6 +283,22 @@ TEST(FailingCalls, EveryFabricCallFailsInTurnWithAClearErrorAndNoLeak) {
   EXPECT_EQ(descriptors_in_use(), descriptors);
 }
 
+TEST(FailingCalls, AFaultOfAServersSwitchboardPausesItsThread) {
+  std::atomic<bool> paused = false;
+  set_log_sink([&](LogLevel, std::string_view line) {
+    if (line.starts_with("a server thread carries on after a fault")) paused = true;
+  });
+  {
+    StrictFabric strict;
+    Server server({.listen = {"127.0.0.1:0"}, .transport = Transport::rdma, .threads = 1, .max_clients = 4});
+    server.start();
+    strict.fail_call("service_switchboard", 2);  // The client's is first, with its route.
+    EXPECT_EQ(Client({.transport = Transport::rdma}).connect(server.addresses().at(0)).call("echo", "in").result, "in");
+  }
+  set_log_sink({});
+  EXPECT_TRUE(paused);
+}
+
 TEST(Strictness, TheStrictFabricNoticesBreaches) {
   const StrictFabric strict;
   Rogue passive(Transport::rdma);

@@ -66,6 +66,7 @@ TEST_P(RogueClient, AWrongMissingOrReplayedProofGetsNoQueuePair) {
 
   const link::Hello genuine = proof_by(server_options.token);
   EXPECT_EQ(verdict(genuine), Verdict::welcome);
+  EXPECT_TRUE(eventually([&] { return server().status().counters.connections_accepted > 0; }));
   EXPECT_NE(verdict(genuine), Verdict::welcome);
   EXPECT_NE(verdict(genuine), Verdict::welcome);
   EXPECT_EQ(server().status().counters.connections_accepted, 1U);

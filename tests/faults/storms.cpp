@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/clock.hpp"
 #include "support/scene.hpp"
 
 namespace longarm::test {
@@ -58,7 +59,9 @@ class Storms : public Scene {
   void settle(Slot& slot) {
     const std::optional<Error> error = error_of([&] { slot.is_call ? void(slot.call.wait()) : slot.transfer.wait(); });
     if (error) {
-      EXPECT_TRUE(fails({Errc::cancelled, Errc::timed_out, Errc::connection_lost}, [&] { throw Error(*error); }));
+      // A connection that was cut as it was made holds a place until the server notices.
+      EXPECT_TRUE(fails({Errc::cancelled, Errc::timed_out, Errc::connection_lost, Errc::server_full},
+                        [&] { throw Error(*error); }));
     } else {
       slot.check();
       ++successes_;
@@ -110,7 +113,9 @@ void Storms::rage(int steps) {
     release(all.at(index));
   }
 
-  for (int step = 0; step < steps && !HasFailure(); ++step) {
+  const TimePoint limit = Clock::now() + 30s;
+  const auto needs_successes = [&] { return successes_ <= steps / 20 && Clock::now() < limit; };
+  for (int step = 0; (step < steps || needs_successes()) && !HasFailure(); ++step) {
     const std::size_t index = below(slots);
     Slot& slot = all.at(index);
     const std::size_t dice = below(200);

@@ -149,7 +149,7 @@ TEST_F(CopyingFaults, DamageThatCameThroughAnotherCopierIsMendedFromTheSource) {
 
 TEST_F(CopyingFaults, AFrozenCopierAndAKilledOneArePassedOver) {
   serve({{"data", loaded(data_)}});
-  Child frozen({FLEET_NODE, registry_, "freeze-at", std::to_string(8_MiB)});
+  Program frozen({FLEET_NODE, registry_, "freeze-at", std::to_string(8_MiB)});
   frozen.wait_until_frozen();
   EXPECT_TRUE(copy() == data_);
   frozen.kill();

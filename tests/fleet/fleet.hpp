@@ -45,9 +45,9 @@ class Fleet : public testing::Test {
   }
 
   /// Serves `contents` as `data` from another process, and returns once that is registered.
-  Child& serve_apart(std::string_view contents) {
+  Program& serve_apart(std::string_view contents) {
     const std::size_t before = client().services("origin").size();
-    Child& child = children_.emplace_back(
+    Program& child = children_.emplace_back(
         std::vector<std::string>{FLEET_NODE, registry_, "serve", "127.0.0.1:0", file_of(contents)});
     EXPECT_EQ(client().services("origin", {.wait_for = before + 1}).size(), before + 1);
     return child;
@@ -64,7 +64,7 @@ class Fleet : public testing::Test {
   std::string registry_ = scratch_ / "names";
   std::size_t files_ = 0;
   std::list<Server> servers_;
-  std::list<Child> children_;
+  std::list<Program> children_;
 };
 
 }  // namespace longarm::stage

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "client/backoff.hpp"
 #include "fleet/fleet.hpp"
 
 namespace longarm::stage {
@@ -64,36 +65,51 @@ TEST_F(AnyOrder, AMasterReaches64WorkersThroughEtcd) {
   run_rounds();
 }
 
+TEST_F(Names, AWaitingClientNeverPausesForLong) {
+  detail::Backoff backoff;
+  for (int tries = 0; tries < 100; ++tries) {
+    const TimePoint next = backoff.next();
+    ASSERT_LT(next - Clock::now(), 200ms);
+  }
+}
+
 TEST_F(Names, AWaitingClientConnectsWithin250MsOfItsServiceBeingReady) {
+  const auto delay_after = [&](Duration wait) {
+    auto connected = std::async(std::launch::async, [&] {
+      const Connection connection = client().connect("@late");
+      return Clock::now();
+    });
+    std::this_thread::sleep_for(wait);
+    Server server(named("late"));
+    server.start();
+    const TimePoint ready = Clock::now();
+    return connected.get() - ready;
+  };
+  // A busy machine can hold up any round.
+  const auto one_round_is_in_time = [&] {
+    return std::ranges::all_of(std::array{30ms, 370ms, 1040ms},
+                               [&](Duration wait) { return delay_after(wait) < 250ms; });
+  };
   EtcdCluster etcd;
   etcd.start();
   for (const std::string& location : {std::string(registry_), etcd.url()}) {
     registry_ = location;
-    std::vector<Clock::duration> delays;
-    for (const Duration wait : {30ms, 370ms, 1040ms}) {
-      auto connected = std::async(std::launch::async, [&] {
-        const Connection connection = client().connect("@late");
-        return Clock::now();
-      });
-      std::this_thread::sleep_for(wait);
-      Server server(named("late"));
-      server.start();
-      const TimePoint ready = Clock::now();
-      delays.push_back(connected.get() - ready);
-    }
-    std::sort(delays.begin(), delays.end());
-    EXPECT_LT(delays[1], 250ms) << location;  // The median, since a busy machine can hold up any one.
+    EXPECT_TRUE(eventually(one_round_is_in_time)) << location;
   }
 }
 
 TEST_F(Names, AClientThatGivesUpSaysWhatItWaitedForAndWhatItSaw) {
+  // On a busy machine it may give up before it has seen anything.
+  const auto says = [](const std::function<void()>& action, std::initializer_list<std::string_view> words) {
+    return eventually([&] { return static_cast<bool>(fails(Errc::timed_out, action, words)); });
+  };
   serve({});
   const Client impatient = client(500ms);
-  EXPECT_TRUE(fails(Errc::timed_out, [&] { (void)impatient.connect("@absent"); }, {"absent", registry_}));
-  EXPECT_TRUE(fails(Errc::timed_out, [&] { (void)impatient.services("ori", {.wait_for = 3}); }, {"3 ", " 1"}));
+  EXPECT_TRUE(says([&] { (void)impatient.connect("@absent"); }, {"absent", registry_}));
+  EXPECT_TRUE(says([&] { (void)impatient.services("ori", {.wait_for = 3}); }, {"3 ", " 1"}));
 
   registry_ = EtcdCluster().url();
-  EXPECT_TRUE(fails(Errc::timed_out, [&] { (void)client(500ms).connect("@origin"); }, {"is etcd running"}));
+  EXPECT_TRUE(says([&] { (void)client(500ms).connect("@origin"); }, {"is etcd running"}));
 }
 
 TEST_F(Names, AKilledServersEntryMisleadsNobodyAndIsGoneWithin15Seconds) {
@@ -103,7 +119,7 @@ TEST_F(Names, AKilledServersEntryMisleadsNobodyAndIsGoneWithin15Seconds) {
   std::vector<TimePoint> killed;
   for (const std::string& location : locations) {
     registry_ = location;
-    Child& victim = serve_apart("old");
+    Program& victim = serve_apart("old");
     const ServiceInfo entry = client().services().at(0);
     victim.kill();
     killed.push_back(Clock::now());

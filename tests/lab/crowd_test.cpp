@@ -1,14 +1,13 @@
 // Many clients, as the kernel counts them. Server and clients share a device, so the counts cover both.
-#include <atomic>
 #include <iostream>
 #include <map>
-#include <mutex>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/host.hpp"
 #include "base/units.hpp"
 #include "lab/guest.hpp"
+#include "support/scene.hpp"
 
 namespace longarm::test {
 namespace {
@@ -18,10 +17,7 @@ class Crowd : public OnEachDevice {
   Crowd() {
     fill_pattern(region.bytes());
     server.publish("shared", region);
-    server.handle("slow", [this](Call call) {
-      const std::lock_guard lock(mutex);
-      unanswered.push_back(std::move(call));
-    });
+    server.handle("slow", parked.handler());
     server.start();
     const std::string registrations = shell("rdma resource show mr | grep " + GetParam().name);
     server_domain = std::to_string(std::stoul(registrations.substr(registrations.find(" pdn ") + 5)));
@@ -53,12 +49,12 @@ class Crowd : public OnEachDevice {
     std::vector<Operation<Reply>> calls;
     calls.reserve(connections.size());
     for (const Connection& each : connections) calls.push_back(each.async_call("slow", std::to_string(calls.size())));
-    const auto all_arrived = [&] {
-      const std::lock_guard lock(mutex);
-      return unanswered.size() == calls.size();
-    };
-    ASSERT_TRUE(eventually(client, all_arrived, 60s));
-    for (Call& call : std::exchange(unanswered, {})) call.reply(std::string(call.args().text()));
+    ASSERT_TRUE(eventually(
+        client, [&] { return parked.size() == calls.size(); }, 60s));
+    while (parked.size() > 0) {
+      Call call = parked.take(client);
+      call.reply(std::string(call.args().text()));
+    }
     for (std::size_t i = 0; i < calls.size(); ++i) ASSERT_EQ(calls[i].wait().result, std::to_string(i));
   }
 
@@ -91,8 +87,7 @@ class Crowd : public OnEachDevice {
   Region region = Region::create(crowd * slice, Access::read);
   Server server{{.listen = {GetParam().address + ":0"}, .allow_anyone = true, .transport = Transport::rdma}};
   std::string server_domain;
-  std::mutex mutex;
-  std::vector<Call> unanswered;
+  ParkedCalls parked;
   Client client{{.transport = Transport::rdma, .timeout = 100s}};
   Buffer buffer = client.allocate(region.size());
   std::vector<Connection> connections;
@@ -130,8 +125,8 @@ TEST_P(Crowd, TwoThousandClientsShareTheDeviceAndLeaveNothingBehind) {
       client, [&] { return server.status().clients.size() == 1; }, 30s));
   reached("the server has let them go");
   {
-    const Background killed("bench read --transport rdma --clients 100 --size 64 --seconds 60 " + address() +
-                            "/shared");
+    const Program killed =
+        start_longarm("bench read --transport rdma --clients 100 --size 64 --seconds 60 " + address() + "/shared");
     EXPECT_TRUE(eventually(
         client, [&] { return server.status().clients.size() == 101; }, 30s));
   }

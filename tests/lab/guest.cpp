@@ -1,11 +1,5 @@
 #include "lab/guest.hpp"
 
-#include <spawn.h>
-#include <sys/wait.h>
-
-#include <array>
-#include <csignal>
-
 #include "base/error.hpp"
 #include "base/settings.hpp"
 
@@ -20,23 +14,8 @@ unsigned kernel_objects(const LabDevice& device, const std::string& kind) {
   return static_cast<unsigned>(std::stoul(shell(fmt::format("rdma resource show {} | {}", kind, count))));
 }
 
-Background::Background(const std::string& arguments) {
-  const std::string command = "exec longarm " + arguments;
-  const std::array<const char*, 4> words{"sh", "-c", command.c_str(), nullptr};
-  if (const int code = posix_spawnp(&pid_, "sh", nullptr, nullptr, const_cast<char**>(words.data()), environ)) {
-    throw errno_error("start longarm", code);
-  }
-}
-
-Background::~Background() {
-  signal(SIGKILL);
-  EXPECT_EQ(waitpid(pid_, nullptr, 0), pid_);
-}
-
-void Background::signal(int number) const { EXPECT_EQ(kill(pid_, number), 0); }
-
-bool Background::stopped() const {
-  return shell(fmt::format("cut -d' ' -f3 /proc/{}/task/*/stat | sort -u", pid_)) == "T\n";
+Program start_longarm(const std::string& arguments) {
+  return Program({"sh", "-c", "exec longarm " + arguments}, "/dev/stderr");
 }
 
 Cable::Cable(std::string driver) : driver_(std::move(driver)) {

@@ -1,9 +1,8 @@
 #pragma once
 // The lab's guest, as a test sees it.
 
-#include <sys/types.h>
-
 #include "support/checks.hpp"
+#include "support/program.hpp"
 #include "support/shell.hpp"
 
 namespace longarm::test {
@@ -35,20 +34,8 @@ class OnEachDevice : public InTheLab, public testing::WithParamInterface<LabDevi
 /// How many objects of a kind (`pd`, `mr`, `cq`, `qp` or `cm_id`) the kernel holds for programs.
 unsigned kernel_objects(const LabDevice& device, const std::string& kind);
 
-/// The `longarm` command in the background, killed with its owner.
-class Background {
- public:
-  explicit Background(const std::string& arguments);
-  Background(const Background&) = delete;
-  Background& operator=(const Background&) = delete;
-  ~Background();
-
-  void signal(int number) const;
-  [[nodiscard]] bool stopped() const;
-
- private:
-  pid_t pid_ = 0;
-};
+/// The `longarm` command, in the background.
+Program start_longarm(const std::string& arguments);
 
 /// Two more devices, at the ends of a pair of virtual interfaces. Unlike the guest's own devices, which talk only
 /// to themselves, these send packets that can be dropped.

@@ -16,13 +16,12 @@ using Listening = InTheLab;
 // For longer than it takes to declare a silent peer dead.
 TEST_P(OneSided, ReadsAndWritesGoOnWhileTheServerIsStopped) {
   const std::string address = GetParam().address + ":7601";
-  const Background server("serve scratch=1M --transport rdma --allow-anyone --listen " + address);
+  const Program server = start_longarm("serve scratch=1M --transport rdma --allow-anyone --listen " + address);
   const Client client({.transport = Transport::rdma});
   const Connection connection = client.connect(address);
   const RemoteRegion busy = connection.open("scratch");
   const RemoteRegion idle = client.connect(address).open("scratch");
-  server.signal(SIGSTOP);
-  ASSERT_TRUE(eventually([&] { return server.stopped(); }));
+  server.freeze();
 
   std::vector<std::byte> back(64_KiB);
   std::uint64_t round = 0;
@@ -33,9 +32,9 @@ TEST_P(OneSided, ReadsAndWritesGoOnWhileTheServerIsStopped) {
   }
   idle.read(0, back);
   EXPECT_TRUE(has_pattern(back, round));
-  ASSERT_TRUE(server.stopped());
+  ASSERT_NO_THROW(server.wait_until_frozen());
 
-  server.signal(SIGCONT);
+  server.thaw();
   EXPECT_EQ(connection.server_status().counters.connections_accepted, 2U);
   EXPECT_EQ(connection.server_status().clients.size(), 2U);
 }

@@ -71,6 +71,19 @@ TEST(TokenFiles, GiveTheSameTokenHoweverTheyWereSaved) {
   }
 }
 
+TEST(Messages, NameAFewOfManyWithoutVisitingTheRest) {
+  const std::vector<std::string> names(100'000, "name");
+  int visits = 0;
+  const std::string text = name_some(names, [&](const std::string& name) {
+    ++visits;
+    return name;
+  });
+  EXPECT_LT(visits, 100);
+  EXPECT_TRUE(text.ends_with(fmt::format("'name' and {} more", 100'000 - visits))) << text;
+  EXPECT_EQ(name_some(std::vector<std::string>{"a", "b"}), "'a', 'b'");
+  EXPECT_EQ(name_some(std::vector<std::string>()), "none");
+}
+
 TEST(Logs, OneKindOfEventCannotFloodTheSinkOrCrowdOutAnother) {
   std::vector<std::string> lines;
   set_log_sink([&](LogLevel, std::string_view line) { lines.emplace_back(line); });

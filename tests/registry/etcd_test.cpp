@@ -25,8 +25,8 @@ void make_certificate(const Scratch& folder, const std::string& name, bool autho
       "cd {0} && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={1} "
       "-keyout {1}.key -out {1}.pem",
       folder / "", name);
-  if (!authority) command += " -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:" + EtcdCluster::host();
-  ASSERT_EQ(Child({"sh", "-c", command}, folder / "log").wait(), 0) << read_file(folder / "log");
+  if (!authority) command += " -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:" + test::own_loopback();
+  ASSERT_EQ(Program({"sh", "-c", command}, folder / "log").wait(), 0) << read_file(folder / "log");
 }
 
 TEST(Etcd, ListsWhatIsAnnouncedAndSkipsWhatIsNoEntry) {

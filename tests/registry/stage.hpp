@@ -1,12 +1,8 @@
 #pragma once
 // What the tests of names and replicas set up: folders, child processes and etcd.
 
-#include <fcntl.h>
 #include <gtest/gtest.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -15,11 +11,13 @@
 #include "base/error.hpp"
 #include "registry/registry.hpp"
 #include "support/checks.hpp"
+#include "support/program.hpp"
 
 namespace longarm::stage {
 
 using test::eventually;
 using test::fails;
+using test::Program;
 
 inline testing::AssertionResult mentions(const std::string& text, std::string_view part) {
   return testing::AssertionResult(text.find(part) != std::string::npos) << text;
@@ -50,58 +48,13 @@ class Scratch {
   std::string path_ = "/tmp/longarm-test-XXXXXX";
 };
 
-/// Killed when this is dropped, or when the thread that started it ends.
-class Child {
- public:
-  explicit Child(std::vector<std::string> words, const std::string& output = "/dev/null") {
-    std::vector<char*> argv;
-    argv.reserve(words.size() + 1);
-    for (std::string& word : words) argv.push_back(word.data());
-    argv.push_back(nullptr);
-    pid_ = check(fork(), "fork");
-    if (pid_ != 0) return;
-    const int fd = ::open(output.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && dup2(fd, 1) == 1 && dup2(fd, 2) == 2) execvp(argv[0], argv.data());
-    _exit(127);
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() { kill(); }
-
-  /// Returns the status that waitpid gives.
-  int wait() {
-    int status = -1;
-    if (pid_ != 0) waitpid(std::exchange(pid_, 0), &status, 0);
-    return status;
-  }
-  void kill() {
-    if (pid_ != 0) ::kill(pid_, SIGKILL);
-    wait();
-  }
-  void freeze() const {
-    ::kill(pid_, SIGSTOP);
-    wait_until_frozen();
-  }
-  void wait_until_frozen() const {
-    siginfo_t event{};
-    check(waitid(P_PID, pid_, &event, WSTOPPED | WEXITED | WNOWAIT), "wait for a child");
-    if (event.si_code != CLD_STOPPED) throw std::runtime_error("the child has ended");
-  }
-
- private:
-  pid_t pid_ = 0;
-};
-
 /// A real etcd. It has a loopback address of this process's own, so its ports are free and stay the same.
 class EtcdCluster {
  public:
   /// `tls` holds ca.pem, member.pem and member.key, if clients must use TLS and show a certificate.
   explicit EtcdCluster(std::size_t size = 1, const Scratch* tls = nullptr) : members_(size), tls_(tls) {}
 
-  static std::string host() {
-    return fmt::format("127.{}.{}.{}", 64 + (getpid() >> 16), getpid() >> 8 & 255, getpid() & 255);
-  }
-  static std::string address(std::size_t member) { return fmt::format("{}:{}", host(), 23790 + member); }
+  static std::string address(std::size_t member) { return fmt::format("{}:{}", test::own_loopback(), 23790 + member); }
 
   [[nodiscard]] std::string url() const {
     std::string url = tls_ != nullptr ? "etcds://" : "etcd://";
@@ -129,13 +82,13 @@ class EtcdCluster {
     for (auto& member : members_) member.reset();
   }
 
-  Child& member(std::size_t index) { return *members_[index]; }
+  Program& member(std::size_t index) { return *members_[index]; }
 
   /// Runs etcd's own client against the first member, and returns what it printed.
   std::string etcdctl(std::vector<std::string> words) {
     words.insert(words.begin(), {"etcdctl", "--endpoints", address(0)});
     std::filesystem::remove(data_ / "printed");
-    EXPECT_EQ(Child(words, data_ / "printed").wait(), 0) << read_file(data_ / "printed");
+    EXPECT_EQ(Program(words, data_ / "printed").wait(), 0) << read_file(data_ / "printed");
     return read_file(data_ / "printed");
   }
 
@@ -150,7 +103,9 @@ class EtcdCluster {
     }
   }
 
-  static std::string peer(std::size_t member) { return fmt::format("http://{}:{}", host(), 23800 + member); }
+  static std::string peer(std::size_t member) {
+    return fmt::format("http://{}:{}", test::own_loopback(), 23800 + member);
+  }
 
   [[nodiscard]] std::vector<std::string> command(std::size_t member) const {
     std::string cluster;
@@ -175,7 +130,7 @@ class EtcdCluster {
   }
 
   Scratch data_;
-  std::vector<std::optional<Child>> members_;
+  std::vector<std::optional<Program>> members_;
   const Scratch* tls_;
 };
 

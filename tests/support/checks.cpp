@@ -116,6 +116,10 @@ void run_for(const Client& client, Duration time) {
   }
 }
 
+std::string own_loopback() {
+  return fmt::format("127.{}.{}.{}", 64 + (getpid() >> 16), getpid() >> 8 & 255, getpid() & 255);
+}
+
 std::uint64_t used(const std::vector<DeviceStatus>& devices, ResourceUse DeviceStatus::*resource) {
   std::uint64_t sum = 0;
   for (const DeviceStatus& device : devices) sum += (device.*resource).used;

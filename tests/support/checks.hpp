@@ -29,6 +29,9 @@ bool eventually(const std::function<bool()>& condition, Duration limit = 15s);
 bool eventually(const Client& client, const std::function<bool()>& condition, Duration limit = 15s);
 void run_for(const Client& client, Duration time);
 
+/// A loopback address that no other process uses, so a port that is free there stays free.
+std::string own_loopback();
+
 /// One resource, summed over devices.
 std::uint64_t used(const std::vector<DeviceStatus>& devices, ResourceUse DeviceStatus::*resource);
 std::uint64_t total(const std::vector<DeviceStatus>& devices, std::uint64_t DeviceStatus::*count);

@@ -41,7 +41,7 @@ Call ParkedCalls::take(const Client& client) {
 Scene::Scene() {
   if (GetParam() == Medium::rich_card) strict.emplace(std::vector{CardModel::rich()});
   if (GetParam() == Medium::poor_card) strict.emplace(std::vector{CardModel::poor()});
-  const std::string host = GetParam() == Medium::device ? device_address() : "127.0.0.1";
+  const std::string host = GetParam() == Medium::device ? device_address() : strict ? "127.0.0.1" : own_loopback();
   server_options.listen = {HostAndPort::parse(host).numeric().value().with_port(0).to_string()};
   server_options.allow_anyone = true;
   server_options.transport = is_local() ? Transport::automatic : carrier();

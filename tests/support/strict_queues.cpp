@@ -253,13 +253,8 @@ void Pair::stop_work() {
   receives.clear();
   // A message may be half-way in: at the accepting end at any time, and at the other while an answer is due.
   if (shared == nullptr || shared->receives.empty() || (side == 0 && unanswered <= 0)) return;
-  const std::uint32_t id = shared->receives.front().receive.id;
   shared->receives.pop_front();
-  if (domain.capabilities().loses_receives) {
-    --queue.reserved;
-  } else {
-    queue.push({{.kind = Completion::Kind::discarded, .receive_id = id}, nullptr, 1});
-  }
+  --queue.reserved;
 }
 
 }  // namespace longarm::test::strict

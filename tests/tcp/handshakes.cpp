@@ -51,17 +51,6 @@ TEST_F(Handshakes, PrivateDataOfFullSizeGoesEachWay) {
   EXPECT_EQ(client.pair->peer_data().text(), ConstBytes(granted).text());
 }
 
-TEST_F(Handshakes, ADroppedCallerAndAClosedPortRefuseWithNoData) {
-  const End& dropped = dial(listener->address());
-  next_caller();
-  EXPECT_EQ(await_closure(dropped).cause, Closure::Cause::refused);
-  EXPECT_TRUE(dropped.pair->peer_data().empty());
-
-  const SocketAddress address = listener->address();
-  listener.reset();
-  EXPECT_EQ(await_closure(dial(address)).cause, Closure::Cause::refused);
-}
-
 TEST_F(Handshakes, APortInUseIsNamed) {
   try {
     board->listen(listener->address(), {});

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "support/shell.hpp"
 #include "tcp/raw_peer.hpp"
 
@@ -53,8 +54,7 @@ TEST_F(Waiting, AnIdleConnectionHoldsAboutAKibibyte) {
   const std::size_t before = mallinfo2().uordblks;
   constexpr std::size_t pairs = 200;
   for (std::size_t count = 0; count < pairs; ++count) use_one();
-  run_for(3s);
-  EXPECT_LT((mallinfo2().uordblks - before) / (2 * pairs), 1200U);
+  EXPECT_NO_THROW(run_until([&] { return mallinfo2().uordblks < before + 2 * pairs * 1200; }));
 }
 
 /// Moves the process into a network of its own before the rig is made.
@@ -72,7 +72,8 @@ struct OwnNetwork {
 class WaitingAlone : protected OwnNetwork, public RawRig {};
 
 TEST_F(WaitingAlone, BothEndsNoticeACutLinkWithinTenSecondsWhateverTheyWereDoing) {
-  if (!isolated) GTEST_SKIP() << "this host gives no user namespaces";
+  if (!isolated && environment("CI") != "true") GTEST_SKIP() << "this host gives no user namespaces";
+  ASSERT_TRUE(isolated);
   listen_on("192.0.2.1");
   Memory remote(64_MiB), local(64_MiB);
   const auto registration = device->register_memory(remote, read_write);
