@@ -29,28 +29,26 @@ void Roster::open(const Budget& budget) {
 }
 
 std::unique_ptr<Roster::Seat> Roster::seat(std::uint64_t predecessor, ConnectionInfo info) {
-  constexpr unsigned most_waiting_attempts = 64;  // Each holds a connection request until the thread gets to it.
   const std::uint64_t id = random_id();
   const std::lock_guard lock(mutex_);
   const auto heir = heirs_.find(predecessor);
-  const Heir before = heir != heirs_.end() ? heir->second : Heir{.id = predecessor};
-  if (before.attempts == most_waiting_attempts) return nullptr;
+  const auto earlier = entries_.find(heir != heirs_.end() ? heir->second : predecessor);
   unsigned thread = 0;
-  if (const auto earlier = entries_.find(before.id); earlier != entries_.end()) {
+  if (earlier != entries_.end()) {
     thread = earlier->second.thread;
     entries_.erase(earlier);
-    heirs_[predecessor] = {id, before.attempts + 1};
   } else {
     if (entries_.size() == max_clients_) return nullptr;
     thread = static_cast<unsigned>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
     ++loads_[thread];
   }
+  if (predecessor != 0) heirs_[predecessor] = id;
   entries_.emplace(id, Entry{thread, std::move(info)});
   return std::make_unique<Seat>(*this, id, thread, predecessor);
 }
 
 void Roster::forget_heir(std::uint64_t predecessor, std::uint64_t id) {
-  if (const auto heir = heirs_.find(predecessor); heir != heirs_.end() && heir->second.id == id) heirs_.erase(heir);
+  if (const auto heir = heirs_.find(predecessor); heir != heirs_.end() && heir->second == id) heirs_.erase(heir);
 }
 
 void Roster::describe(ServerStatus& status) const {

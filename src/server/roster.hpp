@@ -47,18 +47,13 @@ class Roster {
     ConnectionInfo info;
   };
 
-  /// The latest attempt to replace a connection that its thread has yet to destroy. A client that gives that attempt
-  /// up names the same predecessor again, and must come to the same thread, or it could pass its own old writes.
-  struct Heir {
-    std::uint64_t id = 0;
-    unsigned attempts = 0;
-  };
-
   void forget_heir(std::uint64_t predecessor, std::uint64_t id);
 
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> entries_;
-  std::unordered_map<std::uint64_t, Heir> heirs_;  // By predecessor.
+  /// By predecessor, the latest attempt to replace it that no thread has taken up. A client that gives that attempt up
+  /// names the same predecessor again, and must come to the same thread, or it could pass its own old writes.
+  std::unordered_map<std::uint64_t, std::uint64_t> heirs_;
   std::vector<unsigned> loads_;
   unsigned max_clients_ = 0;
 };

@@ -24,10 +24,19 @@ Worker::~Worker() {
 }
 
 void Worker::admit(Admission admission) {
-  loop_.mailbox()->post([this, held = std::make_shared<Admission>(std::move(admission))] { accept(*held); });
+  const std::uint64_t place = admission.hello.predecessor != 0 ? admission.hello.predecessor : admission.seat->id();
+  const std::lock_guard lock(waiting_mutex_);
+  Admission& waiting = waiting_[place];
+  if (!waiting.caller) loop_.mailbox()->post([this, place] { accept(take_waiting(place)); });
+  std::swap(waiting, admission);
 }
 
-void Worker::accept(Admission& admission) {
+Admission Worker::take_waiting(std::uint64_t place) {
+  const std::lock_guard lock(waiting_mutex_);
+  return std::move(waiting_.extract(place).mapped());
+}
+
+void Worker::accept(Admission admission) {
   // First, so that none of its writes can land after the new connection's.
   sessions_.erase(admission.hello.predecessor);
   if (!admission.seat->take_up()) return;

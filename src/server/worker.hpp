@@ -15,6 +15,7 @@ class Worker {
 
   // From any thread.
 
+  /// Drops an earlier attempt that names the same predecessor, if that is still waiting.
   void admit(Admission admission);
   /// Returns when no connection has a revoked region open. Not from a server thread.
   void cut_off_revoked();
@@ -44,7 +45,8 @@ class Worker {
   void leave_line(CallDesk& desk);
 
  private:
-  void accept(Admission& admission);
+  Admission take_waiting(std::uint64_t place);
+  void accept(Admission admission);
   void call_next_in_line();
   void expel_stalled();
   [[nodiscard]] Duration stall_check_period() const;
@@ -63,6 +65,8 @@ class Worker {
   IntrusiveList<CallDesk> line_;
   link::Timer stall_check_;
 
+  std::mutex waiting_mutex_;
+  std::unordered_map<std::uint64_t, Admission> waiting_;  // By predecessor, or else by its own ID. One letter for each.
   std::unordered_map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::optional<LoopThread> thread_;
 };

@@ -283,10 +283,10 @@ TEST(FailingCalls, EveryFabricCallFailsInTurnWithAClearErrorAndNoLeak) {
   EXPECT_EQ(descriptors_in_use(), descriptors);
 }
 
-TEST(FailingCalls, AFaultOfAServersSwitchboardPausesItsThread) {
-  std::atomic<bool> paused = false;
+TEST(FailingCalls, AServerThreadCarriesOnAfterAFaultOfItsSwitchboard) {
+  std::atomic<bool> logged = false;
   set_log_sink([&](LogLevel, std::string_view line) {
-    if (line.starts_with("a server thread carries on after a fault")) paused = true;
+    if (line.starts_with("a server thread carries on after a fault")) logged = true;
   });
   {
     StrictFabric strict;
@@ -296,7 +296,7 @@ TEST(FailingCalls, AFaultOfAServersSwitchboardPausesItsThread) {
     EXPECT_EQ(Client({.transport = Transport::rdma}).connect(server.addresses().at(0)).call("echo", "in").result, "in");
   }
   set_log_sink({});
-  EXPECT_TRUE(paused);
+  EXPECT_TRUE(logged);
 }
 
 TEST(Strictness, TheStrictFabricNoticesBreaches) {

@@ -69,6 +69,7 @@ TEST_P(Allocations, NoneForTransfersAndAtomics) {
 }
 
 TEST_P(Allocations, NoneForWatchingDeadlines) {
+  if (is_local()) GTEST_SKIP() << "a local read has no deadline to watch";
   publish_zeros("region", 4_KiB);
   const RemoteRegion region = connection().open("region");
   const Bytes bytes = memory(64, true);

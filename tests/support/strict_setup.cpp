@@ -15,8 +15,9 @@ std::vector<std::byte> padded(ConstBytes data, std::size_t size) {
   return all;
 }
 
-SocketAddress with_random_port(const SocketAddress& address) {
-  return address.with_port(static_cast<std::uint16_t>(32768 + std::random_device()() % 28000));
+SocketAddress with_next_port(const SocketAddress& address) {
+  static std::atomic<unsigned> next = std::random_device()();
+  return address.with_port(static_cast<std::uint16_t>(32768 + next++ % 28000));
 }
 
 }  // namespace
@@ -117,7 +118,7 @@ class Knock final : public fabric::Caller {
       : opened_(std::move(opened)),
         counted_(*opened_.domain, &Census::set_up_objects),
         local_(local),
-        peer_(with_random_port(local)),
+        peer_(with_next_port(local)),
         link_(std::move(link)),
         data_(padded(data, fabric::max_connect_data)) {}
   ~Knock() override { Knock::reject({}); }
@@ -251,7 +252,7 @@ std::unique_ptr<fabric::Listener> Board::listen(const SocketAddress& address, On
   world.attempt("listen");
   require(!address.is_wildcard(), "a fabric of offloaded devices is never given a wildcard");
   Opened opened = owner.behind(address);
-  const SocketAddress bound = address.port() == 0 ? with_random_port(address) : address;
+  const SocketAddress bound = address.port() == 0 ? with_next_port(address) : address;
   if (world.listeners.contains(bound.to_string())) throw errno_error("listen on " + bound.to_string(), EADDRINUSE);
   handed_out.insert(&opened.domain->card);
   return std::make_unique<Ear>(*this, std::move(opened), bound, std::move(on_caller));
