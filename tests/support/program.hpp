@@ -43,10 +43,10 @@ class Program {
     wait();
   }
   void freeze() const {
-    ::kill(pid_, SIGSTOP);
+    signal(SIGSTOP);
     wait_until_frozen();
   }
-  void thaw() const { ::kill(pid_, SIGCONT); }
+  void thaw() const { signal(SIGCONT); }
   void wait_until_frozen() const {
     siginfo_t event{};
     check(waitid(P_PID, pid_, &event, WSTOPPED | WEXITED | WNOWAIT), "wait for a child");
@@ -54,6 +54,11 @@ class Program {
   }
 
  private:
+  void signal(int number) const {
+    if (pid_ == 0) throw std::runtime_error("the child has ended");  // 0 would mean the whole process group.
+    check(::kill(pid_, number), "signal a child");
+  }
+
   pid_t pid_ = 0;
 };
 
