@@ -3,8 +3,8 @@ find_package(nlohmann_json REQUIRED)
 
 # Each layer is compiled once, and goes into both the shared library and the archive.
 set(layer_objects)
-foreach(layer base fabric/tcp fabric/verbs link registry client server replica)
-  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   string(REPLACE "/" "_" target longarm_${layer})
   add_library(${target} OBJECT ${sources})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)

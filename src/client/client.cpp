@@ -1,8 +1,8 @@
 #include <longarm/client.hpp>
 
 #include "base/settings.hpp"
-#include "client/peer.hpp"
-#include "client/services_task.hpp"
+#include "client/connect/peer.hpp"
+#include "client/connect/services_task.hpp"
 
 namespace longarm {
 namespace detail {

@@ -1,9 +1,9 @@
 #include <longarm/connection.hpp>
 
 #include "base/text.hpp"
-#include "client/call_task.hpp"
-#include "client/open_task.hpp"
-#include "client/peer.hpp"
+#include "client/connect/peer.hpp"
+#include "client/request/call_task.hpp"
+#include "client/request/open_task.hpp"
 
 namespace longarm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "link/pin.hpp"
+#include "memory/pin.hpp"
 
 namespace longarm::detail {
 

@@ -2,7 +2,7 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "client/peer.hpp"
+#include "client/connect/peer.hpp"
 
 namespace longarm::detail {
 namespace {

@@ -6,14 +6,14 @@
 
 #include "base/fork.hpp"
 #include "base/internal.hpp"
-#include "client/pin_cache.hpp"
-#include "client/port.hpp"
-#include "client/task.hpp"
-#include "client/task_slots.hpp"
-#include "client/transfer_plan.hpp"
-#include "link/board.hpp"
-#include "link/handshake.hpp"
+#include "client/connect/device_queues.hpp"
+#include "client/task/task.hpp"
+#include "client/task/task_slots.hpp"
+#include "client/transfer/pin_cache.hpp"
+#include "client/transfer/transfer_plan.hpp"
+#include "link/manager_watch.hpp"
 #include "registry/registry.hpp"
+#include "wire/handshake.hpp"
 
 namespace longarm::detail {
 

@@ -1,7 +1,7 @@
 #include "client/open_region.hpp"
 
 #include "base/text.hpp"
-#include "client/peer.hpp"
+#include "client/connect/peer.hpp"
 
 namespace longarm::detail {
 

@@ -3,8 +3,8 @@
 #include <longarm/status.hpp>
 
 #include "base/intrusive_list.hpp"
-#include "client/local_mapping.hpp"
-#include "link/messages.hpp"
+#include "local/local_mapping.hpp"
+#include "wire/messages.hpp"
 
 namespace longarm::detail {
 

@@ -1,9 +1,9 @@
 #include <longarm/remote_region.hpp>
 
-#include "client/call_task.hpp"
-#include "client/lone_transfer.hpp"
-#include "client/peer.hpp"
-#include "client/strided_runs.hpp"
+#include "client/connect/peer.hpp"
+#include "client/request/call_task.hpp"
+#include "client/transfer/lone_transfer.hpp"
+#include "client/transfer/strided_runs.hpp"
 
 namespace longarm {
 namespace detail {

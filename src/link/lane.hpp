@@ -4,9 +4,9 @@
 #include <array>
 #include <optional>
 
-#include "link/event_loop.hpp"
 #include "link/message_buffers.hpp"
-#include "link/messages.hpp"
+#include "loop/event_loop.hpp"
+#include "wire/messages.hpp"
 
 namespace longarm::link {
 

@@ -1,7 +1,7 @@
 #include "link/message_buffers.hpp"
 
 #include "base/log.hpp"
-#include "link/messages.hpp"
+#include "wire/messages.hpp"
 
 namespace longarm::link {
 

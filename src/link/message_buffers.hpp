@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "base/intrusive_list.hpp"
-#include "link/domain.hpp"
+#include "memory/domain.hpp"
 
 namespace longarm::link {
 

@@ -9,9 +9,9 @@
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "memory/region_memory.hpp"
 #include "replica/chain.hpp"
 #include "replica/replica_reader.hpp"
-#include "server/region_memory.hpp"
 
 namespace longarm {
 namespace detail {

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "link/pin.hpp"
-#include "server/status_page.hpp"
+#include "local/status_page.hpp"
+#include "memory/pin.hpp"
 
 namespace longarm::detail {
 

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "link/event_loop.hpp"
+#include "loop/event_loop.hpp"
 
 namespace longarm::detail {
 

@@ -3,9 +3,9 @@
 #include "base/fork.hpp"
 #include "base/internal.hpp"
 #include "base/text.hpp"
-#include "link/reports.hpp"
 #include "registry/registry.hpp"
-#include "server/reception.hpp"
+#include "server/accept/acceptor.hpp"
+#include "wire/reports.hpp"
 
 namespace longarm {
 namespace detail {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "link/channel.hpp"
-#include "server/call_desk.hpp"
-#include "server/commons.hpp"
+#include "server/calls/call_queue.hpp"
+#include "server/server_state.hpp"
 
 namespace longarm::detail {
 

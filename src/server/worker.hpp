@@ -1,7 +1,7 @@
 #pragma once
 
+#include "server/calls/recent_buffers.hpp"
 #include "server/loop_thread.hpp"
-#include "server/recent_buffers.hpp"
 #include "server/session.hpp"
 
 namespace longarm::detail {

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "fabric/fabric.hpp"
-#include "link/handshake.hpp"
-#include "link/messages.hpp"
+#include "wire/handshake.hpp"
+#include "wire/messages.hpp"
 
 namespace longarm::test {
 

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "client/backoff.hpp"
+#include "client/connect/backoff.hpp"
 #include "fleet/fleet.hpp"
 
 namespace longarm::stage {

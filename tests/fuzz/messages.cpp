@@ -1,12 +1,12 @@
 // Fuzzes the decoders of handshakes, control messages and reports. An input's first byte picks one.
 // Each must throw `protocol`, or give a value that encodes to something it accepts and encodes in the same way.
 
-#include "link/messages.hpp"
+#include "wire/messages.hpp"
 
 #include <cstdlib>
 
-#include "link/handshake.hpp"
-#include "link/reports.hpp"
+#include "wire/handshake.hpp"
+#include "wire/reports.hpp"
 
 namespace {
 

@@ -3,9 +3,9 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "link/messages.hpp"
-#include "link/reports.hpp"
-#include "server/gate.hpp"
+#include "server/accept/authenticator.hpp"
+#include "wire/messages.hpp"
+#include "wire/reports.hpp"
 
 namespace longarm::link {
 namespace {

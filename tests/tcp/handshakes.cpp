@@ -9,8 +9,8 @@
 
 #include "base/error.hpp"
 #include "base/host.hpp"
-#include "fabric/landmark.hpp"
-#include "fabric/tcp/switchboard.hpp"
+#include "fabric/probe_target.hpp"
+#include "fabric/tcp/connection_manager.hpp"
 #include "tcp/raw_peer.hpp"
 
 namespace longarm::fabric::tcp::test {

@@ -1,6 +1,6 @@
 #include "base/error.hpp"
+#include "fabric/tcp/connection_manager.hpp"
 #include "fabric/tcp/poller.hpp"
-#include "fabric/tcp/switchboard.hpp"
 
 namespace longarm::fabric {
 namespace tcp {

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "fabric/landmark.hpp"
+#include "fabric/probe_target.hpp"
 #include "fabric/tcp/frame.hpp"
 #include "fabric/tcp/stream.hpp"
 

@@ -2,7 +2,7 @@
 
 #include "base/mapping.hpp"
 #include "fabric/device.hpp"
-#include "fabric/landmark.hpp"
+#include "fabric/probe_target.hpp"
 #include "fabric/verbs/adapter.hpp"
 
 namespace longarm::fabric::verbs {

@@ -1,0 +1,201 @@
+#include "client/connect/attempt.hpp"
+
+#include "base/random.hpp"
+
+namespace longarm::detail {
+
+using Verdict = link::Answer::Verdict;
+
+Attempt::Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done)
+    : engine_(engine),
+      plan_(plan),
+      where_(plan.address.to_string()),
+      on_done_(std::move(on_done)),
+      timer_(engine.loop(), [this] { on_time(); }) {
+  hello_.predecessor = plan.predecessor;
+  if (engine.secret() != nullptr) {
+    hello_.stage = link::Hello::Stage::first;
+    fill_random(hello_.nonce);
+  }
+  timer_.set(Clock::now() + plan.patience);
+  find_route();
+}
+
+void Attempt::find_route() {
+  try {
+    route_ = engine_.switchboard(plan_.transport).find_route(plan_.address, [this](const Error* error) {
+      error != nullptr ? give_up(*error) : connect();
+    });
+  } catch (const Error& error) {
+    give_up(error);
+  }
+}
+
+void Attempt::connect() {
+  try {
+    link_.port = &engine_.port(plan_.transport, route_->device());
+    link::Lane& lane = link_.port->lane;
+    choose_depths(lane.domain());
+    const link::ChannelShape shape{.send_slots = link_.info.queue_depth,
+                                   .initiator_depth = hello_.read_depth,
+                                   .responder_depth = hello_.served_depth,
+                                   .receives = lane.shares_receives() ? 0 : link::initial_credits};
+    link_.channel = std::make_unique<link::Channel>(
+        lane, static_cast<ChannelOwner&>(*this), shape,
+        [&](const fabric::QueuePairConfig& config) { return route_->connect(config, hello_.encode()); });
+  } catch (const Error& error) {
+    give_up(error);
+  }
+}
+
+void Attempt::choose_depths(const link::Domain& domain) {
+  constexpr unsigned default_queue_depth = 128;
+  constexpr std::uint64_t served_depth = 16;
+  const fabric::Capabilities& device = domain.capabilities();
+  const ClientOptions& options = engine_.options();
+  const auto most = std::bit_floor(std::min<std::uint64_t>(device.max_qp_init_rd_atom, link::max_read_depth));
+  if (options.read_depth > most) {
+    fail(Errc::device_limit, "read depth is {}, but the client's device {} allows {} (max_qp_rd_atom); lower it",
+         *options.read_depth, domain.name(), most);
+  }
+  if (options.queue_depth > device.max_qp_wr) {
+    fail(Errc::device_limit, "queue depth is {}, but the client's device {} allows {} (max_qp_wr); lower it",
+         *options.queue_depth, domain.name(), device.max_qp_wr);
+  }
+  hello_.offloaded = device.offloaded;
+  hello_.depth_explicit = options.read_depth.has_value();
+  hello_.read_depth = std::bit_ceil(options.read_depth.value_or(most));
+  hello_.served_depth = static_cast<std::uint32_t>(std::bit_floor(std::min(device.max_qp_rd_atom, served_depth)));
+  link_.info.queue_depth = options.queue_depth.value_or(std::min<std::uint64_t>(default_queue_depth, device.max_qp_wr));
+  if (hello_.stage == link::Hello::Stage::proving)
+    hello_.proof = engine_.secret()->prove(hello_, link_.answer.server_id);
+}
+
+// Gives up, and returns nothing, unless the data is from the Longarm server that is wanted.
+std::optional<link::Answer> Attempt::read_answer(ConstBytes data) {
+  const std::optional<std::uint8_t> version = link::peer_version(data);
+  if (version && version != link::wire_version) {
+    give_up(plan_.server_id == 0 ? Failure::Kind::refused : Failure::Kind::absent,
+            make_error(Errc::protocol,
+                       "the server at {} speaks wire version {}, but this Longarm speaks {}; upgrade the {}", where_,
+                       *version, link::wire_version, *version > link::wire_version ? "client" : "server"));
+    return std::nullopt;
+  }
+  try {
+    const link::Answer answer = link::Answer::decode(data);
+    if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && answer.service == plan_.service)) return answer;
+    give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} now belongs to another server", where_));
+  } catch (const Error&) {
+    give_up(
+        Failure::Kind::absent,
+        make_error(Errc::protocol, "what answers at {} isn't a Longarm server; check the address and port", where_));
+  }
+  return std::nullopt;
+}
+
+bool Attempt::proves_token(const link::Answer& answer) const {
+  return engine_.secret() != nullptr && link::Secret::same(answer.proof, engine_.secret()->prove(answer, hello_));
+}
+
+void Attempt::on_established() {
+  const std::optional<link::Answer> answer = read_answer(link_.channel->queue_pair().peer_data());
+  if (!answer) return;
+  if (engine_.secret() != nullptr && (hello_.stage != link::Hello::Stage::proving || !proves_token(*answer))) {
+    return give_up(Failure::Kind::refused,
+                   make_error(Errc::unauthenticated,
+                              "the server at {} did not prove that it has the token; check the address", where_));
+  }
+  if (answer->verdict != Verdict::welcome || answer->read_depth > hello_.read_depth ||
+      answer->server_read_depth > hello_.served_depth) {
+    return give_up(Failure::Kind::refused,
+                   make_error(Errc::protocol, "the server at {} gave a welcome that makes no sense", where_));
+  }
+  link_.channel->queue_pair().start(answer->read_depth, answer->offloaded);
+  link_.answer = *answer;
+  ConnectionInfo& info = link_.info;
+  info.peer = where_;
+  info.transport = plan_.transport;
+  info.device = link_.port->lane.domain().name();
+  info.read_depth = answer->read_depth;
+  info.server_read_depth = answer->server_read_depth;
+  info.max_payload = answer->value;
+  info.server_id = answer->server_id;
+  succeeded_ = true;
+  timer_.set(TimePoint());
+}
+
+void Attempt::on_message(ConstBytes /*message*/) { fail(Errc::protocol, "the server spoke first"); }
+
+void Attempt::on_closed() {
+  using Cause = fabric::Closure::Cause;
+  const fabric::Closure closure = link_.channel->closure();
+  const std::string data(closure.cause == Cause::refused ? link_.channel->queue_pair().peer_data().text() : "");
+  link_.channel.reset();
+  route_.reset();
+  if (failure_) return;
+  if (closure.cause != Cause::foreign && data.find_first_not_of('\0') == std::string::npos) {
+    return give_up(Failure::Kind::absent,
+                   make_error(Errc::unreachable, "{} by {}: {}", where_, to_string(plan_.transport), closure.detail));
+  }
+  const std::optional<link::Answer> answer = read_answer(data);
+  if (!answer) return;
+  if (answer->verdict != Verdict::challenge || !proves_token(*answer) || challenges_left_-- == 0) {
+    return give_up(Failure::Kind::refused, explain_refusal(*answer));
+  }
+  link_.answer = *answer;
+  hello_.stage = link::Hello::Stage::proving;
+  hello_.challenge = answer->value;
+  find_route();
+}
+
+Error Attempt::explain_refusal(const link::Answer& answer) const {
+  const std::string server = "the server at " + where_;
+  switch (answer.verdict) {
+    case Verdict::full:
+      return make_error(Errc::server_full, "server full: {} takes {} clients; try later, or raise its --max-clients",
+                        where_, answer.value);
+    case Verdict::no_resources:
+      return make_error(Errc::server_full, "{} has no resources for another client; its log says why", server);
+    case Verdict::depth:
+      return make_error(Errc::device_limit,
+                        "read depth is {}, but {} allows {} (its max_qp_rd_atom or read depth); lower it",
+                        hello_.read_depth, server, answer.value);
+    case Verdict::needs_token:
+      return make_error(Errc::unauthenticated,
+                        "{} needs a token; give its token with --token-file or LONGARM_TOKEN_FILE", server);
+    case Verdict::has_no_token:
+      return make_error(Errc::unauthenticated,
+                        "{} has no token, so it can't prove itself; give it this token, or connect without one",
+                        server);
+    case Verdict::challenge:
+    case Verdict::bad_proof:
+      return make_error(Errc::unauthenticated, "wrong token: {} has a different one; give both the same token file",
+                        server);
+    default:
+      return make_error(Errc::protocol, "{} refused the handshake; run the same version of Longarm on both ends",
+                        server);
+  }
+}
+
+void Attempt::give_up(const Error& error) {
+  give_up(error.errc() == Errc::unreachable ? Failure::Kind::absent : Failure::Kind::local, error);
+}
+
+void Attempt::give_up(Failure::Kind kind, const Error& error) {
+  failure_ = {kind, error};
+  if (link_.channel) link_.channel->close({});
+  timer_.set(TimePoint());
+}
+
+std::string Attempt::progress() const {
+  if (failure_) return failure_->error.what();
+  const std::string state = link_.channel ? link_.channel->queue_pair().handshake_state() : "no answer";
+  return fmt::format("{} by {}: {}", where_, to_string(plan_.transport), state);
+}
+
+void Attempt::on_time() {
+  if (!succeeded_ && !failure_) failure_ = {Failure::Kind::silent, Error(Errc::unreachable, progress())};
+  std::exchange(on_done_, nullptr)();
+}
+
+}  // namespace longarm::detail

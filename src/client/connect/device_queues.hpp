@@ -1,0 +1,38 @@
+#pragma once
+
+#include "client/request/key_pool.hpp"
+#include "memory/staging.hpp"
+
+namespace longarm::detail {
+
+/// What all of one client's connections through one device share.
+struct Port {
+  Port(link::EventLoop& loop, const std::shared_ptr<link::Domain>& domain, unsigned max_keys)
+      : size(size_for(domain->capabilities())),
+        lane(loop, domain, size),
+        keys(lane, max_keys),
+        small_staging(*domain, {.block_size = 4_KiB, .blocks_per_slab = 16, .most_blocks = 256}),
+        large_staging(*domain, {.block_size = 256_KiB, .blocks_per_slab = 1, .most_blocks = 16}) {}
+
+  static link::LaneSize size_for(const fabric::Capabilities& device) {
+    // A card's queue is locked memory. But without a shared receive queue, even idle connections take entries.
+    const std::uint64_t wanted = !device.offloaded ? 1U << 22U : device.max_srq > 0 ? 8192 : 32767;
+    const std::uint64_t entries = std::min(wanted, device.max_cqe);
+    const std::uint32_t receives = link::LaneSize::most_receives(device, entries) * 2 / 3;
+    const std::uint32_t spare = link::LaneSize::spare_among(receives);
+    const std::uint32_t replacements = device.loses_receives ? std::min(receives / 8, 256U) : 0;
+    return {.entries = static_cast<std::uint32_t>(entries),
+            .receives = std::min(receives - spare - replacements, 65536U),
+            .spare = spare,
+            .replacements = replacements,
+            .send_buffers = 256};
+  }
+
+  link::LaneSize size;
+  link::Lane lane;
+  KeyPool keys;
+  StagingPool small_staging;
+  StagingPool large_staging;
+};
+
+}  // namespace longarm::detail

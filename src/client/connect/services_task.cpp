@@ -1,0 +1,66 @@
+#include "client/connect/services_task.hpp"
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace longarm::detail {
+
+ServicesTask::ServicesTask(Engine& engine, std::shared_ptr<registry::Registry> registry, std::string_view prefix,
+                           const ServiceOptions& options)
+    : Task(engine),
+      registry_(std::move(registry)),
+      prefix_(prefix),
+      wanted_(options.wait_for),
+      timeout_(options.timeout.value_or(engine.options().timeout)),
+      deadline_(engine.loop(),
+                [this] {
+                  fail(make_error(Errc::timed_out, "timed out after {} waiting for {}: {}", format_duration(timeout_),
+                                  goal(), last_seen_));
+                }),
+      pause_(engine.loop(), [this] { look(); }) {
+  deadline_.set(deadline_after(started_, timeout_));
+  engine.loose_tasks().push_back(*this);
+}
+
+std::string ServicesTask::goal() const {
+  const std::string servers =
+      wanted_ == 0 ? "the servers" : fmt::format("{} server{}", wanted_, wanted_ == 1 ? "" : "s");
+  return fmt::format("{}{} in {}", servers, prefix_.empty() ? "" : " named " + quote(prefix_ + "*"),
+                     printable(registry_->location()));
+}
+
+void ServicesTask::look() {
+  try {
+    errand_.start(
+        engine(), [registry = registry_, prefix = prefix_] { return registry->list(prefix); },
+        [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); });
+  } catch (const Error& why) {
+    fail(why);
+  }
+}
+
+void ServicesTask::on_listing(Result<std::vector<ServiceInfo>> listing) {
+  if (listing) {
+    found = listing.value();
+    if (!prefix_.starts_with(link::reserved_prefix)) {
+      std::erase_if(found, [](const ServiceInfo& entry) { return entry.name.starts_with(link::reserved_prefix); });
+    }
+    if (found.size() >= wanted_) return end();
+    last_seen_ = fmt::format("found {}", found.size());
+  } else {
+    if (wanted_ == 0) return fail(listing.error());
+    last_seen_ = listing.error().what();
+  }
+  if (Clock::now() - started_ >= 1s && !std::exchange(said_so_, true))
+    log(LogLevel::info, "waiting for {}: {}", goal(), last_seen_);
+  pause_.set(backoff_.next());
+}
+
+void ServicesTask::on_end() {
+  deadline_.cancel();
+  pause_.cancel();
+  errand_.cancel();
+}
+
+}  // namespace longarm::detail

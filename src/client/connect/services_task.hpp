@@ -1,0 +1,36 @@
+#pragma once
+
+#include "client/connect/backoff.hpp"
+#include "client/task/background_job.hpp"
+
+namespace longarm::detail {
+
+/// Lists the registry, again and again until enough servers are there.
+class ServicesTask final : public Task {
+ public:
+  ServicesTask(Engine& engine, std::shared_ptr<registry::Registry> registry, std::string_view prefix,
+               const ServiceOptions& options);
+
+  void look();
+
+  std::vector<ServiceInfo> found;
+
+ private:
+  void on_listing(Result<std::vector<ServiceInfo>> listing);
+  void on_end() override;
+  [[nodiscard]] std::string goal() const;
+
+  std::shared_ptr<registry::Registry> registry_;
+  std::string prefix_;
+  std::size_t wanted_;
+  Duration timeout_;
+  TimePoint started_ = Clock::now();
+  bool said_so_ = false;
+  std::string last_seen_ = "the registry did not answer";
+  Backoff backoff_;
+  link::Timer deadline_;
+  link::Timer pause_;
+  Errand<std::vector<ServiceInfo>> errand_;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory_resource>
+
+#include "client/connect/device_queues.hpp"
+#include "client/transfer/pin_cache.hpp"
+#include "link/channel.hpp"
+
+namespace longarm::detail {
+
+/// The keys under which one call lends its payloads to the server. Each key goes through one strict cycle:
+/// set up, bound, sent, answered, invalidated. Only this invalidates it, and exactly once.
+class Loans {
+ public:
+  struct Payload {
+    ConstBytes bytes;
+    Lease* lease = nullptr;
+  };
+
+  explicit Loans(std::pmr::memory_resource& memory) : loans_(&memory) {}
+  Loans(const Loans&) = delete;
+  Loans& operator=(const Loans&) = delete;
+  ~Loans() { release(); }
+
+  /// Gets a key for each part of each payload that isn't empty. Returns false to wait for the pool.
+  bool acquire(const Payload& input, const Payload& output, link::Channel& channel, Port& port);
+  /// Returns true once every bind is posted.
+  bool bind(link::Channel& channel);
+  /// Returns true once every invalidation is done.
+  bool invalidate(link::Channel& channel);
+  [[nodiscard]] bool any_bound() const { return bound_ > 0; }
+
+  void describe(link::CallRequest& request) const;
+
+  /// Frees the windows, whatever their state: for when the queue pair is about to be destroyed.
+  void destroy_windows();
+  /// Only when no window is bound.
+  void release();
+
+ private:
+  struct Loan {
+    link::Span span{};
+    bool writable = false;
+    KeyPool::Window window;  // None under a registration of the call's own.
+    const fabric::Registration* parent = nullptr;
+  };
+
+  bool lend_by_windows(const Payload& payload, bool writable, link::Domain& domain);
+  void lend_by_registration(const Payload& payload, bool writable, link::Domain& domain);
+
+  KeyPool* pool_ = nullptr;
+  std::pmr::vector<Loan> loans_;  // Those with windows come first, by the time that they are bound.
+  std::array<std::optional<link::Keys>, 2> registrations_;
+  bool complete_ = false;
+  std::size_t windows_ = 0;
+  std::size_t bound_ = 0;
+  std::size_t invalidated_ = 0;
+  std::uint64_t last_batch_ = 0;
+};
+
+}  // namespace longarm::detail

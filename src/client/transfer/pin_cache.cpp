@@ -1,0 +1,47 @@
+#include "client/transfer/pin_cache.hpp"
+
+namespace longarm::detail {
+
+const link::Keys::Piece& Lease::registration_at(const std::byte* address, link::Domain& domain) {
+  if (keys_domain_ != domain.serial()) {
+    keys_ = &held_->keys(domain);
+    keys_domain_ = domain.serial();
+  }
+  return keys_->at(address);
+}
+
+Lease* PinCache::search(ConstBytes bytes) {
+  if (const auto after = leases_.upper_bound(bytes.data()); after != leases_.begin()) {
+    const auto before = std::prev(after);
+    if (before->second.covers(bytes) && before->second.acquire()) return latest_ = &before->second;
+    if (before->second.pin_.expired()) {
+      latest_ = nullptr;
+      leases_.erase(before);
+    }
+  }
+
+  const std::uint64_t edition = context_.edition();
+  const ContextCore::Found found = context_.find(bytes.data());
+  if (!found.pin) {
+    gap_ = found;
+    gap_edition_ = edition;
+    return nullptr;
+  }
+  if (bytes.data() + bytes.size() > found.end) return nullptr;
+
+  if (leases_.size() >= prune_at_) {
+    std::erase_if(leases_, [](const auto& entry) { return entry.second.pin_.expired(); });
+    prune_at_ = 2 * leases_.size() + 16;
+  }
+  Lease& lease = leases_[found.begin];
+  if (lease.pin_.expired()) {
+    lease.begin_ = found.begin;
+    lease.end_ = found.end;
+    lease.pin_ = found.pin;
+    lease.keys_domain_ = 0;
+  }
+  lease.acquire();
+  return latest_ = &lease;
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,39 @@
+#include "client/transfer/strided_runs.hpp"
+
+namespace longarm::detail {
+
+StridedRuns::StridedRuns(const OpenRegion& region, std::uint64_t offset, std::span<const Stride> dimensions, Bytes into)
+    : dimensions_(dimensions) {
+  std::uint64_t runs = 1;
+  std::uint64_t reach = 0;
+  bool overflow = false;
+  for (const auto& [count, stride] : dimensions) {
+    std::uint64_t span = 0;
+    if (__builtin_mul_overflow(runs, count, &runs)) fail(Errc::invalid_argument, "a strided read has too many runs");
+    overflow |=
+        count > 0 && (__builtin_mul_overflow(count - 1, stride, &span) || __builtin_add_overflow(reach, span, &reach));
+  }
+  if (overflow) fail(Errc::out_of_range, "a strided read's counts and strides reach past any region");
+  if (runs == 0 ? !into.empty() : into.size() % runs != 0) {
+    fail(Errc::invalid_argument, "a strided read has {} runs, which don't divide its {} bytes evenly", runs,
+         into.size());
+  }
+  if (into.empty()) return;
+  size_ = runs;
+  first_ = {offset, into.first(into.size() / runs)};
+  if (!dimensions.empty()) row_ = dimensions.back();
+  region.check(offset, reach);
+  region.check(offset + reach, first_.bytes.size());
+}
+
+void StridedRuns::Iterator::start_row() {
+  row_end_ += runs_.row_.count;
+  run_.offset = runs_.first_.offset;
+  std::uint64_t steps = index_;
+  for (auto dimension = runs_.dimensions_.rbegin(); dimension != runs_.dimensions_.rend(); ++dimension) {
+    run_.offset += steps % dimension->count * dimension->stride;
+    steps /= dimension->count;
+  }
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,201 @@
+#include "client/transfer/transfer.hpp"
+
+#include "base/text.hpp"
+#include "client/connect/peer.hpp"
+
+namespace longarm::detail {
+namespace {
+
+void advance(Piece& piece, std::uint64_t length) {
+  piece.offset += length;
+  piece.local += length;
+  piece.length -= length;
+}
+
+}  // namespace
+
+Transfer& Transfer::enqueue() {
+  if (next == last) {
+    end();
+  } else {
+    peer->transfers().add(*this);
+    peer->started(*this);
+  }
+  return *this;
+}
+
+std::string Transfer::activity() const {
+  return fmt::format("{} region {}", opcode == fabric::Opcode::read ? "reading" : "writing", quote(region->info.name));
+}
+
+bool Transfer::withdraw() {
+  if (last_batch == 0 || last_batch <= peer->channel().batches_done()) return true;
+  peer->transfers().stop_posting(*this);
+  return false;
+}
+
+void TransferQueue::pump(link::Channel& channel, Port& port) {
+  while (!waiting_.empty()) {
+    auto& transfer = static_cast<Transfer&>(waiting_.front());
+    if (!transfer.region->ready) {
+      if (!transfer.region->failure) return;  // It is being opened again.
+      transfer.fail(*transfer.region->failure);
+      continue;
+    }
+    try {
+      if (!post(transfer, channel, port)) return;
+      flying_.push_back(transfer);
+    } catch (const Error& error) {
+      transfer.give_up(error);
+    }
+  }
+}
+
+bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port) {
+  while (transfer.next != transfer.last) {
+    const std::span<fabric::Request> room = channel.payload_room();
+    if (room.empty()) return false;
+    if (channel.rules().needs_keys && transfer.next->lease == nullptr) {
+      if (!post_plain(transfer, channel, port, room.front())) return false;
+    } else {
+      post_direct(transfer, channel, room);
+    }
+  }
+  return true;
+}
+
+// Posts a run of small pieces that lie under the same two keys, or else as much of one piece as a request takes.
+void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
+  const link::Channel::Rules& rules = channel.rules();
+  Piece* piece = transfer.next;
+  const OpenRegion::Stretch remote = transfer.region->stretch_at(piece->offset);
+  const std::byte* local_begin = nullptr;
+  const auto* local_end = reinterpret_cast<const std::byte*>(INTPTR_MAX);
+  std::uint32_t local_key = 0;
+  if (rules.needs_keys) {
+    const link::Keys::Piece& registered = piece->lease->registration_at(piece->local, channel.lane().domain());
+    local_begin = registered.begin;
+    local_end = registered.end;
+    local_key = registered.local_key;
+  }
+  const fabric::Opcode opcode = transfer.opcode;
+  const bool writing = opcode == fabric::Opcode::write;
+  const std::uint64_t inline_up_to = writing ? rules.longest_copied : 0;
+  const std::uint64_t address = transfer.region->address;
+
+  fabric::Request* request = room.data();
+  std::uint64_t bytes = 0;
+  const auto add = [&](const Piece part) {
+    request->opcode = opcode;
+    request->copied = part.length <= inline_up_to;
+    request->length = static_cast<std::uint32_t>(part.length);
+    request->local = part.local;
+    request->local_key = local_key;
+    request->remote_key = remote.key;
+    request->remote_address = address + part.offset;
+    ++request;
+    bytes += part.length;
+  };
+  const std::uint64_t small = std::min<std::uint64_t>(rules.longest, 16_KiB);
+  for (const Piece* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size()); piece != stop;
+       ++piece) {
+    if (piece->length > small || piece->local < local_begin || piece->local + piece->length > local_end ||
+        piece->offset < remote.begin || piece->offset + piece->length > remote.end) {
+      break;
+    }
+    add(*piece);
+  }
+  if (request == room.data()) {
+    Piece part = *piece;
+    part.length = std::min({part.length, std::uint64_t{rules.longest}, remote.end - part.offset,
+                            static_cast<std::uint64_t>(local_end - part.local)});
+    add(part);
+    advance(*piece, part.length);
+    if (piece->length == 0) ++piece;
+  }
+  transfer.next = piece;
+  transfer.last_batch = channel.add(request - room.data(), bytes, writing);
+}
+
+bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port& port, fabric::Request& request) {
+  const link::Channel::Rules& rules = channel.rules();
+  Piece& piece = *transfer.next;
+  const OpenRegion::Stretch remote = transfer.region->stretch_at(piece.offset);
+  const bool writing = transfer.opcode == fabric::Opcode::write;
+  std::uint64_t length = std::min({piece.length, std::uint64_t{rules.longest}, remote.end - piece.offset});
+  request = {.opcode = transfer.opcode,
+             .copied = writing && length <= rules.longest_copied,
+             .local = piece.local,
+             .remote_key = remote.key,
+             .remote_address = transfer.region->address + piece.offset};
+
+  bool block_full = false;
+  if (!request.copied) {
+    StagingBlock* const block = block_for(transfer, channel, port);
+    if (block == nullptr) return false;
+    request.local = block->bytes.data() + block->used;
+    const link::Keys::Piece& registered = block->keys->at(request.local);
+    length = std::min<std::uint64_t>(
+        {length, block->bytes.size() - block->used, std::uint64_t(registered.end - request.local)});
+    request.local_key = registered.local_key;
+    if (writing) {
+      std::memcpy(request.local, piece.local, length);
+    } else {
+      block->deliveries.push_back({piece.local, request.local, length});
+    }
+    block->used += length;
+    block_full = block->used == block->bytes.size();
+  }
+  request.length = static_cast<std::uint32_t>(length);
+  advance(piece, length);
+  if (piece.length == 0) ++transfer.next;
+  transfer.last_batch = channel.add(1, length, writing);
+  if (block_full) channel.flush();  // The device works on this block while the next is copied.
+  return true;
+}
+
+StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, Port& port) {
+  if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
+
+  const bool large =
+      transfer.next + 1 != transfer.last || transfer.next->length > port.small_staging.shape().block_size;
+  StagingPool& pool = large ? port.large_staging : port.small_staging;
+  std::size_t& held = blocks_held_[large ? 1 : 0];
+  // In case it stalls, a connection takes at most half of what the others have left. Its own batches wake it.
+  if (held > 0 && held >= pool.blocks_left()) return nullptr;
+  StagingBlock* const block = pool.take();
+  if (block == nullptr) {
+    channel.wait_for(large ? link::Resource::large_staging : link::Resource::small_staging);
+    return nullptr;
+  }
+  ++held;
+  block->batch = channel.open_batch();
+  staged_.push_back(*block);
+  return block;
+}
+
+void TransferQueue::free_block(Port& port) {
+  StagingBlock& block = staged_.front();
+  const bool large = block.pool == &port.large_staging;
+  --blocks_held_[large ? 1 : 0];
+  block.pool->give_back(block);
+  port.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
+}
+
+void TransferQueue::deliver_staged(std::uint64_t batches_done, Port& port) {
+  while (!staged_.empty() && staged_.front().batch <= batches_done) {
+    for (const auto& [to, from, length] : staged_.front().deliveries) std::memcpy(to, from, length);
+    free_block(port);
+  }
+}
+
+void TransferQueue::finish_through(std::uint64_t batches_done, Port& port) {
+  if (!staged_.empty()) deliver_staged(batches_done, port);
+  while (!flying_.empty() && static_cast<Transfer&>(flying_.front()).last_batch <= batches_done) flying_.front().end();
+}
+
+void TransferQueue::drop_staged(Port& port) {
+  while (!staged_.empty()) free_block(port);
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "base/intrusive_list.hpp"
+#include "client/transfer/pin_cache.hpp"
+
+namespace longarm::detail {
+
+/// A stretch of a transfer that is contiguous on both sides.
+struct Piece {
+  std::uint64_t offset;
+  std::byte* local;
+  std::uint64_t length;
+  Lease* lease;  ///< Null for plain memory.
+};
+
+/// The lists of a transfer that has many extents.
+struct TransferPlan : ListHook {
+  std::vector<Piece> pieces;
+  std::vector<Lease*> leases;
+};
+
+/// Keeps plans for reuse, so that a transfer allocates nothing.
+class TransferPlans {
+ public:
+  TransferPlan& take() { return free_.empty() ? all_.emplace_back() : free_.pop_back(); }
+  void give_back(TransferPlan& plan) {
+    constexpr std::size_t most_pieces_kept = 1U << 18U;
+    for (Lease* lease : plan.leases) lease->release();
+    plan.leases.clear();
+    if (plan.pieces.size() > most_pieces_kept) plan.pieces = std::vector<Piece>();
+    free_.push_back(plan);
+  }
+
+ private:
+  std::deque<TransferPlan> all_;
+  IntrusiveList<TransferPlan> free_;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,264 @@
+#include "fabric/tcp/connection_manager.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "fabric/tcp/connection.hpp"
+
+namespace longarm::fabric::tcp {
+namespace {
+
+constexpr int accepts_per_service = 32;
+/// A stranger keeps its place for this long, so that a crowd of real clients doesn't push itself out.
+constexpr std::chrono::milliseconds stranger_grace(50);
+
+void check_private_data(ConstBytes data, std::size_t limit) {
+  if (data.size() > limit) fail(Errc::too_large, "{} bytes of private data are more than {}", data.size(), limit);
+}
+
+class SoftCaller final : public Caller {
+ public:
+  SoftCaller(std::shared_ptr<Device> device, Socket socket, const SocketAddress& peer, Greeting request)
+      : device_(std::move(device)),
+        socket_(std::move(socket)),
+        peer_(peer),
+        local_(local_address_of(socket_.fd())),
+        request_(std::move(request)),
+        landmark_(Landmark::take_from(request_.data, max_connect_data)) {}
+  ~SoftCaller() override { reject({}); }
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
+  [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
+  [[nodiscard]] const SocketAddress& local_address() const override { return local_; }
+  [[nodiscard]] ConstBytes data() const override { return request_.data; }
+
+  std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) override {
+    check_private_data(data, max_accept_data);
+    auto connection = std::make_unique<Connection>(config);
+    socket_.tune_for(peer_);
+    connection->accept(std::move(socket_), request_, landmark_, config, data);
+    return connection;
+  }
+
+  void reject(ConstBytes data) noexcept override {
+    if (!socket_) return;
+    Greeting reply = reply_to(request_, 0, 0, data.first(std::min(data.size(), max_reject_data)));
+    reply.rejected = true;
+    if (socket_.send(encode(reply)) > 0) socket_.close_gracefully();
+    socket_.reset();
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  Socket socket_;
+  SocketAddress peer_;
+  SocketAddress local_;
+  Greeting request_;
+  std::optional<Landmark> landmark_;
+};
+
+}  // namespace
+
+class SoftSwitchboard::SoftListener final : public Listener {
+ public:
+  SoftListener(SoftSwitchboard& board, const SocketAddress& address, OnCaller on_caller)
+      : board_(board),
+        socket_(open_listening_socket(address)),
+        address_(local_address_of(fd())),
+        on_caller_(std::make_shared<OnCaller>(std::move(on_caller))) {
+    board_.epoll_.add(fd(), board_.resume_at_ == never ? EPOLLIN : 0U, this);
+    board_.listeners_.push_back(this);
+  }
+
+  ~SoftListener() override {
+    std::erase(board_.listeners_, this);
+    std::erase_if(board_.notices_, [this](const Notice& notice) { return notice.listener == this; });
+    for (auto next = board_.strangers_.begin(); next != board_.strangers_.end();) {
+      if (const auto stranger = next++; stranger->listener == this) board_.drop(stranger);
+    }
+    board_.epoll_.remove(fd());
+    // A forked child's copy would go on listening.
+    if (shutdown(fd(), SHUT_RDWR) < 0) log(LogLevel::error, "cannot stop listening: errno {}", errno);
+  }
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return board_.device_; }
+  [[nodiscard]] const SocketAddress& address() const override { return address_; }
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+  void announce(std::unique_ptr<Caller> caller) const {
+    const auto on_caller = on_caller_;  // It may destroy this listener.
+    (*on_caller)(std::move(caller));
+  }
+
+ private:
+  SoftSwitchboard& board_;
+  Descriptor socket_;
+  SocketAddress address_;
+  std::shared_ptr<OnCaller> on_caller_;
+};
+
+/// TCP finds its own way, so every route is found at the next `service`.
+class SoftSwitchboard::SoftRoute final : public Route {
+ public:
+  SoftRoute(SoftSwitchboard& board, const SocketAddress& address, OnRoute on_route)
+      : board_(board), address_(address), on_route_(std::move(on_route)) {
+    board_.notices_.push_back({.route = this});
+    board_.wakeup_.signal();
+  }
+
+  ~SoftRoute() override {
+    if (!announced_) std::erase_if(board_.notices_, [this](const Notice& notice) { return notice.route == this; });
+  }
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return board_.device_; }
+
+  std::unique_ptr<QueuePair> connect(const QueuePairConfig& config, ConstBytes data) override {
+    check_private_data(data, max_connect_data);
+    auto connection = std::make_unique<Connection>(config);
+    connection->connect(address_, config, data);
+    return connection;
+  }
+
+  void announce() {
+    announced_ = true;
+    const OnRoute on_route = std::move(on_route_);  // It may destroy this route.
+    on_route(nullptr);
+  }
+
+ private:
+  SoftSwitchboard& board_;
+  SocketAddress address_;
+  OnRoute on_route_;
+  bool announced_ = false;
+};
+
+SoftSwitchboard::SoftSwitchboard(std::shared_ptr<Device> device) : device_(std::move(device)) {
+  epoll_.add(wakeup_.fd(), EPOLLIN, nullptr);
+  epoll_.add(alarm_.fd(), EPOLLIN, nullptr);
+}
+
+std::unique_ptr<Listener> SoftSwitchboard::listen(const SocketAddress& address, OnCaller on_caller) {
+  return std::make_unique<SoftListener>(*this, address, std::move(on_caller));
+}
+
+std::unique_ptr<Route> SoftSwitchboard::find_route(const SocketAddress& address, OnRoute on_route) {
+  return std::make_unique<SoftRoute>(*this, address, std::move(on_route));
+}
+
+void SoftSwitchboard::service() {
+  const TimePoint now = Clock::now();
+  std::array<epoll_event, 32> found;
+  // An event's tag is only compared, never followed: handling one event may drop the stranger of another.
+  for (const epoll_event event : epoll_.wait(found, 0)) {
+    const void* tag = event.data.ptr;
+    if (const auto listener = std::ranges::find(listeners_, tag); listener != listeners_.end()) {
+      accept_from(**listener, now);
+      continue;
+    }
+    const auto stranger = std::ranges::find_if(strangers_, [tag](const Stranger& each) { return &each == tag; });
+    if (stranger != strangers_.end() && hear(*stranger)) drop(stranger);
+  }
+  keep_time(now);
+  deliver_notices();
+}
+
+void SoftSwitchboard::accept_from(SoftListener& listener, TimePoint now) {
+  for (int count = 0; count < accepts_per_service; ++count) {
+    if (strangers_.size() >= max_strangers && !make_room(now)) return pause_accepting(now + stranger_grace / 4);
+    sockaddr_storage storage{};
+    socklen_t length = sizeof storage;
+    auto* peer = reinterpret_cast<sockaddr*>(&storage);
+    Socket socket(Descriptor(accept4(listener.fd(), peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC)));
+    try {
+      if (!socket) {
+        const int error = errno;
+        if (error == EAGAIN) return;
+        if (error == ECONNABORTED || error == EINTR) continue;
+        // The kernel reports EMFILE even if nobody waits, so only a first attempt is worth a stranger's place.
+        if (error == EMFILE && (count != 0 || make_room(now))) return;
+        throw errno_error("accept a connection", error);
+      }
+      Stranger stranger{&listener, std::move(socket), SocketAddress(peer), now};
+      if (hear(stranger)) continue;
+      Strangers added;
+      added.push_back(std::move(stranger));
+      epoll_.add(added.back().socket.fd(), EPOLLIN, &added.back());
+      added.back().watched = true;
+      strangers_.splice(strangers_.end(), added);
+    } catch (const Error& error) {
+      // The listener stays readable, so trying again at once would spin.
+      log(LogLevel::warning, "{}", error.what());
+      return pause_accepting(now + stranger_grace);
+    }
+  }
+}
+
+/// Drops the oldest stranger, if it has had its chance.
+bool SoftSwitchboard::make_room(TimePoint now) {
+  if (strangers_.empty() || now < strangers_.front().since + stranger_grace) return false;
+  hear(strangers_.front());
+  drop(strangers_.begin());
+  return true;
+}
+
+void SoftSwitchboard::pause_accepting(TimePoint until) {
+  for (SoftListener* listener : listeners_) epoll_.change(listener->fd(), until == never ? EPOLLIN : 0U, listener);
+  resume_at_ = until;
+}
+
+/// Reads what a stranger has sent. Returns true if there is nothing more to wait for.
+bool SoftSwitchboard::hear(Stranger& stranger) {
+  int error = 0;
+  const auto state = stranger.socket.receive_greeting(stranger.parser, error);
+  if (state == GreetingParser::State::incomplete) return error != EAGAIN;
+  if (state == GreetingParser::State::invalid) {
+    log(LogLevel::info, "dropped a connection from {} that isn't iWARP", stranger.address.to_string());
+    return true;
+  }
+  unwatch(stranger);
+  Greeting request = stranger.parser.greeting();
+  const bool wants_markers = request.markers;
+  auto caller = std::make_unique<SoftCaller>(device_, std::move(stranger.socket), stranger.address, std::move(request));
+  if (wants_markers) {
+    log(LogLevel::warning, "refused {}: it wants MPA markers, which tcp doesn't send", stranger.address.to_string());
+  } else {
+    notices_.push_back({.listener = stranger.listener, .caller = std::move(caller)});
+  }
+  return true;
+}
+
+void SoftSwitchboard::unwatch(Stranger& stranger) {
+  if (std::exchange(stranger.watched, false)) epoll_.remove(stranger.socket.fd());
+}
+
+void SoftSwitchboard::drop(Strangers::iterator stranger) {
+  unwatch(*stranger);
+  strangers_.erase(stranger);
+}
+
+void SoftSwitchboard::keep_time(TimePoint now) {
+  while (!strangers_.empty() && now >= strangers_.front().since + request_timeout) make_room(now);
+  if (now >= resume_at_) pause_accepting(never);
+  const TimePoint next = std::min(resume_at_, strangers_.empty() ? never : strangers_.front().since + request_timeout);
+  if (std::exchange(alarm_at_, next) != next) alarm_.set(next);
+}
+
+void SoftSwitchboard::deliver_notices() {
+  wakeup_.clear();
+  // Routes that the callbacks ask for wait for the next round, and have signalled it.
+  for (std::size_t due = notices_.size(); due != 0 && !notices_.empty(); --due) {
+    Notice notice = std::move(notices_.front());
+    notices_.pop_front();
+    try {
+      notice.route != nullptr ? notice.route->announce() : notice.listener->announce(std::move(notice.caller));
+    } catch (...) {
+      wakeup_.signal();
+      throw;
+    }
+  }
+}
+
+}  // namespace longarm::fabric::tcp

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "fabric/fabric.hpp"
+#include "loop/event_loop.hpp"
+
+namespace longarm::link {
+
+/// One fabric's switchboard, serviced by an event loop.
+class Board {
+ public:
+  using OnDevice = std::function<void(const fabric::Device&, fabric::DeviceEvent)>;
+
+  using OnFault = void (*)(const std::exception&);
+
+  /// With no `on_fault`, what servicing throws comes out of the loop.
+  Board(EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device, OnFault on_fault = nullptr);
+
+  [[nodiscard]] const std::shared_ptr<fabric::Fabric>& fabric() const { return fabric_; }
+  [[nodiscard]] fabric::Switchboard& switchboard() const { return *switchboard_; }
+
+ private:
+  void service(OnFault on_fault);
+
+  std::shared_ptr<fabric::Fabric> fabric_;
+  std::unique_ptr<fabric::Switchboard> switchboard_;
+  Watch watch_;
+};
+
+}  // namespace longarm::link

@@ -1,0 +1,34 @@
+#include "local/local_mapping.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/error.hpp"
+
+namespace longarm::detail {
+namespace {
+
+// Touching a mapping past the end of its file would kill the process.
+Mapping map_sealed(const Descriptor& file, std::uint64_t size, bool writable) {
+  const int seals = check(fcntl(file.get(), F_GET_SEALS), "inspect the server's shared memory");
+  struct stat facts {};
+  check(fstat(file.get(), &facts), "inspect the server's shared memory");
+  if ((seals & F_SEAL_SHRINK) == 0 || static_cast<std::uint64_t>(facts.st_size) < size) {
+    fail(Errc::protocol, "the server's shared memory is too small, or could shrink");
+  }
+  return Mapping::shared(file.get(), size, writable);
+}
+
+}  // namespace
+
+LocalMapping::LocalMapping(const link::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot)
+    : region_(map_sealed(descriptors.region, region.size, region.access == Access::read_write)),
+      status_(map_sealed(descriptors.status, link::status_page_size, false)),
+      owner_(reinterpret_cast<std::uint32_t*>(status_.bytes().data())),
+      slot_(reinterpret_cast<std::uint64_t*>(status_.bytes().data() + link::first_slot_offset)),
+      region_id_(region.id) {
+  if (slot >= link::status_slots) fail(Errc::protocol, "the server named a slot that its status page doesn't have");
+  slot_ += slot;
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "memory/region_memory.hpp"
+
+namespace longarm::detail {
+
+/// Tells `local` clients, who map it read-only, whether the server runs and which regions are live. Thread-safe.
+class StatusPage {
+ public:
+  StatusPage();
+  [[nodiscard]] int fd() const { return memory_.file.get(); }
+
+  /// Returns the slot that shows the region as live.
+  std::uint32_t show(std::uint64_t region_id);
+  void hide(std::uint32_t slot);
+
+  /// Shows the server as running for as long as it lives. If its thread dies first, the kernel clears the sign.
+  class Running {
+   public:
+    explicit Running(StatusPage& page);
+    Running(const Running&) = delete;
+    Running& operator=(const Running&) = delete;
+    ~Running();
+
+   private:
+    pthread_mutex_t* mutex_;
+  };
+
+ private:
+  void store(std::uint32_t slot, std::uint64_t value) const;
+
+  RegionMemory memory_;
+  std::mutex mutex_;
+  std::vector<std::uint32_t> free_slots_;
+  std::uint32_t slots_used_ = 0;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,146 @@
+#include "loop/event_loop.hpp"
+
+#include "base/log.hpp"
+
+namespace longarm::link {
+
+bool Mailbox::post(std::function<void()> work) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return false;
+  letters_.push_back(std::move(work));
+  if (!has_mail_.exchange(true)) wakeup_.signal();
+  return true;
+}
+
+EventLoop::EventLoop() : mailbox_(std::make_shared<Mailbox>()) {
+  epoll_.add(alarm_.fd(), EPOLLIN, &alarm_);
+  epoll_.add(mailbox_->wakeup_.fd(), EPOLLIN, mailbox_.get());
+}
+
+EventLoop::~EventLoop() { close_mailbox(); }
+
+void EventLoop::close_mailbox() {
+  std::vector<std::function<void()>> unread;
+  const std::lock_guard lock(mailbox_->mutex_);
+  mailbox_->closed_ = true;
+  unread.swap(mailbox_->letters_);
+}
+
+void EventLoop::add(Source& source) {
+  sources_.push_back(&source);
+  sole_source_ = sources_.size() == 1 ? &source : nullptr;
+}
+
+void EventLoop::remove(Source& source) {
+  std::erase(sources_, &source);
+  sole_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
+}
+
+void EventLoop::poll() {
+  constexpr int most_rounds = 16;
+  check(0);
+  for (int round = 0; round < most_rounds && poll_sources(); ++round) expect_work();
+}
+
+bool EventLoop::prepare_to_sleep() {
+  for (std::size_t index = 0; index < sources_.size(); ++index) {
+    if (!sources_[index]->arm()) return false;
+  }
+  // An alarm that is set too early stays: one empty wake-up costs less than setting it for every operation.
+  if (!schedule_.empty() && schedule_.begin()->first < alarm_time_) {
+    alarm_time_ = schedule_.begin()->first;
+    alarm_.set(alarm_time_);
+  }
+  return true;
+}
+
+void EventLoop::check_or_sleep(TimePoint limit) {
+  int timeout_ms = 0;
+  if (spinner_.exhausted()) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(limit - Clock::now()).count();
+    if (left > 0 && prepare_to_sleep()) timeout_ms = left > 1'000'000 ? -1 : static_cast<int>(left);
+  }
+  check(timeout_ms);
+}
+
+void EventLoop::check(int timeout_ms) {
+  turns_to_check_ = turns_per_check;
+  const std::span<epoll_event> ready = epoll_.wait(events_, timeout_ms);
+  for (epoll_event& event : ready) {
+    void* const tag = event.data.ptr;
+    event.data.ptr = nullptr;
+    if (tag == &alarm_) {
+      alarm_time_ = never;
+      alarm_.set(never);
+    } else if (tag == mailbox_.get()) {
+      read_mail();
+    } else if (tag != nullptr) {
+      const std::function<void()> callback = static_cast<Watch*>(tag)->on_readable_;
+      callback();
+    }
+  }
+  // What has arrived is taken in before any deadline is judged.
+  if (!ready.empty() && poll_sources()) expect_work();
+  if (run_timers() && poll_sources()) expect_work();  // What they scheduled is posted.
+}
+
+void EventLoop::read_mail() {
+  std::vector<std::function<void()>> letters;
+  {
+    const std::lock_guard lock(mailbox_->mutex_);
+    mailbox_->wakeup_.clear();
+    mailbox_->has_mail_ = false;
+    letters.swap(mailbox_->letters_);
+  }
+  for (std::function<void()>& letter : letters) {
+    try {
+      std::exchange(letter, nullptr)();
+    } catch (const std::exception& error) {
+      log(LogLevel::error, "a queued step failed: {}", error.what());
+    }
+  }
+}
+
+bool EventLoop::run_timers() {
+  if (schedule_.empty()) return false;
+  const TimePoint now = Clock::now();
+  bool ran = false;
+  while (!schedule_.empty() && schedule_.begin()->first <= now) {
+    Timer& timer = *schedule_.begin()->second;
+    timer.cancel();
+    const std::function<void()> callback = timer.on_time_;
+    callback();
+    ran = true;
+  }
+  return ran;
+}
+
+Watch::Watch(EventLoop& loop, int fd, std::function<void()> on_readable)
+    : loop_(loop), fd_(fd), on_readable_(std::move(on_readable)) {
+  loop_.epoll_.add(fd_, EPOLLIN, this);
+}
+
+Watch::~Watch() {
+  loop_.epoll_.remove(fd_);
+  for (epoll_event& event : loop_.events_) {
+    if (event.data.ptr == this) event.data.ptr = nullptr;
+  }
+}
+
+void Timer::set(TimePoint when) {
+  cancel();
+  if (when == never) return;
+  if (spare_) {
+    spare_.key() = when;
+    entry_ = loop_.schedule_.insert(std::move(spare_));
+  } else {
+    entry_ = loop_.schedule_.emplace(when, this);
+  }
+  when_ = when;
+}
+
+void Timer::cancel() {
+  if (std::exchange(when_, never) != never) spare_ = loop_.schedule_.extract(entry_);
+}
+
+}  // namespace longarm::link

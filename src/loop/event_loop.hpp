@@ -1,0 +1,159 @@
+#pragma once
+// One thread's waiting: it spins on completion queues while they are busy, and sleeps when they aren't.
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/epoll.hpp"
+#include "loop/spinner.hpp"
+
+namespace longarm::link {
+
+/// Takes work for a loop from any thread. It may outlive the loop.
+class Mailbox {
+ public:
+  /// Returns false, and drops the work, if the loop has gone.
+  bool post(std::function<void()> work);
+
+ private:
+  friend class EventLoop;
+
+  std::mutex mutex_;
+  std::vector<std::function<void()>> letters_;
+  bool closed_ = false;
+  std::atomic<bool> has_mail_ = false;
+  Wakeup wakeup_;
+};
+
+/// What the loop spins on.
+class Source {
+ public:
+  /// Returns whether there was work.
+  virtual bool poll() = 0;
+  /// Arranges for a watched descriptor to show the next work. Returns false if there is work already.
+  virtual bool arm() = 0;
+
+ protected:
+  ~Source() = default;
+};
+
+class Timer;
+class Watch;
+
+/// It is never entered from one of its own callbacks, and outlives its timers and watches.
+class EventLoop {
+ public:
+  EventLoop();
+  EventLoop(const EventLoop&) = delete;
+  EventLoop& operator=(const EventLoop&) = delete;
+  ~EventLoop();
+
+  /// Does the work at hand. After a spell with none, it first sleeps until there is some, or until `limit`.
+  void turn(TimePoint limit = never) {
+    if (poll_sources()) {
+      spinner_.hit();
+      turns_to_check_ -= busy_turn_weight;
+    } else {
+      turns_to_check_ = spinner_.miss() ? turns_to_check_ - 1 : 0;
+    }
+    if (turns_to_check_ <= 0 || mailbox_->has_mail_.load(std::memory_order_relaxed)) {
+      check_or_sleep(limit);
+    }
+  }
+  /// Looks at everything once, without sleeping.
+  void poll();
+  /// Spins from here, because an answer is due soon.
+  void expect_work() { spinner_.restart(); }
+  [[nodiscard]] bool spinning() const { return !spinner_.spent(); }
+
+  /// Makes `fd` readable when next there is work. Returns false if there is some already.
+  bool prepare_to_sleep();
+  [[nodiscard]] int fd() const { return epoll_.fd(); }
+  /// Makes `fd` readable now.
+  void wake() const { mailbox_->wakeup_.signal(); }
+
+  [[nodiscard]] const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
+  /// Refuses further mail, and drops what is unread.
+  void close_mailbox();
+
+  void add(Source& source);
+  void remove(Source& source);
+
+ private:
+  friend class Timer;
+  friend class Watch;
+  using Schedule = std::multimap<TimePoint, Timer*>;
+
+  // Descriptors and timers cost a system call, so a spinning loop looks at them only now and then.
+  static constexpr int turns_per_check = 256;
+  static constexpr int busy_turn_weight = 4;  // Busy turns are long, so fewer of them may pass.
+
+  bool poll_sources() {
+    if (sole_source_ != nullptr) return sole_source_->poll();
+    bool worked = false;
+    for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
+    return worked;
+  }
+  [[gnu::noinline]] void check_or_sleep(TimePoint limit);
+  void check(int timeout_ms);
+  void read_mail();
+  /// Returns whether any was due.
+  bool run_timers();
+
+  Epoll epoll_;
+  Alarm alarm_;
+  TimePoint alarm_time_ = never;
+  Schedule schedule_;
+  std::shared_ptr<Mailbox> mailbox_;
+  std::vector<Source*> sources_;
+  Source* sole_source_ = nullptr;  // If there is just one.
+  std::array<epoll_event, 64> events_{};
+  Spinner spinner_;
+  int turns_to_check_ = 0;
+};
+
+/// Calls back while a descriptor is readable. The callback may destroy the watch. It goes before the descriptor.
+class Watch {
+ public:
+  Watch(EventLoop& loop, int fd, std::function<void()> on_readable);
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch();
+
+ private:
+  friend class EventLoop;
+
+  EventLoop& loop_;
+  int fd_;
+  std::function<void()> on_readable_;
+};
+
+/// Calls back once, at or after a set time. The callback may destroy the timer.
+class Timer {
+ public:
+  Timer(EventLoop& loop, std::function<void()> on_time) : loop_(loop), on_time_(std::move(on_time)) {}
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+  ~Timer() { cancel(); }
+
+  [[gnu::noinline]] void set(TimePoint when);
+  void set_no_later_than(TimePoint when) {
+    if (when < when_) set(when);
+  }
+  void cancel();
+
+ private:
+  friend class EventLoop;
+
+  EventLoop& loop_;
+  std::function<void()> on_time_;
+  TimePoint when_ = never;
+  EventLoop::Schedule::iterator entry_;   // Valid unless `when_` is `never`.
+  EventLoop::Schedule::node_type spare_;  // Kept, so that setting it again doesn't allocate.
+};
+
+}  // namespace longarm::link

@@ -1,0 +1,56 @@
+#include "memory/pin.hpp"
+
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/units.hpp"
+
+namespace longarm {
+
+Buffer Buffer::slice(std::size_t offset, std::size_t length) const {
+  if (offset > size() || length > size() - offset) {
+    fail(Errc::out_of_range, "a slice of {} bytes at offset {} goes past the end of a buffer of {} bytes", length,
+         offset, size());
+  }
+  return {pin_, bytes().subspan(offset, length)};
+}
+
+namespace detail {
+
+void check_memory_available(std::uint64_t size, std::string_view purpose) {
+  if (size < 16_MiB) return;  // Asking costs more than a small allocation.
+  if (const std::uint64_t available = available_memory(); size > available) {
+    fail(Errc::host_limit, "{} needs {} of memory, but only {} is available; make it smaller, or free some", purpose,
+         format_size(size), format_size(available));
+  }
+}
+
+Pin::Pin(std::size_t size) : rights_(buffer_rights) {
+  check_memory_available(size, "a buffer");
+  mapping_ = Mapping::anonymous(size);
+  bytes_ = mapping_.bytes();
+}
+
+const link::Keys& Pin::find_or_register(link::Domain& domain) {
+  const std::lock_guard lock(mutex_);
+  if (const link::Keys* known = domain.find_keys(this)) return *known;
+  std::erase_if(domains_, [](const auto& gone) { return gone.expired(); });
+  link::Keys made(domain, bytes_, rights_);
+  domains_.push_back(domain.weak_from_this());
+  const link::Keys& kept = domain.keep_keys(this, std::move(made));
+  if (first_keys_ == nullptr) {
+    first_keys_ = &kept;
+    first_domain_.store(domain.serial(), std::memory_order_release);
+  }
+  return kept;
+}
+
+void Pin::deregister() {
+  const std::lock_guard lock(mutex_);
+  first_domain_ = 0;
+  for (const auto& known : std::exchange(domains_, {})) {
+    if (const auto domain = known.lock()) domain->drop_keys(this);
+  }
+}
+
+}  // namespace detail
+}  // namespace longarm

@@ -1,0 +1,54 @@
+#pragma once
+// Hands regions' descriptors to clients on this host that bring a ticket.
+
+#include <list>
+#include <optional>
+
+#include "base/random.hpp"
+#include "loop/event_loop.hpp"
+#include "server/catalog.hpp"
+
+namespace longarm::detail {
+
+/// Thread-safe.
+class Tickets {
+ public:
+  /// The random name of the door's socket.
+  [[nodiscard]] std::uint64_t socket_name() const { return socket_name_; }
+
+  std::uint64_t issue(const std::shared_ptr<Export>& region);
+  /// A ticket works once. Null if it is unknown, or its region has gone.
+  std::shared_ptr<Export> redeem(std::uint64_t ticket);
+
+ private:
+  const std::uint64_t socket_name_ = random_id();
+
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, std::weak_ptr<Export>> issued_;
+};
+
+class LocalDoor {
+ public:
+  LocalDoor(link::EventLoop& loop, Tickets& tickets, const StatusPage& status);
+
+ private:
+  struct Visitor {
+    Descriptor socket;
+    std::optional<link::Watch> watch;
+  };
+
+  void listen();
+  void admit();
+  /// Returns false if the ticket has not come yet.
+  bool serve(int socket);
+
+  link::EventLoop& loop_;
+  Tickets& tickets_;
+  const StatusPage& status_;
+  Descriptor listener_;
+  std::optional<link::Watch> watch_;
+  link::Timer resume_;
+  std::list<Visitor> visitors_;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,137 @@
+// The handler's side of a call.
+
+#include "base/internal.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "server/calls/call_state.hpp"
+#include "server/worker.hpp"
+
+namespace longarm {
+namespace detail {
+namespace {
+
+/// A Call that is dropped inside its handler may be unwinding. Its failure waits for the exception's message.
+struct HandlerRun {
+  const CallState* call = nullptr;
+  bool dropped = false;
+};
+thread_local HandlerRun handler_run;
+
+bool is_on_its_thread(const CallState& call) {
+  const link::EventLoop* const running = LoopThread::current();
+  return running != nullptr && running->mailbox() == call.mailbox;
+}
+
+void deliver(std::shared_ptr<CallState> call) {
+  if (is_on_its_thread(*call)) {
+    call->worker.answered(*call);
+  } else {
+    // A worker's mailbox is closed before the worker goes.
+    const std::shared_ptr<link::Mailbox> mailbox = call->mailbox;
+    mailbox->post([answered = std::move(call)] { answered->worker.answered(*answered); });
+  }
+}
+
+void deliver_failure(std::shared_ptr<CallState> call, std::string_view what) {
+  call->error.emplace(Errc::handler_failed, fmt::format("method {} {}", quote(call->method), what), true);
+  deliver(std::move(call));
+}
+
+/// Keeps the result, or else the error that the client gets for it.
+bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size) {
+  const auto refuse = [&](Errc code, std::string_view part, std::uint64_t size, const std::string& limit) {
+    call.error.emplace(
+        code, fmt::format("the {} of method {} is {} bytes, but {}", part, quote(call.method), size, limit), true);
+    return false;
+  };
+  if (result.size() > max_args_size) {
+    return refuse(Errc::too_large, "result", result.size(),
+                  fmt::format("the limit is {}; the handler should send it as output", max_args_size));
+  }
+  if (output_size > call.max_payload && !call.method.starts_with(link::reserved_prefix)) {
+    return refuse(Errc::too_large, "output", output_size,
+                  fmt::format("the server's limit is {}; raise max_payload", call.max_payload));
+  }
+  if (output_size > call.output_space) {
+    call.needed = output_size;
+    return refuse(Errc::output_too_small, "output", output_size,
+                  fmt::format("the space given is {}; give the call more", call.output_space));
+  }
+  if (!result.empty()) call.result = result.text();
+  return true;
+}
+
+}  // namespace
+
+void run_handler(const std::function<void(Call)>& handler, const std::shared_ptr<CallState>& call) {
+  handler_run = {.call = call.get()};
+  std::optional<std::string> thrown;
+  try {
+    handler(Internal::make<Call>(call));
+  } catch (const std::exception& error) {
+    thrown = error.what();
+  } catch (...) {
+    thrown = "an exception that isn't a std::exception";
+  }
+  if (std::exchange(handler_run, {}).dropped) {
+    deliver_failure(call, thrown ? "failed: " + printable(*thrown) : "failed: its handler gave no answer");
+  } else if (thrown) {
+    log(LogLevel::warning, "the handler of {} threw after it had let go of its call: {}", quote(call->method), *thrown);
+  }
+}
+
+}  // namespace detail
+
+Call& Call::operator=(Call&& other) noexcept {
+  Call dropped(std::move(other));
+  state_.swap(dropped.state_);
+  return *this;
+}
+
+Call::~Call() {
+  if (!state_) return;
+  if (detail::handler_run.call == state_.get()) {
+    detail::handler_run.dropped = true;
+  } else {
+    detail::deliver_failure(std::move(state_), "failed: its handler gave no answer");
+  }
+}
+
+detail::CallState& Call::state() const {
+  if (!state_) longarm::fail(Errc::invalid_argument, "this call has been answered already, or moved from");
+  return *state_;
+}
+
+std::string_view Call::method() const { return state().method; }
+
+ConstBytes Call::args() const { return state().args; }
+
+Buffer Call::input() const { return state().input; }
+
+std::uint64_t Call::output_space() const { return state().output_space; }
+
+bool Call::cancelled() const { return state().cancelled; }
+
+void Call::reply(ConstBytes result, ConstBytes output) {
+  detail::CallState& call = state();
+  if (detail::accept_answer(call, result, output.size()) && !output.empty() && !call.cancelled) {
+    call.output = detail::is_on_its_thread(call) ? call.worker.recent_buffers().allocate(output.size())
+                                                 : call.buffers->allocate(output.size());
+    std::memcpy(call.output.data(), output.data(), output.size());
+  }
+  detail::deliver(std::move(state_));
+}
+
+void Call::reply(ConstBytes result, const Buffer& output) {
+  detail::CallState& call = state();
+  if (detail::accept_answer(call, result, output.size())) call.output = output;
+  detail::deliver(std::move(state_));
+}
+
+void Call::fail(std::string_view message) {
+  const std::string what = "failed: " + printable(message);
+  static_cast<void>(state());
+  detail::deliver_failure(std::move(state_), what);
+}
+
+}  // namespace longarm

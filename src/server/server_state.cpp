@@ -1,0 +1,30 @@
+#include "server/server_state.hpp"
+
+#include "base/random.hpp"
+#include "base/settings.hpp"
+#include "registry/registry.hpp"
+#include "wire/reports.hpp"
+
+namespace longarm::detail {
+
+Commons::Commons(ServerOptions given)
+    : options(std::move(given)), id(random_id()), buffers(std::make_shared<BufferPool>(options.total_quota)) {
+  check_at_least("threads", options.threads, 1);
+  check_at_least("max_clients", options.max_clients, 1);
+  check_at_least("read_depth", options.read_depth, 1);
+  check_limits(options.limits);
+  if (!options.name.empty()) registry::check_service_name(options.name);
+  if (options.listen.empty()) options.listen = {"127.0.0.1"};
+  options.transport = effective_transport(options.transport);
+  if (const std::string token = effective_token(std::exchange(options.token, {})); !token.empty()) {
+    secret = std::make_unique<link::Secret>(token);
+  }
+}
+
+void Counters::add_to(ServerCounters& sum) const {
+  for (const auto counter : link::counter_fields) {
+    sum.*counter += std::atomic_ref(totals_.*counter).load(std::memory_order_relaxed);
+  }
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,92 @@
+#pragma once
+// What travels in the private data of a connection request, and of its accept or reject.
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "wire/codec.hpp"
+
+namespace longarm::link {
+
+inline constexpr std::uint8_t wire_version = 1;
+inline constexpr std::uint32_t max_read_depth = 128;
+
+using Nonce = std::array<std::byte, 16>;
+using Proof = std::array<std::byte, 16>;
+
+/// The version that private data claims. Nothing if it isn't Longarm's. Every version starts the same way.
+std::optional<std::uint8_t> peer_version(ConstBytes data);
+
+struct Hello {
+  enum class Stage : std::uint8_t { no_token, first, proving };
+
+  Stage stage = Stage::no_token;
+  bool offloaded = false;       ///< The client's device answers READs by itself.
+  bool depth_explicit = false;  ///< A lower `read_depth` won't do.
+  std::uint32_t read_depth = 1;
+  std::uint32_t served_depth = 1;  ///< READs that the client's device serves.
+  std::uint64_t predecessor = 0;   ///< The connection that this one replaces.
+  Nonce nonce{};
+  std::uint64_t challenge = 0;
+  Proof proof{};
+
+  [[nodiscard]] std::string encode() const;
+  /// For data of our version. Throws `protocol`.
+  static Hello decode(ConstBytes data);
+};
+
+struct Answer {
+  /// All but `welcome` come with a reject.
+  enum class Verdict : std::uint8_t {
+    welcome,    ///< `value` is the largest payload.
+    challenge,  ///< `value` is the challenge.
+    full,       ///< `value` is the most clients.
+    depth,      ///< `value` is the highest read depth.
+    needs_token,
+    has_no_token,
+    bad_proof,
+    wrong_version,  ///< Or a hello that makes no sense.
+    no_resources,   ///< The server could not make the queue pair; its log says why.
+  };
+
+  Verdict verdict = Verdict::welcome;
+  bool offloaded = false;  ///< The server's device answers READs by itself.
+  bool has_rdma = false;   ///< The address has an RDMA listener.
+  std::uint32_t read_depth = 1;
+  std::uint32_t server_read_depth = 1;
+  std::uint64_t server_id = 0;
+  std::uint64_t service = 0;  ///< `service_hash` of the server's name.
+  std::uint64_t connection_id = 0;
+  std::uint64_t value = 0;
+  Proof proof{};
+
+  [[nodiscard]] std::string encode() const;
+  /// For data of our version. Throws `protocol`.
+  static Answer decode(ConstBytes data);
+};
+
+std::uint64_t service_hash(std::string_view name);
+
+/// Makes and checks proofs. Each covers every field before it, and is good for one side only.
+class Secret {
+ public:
+  explicit Secret(std::string_view token);
+  Secret(const Secret&) = delete;
+  Secret& operator=(const Secret&) = delete;
+  ~Secret();
+
+  /// The client's, good for one server.
+  [[nodiscard]] Proof prove(const Hello& hello, std::uint64_t server_id) const;
+  /// The server's, good for one hello.
+  [[nodiscard]] Proof prove(const Answer& answer, const Hello& hello) const;
+  /// In constant time.
+  static bool same(const Proof& left, const Proof& right);
+
+ private:
+  [[nodiscard]] Proof sign(const std::string& text) const;
+
+  std::array<unsigned char, 32> key_{};
+};
+
+}  // namespace longarm::link
