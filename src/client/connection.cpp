@@ -50,7 +50,7 @@ std::vector<RegionInfo> Connection::list(WaitOptions options) const { return asy
 
 Operation<std::vector<RegionInfo>> Connection::async_list(WaitOptions options) const {
   return detail::launch<std::vector<RegionInfo>>(engine_, [&]() -> detail::Task& {
-    return start_request<detail::ReportTask>(peer_, link::list_method, options.timeout);
+    return start_request<detail::ReportTask>(peer_, wire::list_method, options.timeout);
   });
 }
 
@@ -58,7 +58,7 @@ ServerStatus Connection::server_status(WaitOptions options) const { return async
 
 Operation<ServerStatus> Connection::async_server_status(WaitOptions options) const {
   return detail::launch<ServerStatus>(engine_, [&]() -> detail::Task& {
-    return start_request<detail::ReportTask>(peer_, link::status_method, options.timeout);
+    return start_request<detail::ReportTask>(peer_, wire::status_method, options.timeout);
   });
 }
 

@@ -27,12 +27,13 @@ std::shared_ptr<fabric::Fabric> ContextCore::fabric(Transport transport) {
   }
 }
 
-std::shared_ptr<link::Domain> ContextCore::domain(Transport transport, const std::shared_ptr<fabric::Device>& device) {
+std::shared_ptr<memory::Domain> ContextCore::domain(Transport transport,
+                                                    const std::shared_ptr<fabric::Device>& device) {
   const std::lock_guard lock(devices_mutex_);
   for (const auto& known : domains_) {
     if (&known->device() == device.get()) return known;
   }
-  return domains_.emplace_back(std::make_shared<link::Domain>(fabrics_.at(transport), device, transport, limits_));
+  return domains_.emplace_back(std::make_shared<memory::Domain>(fabrics_.at(transport), device, transport, limits_));
 }
 
 void ContextCore::note(const fabric::Device& device, fabric::DeviceEvent event) {

@@ -21,7 +21,7 @@ class ContextCore {
   [[nodiscard]] HelperThreads& helpers() const { return *helpers_; }
   /// Opens it on first use. Throws `no_device`.
   std::shared_ptr<fabric::Fabric> fabric(Transport transport);
-  std::shared_ptr<link::Domain> domain(Transport transport, const std::shared_ptr<fabric::Device>& device);
+  std::shared_ptr<memory::Domain> domain(Transport transport, const std::shared_ptr<fabric::Device>& device);
   void note(const fabric::Device& device, fabric::DeviceEvent event);
   [[nodiscard]] std::vector<DeviceStatus> status() const;
 
@@ -48,7 +48,7 @@ class ContextCore {
   std::map<Transport, std::shared_ptr<fabric::Fabric>> fabrics_;
   std::optional<Error> no_rdma_;
   TimePoint look_for_rdma_again_;
-  std::vector<std::shared_ptr<link::Domain>> domains_;
+  std::vector<std::shared_ptr<memory::Domain>> domains_;
 
   std::mutex pins_mutex_;
   std::map<const std::byte*, Pinned> pins_;  // By start. They never overlap; some have expired.

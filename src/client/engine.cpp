@@ -20,7 +20,7 @@ ClientOptions checked(ClientOptions options) {
 
 Engine::Engine(std::shared_ptr<ContextCore> context, ClientOptions options)
     : context_(std::move(context)), options_(checked(std::move(options))), pins_(*context_) {
-  if (!options_.token.empty()) secret_ = std::make_unique<link::Secret>(options_.token);
+  if (!options_.token.empty()) secret_ = std::make_unique<wire::Secret>(options_.token);
 }
 
 // Only detached tasks are left, and the connections that they hold.
@@ -37,30 +37,31 @@ const std::shared_ptr<registry::Registry>& Engine::registry() {
   return registry_;
 }
 
-fabric::Switchboard& Engine::switchboard(Transport transport) {
-  auto board = boards_.find(transport);
-  if (board == boards_.end()) {
+fabric::ConnectionManager& Engine::manager(Transport transport) {
+  auto board = managers_.find(transport);
+  if (board == managers_.end()) {
     // A fault is only logged: the attempts that it concerns end by their own deadlines.
-    const link::Board::OnDevice tell = std::bind_front(&Engine::on_device, this);
-    board = boards_.try_emplace(transport, loop_, context_->fabric(transport), tell, log_fault).first;
+    const link::ManagerWatch::OnDevice tell = std::bind_front(&Engine::on_device, this);
+    board = managers_.try_emplace(transport, loop_, context_->fabric(transport), tell, log_fault).first;
   }
-  return board->second.switchboard();
+  return board->second.manager();
 }
 
-Port& Engine::port(Transport transport, const std::shared_ptr<fabric::Device>& device) {
-  for (const auto& port : ports_) {
-    if (&port->lane.domain().device() == device.get()) return *port;
+DeviceQueues& Engine::queues(Transport transport, const std::shared_ptr<fabric::Device>& device) {
+  for (const auto& queues : devices_) {
+    if (&queues->lane.domain().device() == device.get()) return *queues;
   }
-  return *ports_.emplace_back(std::make_unique<Port>(loop_, context_->domain(transport, device), options_.max_keys));
+  return *devices_.emplace_back(
+      std::make_unique<DeviceQueues>(loop_, context_->domain(transport, device), options_.max_keys));
 }
 
 void Engine::on_device(const fabric::Device& device, fabric::DeviceEvent event) {
   context_->note(device, event);
   if (event != fabric::DeviceEvent::removed) return;
-  const auto on_device = [&](const auto& port) { return &port->lane.domain().device() == &device; };
-  if (const auto found = std::find_if(ports_.begin(), ports_.end(), on_device); found != ports_.end()) {
+  const auto on_device = [&](const auto& queues) { return &queues->lane.domain().device() == &device; };
+  if (const auto found = std::find_if(devices_.begin(), devices_.end(), on_device); found != devices_.end()) {
     (*found)->lane.close_all(fmt::format("device {} was removed", device.name()));
-    std::erase_if(ports_, on_device);
+    std::erase_if(devices_, on_device);
   }
 }
 
@@ -95,7 +96,7 @@ std::size_t Engine::deliver() {
 
 void Engine::pump() noexcept {
   ++depth_;
-  for (std::size_t index = 0; index < ports_.size(); ++index) ports_[index]->lane.pump();
+  for (std::size_t index = 0; index < devices_.size(); ++index) devices_[index]->lane.pump();
   try {
     if (fd_in_use_ && !(ready_.empty() && loop_.prepare_to_sleep())) loop_.wake();
   } catch (const Error& error) {

@@ -26,9 +26,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   ~Engine();
 
   [[nodiscard]] const ClientOptions& options() const { return options_; }
-  [[nodiscard]] const link::Secret* secret() const { return secret_.get(); }
+  [[nodiscard]] const wire::Secret* secret() const { return secret_.get(); }
   [[nodiscard]] ContextCore& context() const { return *context_; }
-  link::EventLoop& loop() { return loop_; }
+  loop::EventLoop& loop() { return loop_; }
   PinCache& pins() { return pins_; }
   /// Keeps what is freed, for tasks' short lists.
   std::pmr::memory_resource& small_memory() { return small_memory_; }
@@ -40,8 +40,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] bool inherited() const { return forked_since(born_); }
 
   const std::shared_ptr<registry::Registry>& registry();
-  fabric::Switchboard& switchboard(Transport transport);
-  Port& port(Transport transport, const std::shared_ptr<fabric::Device>& device);
+  fabric::ConnectionManager& manager(Transport transport);
+  DeviceQueues& queues(Transport transport, const std::shared_ptr<fabric::Device>& device);
 
   // Tasks.
 
@@ -160,12 +160,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::shared_ptr<ContextCore> context_;
   ClientOptions options_;
-  std::unique_ptr<link::Secret> secret_;
+  std::unique_ptr<wire::Secret> secret_;
   std::shared_ptr<registry::Registry> registry_;
   unsigned born_ = fork_generation();
-  link::EventLoop loop_;
-  std::map<Transport, link::Board> boards_;
-  std::vector<std::unique_ptr<Port>> ports_;
+  loop::EventLoop loop_;
+  std::map<Transport, link::ManagerWatch> managers_;
+  std::vector<std::unique_ptr<DeviceQueues>> devices_;
   PinCache pins_;
 
   IntrusiveList<Peer> peers_;

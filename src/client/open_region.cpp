@@ -20,7 +20,7 @@ OpenRegion::~OpenRegion() {
 
 void OpenRegion::find_stretch(std::uint64_t offset) {
   const auto found = std::partition_point(segments.begin(), segments.end(),
-                                          [&](const link::Segment& segment) { return segment.end <= offset; });
+                                          [&](const wire::Segment& segment) { return segment.end <= offset; });
   if (!ready || found == segments.end()) {
     latest_ = {offset, offset};
   } else {

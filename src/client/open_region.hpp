@@ -63,7 +63,7 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   bool ready = false;            ///< It is held, and all its keys are here.
   std::optional<Error> failure;  ///< It could not be opened again, and never works again.
   std::uint64_t address = 0;
-  std::vector<link::Segment> segments;
+  std::vector<wire::Segment> segments;
 
  private:
   [[gnu::noinline]] void find_stretch(std::uint64_t offset);

@@ -79,7 +79,7 @@ void check_atomic(const OpenRegion& region, std::uint64_t offset) {
     fail(Errc::invalid_argument, "an atomic's offset is {}, but it must be a multiple of 8", offset);
 }
 
-std::uint64_t apply_locally(const OpenRegion& region, const link::AtomicRequest& request) {
+std::uint64_t apply_locally(const OpenRegion& region, const wire::AtomicRequest& request) {
   check_atomic(region, request.offset);
   region.check_mapping();
   const std::uint64_t before = request.apply(region.local->data() + request.offset);
@@ -88,7 +88,7 @@ std::uint64_t apply_locally(const OpenRegion& region, const link::AtomicRequest&
 }
 
 Operation<std::uint64_t> async_atomic(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region,
-                                      const link::AtomicRequest& request, WaitOptions options) {
+                                      const wire::AtomicRequest& request, WaitOptions options) {
   return launch<std::uint64_t>(engine, [&]() -> Task& {
     if (region->local) {
       const std::uint64_t before = apply_locally(*region, request);
@@ -106,13 +106,13 @@ Operation<std::uint64_t> async_atomic(const std::shared_ptr<Engine>& engine, con
   });
 }
 
-link::AtomicRequest addition(const OpenRegion& region, std::uint64_t offset, std::uint64_t amount) {
-  return {link::AtomicRequest::Kind::fetch_add, region.info.id, offset, amount};
+wire::AtomicRequest addition(const OpenRegion& region, std::uint64_t offset, std::uint64_t amount) {
+  return {wire::AtomicRequest::Kind::fetch_add, region.info.id, offset, amount};
 }
 
-link::AtomicRequest exchange(const OpenRegion& region, std::uint64_t offset, std::uint64_t expected,
+wire::AtomicRequest exchange(const OpenRegion& region, std::uint64_t offset, std::uint64_t expected,
                              std::uint64_t desired) {
-  return {link::AtomicRequest::Kind::compare_exchange, region.info.id, offset, desired, expected};
+  return {wire::AtomicRequest::Kind::compare_exchange, region.info.id, offset, desired, expected};
 }
 
 }  // namespace

@@ -30,10 +30,10 @@ struct QueuePairConfig {
 };
 
 /// A peer that asks to connect. It has no queue pair yet, and may be handed to another thread.
-/// Dropping it unanswered refuses it with no private data. It may outlive its listener and switchboard.
-class Caller {
+/// Dropping it unanswered refuses it with no private data. It may outlive its listener and connection manager.
+class ConnectRequest {
  public:
-  virtual ~Caller() = default;
+  virtual ~ConnectRequest() = default;
   [[nodiscard]] virtual std::shared_ptr<Device> device() const = 0;
   [[nodiscard]] virtual const SocketAddress& peer_address() const = 0;
   [[nodiscard]] virtual const SocketAddress& local_address() const = 0;
@@ -68,20 +68,20 @@ enum class DeviceEvent { port_down, port_up, removed };
 
 /// One thread's set-up events. Callbacks run only inside `service`, and may create and destroy listeners and routes.
 /// It outlives its listeners and routes.
-class Switchboard {
+class ConnectionManager {
  public:
-  using OnCaller = std::function<void(std::unique_ptr<Caller>)>;
+  using OnRequest = std::function<void(std::unique_ptr<ConnectRequest>)>;
   /// Null if the route is found. Otherwise `no_device` (no device of this fabric leads there) or `unreachable`.
   using OnRoute = std::function<void(const Error*)>;
-  /// Every switchboard hears of every device that it has handed out. After `removed`, the owner drops all that
+  /// Every connection manager hears of every device that it has handed out. After `removed`, the owner drops all that
   /// it has of the device, which lets the kernel finish removing it.
   using OnDevice = std::function<void(const std::shared_ptr<Device>&, DeviceEvent)>;
 
-  virtual ~Switchboard() = default;
+  virtual ~ConnectionManager() = default;
 
   /// Throws `no_device` if no device of this fabric is behind the address, and `address_in_use`.
   /// A fabric of offloaded devices is never given a wildcard.
-  virtual std::unique_ptr<Listener> listen(const SocketAddress& address, OnCaller on_caller) = 0;
+  virtual std::unique_ptr<Listener> listen(const SocketAddress& address, OnRequest on_request) = 0;
   /// May throw what `on_route` would be given.
   virtual std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) = 0;
 
@@ -91,11 +91,11 @@ class Switchboard {
 };
 
 /// The devices of one kind, with protection domains that no other Fabric shares. Thread-safe.
-/// It gives the same Device object for a device until that is removed, and outlives its switchboards.
+/// It gives the same Device object for a device until that is removed, and outlives its connection managers.
 class Fabric {
  public:
   virtual ~Fabric() = default;
-  virtual std::unique_ptr<Switchboard> create_switchboard(Switchboard::OnDevice on_device) = 0;
+  virtual std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device) = 0;
 };
 
 /// iWARP in user space: one software device, named "tcp". A `::` listener takes IPv6 only.

@@ -10,7 +10,7 @@
 
 namespace longarm::fabric {
 
-struct Landmark {
+struct ProbeTarget {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
 
@@ -24,11 +24,11 @@ struct Landmark {
     return whole;
   }
 
-  /// Cuts the landmark off a peer's private data, if it has one.
-  static std::optional<Landmark> take_from(std::vector<std::byte>& data, std::size_t most_data) {
+  /// Cuts the probe target off a peer's private data, if it has one.
+  static std::optional<ProbeTarget> take_from(std::vector<std::byte>& data, std::size_t most_data) {
     if (data.size() < most_data + tag.size() + sizeof key + sizeof address) return std::nullopt;
     if (ConstBytes(&data[most_data], tag.size()).text() != tag) return std::nullopt;
-    Landmark found;
+    ProbeTarget found;
     const std::byte* next = &data[most_data + tag.size()];
     for (std::size_t i = 0; i < sizeof key; ++i) found.key |= std::to_integer<std::uint32_t>(*next++) << (8 * i);
     for (std::size_t i = 0; i < sizeof address; ++i)

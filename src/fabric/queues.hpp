@@ -51,7 +51,7 @@ struct Completion {
 };
 
 /// Why a queue pair closed.
-struct Closure {
+struct CloseReason {
   enum class Cause : std::uint8_t {
     refused,      ///< While connecting: a reject, or nobody listening. `peer_data` has what came with it.
     unreachable,  ///< While connecting: no answer, or another fault that is worth a retry.
@@ -97,7 +97,7 @@ class QueuePair {
   /// The private data of the accept or reject, which may be padded with zeros. Valid after `established` or `closed`.
   [[nodiscard]] virtual ConstBytes peer_data() const = 0;
   /// Valid after `closed`.
-  [[nodiscard]] virtual const Closure& closure() const = 0;
+  [[nodiscard]] virtual const CloseReason& close_reason() const = 0;
 };
 
 class SharedReceiveQueue {

@@ -10,7 +10,7 @@ Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, con
             .needs_keys = device.offloaded,
             .domain = lane.domain().serial()};
   member_.channel = scheduled_.channel = this;
-  for (Ticket& ticket : waiting_) ticket.channel = this;
+  for (ChannelHook& hook : waiting_) hook.channel = this;
   try {
     if (!promise_receives(shape.receives)) {
       fail(Errc::device_limit, "this thread's completion queue on {} has no room for another connection (max_cqe)",
@@ -67,7 +67,7 @@ void Channel::wait_for(Resource resource) {
 
 void Channel::close(std::string reason) {
   if (std::exchange(closed_, true)) return;
-  closure_.detail = std::move(reason);
+  close_reason_.detail = std::move(reason);
   schedule();
 }
 
@@ -170,12 +170,13 @@ void Channel::established() {
 void Channel::closed() {
   if (closed_) return;
   close({});
-  closure_ = queue_pair_->closure();
+  close_reason_ = queue_pair_->close_reason();
 }
 
 std::uint32_t Channel::most_receives() const {
-  if (lane_.shared_receives_) return max_credits;
-  return static_cast<std::uint32_t>(std::min<std::uint64_t>(max_credits, lane_.domain().capabilities().max_qp_wr));
+  if (lane_.shared_receives_) return wire::max_credits;
+  return static_cast<std::uint32_t>(
+      std::min<std::uint64_t>(wire::max_credits, lane_.domain().capabilities().max_qp_wr));
 }
 
 bool Channel::promise_receives(std::uint32_t count, std::uint32_t leave) {

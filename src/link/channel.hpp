@@ -63,7 +63,7 @@ class Channel {
   void close(std::string reason);
   [[nodiscard]] bool is_closed() const { return closed_; }
   /// Why it closed. The cause is `broken` unless the fabric knew better.
-  [[nodiscard]] const fabric::Closure& closure() const { return closure_; }
+  [[nodiscard]] const fabric::CloseReason& close_reason() const { return close_reason_; }
 
   // Building a batch, inside `pump` only. When one of these finds no room, the owner is pumped once there is.
 
@@ -151,11 +151,11 @@ class Channel {
   Lane& lane_;
   ChannelOwner* owner_;
   Rules rules_;
-  Tally::Token counted_;
+  memory::ResourceCounter::Token counted_;
   std::unique_ptr<fabric::QueuePair> queue_pair_;
   bool closed_ = false;
   bool pump_after_batch_ = false;
-  fabric::Closure closure_;
+  fabric::CloseReason close_reason_;
 
   std::uint32_t send_slots_;
   std::uint32_t slots_out_ = 0;
@@ -174,9 +174,9 @@ class Channel {
   IntrusiveList<MessageBuffer> own_receives_;
   IntrusiveList<MessageBuffer> send_buffers_;
 
-  Ticket member_;
-  Ticket scheduled_;
-  std::array<Ticket, static_cast<std::size_t>(Resource::count)> waiting_;
+  ChannelHook member_;
+  ChannelHook scheduled_;
+  std::array<ChannelHook, static_cast<std::size_t>(Resource::count)> waiting_;
 };
 
 }  // namespace longarm::link

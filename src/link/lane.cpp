@@ -14,7 +14,7 @@ std::uint32_t LaneSize::most_receives(const fabric::Capabilities& device, std::u
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(most, 1U << 30U));
 }
 
-Lane::Lane(EventLoop& loop, std::shared_ptr<Domain> domain, const LaneSize& size)
+Lane::Lane(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const LaneSize& size)
     : loop_(loop),
       domain_(std::move(domain)),
       size_(size),
@@ -103,11 +103,11 @@ void Lane::pump() {
 }
 
 void Lane::wake(std::size_t resource) {
-  IntrusiveList<Ticket>& line = waiting_[resource];
+  IntrusiveList<ChannelHook>& line = waiting_[resource];
   while (!line.empty()) {
-    const Ticket* const ticket = &line.pop_front();
-    ticket->channel->run();
-    if (!line.empty() && &line.back() == ticket) return;  // It is in line again, so the resource has run out.
+    const ChannelHook* const hook = &line.pop_front();
+    hook->channel->run();
+    if (!line.empty() && &line.back() == hook) return;  // It is in line again, so the resource has run out.
   }
 }
 
@@ -135,11 +135,11 @@ void Lane::service() {
 
 void Lane::break_channels(const std::string& reason) {
   log(LogLevel::error, "dropping this thread's connections on {}: {}", domain_->name(), reason);
-  for (const Ticket& ticket : channels_) ticket.channel->close(reason);
+  for (const ChannelHook& hook : channels_) hook.channel->close(reason);
 }
 
 void Lane::close_all(const std::string& reason) {
-  for (const Ticket& ticket : channels_) ticket.channel->close(reason);
+  for (const ChannelHook& hook : channels_) hook.channel->close(reason);
   pump();
 }
 

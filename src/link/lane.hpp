@@ -16,7 +16,7 @@ class Channel;
 enum class Resource : std::uint8_t { entries, receives, send_buffers, small_staging, large_staging, keys, count };
 
 /// A channel's place in one of its lane's lists.
-struct Ticket : ListHook {
+struct ChannelHook : ListHook {
   Channel* channel = nullptr;
 };
 
@@ -37,14 +37,14 @@ struct LaneSize {
 ///
 /// Work comes in two phases. While completions are handed out, owners only take note, and destroy no channel.
 /// Then each channel that has something to do is pumped, or told that it is closed.
-class Lane final : Source {
+class Lane final : loop::Pollable {
  public:
-  Lane(EventLoop& loop, std::shared_ptr<Domain> domain, const LaneSize& size);
+  Lane(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const LaneSize& size);
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
   ~Lane();
 
-  [[nodiscard]] Domain& domain() const { return *domain_; }
+  [[nodiscard]] memory::Domain& domain() const { return *domain_; }
   [[nodiscard]] bool shares_receives() const { return shared_receives_.has_value(); }
 
   /// Runs the second phase now. Not from within either phase.
@@ -72,14 +72,14 @@ class Lane final : Source {
   void break_channels(const std::string& reason);
   [[nodiscard]] bool has_work() const { return freed_ != 0 || !scheduled_.empty(); }
 
-  EventLoop& loop_;
-  std::shared_ptr<Domain> domain_;
+  loop::EventLoop& loop_;
+  std::shared_ptr<memory::Domain> domain_;
   LaneSize size_;
   MessageBuffers buffers_;
-  Tally::Token counted_;
+  memory::ResourceCounter::Token counted_;
   std::unique_ptr<fabric::CompletionQueue> completions_;
   std::optional<SharedReceives> shared_receives_;
-  Watch watch_;
+  loop::Watch watch_;
 
   std::uint32_t free_entries_ = 0;
   std::uint32_t free_send_buffers_ = 0;
@@ -87,13 +87,13 @@ class Lane final : Source {
   bool refill_due_ = false;
   unsigned freed_ = 0;
 
-  IntrusiveList<Ticket> channels_;
-  IntrusiveList<Ticket> scheduled_;
-  std::array<IntrusiveList<Ticket>, static_cast<std::size_t>(Resource::count)> waiting_;
+  IntrusiveList<ChannelHook> channels_;
+  IntrusiveList<ChannelHook> scheduled_;
+  std::array<IntrusiveList<ChannelHook>, static_cast<std::size_t>(Resource::count)> waiting_;
 
   // The batch that the channel being pumped is building.
   std::array<fabric::Request, max_batch> batch_;
-  std::array<MessageSpace, max_inline_messages> inline_messages_;
+  std::array<wire::MessageSpace, max_inline_messages> inline_messages_;
   std::array<fabric::Completion, 32> polled_;
 };
 

@@ -2,15 +2,16 @@
 
 namespace longarm::link {
 
-Board::Board(EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device, OnFault on_fault)
+ManagerWatch::ManagerWatch(loop::EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device,
+                           OnFault on_fault)
     : fabric_(std::move(fabric)),
-      switchboard_(fabric_->create_switchboard([on_device](const std::shared_ptr<fabric::Device>& device,
-                                                           fabric::DeviceEvent event) { on_device(*device, event); })),
-      watch_(loop, switchboard_->fd(), [this, on_fault] { service(on_fault); }) {}
+      manager_(fabric_->create_manager([on_device](const std::shared_ptr<fabric::Device>& device,
+                                                   fabric::DeviceEvent event) { on_device(*device, event); })),
+      watch_(loop, manager_->fd(), [this, on_fault] { service(on_fault); }) {}
 
-void Board::service(OnFault on_fault) {
+void ManagerWatch::service(OnFault on_fault) {
   try {
-    switchboard_->service();
+    manager_->service();
   } catch (const Error& error) {
     if (on_fault == nullptr) throw;
     on_fault(error);

@@ -5,25 +5,26 @@
 
 namespace longarm::link {
 
-/// One fabric's switchboard, serviced by an event loop.
-class Board {
+/// One fabric's connection manager, serviced by an event loop.
+class ManagerWatch {
  public:
   using OnDevice = std::function<void(const fabric::Device&, fabric::DeviceEvent)>;
 
   using OnFault = void (*)(const std::exception&);
 
   /// With no `on_fault`, what servicing throws comes out of the loop.
-  Board(EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device, OnFault on_fault = nullptr);
+  ManagerWatch(loop::EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device,
+               OnFault on_fault = nullptr);
 
   [[nodiscard]] const std::shared_ptr<fabric::Fabric>& fabric() const { return fabric_; }
-  [[nodiscard]] fabric::Switchboard& switchboard() const { return *switchboard_; }
+  [[nodiscard]] fabric::ConnectionManager& manager() const { return *manager_; }
 
  private:
   void service(OnFault on_fault);
 
   std::shared_ptr<fabric::Fabric> fabric_;
-  std::unique_ptr<fabric::Switchboard> switchboard_;
-  Watch watch_;
+  std::unique_ptr<fabric::ConnectionManager> manager_;
+  loop::Watch watch_;
 };
 
 }  // namespace longarm::link

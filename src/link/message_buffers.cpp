@@ -7,12 +7,13 @@ namespace longarm::link {
 
 void MessageBuffers::reserve(std::size_t count) {
   if (count <= buffers_.size()) return;
-  const Slab& slab =
-      slabs_.emplace_back(domain_, (count - buffers_.size()) * max_message_size, fabric::Rights{.local_write = true});
-  for (std::byte* data = slab.memory.bytes().data(); buffers_.size() < count; data += max_message_size) {
+  const memory::Slab& slab = slabs_.emplace_back(domain_, (count - buffers_.size()) * wire::max_message_size,
+                                                 fabric::Rights{.local_write = true});
+  for (std::byte* data = slab.memory.bytes().data(); buffers_.size() < count; data += wire::max_message_size) {
     const auto id = static_cast<std::uint32_t>(buffers_.size());
     MessageBuffer& buffer = buffers_.emplace_back();
-    buffer.receive = {.data = data, .length = max_message_size, .local_key = slab.keys.at(data).local_key, .id = id};
+    buffer.receive = {
+        .data = data, .length = wire::max_message_size, .local_key = slab.keys.at(data).local_key, .id = id};
     free_.push_back(buffer);
   }
 }
@@ -22,7 +23,7 @@ MessageBuffer& MessageBuffers::take() {
   return free_.pop_back();  // The warmest.
 }
 
-SharedReceives::SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers,
+SharedReceives::SharedReceives(memory::Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers,
                                std::uint32_t depth, std::uint32_t replacements)
     : domain_(domain),
       completions_(completions),

@@ -16,7 +16,7 @@ struct MessageBuffer : ListHook {
 /// Grows when it runs out, and never shrinks.
 class MessageBuffers {
  public:
-  explicit MessageBuffers(Domain& domain) : domain_(domain) {}
+  explicit MessageBuffers(memory::Domain& domain) : domain_(domain) {}
 
   /// Makes sure that there are `count` in all, with one registration.
   void reserve(std::size_t count);
@@ -28,8 +28,8 @@ class MessageBuffers {
   MessageBuffer& operator[](std::uint32_t id) { return buffers_[id]; }
 
  private:
-  Domain& domain_;
-  std::vector<Slab> slabs_;
+  memory::Domain& domain_;
+  std::vector<memory::Slab> slabs_;
   std::deque<MessageBuffer> buffers_;
   IntrusiveList<MessageBuffer> free_;
 };
@@ -43,8 +43,8 @@ class MessageBuffers {
 class SharedReceives {
  public:
   /// `depth` includes room for `replacements`, which may also use whatever isn't needed for promises.
-  SharedReceives(Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers, std::uint32_t depth,
-                 std::uint32_t replacements);
+  SharedReceives(memory::Domain& domain, fabric::CompletionQueue& completions, MessageBuffers& buffers,
+                 std::uint32_t depth, std::uint32_t replacements);
 
   /// Room in the queue beyond `depth`: a card frees a receive's slot only when its completion is polled.
   static constexpr std::uint32_t slack = 16;
@@ -68,12 +68,12 @@ class SharedReceives {
   void post(std::uint32_t count);
   void post_replacements(std::uint32_t beyond);
 
-  Domain& domain_;
+  memory::Domain& domain_;
   fabric::CompletionQueue& completions_;
   MessageBuffers& buffers_;
   std::uint32_t depth_;
   std::uint32_t replacements_;
-  Tally::Token counted_;
+  memory::ResourceCounter::Token counted_;
   std::unique_ptr<fabric::SharedReceiveQueue> queue_;
   IntrusiveList<MessageBuffer> posted_;
   IntrusiveList<MessageBuffer> written_off_;

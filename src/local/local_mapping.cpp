@@ -21,13 +21,13 @@ Mapping map_sealed(const Descriptor& file, std::uint64_t size, bool writable) {
 
 }  // namespace
 
-LocalMapping::LocalMapping(const link::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot)
+LocalMapping::LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot)
     : region_(map_sealed(descriptors.region, region.size, region.access == Access::read_write)),
-      status_(map_sealed(descriptors.status, link::status_page_size, false)),
+      status_(map_sealed(descriptors.status, local::status_page_size, false)),
       owner_(reinterpret_cast<std::uint32_t*>(status_.bytes().data())),
-      slot_(reinterpret_cast<std::uint64_t*>(status_.bytes().data() + link::first_slot_offset)),
+      slot_(reinterpret_cast<std::uint64_t*>(status_.bytes().data() + local::first_slot_offset)),
       region_id_(region.id) {
-  if (slot >= link::status_slots) fail(Errc::protocol, "the server named a slot that its status page doesn't have");
+  if (slot >= local::status_slots) fail(Errc::protocol, "the server named a slot that its status page doesn't have");
   slot_ += slot;
 }
 

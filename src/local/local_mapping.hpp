@@ -14,7 +14,7 @@ namespace longarm::detail {
 class LocalMapping {
  public:
   /// Throws `protocol` unless the descriptors can't shrink below what is mapped.
-  LocalMapping(const link::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot);
+  LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot);
 
   [[nodiscard]] std::byte* data() const { return region_.bytes().data(); }
 

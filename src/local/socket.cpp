@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace longarm::link {
+namespace longarm::local {
 namespace {
 
 struct AbstractAddress {
@@ -96,4 +96,4 @@ std::optional<LocalDescriptors> receive_descriptors(int socket) {
   return received;
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::local

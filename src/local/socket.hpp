@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace longarm::link {
+namespace longarm::local {
 
 // The status page starts with a robust futex word, which holds a thread's ID while the server runs.
 // From its second page on, each slot holds the ID of a region while that region is live.
@@ -32,4 +32,4 @@ void send_descriptors(int socket, int region, int status);
 /// Nothing if the peer closed without sending them. Throws `host_limit` if the process can't hold them.
 std::optional<LocalDescriptors> receive_descriptors(int socket);
 
-}  // namespace longarm::link
+}  // namespace longarm::local

@@ -15,7 +15,7 @@ void check_pthread(int code) {
 
 }  // namespace
 
-StatusPage::StatusPage() : memory_(create_shared_memory(link::status_page_size, Access::read)) {
+StatusPage::StatusPage() : memory_(create_shared_memory(local::status_page_size, Access::read)) {
   static_assert(offsetof(pthread_mutex_t, __data.__lock) == 0, "clients read the futex word at the page's start");
   pthread_mutexattr_t attributes;
   check_pthread(pthread_mutexattr_init(&attributes));
@@ -29,8 +29,8 @@ StatusPage::StatusPage() : memory_(create_shared_memory(link::status_page_size, 
 std::uint32_t StatusPage::show(std::uint64_t region_id) {
   const std::lock_guard lock(mutex_);
   if (free_slots_.empty()) {
-    if (slots_used_ == link::status_slots) {
-      fail(Errc::host_limit, "a server holds at most {} regions; unpublish some, or join them", link::status_slots);
+    if (slots_used_ == local::status_slots) {
+      fail(Errc::host_limit, "a server holds at most {} regions; unpublish some, or join them", local::status_slots);
     }
     free_slots_.push_back(slots_used_++);
   }
@@ -47,7 +47,7 @@ void StatusPage::hide(std::uint32_t slot) {
 }
 
 void StatusPage::store(std::uint32_t slot, std::uint64_t value) const {
-  std::atomic_ref(reinterpret_cast<std::uint64_t*>(memory_.bytes.data() + link::first_slot_offset)[slot]).store(value);
+  std::atomic_ref(reinterpret_cast<std::uint64_t*>(memory_.bytes.data() + local::first_slot_offset)[slot]).store(value);
 }
 
 StatusPage::Running::Running(StatusPage& page) : mutex_(reinterpret_cast<pthread_mutex_t*>(page.memory_.bytes.data())) {

@@ -2,7 +2,7 @@
 
 #include "base/log.hpp"
 
-namespace longarm::link {
+namespace longarm::loop {
 
 bool Mailbox::post(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
@@ -26,12 +26,12 @@ void EventLoop::close_mailbox() {
   unread.swap(mailbox_->letters_);
 }
 
-void EventLoop::add(Source& source) {
+void EventLoop::add(Pollable& source) {
   sources_.push_back(&source);
   sole_source_ = sources_.size() == 1 ? &source : nullptr;
 }
 
-void EventLoop::remove(Source& source) {
+void EventLoop::remove(Pollable& source) {
   std::erase(sources_, &source);
   sole_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
 }
@@ -143,4 +143,4 @@ void Timer::cancel() {
   if (std::exchange(when_, never) != never) spare_ = loop_.schedule_.extract(entry_);
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::loop

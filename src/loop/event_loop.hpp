@@ -11,7 +11,7 @@
 #include "base/epoll.hpp"
 #include "loop/spinner.hpp"
 
-namespace longarm::link {
+namespace longarm::loop {
 
 /// Takes work for a loop from any thread. It may outlive the loop.
 class Mailbox {
@@ -30,7 +30,7 @@ class Mailbox {
 };
 
 /// What the loop spins on.
-class Source {
+class Pollable {
  public:
   /// Returns whether there was work.
   virtual bool poll() = 0;
@@ -38,7 +38,7 @@ class Source {
   virtual bool arm() = 0;
 
  protected:
-  ~Source() = default;
+  ~Pollable() = default;
 };
 
 class Timer;
@@ -80,8 +80,8 @@ class EventLoop {
   /// Refuses further mail, and drops what is unread.
   void close_mailbox();
 
-  void add(Source& source);
-  void remove(Source& source);
+  void add(Pollable& source);
+  void remove(Pollable& source);
 
  private:
   friend class Timer;
@@ -109,8 +109,8 @@ class EventLoop {
   TimePoint alarm_time_ = never;
   Schedule schedule_;
   std::shared_ptr<Mailbox> mailbox_;
-  std::vector<Source*> sources_;
-  Source* sole_source_ = nullptr;  // If there is just one.
+  std::vector<Pollable*> sources_;
+  Pollable* sole_source_ = nullptr;  // If there is just one.
   std::array<epoll_event, 64> events_{};
   Spinner spinner_;
   int turns_to_check_ = 0;
@@ -156,4 +156,4 @@ class Timer {
   EventLoop::Schedule::node_type spare_;  // Kept, so that setting it again doesn't allocate.
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::loop

@@ -2,7 +2,7 @@
 
 #include "base/clock.hpp"
 
-namespace longarm::link {
+namespace longarm::loop {
 
 /// Decides how long a loop spins before it sleeps.
 ///
@@ -58,4 +58,4 @@ class Spinner {
   TimePoint overtime_end_;
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::loop

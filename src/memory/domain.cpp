@@ -5,7 +5,7 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 
-namespace longarm::link {
+namespace longarm::memory {
 namespace {
 
 // The least that any known device takes in one registration or window. Trying more first would be slow:
@@ -36,7 +36,7 @@ std::uint64_t next_serial() {
 
 }  // namespace
 
-Tally::Token Tally::try_take() {
+ResourceCounter::Token ResourceCounter::try_take() {
   std::uint64_t used = used_;
   do {
     if (used >= limit_) return nullptr;
@@ -44,7 +44,7 @@ Tally::Token Tally::try_take() {
   return Token(this);
 }
 
-Tally::Token Tally::take() {
+ResourceCounter::Token ResourceCounter::take() {
   if (Token token = try_take()) return token;
   fail(Errc::device_limit, "device {} is at its limit of {} ({}); raise the limit if you lowered it, or use fewer",
        device_, limit_, limit_name_);
@@ -145,4 +145,4 @@ void Domain::drop_keys(const void* identity) {
   dropped = kept_.extract(identity);
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::memory

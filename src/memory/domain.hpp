@@ -9,19 +9,19 @@
 #include "base/mapping.hpp"
 #include "fabric/fabric.hpp"
 
-namespace longarm::link {
+namespace longarm::memory {
 
 /// Counts one kind of device object against its limit. Thread-safe.
-class Tally {
+class ResourceCounter {
   struct Return {
-    void operator()(Tally* tally) const { --tally->used_; }
+    void operator()(ResourceCounter* tally) const { --tally->used_; }
   };
 
  public:
   /// Counts for as long as it lives.
-  using Token = std::unique_ptr<Tally, Return>;
+  using Token = std::unique_ptr<ResourceCounter, Return>;
 
-  Tally(const std::string& device, const char* limit_name, std::uint64_t limit)
+  ResourceCounter(const std::string& device, const char* limit_name, std::uint64_t limit)
       : device_(device), limit_name_(limit_name), limit_(limit) {}
 
   /// Null at the limit.
@@ -47,7 +47,7 @@ class Keys {
     const std::byte* end = nullptr;
     std::uint32_t local_key = 0;
     std::uint32_t remote_key = 0;
-    Tally::Token counted;
+    ResourceCounter::Token counted;
     std::unique_ptr<fabric::Registration> registration;
   };
 
@@ -92,10 +92,10 @@ class Domain : public std::enable_shared_from_this<Domain> {
   /// Never used for another domain, unlike its address.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
-  Tally& queue_pairs() { return queue_pairs_; }
-  Tally& windows() { return windows_; }
-  Tally& completion_queues() { return completion_queues_; }
-  Tally& receive_queues() { return receive_queues_; }
+  ResourceCounter& queue_pairs() { return queue_pairs_; }
+  ResourceCounter& windows() { return windows_; }
+  ResourceCounter& completion_queues() { return completion_queues_; }
+  ResourceCounter& receive_queues() { return receive_queues_; }
 
   /// Logs a device's event and keeps its state.
   void note(fabric::DeviceEvent event);
@@ -114,11 +114,11 @@ class Domain : public std::enable_shared_from_this<Domain> {
   Transport transport_;
   fabric::Capabilities capabilities_;
   std::uint64_t serial_;
-  Tally queue_pairs_;
-  Tally registrations_;
-  Tally windows_;
-  Tally completion_queues_;
-  Tally receive_queues_;
+  ResourceCounter queue_pairs_;
+  ResourceCounter registrations_;
+  ResourceCounter windows_;
+  ResourceCounter completion_queues_;
+  ResourceCounter receive_queues_;
   std::atomic<bool> up_ = true;
   std::atomic<std::uint64_t> registered_bytes_ = 0;
   std::atomic<std::uint64_t> registrations_made_ = 0;
@@ -126,4 +126,4 @@ class Domain : public std::enable_shared_from_this<Domain> {
   std::unordered_map<const void*, Keys> kept_;
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::memory

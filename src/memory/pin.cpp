@@ -30,13 +30,13 @@ Pin::Pin(std::size_t size) : rights_(buffer_rights) {
   bytes_ = mapping_.bytes();
 }
 
-const link::Keys& Pin::find_or_register(link::Domain& domain) {
+const memory::Keys& Pin::find_or_register(memory::Domain& domain) {
   const std::lock_guard lock(mutex_);
-  if (const link::Keys* known = domain.find_keys(this)) return *known;
+  if (const memory::Keys* known = domain.find_keys(this)) return *known;
   std::erase_if(domains_, [](const auto& gone) { return gone.expired(); });
-  link::Keys made(domain, bytes_, rights_);
+  memory::Keys made(domain, bytes_, rights_);
   domains_.push_back(domain.weak_from_this());
-  const link::Keys& kept = domain.keep_keys(this, std::move(made));
+  const memory::Keys& kept = domain.keep_keys(this, std::move(made));
   if (first_keys_ == nullptr) {
     first_keys_ = &kept;
     first_domain_.store(domain.serial(), std::memory_order_release);

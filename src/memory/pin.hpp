@@ -22,22 +22,22 @@ class Pin {
   [[nodiscard]] Bytes bytes() const { return bytes_; }
 
   /// Registers on first use. The keys last as long as both the domain and the pin, or until `deregister`.
-  const link::Keys& keys(link::Domain& domain) {
+  const memory::Keys& keys(memory::Domain& domain) {
     return first_domain_.load(std::memory_order_acquire) == domain.serial() ? *first_keys_ : find_or_register(domain);
   }
   void deregister();
 
  private:
-  const link::Keys& find_or_register(link::Domain& domain);
+  const memory::Keys& find_or_register(memory::Domain& domain);
 
   Mapping mapping_;
   Bytes bytes_;
   fabric::Rights rights_;
   // The keys in the first domain to use it, which are found with no lock.
   std::atomic<std::uint64_t> first_domain_ = 0;
-  const link::Keys* first_keys_ = nullptr;
+  const memory::Keys* first_keys_ = nullptr;
   std::mutex mutex_;
-  std::vector<std::weak_ptr<link::Domain>> domains_;
+  std::vector<std::weak_ptr<memory::Domain>> domains_;
 };
 
 /// Throws `host_limit` unless the host has `size` bytes to spare for `purpose`.

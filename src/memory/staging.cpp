@@ -27,8 +27,8 @@ void StagingPool::give_back(StagingBlock& block) {
 }
 
 void StagingPool::grow() {
-  const link::Slab& slab = slabs_.emplace_back(domain_, shape_.block_size * shape_.blocks_per_slab,
-                                               fabric::Rights{.local_write = true, .read_sink = true});
+  const memory::Slab& slab = slabs_.emplace_back(domain_, shape_.block_size * shape_.blocks_per_slab,
+                                                 fabric::Rights{.local_write = true, .read_sink = true});
   for (std::size_t index = 0; index < shape_.blocks_per_slab; ++index) {
     StagingBlock& block = blocks_.emplace_back();
     block.pool = this;

@@ -20,7 +20,7 @@ struct StagingBlock : ListHook {
   };
 
   StagingPool* pool = nullptr;
-  const link::Keys* keys = nullptr;
+  const memory::Keys* keys = nullptr;
   Bytes bytes;
   std::size_t used = 0;
   std::uint64_t batch = 0;
@@ -36,7 +36,7 @@ class StagingPool {
     std::size_t most_blocks;
   };
 
-  StagingPool(link::Domain& domain, const Shape& shape) : domain_(domain), shape_(shape) {}
+  StagingPool(memory::Domain& domain, const Shape& shape) : domain_(domain), shape_(shape) {}
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] std::size_t blocks_left() const { return shape_.most_blocks - blocks_taken_; }
@@ -47,9 +47,9 @@ class StagingPool {
  private:
   void grow();
 
-  link::Domain& domain_;
+  memory::Domain& domain_;
   Shape shape_;
-  std::deque<link::Slab> slabs_;
+  std::deque<memory::Slab> slabs_;
   std::deque<StagingBlock> blocks_;
   IntrusiveList<StagingBlock> free_;
   std::size_t blocks_taken_ = 0;

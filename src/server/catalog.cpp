@@ -25,7 +25,7 @@ void Export::revoke() {
   if (!revoked_.exchange(true)) status_->hide(slot_);
 }
 
-void Catalog::attach(const std::vector<std::shared_ptr<link::Domain>>& domains) {
+void Catalog::attach(const std::vector<std::shared_ptr<memory::Domain>>& domains) {
   std::vector<std::shared_ptr<Export>> regions;
   {
     const std::lock_guard lock(mutex_);

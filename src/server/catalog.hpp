@@ -42,7 +42,7 @@ class Catalog {
   [[nodiscard]] StatusPage& status_page() const { return *status_; }
 
   /// Registers every region with these, now and as each is published.
-  void attach(const std::vector<std::shared_ptr<link::Domain>>& domains);
+  void attach(const std::vector<std::shared_ptr<memory::Domain>>& domains);
 
   void publish(std::string_view name, std::shared_ptr<RegionMemory> memory);
   void unpublish(std::string_view name);
@@ -68,7 +68,7 @@ class Catalog {
 
   std::shared_ptr<StatusPage> status_;
   mutable std::mutex mutex_;
-  std::vector<std::weak_ptr<link::Domain>> domains_;
+  std::vector<std::weak_ptr<memory::Domain>> domains_;
   std::map<std::string, std::shared_ptr<Export>, std::less<>> names_;
   std::unordered_map<std::uint64_t, Known> known_;
   std::unordered_map<const RegionMemory*, std::weak_ptr<Export>> by_memory_;

@@ -8,11 +8,11 @@
 namespace longarm::detail {
 namespace {
 
-thread_local const link::EventLoop* running_loop = nullptr;
+thread_local const loop::EventLoop* running_loop = nullptr;
 
 }  // namespace
 
-LoopThread::LoopThread(link::EventLoop& loop, const char* name) : loop_(loop) {
+LoopThread::LoopThread(loop::EventLoop& loop, const char* name) : loop_(loop) {
   thread_ = start_thread(name, [this] {
     running_loop = &loop_;
     while (!stopping_) {
@@ -31,7 +31,7 @@ LoopThread::~LoopThread() {
   thread_.join();
 }
 
-const link::EventLoop* LoopThread::current() { return running_loop; }
+const loop::EventLoop* LoopThread::current() { return running_loop; }
 
 void LoopThread::run(const std::function<void()>& step) const {
   const auto task = std::make_shared<std::packaged_task<void()>>(step);

@@ -9,19 +9,19 @@ namespace longarm::detail {
 /// Runs an event loop on a server thread, from construction to destruction.
 class LoopThread {
  public:
-  LoopThread(link::EventLoop& loop, const char* name);
+  LoopThread(loop::EventLoop& loop, const char* name);
   LoopThread(const LoopThread&) = delete;
   LoopThread& operator=(const LoopThread&) = delete;
   ~LoopThread();
 
   /// The loop that the calling thread runs, if it is a server's.
-  static const link::EventLoop* current();
+  static const loop::EventLoop* current();
 
   /// Runs `step` on the thread and waits for it. What it throws comes out here.
   void run(const std::function<void()>& step) const;
 
  private:
-  link::EventLoop& loop_;
+  loop::EventLoop& loop_;
   bool stopping_ = false;  // The thread's own.
   std::thread thread_;
 };

@@ -12,28 +12,27 @@ namespace detail {
 
 class ServerCore {
  public:
-  explicit ServerCore(ServerOptions options) : commons_(std::move(options)) {
-    if (!commons_.options.name.empty()) registry_ = registry::open(commons_.options.registry);
-    Handlers& handlers = commons_.handlers;
+  explicit ServerCore(ServerOptions options) : state_(std::move(options)) {
+    if (!state_.options.name.empty()) registry_ = registry::open(state_.options.registry);
+    Handlers& handlers = state_.handlers;
     handlers.set("echo", [](Call call) { call.reply(call.args(), call.input()); });
-    handlers.set(link::discard_method, [](Call call) { call.reply(); });
-    handlers.set(link::list_method,
-                 [this](Call call) { call.reply({}, link::encode_regions(commons_.catalog.list())); });
-    handlers.set(link::status_method, [this](Call call) { call.reply({}, link::encode_status(status())); });
+    handlers.set(wire::discard_method, [](Call call) { call.reply(); });
+    handlers.set(wire::list_method, [this](Call call) { call.reply({}, wire::encode_regions(state_.catalog.list())); });
+    handlers.set(wire::status_method, [this](Call call) { call.reply({}, wire::encode_status(status())); });
   }
   ~ServerCore() { shut_down(); }
 
-  Commons& commons() { return commons_; }
+  ServerState& state() { return state_; }
 
   void start() {
     refuse_in_handler("start");
     const std::lock_guard lock(lifecycle_);
-    if (stopped_ || reception_) fail(Errc::invalid_argument, "a server starts only once");
+    if (stopped_ || acceptor_) fail(Errc::invalid_argument, "a server starts only once");
     try {
-      show(std::make_unique<Reception>(commons_));
-      reception_->open();
+      show(std::make_unique<Acceptor>(state_));
+      acceptor_->open();
       if (registry_) {
-        announcement_ = registry_->announce({commons_.options.name, commons_.id, reception_->listeners().advertised()});
+        announcement_ = registry_->announce({state_.options.name, state_.id, acceptor_->listeners().advertised()});
       }
     } catch (...) {
       show(nullptr);
@@ -49,36 +48,36 @@ class ServerCore {
   bool revoke(std::string_view name) {
     refuse_in_handler("revoke");
     const std::lock_guard lock(lifecycle_);
-    const auto revoked = commons_.catalog.revoke(name);
+    const auto revoked = state_.catalog.revoke(name);
     // Cards reissue freed keys, so the queue pairs that know these go before the keys do.
-    if (reception_) reception_->cut_off_revoked();
+    if (acceptor_) acceptor_->cut_off_revoked();
     for (const auto& region : revoked) region->pin().deregister();
     return !revoked.empty();
   }
 
   std::vector<std::string> addresses() const {
     const std::lock_guard lock(showing_);
-    return reception_ ? reception_->listeners().addresses() : std::vector<std::string>();
+    return acceptor_ ? acceptor_->listeners().addresses() : std::vector<std::string>();
   }
 
   ServerStatus status() const {
     ServerStatus status;
     status.version = version();
-    status.name = commons_.options.name;
-    status.id = commons_.id;
-    status.offers_local = commons_.offers_local();
-    status.needs_token = commons_.secret != nullptr;
-    status.call_input.limit = commons_.options.total_quota;
-    status.regions = commons_.catalog.list();
+    status.name = state_.options.name;
+    status.id = state_.id;
+    status.offers_local = state_.offers_local();
+    status.needs_token = state_.secret != nullptr;
+    status.call_input.limit = state_.options.total_quota;
+    status.regions = state_.catalog.list();
     const std::lock_guard lock(showing_);
-    if (reception_) reception_->describe(status);
+    if (acceptor_) acceptor_->describe(status);
     return status;
   }
 
   Buffer allocate(std::size_t size) const {
-    Buffer buffer = commons_.buffers->allocate(size);
-    std::vector<std::shared_ptr<link::Domain>> domains;
-    if (const std::lock_guard lock(showing_); reception_ && size > 0) domains = reception_->listeners().domains();
+    Buffer buffer = state_.buffers->allocate(size);
+    std::vector<std::shared_ptr<memory::Domain>> domains;
+    if (const std::lock_guard lock(showing_); acceptor_ && size > 0) domains = acceptor_->listeners().domains();
     for (const auto& domain : domains) {
       if (domain->capabilities().offloaded) Internal::pin(buffer)->keys(*domain);
     }
@@ -91,15 +90,15 @@ class ServerCore {
     stopped_ = true;
     announcement_.reset();
     show(nullptr);
-    commons_.catalog.clear();
-    commons_.handlers.clear();
-    commons_.buffers->sweep(true);
+    state_.catalog.clear();
+    state_.handlers.clear();
+    state_.buffers->sweep(true);
   }
 
   /// The old one is destroyed outside the lock, which its handlers may be waiting for.
-  void show(std::unique_ptr<Reception> reception) {
+  void show(std::unique_ptr<Acceptor> acceptor) {
     const std::lock_guard lock(showing_);
-    reception_.swap(reception);
+    acceptor_.swap(acceptor);
   }
 
   static void refuse_in_handler(std::string_view method) {
@@ -109,12 +108,12 @@ class ServerCore {
     }
   }
 
-  Commons commons_;
+  ServerState state_;
   std::shared_ptr<registry::Registry> registry_;
   std::mutex lifecycle_;        // Held while starting, stopping or revoking; never by a server thread.
-  mutable std::mutex showing_;  // Held briefly, to read or change `reception_`.
+  mutable std::mutex showing_;  // Held briefly, to read or change `acceptor_`.
   bool stopped_ = false;
-  std::unique_ptr<Reception> reception_;
+  std::unique_ptr<Acceptor> acceptor_;
   std::unique_ptr<registry::Announcement> announcement_;
 };
 
@@ -127,21 +126,21 @@ Server& Server::operator=(Server&& other) noexcept = default;
 Server::~Server() = default;
 
 void Server::publish(std::string_view name, const Region& region) {
-  core_->commons().catalog.publish(name, detail::Internal::memory(region));
+  core_->state().catalog.publish(name, detail::Internal::memory(region));
 }
 
-void Server::unpublish(std::string_view name) { core_->commons().catalog.unpublish(name); }
+void Server::unpublish(std::string_view name) { core_->state().catalog.unpublish(name); }
 
 bool Server::revoke(std::string_view name) { return core_->revoke(name); }
 
 void Server::handle(std::string_view method, Handler handler) {
   check_name("method", method);
-  if (method.starts_with(link::reserved_prefix)) {
+  if (method.starts_with(wire::reserved_prefix)) {
     fail(Errc::invalid_argument, "method name {} is reserved, as it starts with '{}'", quote(method),
-         link::reserved_prefix);
+         wire::reserved_prefix);
   }
   if (!handler) fail(Errc::invalid_argument, "the handler of method {} is empty", quote(method));
-  core_->commons().handlers.set(method, std::move(handler));
+  core_->state().handlers.set(method, std::move(handler));
 }
 
 Buffer Server::allocate(std::size_t size) { return core_->allocate(size); }

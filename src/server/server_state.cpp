@@ -7,7 +7,7 @@
 
 namespace longarm::detail {
 
-Commons::Commons(ServerOptions given)
+ServerState::ServerState(ServerOptions given)
     : options(std::move(given)), id(random_id()), buffers(std::make_shared<BufferPool>(options.total_quota)) {
   check_at_least("threads", options.threads, 1);
   check_at_least("max_clients", options.max_clients, 1);
@@ -17,12 +17,12 @@ Commons::Commons(ServerOptions given)
   if (options.listen.empty()) options.listen = {"127.0.0.1"};
   options.transport = effective_transport(options.transport);
   if (const std::string token = effective_token(std::exchange(options.token, {})); !token.empty()) {
-    secret = std::make_unique<link::Secret>(token);
+    secret = std::make_unique<wire::Secret>(token);
   }
 }
 
 void Counters::add_to(ServerCounters& sum) const {
-  for (const auto counter : link::counter_fields) {
+  for (const auto counter : wire::counter_fields) {
     sum.*counter += std::atomic_ref(totals_.*counter).load(std::memory_order_relaxed);
   }
 }

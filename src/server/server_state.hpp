@@ -10,9 +10,9 @@
 namespace longarm::detail {
 
 /// What a server's threads share. Each part is constant or thread-safe.
-struct Commons {
+struct ServerState {
   /// Checks the options, and fills in their defaults.
-  explicit Commons(ServerOptions given);
+  explicit ServerState(ServerOptions given);
 
   [[nodiscard]] bool offers_local() const {
     return options.transport == Transport::automatic || options.transport == Transport::local;
@@ -20,11 +20,11 @@ struct Commons {
 
   ServerOptions options;  ///< Without the token.
   std::uint64_t id;
-  std::unique_ptr<link::Secret> secret;
+  std::unique_ptr<wire::Secret> secret;
   Catalog catalog;
   Tickets tickets;
   Handlers handlers;
-  Roster roster;
+  ClientTable clients;
   std::shared_ptr<BufferPool> buffers;
 };
 

@@ -5,28 +5,28 @@
 
 namespace longarm::detail {
 
-using link::MessageType;
+using wire::MessageType;
 
 Session::Session(Worker& worker, ServerLane& lane, Admission& admission)
     : worker_(worker),
       lane_(lane),
-      seat_(std::move(admission.seat)),
-      peer_(admission.caller->peer_address()),
+      slot_(std::move(admission.slot)),
+      peer_(admission.request->peer_address()),
       calls_(worker, *this),
       channel_(lane.lane, *this,
                {.send_slots = admission.send_slots,
                 .initiator_depth = admission.answer.server_read_depth,
                 .responder_depth = admission.answer.read_depth,
-                .receives = link::initial_credits},
+                .receives = wire::initial_credits},
                [&](const fabric::QueuePairConfig& config) {
-                 return admission.caller->accept(config, admission.answer.encode());
+                 return admission.request->accept(config, admission.answer.encode());
                }) {
   channel_.queue_pair().start(admission.answer.server_read_depth, admission.hello.offloaded);
 }
 
 Session::~Session() {
-  lane_.common_credits += channel_.receives() - link::initial_credits;
-  if (ticket_ != 0) worker_.commons().tickets.redeem(ticket_);
+  lane_.common_credits += channel_.receives() - wire::initial_credits;
+  if (ticket_ != 0) worker_.state().tickets.redeem(ticket_);
 }
 
 bool Session::has_revoked_region() const {
@@ -41,17 +41,17 @@ void Session::expel(std::string_view reason) {
 }
 
 void Session::expel_if_stalled(TimePoint now) {
-  if (calls_.stalled(channel_, now, worker_.commons().options.payload_timeout)) {
+  if (calls_.stalled(channel_, now, worker_.state().options.payload_timeout)) {
     expel("its call's payload has stalled while other calls wait for the memory");
   }
 }
 
 void Session::on_message(ConstBytes message) {
   if (++unanswered_ > channel_.receives()) return expel("it sent more requests than it has credits for");
-  link::Header header;
+  wire::Header header;
   try {
-    link::Reader in(message);
-    header = link::Header::decode(in);
+    wire::Reader in(message);
+    header = wire::Header::decode(in);
     serve(header, in);
   } catch (const Error& error) {
     if (error.errc() == Errc::protocol) return expel(error.what());
@@ -61,23 +61,23 @@ void Session::on_message(ConstBytes message) {
   schedule();
 }
 
-void Session::serve(const link::Header& header, link::Reader& in) {
+void Session::serve(const wire::Header& header, wire::Reader& in) {
   const auto answer = [&](auto... fields) {
-    reply(header.type, header.id, [&](link::Writer& out) { (out.put(fields), ...); });
+    reply(header.type, header.id, [&](wire::Writer& out) { (out.put(fields), ...); });
   };
   if (header.status != 0) fail(Errc::protocol, "a request has a status");
   switch (header.type) {
     case MessageType::call:
-      return calls_.take(header.id, link::CallRequest::decode(in));
+      return calls_.take(header.id, wire::CallRequest::decode(in));
     case MessageType::atomic:
-      return answer(run_atomic(link::AtomicRequest::decode(in)));
+      return answer(run_atomic(wire::AtomicRequest::decode(in)));
     case MessageType::open:
-      return open(header.id, link::OpenRequest::decode(in));
+      return open(header.id, wire::OpenRequest::decode(in));
     case MessageType::close:
-      close(link::IdList::decode(in));
+      close(wire::IdList::decode(in));
       return answer();
     case MessageType::cancel:
-      for (const std::uint64_t id : link::IdList::decode(in).ids) calls_.cancel(id);
+      for (const std::uint64_t id : wire::IdList::decode(in).ids) calls_.cancel(id);
       return answer();
     case MessageType::credits:
       return answer(grant(in.get<std::uint32_t>()));
@@ -85,8 +85,8 @@ void Session::serve(const link::Header& header, link::Reader& in) {
   fail(Errc::protocol, "a request is of unknown type {}", static_cast<unsigned>(header.type));
 }
 
-void Session::open(std::uint32_t id, const link::OpenRequest& request) {
-  const Catalog& catalog = worker_.commons().catalog;
+void Session::open(std::uint32_t id, const wire::OpenRequest& request) {
+  const Catalog& catalog = worker_.state().catalog;
   const std::shared_ptr<Export> region =
       request.region_id != 0 ? catalog.find(request.region_id) : catalog.find(request.name);
   const RegionMemory& memory = region->memory();
@@ -95,14 +95,14 @@ void Session::open(std::uint32_t id, const link::OpenRequest& request) {
     fail(Errc::protocol, "it asked for keys that its region doesn't have");
   }
 
-  link::OpenReply opened{.region_id = region->id(),
+  wire::OpenReply opened{.region_id = region->id(),
                          .size = memory.bytes.size(),
                          .address = reinterpret_cast<std::uintptr_t>(memory.bytes.data()),
                          .writable = memory.access == Access::read_write,
                          .digest = memory.digest,
-                         .local = request.wants_local ? offer_locally(region) : link::LocalOffer(),
+                         .local = request.wants_local ? offer_locally(region) : wire::LocalOffer(),
                          .segments{}};
-  const std::size_t end = std::min(pieces.size(), request.first_segment + link::OpenReply::most_segments);
+  const std::size_t end = std::min(pieces.size(), request.first_segment + wire::OpenReply::most_segments);
   for (std::size_t index = request.first_segment; index < end; ++index) {
     opened.segments.push_back(
         {static_cast<std::uint64_t>(pieces[index].end - memory.bytes.data()), pieces[index].remote_key});
@@ -112,20 +112,20 @@ void Session::open(std::uint32_t id, const link::OpenRequest& request) {
     entry.region = region;
     ++entry.count;
   }
-  reply(MessageType::open, id, [&](link::Writer& out) { opened.encode(out); });
+  reply(MessageType::open, id, [&](wire::Writer& out) { opened.encode(out); });
 }
 
-link::LocalOffer Session::offer_locally(const std::shared_ptr<Export>& region) {
-  using State = link::LocalOffer::State;
-  if (!worker_.commons().offers_local()) return {.state = State::turned_off};
+wire::LocalOffer Session::offer_locally(const std::shared_ptr<Export>& region) {
+  using State = wire::LocalOffer::State;
+  if (!worker_.state().offers_local()) return {.state = State::turned_off};
   if (!region->memory().file) return {.state = State::wrapped};
-  Tickets& tickets = worker_.commons().tickets;
+  Tickets& tickets = worker_.state().tickets;
   tickets.redeem(ticket_);
   ticket_ = tickets.issue(region);
   return {State::offered, tickets.socket_name(), ticket_, region->status_slot()};
 }
 
-void Session::close(const link::IdList& regions) {
+void Session::close(const wire::IdList& regions) {
   for (const std::uint64_t id : regions.ids) {
     const auto found = opened_.find(id);
     if (found == opened_.end()) fail(Errc::protocol, "it closed a region that it doesn't have open");
@@ -139,11 +139,11 @@ std::uint32_t Session::grant(std::uint32_t wanted) {
   const std::uint32_t count = std::min({wanted, channel_.most_receives() - before, (lane_.common_credits + 1) / 2});
   if (!channel_.promise_receives(count)) return 0;
   lane_.common_credits -= count;
-  seat_->show_credits(channel_.receives());
+  slot_->show_credits(channel_.receives());
   return count;
 }
 
-std::uint64_t Session::run_atomic(const link::AtomicRequest& request) {
+std::uint64_t Session::run_atomic(const wire::AtomicRequest& request) {
   const auto found = opened_.find(request.region_id);
   if (found == opened_.end()) fail(Errc::stale, "the region isn't open");
   const RegionMemory& memory = found->second.region->memory();
@@ -160,9 +160,9 @@ std::uint64_t Session::run_atomic(const link::AtomicRequest& request) {
 }
 
 void Session::refuse(MessageType type, std::uint32_t id, const Error& error, std::uint64_t needed) {
-  const link::Failure failure{.may_have_run = error.may_have_run(), .needed = needed, .message = error.what()};
+  const wire::Failure failure{.may_have_run = error.may_have_run(), .needed = needed, .message = error.what()};
   reply(
-      type, id, [&](link::Writer& out) { failure.encode(out); }, static_cast<std::uint16_t>(error.errc()));
+      type, id, [&](wire::Writer& out) { failure.encode(out); }, static_cast<std::uint16_t>(error.errc()));
 }
 
 void Session::queue(ConstBytes message) {
@@ -171,19 +171,19 @@ void Session::queue(ConstBytes message) {
     return;
   }
   std::array<char, sizeof(std::uint16_t)> length{};
-  link::Writer(length).put(static_cast<std::uint16_t>(message.size()));
+  wire::Writer(length).put(static_cast<std::uint16_t>(message.size()));
   outbox_.append(length.data(), length.size()).append(message.text());
 }
 
 void Session::send_replies() {
   std::size_t sent = 0;
-  for (link::Reader queued(outbox_); !queued.empty(); --unanswered_) {
+  for (wire::Reader queued(outbox_); !queued.empty(); --unanswered_) {
     const ConstBytes message = queued.get_sized();
     if (!channel_.send(message)) break;
     sent += sizeof(std::uint16_t) + message.size();
   }
   outbox_.erase(0, sent);
-  if (outbox_.empty() && outbox_.capacity() > 4 * link::max_message_size) outbox_.shrink_to_fit();
+  if (outbox_.empty() && outbox_.capacity() > 4 * wire::max_message_size) outbox_.shrink_to_fit();
 }
 
 bool Session::pump() {
@@ -195,7 +195,7 @@ bool Session::pump() {
 }
 
 void Session::on_closed() {
-  log(LogLevel::debug, "client {} has gone: {}", peer_.to_string(), channel_.closure().detail);
+  log(LogLevel::debug, "client {} has gone: {}", peer_.to_string(), channel_.close_reason().detail);
   worker_.forget(id());
 }
 

@@ -4,15 +4,15 @@
 
 namespace longarm::detail {
 
-Worker::Worker(Commons& commons, const Budget& budget, const std::vector<std::shared_ptr<link::Domain>>& domains)
-    : commons_(commons),
-      handlers_(commons.handlers),
-      quota_(commons.options.total_quota / budget.threads),
-      recent_buffers_(commons.buffers, budget.recent_bytes),
+Worker::Worker(ServerState& state, const Budget& budget, const std::vector<std::shared_ptr<memory::Domain>>& domains)
+    : state_(state),
+      handlers_(state.handlers),
+      quota_(state.options.total_quota / budget.threads),
+      recent_buffers_(state.buffers, budget.recent_bytes),
       stall_check_(loop_, [this] { expel_stalled(); }) {
   for (const auto& domain : domains) {
-    lanes_.push_back(
-        std::make_unique<ServerLane>(loop_, domain, budget.lane_size(domain->capabilities()), budget.seats()));
+    lanes_.push_back(std::make_unique<ServerLane>(loop_, domain, budget.lane_size(domain->capabilities()),
+                                                  budget.clients_per_thread()));
   }
   thread_.emplace(loop_, "longarm-server");
 }
@@ -24,10 +24,10 @@ Worker::~Worker() {
 }
 
 void Worker::admit(Admission admission) {
-  const std::uint64_t place = admission.hello.predecessor != 0 ? admission.hello.predecessor : admission.seat->id();
+  const std::uint64_t place = admission.hello.predecessor != 0 ? admission.hello.predecessor : admission.slot->id();
   const std::lock_guard lock(waiting_mutex_);
   Admission& waiting = waiting_[place];
-  if (!waiting.caller) loop_.mailbox()->post([this, place] { accept(take_waiting(place)); });
+  if (!waiting.request) loop_.mailbox()->post([this, place] { accept(take_waiting(place)); });
   std::swap(waiting, admission);
 }
 
@@ -39,13 +39,13 @@ Admission Worker::take_waiting(std::uint64_t place) {
 void Worker::accept(Admission admission) {
   // First, so that none of its writes can land after the new connection's.
   sessions_.erase(admission.hello.predecessor);
-  if (!admission.seat->take_up()) return;
+  if (!admission.slot->take_up()) return;
 
-  const std::shared_ptr<fabric::Device> device = admission.caller->device();
+  const std::shared_ptr<fabric::Device> device = admission.request->device();
   const auto lane = std::find_if(lanes_.begin(), lanes_.end(),
                                  [&](const auto& known) { return &known->lane.domain().device() == device.get(); });
   if (lane == lanes_.end()) return;  // It has just been removed.
-  const std::string peer = admission.caller->peer_address().to_string();
+  const std::string peer = admission.request->peer_address().to_string();
   try {
     auto session = std::make_unique<Session>(*this, **lane, admission);
     sessions_.emplace(session->id(), std::move(session));
@@ -54,8 +54,8 @@ void Worker::accept(Admission admission) {
   } catch (const Error& error) {
     log(LogLevel::warning, "cannot accept client {}: {}", peer, error.what());
     counters_.add(&ServerCounters::refused_other);
-    admission.answer.verdict = link::Answer::Verdict::no_resources;
-    admission.caller->reject(admission.answer.encode());
+    admission.answer.verdict = wire::Answer::Verdict::no_resources;
+    admission.request->reject(admission.answer.encode());
   }
 }
 
@@ -64,7 +64,7 @@ void Worker::cut_off_revoked() {
       [this] { std::erase_if(sessions_, [](const auto& entry) { return entry.second->has_revoked_region(); }); });
 }
 
-void Worker::drop_device(const link::Domain& domain) {
+void Worker::drop_device(const memory::Domain& domain) {
   loop_.mailbox()->post([this, serial = domain.serial()] {
     std::erase_if(lanes_, [&](const auto& known) {
       if (known->lane.domain().serial() != serial) return false;
@@ -84,21 +84,21 @@ void Worker::describe(ServerStatus& status) const {
 }
 
 void Worker::answered(CallState& call) {
-  if (call.desk != nullptr) return call.desk->answered(call);
+  if (call.queue != nullptr) return call.queue->answered(call);
   call.input = call.output = {};
   refund(std::exchange(call.charge, {}));
 }
 
-bool Worker::charge(CallDesk& desk, std::uint64_t bytes, bool may_pass) {
+bool Worker::charge(CallQueue& queue, std::uint64_t bytes, bool may_pass) {
   const std::uint64_t held = held_.load(std::memory_order_relaxed);
-  const bool has_turn = may_pass || line_.empty() || &line_.front() == &desk;
+  const bool has_turn = may_pass || line_.empty() || &line_.front() == &queue;
   if (has_turn && output_held_ <= quota_ && (bytes == 0 || fits_quota(held, bytes, quota_))) {
     held_.store(held + bytes, std::memory_order_relaxed);
-    leave_line(desk);
+    leave_line(queue);
     return true;
   }
   if (line_.empty()) stall_check_.set_no_later_than(Clock::now() + stall_check_period());
-  if (!desk.linked()) line_.push_back(desk);
+  if (!queue.linked()) line_.push_back(queue);
   return false;
 }
 
@@ -108,9 +108,9 @@ void Worker::refund(const Charge& charge) {
   call_next_in_line();
 }
 
-void Worker::leave_line(CallDesk& desk) {
-  if (!desk.linked()) return;
-  desk.unlink();
+void Worker::leave_line(CallQueue& queue) {
+  if (!queue.linked()) return;
+  queue.unlink();
   call_next_in_line();
 }
 
@@ -126,7 +126,7 @@ void Worker::expel_stalled() {
 }
 
 Duration Worker::stall_check_period() const {
-  return std::clamp<Duration>(commons_.options.payload_timeout / 8, 10ms, 1s);
+  return std::clamp<Duration>(state_.options.payload_timeout / 8, 10ms, 1s);
 }
 
 }  // namespace longarm::detail

@@ -10,7 +10,7 @@ namespace longarm::detail {
 class Worker {
  public:
   /// Makes and fills its queues on the calling thread, so that what can't be had is thrown from here.
-  Worker(Commons& commons, const Budget& budget, const std::vector<std::shared_ptr<link::Domain>>& domains);
+  Worker(ServerState& state, const Budget& budget, const std::vector<std::shared_ptr<memory::Domain>>& domains);
   ~Worker();
 
   // From any thread.
@@ -20,14 +20,14 @@ class Worker {
   /// Returns when no connection has a revoked region open. Not from a server thread.
   void cut_off_revoked();
   /// Lets go of a device that is being removed.
-  void drop_device(const link::Domain& domain);
+  void drop_device(const memory::Domain& domain);
   void drop_recent_buffers();
   void describe(ServerStatus& status) const;
 
   // From its own thread.
 
-  [[nodiscard]] Commons& commons() const { return commons_; }
-  link::EventLoop& loop() { return loop_; }
+  [[nodiscard]] ServerState& state() const { return state_; }
+  loop::EventLoop& loop() { return loop_; }
   Counters& counters() { return counters_; }
   Handlers::View& handlers() { return handlers_; }
 
@@ -36,13 +36,13 @@ class Worker {
   void forget(std::uint64_t session_id) { sessions_.erase(session_id); }
   void answered(CallState& call);
 
-  /// Takes bytes from the thread's quota for input, or puts the desk in line for them.
+  /// Takes bytes from the thread's quota for input, or puts the queue in line for them.
   /// Small calls that fit may pass those who are in line for much.
-  bool charge(CallDesk& desk, std::uint64_t bytes, bool may_pass);
+  bool charge(CallQueue& queue, std::uint64_t bytes, bool may_pass);
   /// Output has a quota of the same size. It exists already, so it is later calls that wait for it.
   void charge_output(std::uint64_t bytes) { output_held_ += bytes; }
   void refund(const Charge& charge);
-  void leave_line(CallDesk& desk);
+  void leave_line(CallQueue& queue);
 
  private:
   Admission take_waiting(std::uint64_t place);
@@ -51,10 +51,10 @@ class Worker {
   void expel_stalled();
   [[nodiscard]] Duration stall_check_period() const;
 
-  Commons& commons_;
+  ServerState& state_;
   Counters counters_;
   Handlers::View handlers_;
-  link::EventLoop loop_;
+  loop::EventLoop loop_;
   std::vector<std::unique_ptr<ServerLane>> lanes_;
 
   std::uint64_t quota_;
@@ -62,8 +62,8 @@ class Worker {
   std::uint64_t output_held_ = 0;
   SpareCalls spare_calls_;
   RecentBuffers recent_buffers_;
-  IntrusiveList<CallDesk> line_;
-  link::Timer stall_check_;
+  IntrusiveList<CallQueue> line_;
+  loop::Timer stall_check_;
 
   std::mutex waiting_mutex_;
   std::unordered_map<std::uint64_t, Admission> waiting_;  // By predecessor, or else by its own ID. One letter for each.

@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 
 template <class T>
 concept Field = std::is_unsigned_v<T> || std::is_enum_v<T>;
@@ -92,4 +92,4 @@ class Reader {
   ConstBytes rest_;
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

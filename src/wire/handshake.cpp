@@ -5,7 +5,7 @@
 
 #include "fabric/fabric.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 namespace {
 
 // The magic, the version and the length of the whole: a device may pad private data.
@@ -141,4 +141,4 @@ Proof Secret::sign(const std::string& text) const {
   return proof;
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

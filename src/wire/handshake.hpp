@@ -7,7 +7,7 @@
 
 #include "wire/codec.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 
 inline constexpr std::uint8_t wire_version = 1;
 inline constexpr std::uint32_t max_read_depth = 128;
@@ -89,4 +89,4 @@ class Secret {
   std::array<unsigned char, 32> key_{};
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 namespace {
 
 constexpr std::size_t span_size = 16;
@@ -168,4 +168,4 @@ AtomicRequest AtomicRequest::decode(Reader& in) {
   return reply;
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

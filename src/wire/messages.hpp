@@ -9,7 +9,7 @@
 
 #include "wire/codec.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 
 inline constexpr std::size_t max_message_size = 2048;
 using MessageSpace = std::array<std::byte, max_message_size>;
@@ -175,4 +175,4 @@ inline constexpr std::string_view list_method = "longarm.list";
 inline constexpr std::string_view status_method = "longarm.status";
 inline constexpr std::string_view discard_method = "longarm.discard";
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

@@ -2,7 +2,7 @@
 
 #include "wire/messages.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 namespace {
 
 // Each record's fields are named once, for both directions.
@@ -107,4 +107,4 @@ ServerStatus decode_status(ConstBytes report) {
   return status;
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

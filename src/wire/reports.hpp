@@ -5,7 +5,7 @@
 #include <array>
 #include <longarm/status.hpp>
 
-namespace longarm::link {
+namespace longarm::wire {
 
 inline constexpr std::array counter_fields{&ServerCounters::connections_accepted,
                                            &ServerCounters::refused_full,
@@ -24,4 +24,4 @@ std::vector<RegionInfo> decode_regions(ConstBytes report);
 std::string encode_status(const ServerStatus& status);
 ServerStatus decode_status(ConstBytes report);
 
-}  // namespace longarm::link
+}  // namespace longarm::wire

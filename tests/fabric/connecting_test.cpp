@@ -40,7 +40,7 @@ TEST_F(Connecting, ARejectCarriesItsReason) {
   next_caller()->reject(reason);
   ASSERT_TRUE(run_until([&] { return near.closed > 0; }));
   EXPECT_EQ(near.established, 0U);
-  EXPECT_EQ(near.pair->closure().cause, Closure::Cause::refused);
+  EXPECT_EQ(near.pair->close_reason().cause, CloseReason::Cause::refused);
   EXPECT_EQ(unpadded(near.pair->peer_data()), reason);
 }
 
@@ -48,7 +48,7 @@ TEST_F(Connecting, ADroppedCallerIsRefusedWithNoData) {
   Side& near = dial(listener->address(), "let me in");
   next_caller().reset();
   ASSERT_TRUE(run_until([&] { return near.closed > 0; }));
-  EXPECT_EQ(near.pair->closure().cause, Closure::Cause::refused);
+  EXPECT_EQ(near.pair->close_reason().cause, CloseReason::Cause::refused);
   EXPECT_EQ(unpadded(near.pair->peer_data()), "");
 }
 
@@ -57,7 +57,7 @@ TEST_F(Connecting, APortWhereNobodyListensRefuses) {
   listener.reset();
   Side& near = dial(address);
   ASSERT_TRUE(run_until([&] { return near.closed > 0; }));
-  EXPECT_EQ(near.pair->closure().cause, Closure::Cause::refused);
+  EXPECT_EQ(near.pair->close_reason().cause, CloseReason::Cause::refused);
   EXPECT_EQ(unpadded(near.pair->peer_data()), "");
 }
 
@@ -79,7 +79,7 @@ TEST_F(Connecting, ADeviceIsNeverBehindALoopbackAddress) {
   }
 }
 
-TEST_F(Connecting, ACallerOutlivesItsListenerAndSwitchboard) {
+TEST_F(Connecting, ACallerOutlivesItsListenerAndConnectionManager) {
   Side& near = dial(listener->address());
   const auto caller = next_caller();
   listener.reset();
@@ -117,8 +117,8 @@ TEST_F(Closing, EitherSideHearsOnceThatTheOtherLeft) {
   first.near.pair.reset();
   second.far.pair.reset();
   ASSERT_TRUE(run_until([&] { return first.far.closed > 0 && second.near.closed > 0; }));
-  EXPECT_EQ(first.far.pair->closure().cause, Closure::Cause::left);
-  EXPECT_EQ(second.near.pair->closure().cause, Closure::Cause::left);
+  EXPECT_EQ(first.far.pair->close_reason().cause, CloseReason::Cause::left);
+  EXPECT_EQ(second.near.pair->close_reason().cause, CloseReason::Cause::left);
   second.near.post({copied_send("too late")});
   run_for(100ms);  // `End::poll` fails the test if anything follows.
 }
@@ -188,8 +188,8 @@ TEST_F(Liveness, QuietConnectionsLastAndCostFewWakeupsWhileAClientIsAway) {
   client.away = false;
   run_for(600ms);
   for (const Link& link : links) {
-    EXPECT_TRUE(carry_out(link.near, {copied_send("back")})) << link.near.pair->closure().detail;
-    EXPECT_EQ(link.far.closed, 0U) << link.far.pair->closure().detail;
+    EXPECT_TRUE(carry_out(link.near, {copied_send("back")})) << link.near.pair->close_reason().detail;
+    EXPECT_EQ(link.far.closed, 0U) << link.far.pair->close_reason().detail;
   }
 }
 

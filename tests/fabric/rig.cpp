@@ -70,7 +70,7 @@ Request copied_send(std::string_view text) {
           .local = reinterpret_cast<std::byte*>(const_cast<char*>(text.data()))};
 }
 
-End::End() : board(fabric->create_switchboard([](const std::shared_ptr<Device>&, DeviceEvent) {})) {}
+End::End() : board(fabric->create_manager([](const std::shared_ptr<Device>&, DeviceEvent) {})) {}
 
 void End::open_queues(const std::shared_ptr<Device>& found) {
   if (device) return;
@@ -179,14 +179,14 @@ Side& Rig::dial(const SocketAddress& address, ConstBytes data) {
   return side;
 }
 
-std::unique_ptr<Caller> Rig::next_caller() {
+std::unique_ptr<ConnectRequest> Rig::next_caller() {
   require(run_until([&] { return !callers.empty(); }), "a caller");
   auto caller = std::move(callers.front());
   callers.pop_front();
   return caller;
 }
 
-Side& Rig::answer(Caller& caller, ConstBytes data) {
+Side& Rig::answer(ConnectRequest& caller, ConstBytes data) {
   auto [side, config] = server.add_side();
   side.pair = caller.accept(config, data);
   side.pair->start(read_depth, server.device->capabilities().offloaded);
@@ -210,7 +210,7 @@ testing::AssertionResult Rig::carry_out(Side& side, std::initializer_list<Reques
   side.post(batch, confirm_writes);
   require(run_until([&] { return side.batches > before || side.closed > 0; }), "a batch");
   if (side.batches > before) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << side.pair->closure().detail;
+  return testing::AssertionFailure() << side.pair->close_reason().detail;
 }
 
 }  // namespace longarm::fabric::contract

@@ -72,7 +72,7 @@ struct End {
   bool poll();
 
   std::shared_ptr<Fabric> fabric = open_fabric();
-  std::unique_ptr<Switchboard> board;
+  std::unique_ptr<ConnectionManager> board;
   std::shared_ptr<Device> device;
   std::unique_ptr<CompletionQueue> queue;
   std::optional<Block> shared_inbox;
@@ -98,8 +98,8 @@ class Rig : public testing::Test {
   void run_for(std::chrono::milliseconds time);
 
   Side& dial(const SocketAddress& address, ConstBytes data = {});
-  std::unique_ptr<Caller> next_caller();
-  Side& answer(Caller& caller, ConstBytes data = {});
+  std::unique_ptr<ConnectRequest> next_caller();
+  Side& answer(ConnectRequest& caller, ConstBytes data = {});
   Link connect();
   /// Posts a batch, and returns whether it was done rather than the connection closed.
   [[nodiscard]] testing::AssertionResult carry_out(Side& side, std::initializer_list<Request> batch,
@@ -107,7 +107,7 @@ class Rig : public testing::Test {
 
   End server;
   End client;
-  std::deque<std::unique_ptr<Caller>> callers;
+  std::deque<std::unique_ptr<ConnectRequest>> callers;
   std::unique_ptr<Listener> listener;
 };
 

@@ -54,7 +54,7 @@ TEST_F(Transfers, AWriteIsConfirmedWhileThePeerIsBusySending) {
   for (int i = 0; i < 3; ++i) link.near.post({transfer(Opcode::read, own, target)});
   link.near.post({transfer(Opcode::write, own, target, 0, 8)});
   ASSERT_TRUE(run_until([&] { return link.near.batches == 4 || link.near.closed > 0; }));
-  EXPECT_EQ(link.near.closed, 0U) << link.near.pair->closure().detail;
+  EXPECT_EQ(link.near.closed, 0U) << link.near.pair->close_reason().detail;
 }
 
 TEST_F(Transfers, AnUnconfirmedWritesBufferIsFreeAndItLandsBeforeALaterSend) {

@@ -283,7 +283,7 @@ TEST(FailingCalls, EveryFabricCallFailsInTurnWithAClearErrorAndNoLeak) {
   EXPECT_EQ(descriptors_in_use(), descriptors);
 }
 
-TEST(FailingCalls, AServerThreadCarriesOnAfterAFaultOfItsSwitchboard) {
+TEST(FailingCalls, AServerThreadCarriesOnAfterAFaultOfItsConnectionManager) {
   std::atomic<bool> logged = false;
   set_log_sink([&](LogLevel, std::string_view line) {
     if (line.starts_with("a server thread carries on after a fault")) logged = true;
@@ -314,7 +314,7 @@ TEST(Strictness, TheStrictFabricNoticesBreaches) {
   EXPECT_NONFATAL_FAILURE(active.post(fabric::Opcode::write, {4096, 0, 1}), "never empty");
   connect(active);
   const auto overrun = [&] {
-    for (std::uint32_t i = 0; i <= link::max_credits; ++i) active.send("unasked");
+    for (std::uint32_t i = 0; i <= wire::max_credits; ++i) active.send("unasked");
     active.run_until([&] { return active.closed(); });
   };
   EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(overrun(), "a receive is posted");

@@ -8,10 +8,10 @@ namespace longarm::test {
 
 Rogue::Rogue(Transport transport, std::function<void()> meanwhile)
     : meanwhile_(std::move(meanwhile)),
-      arena_((receive_count + slots) * link::max_message_size + transfer_space),
+      arena_((receive_count + slots) * wire::max_message_size + transfer_space),
       fabric_(transport == Transport::tcp ? fabric::open_tcp()
                                           : fabric::rdma_opener()(std::make_shared<HelperThreads>())),
-      switchboard_(fabric_->create_switchboard([](const auto&, fabric::DeviceEvent) {})) {}
+      manager_(fabric_->create_manager([](const auto&, fabric::DeviceEvent) {})) {}
 
 fabric::QueuePairConfig Rogue::prepare(std::shared_ptr<fabric::Device> device) {
   pair_.reset();
@@ -25,7 +25,7 @@ fabric::QueuePairConfig Rogue::prepare(std::shared_ptr<fabric::Device> device) {
     completions_ = device_->create_completion_queue(2 * (slots + receive_count));
     for (std::uint32_t id = 0; id < receive_count; ++id) {
       receives_.push_back(
-          {&arena_[id * link::max_message_size], link::max_message_size, registration_->local_key(), id});
+          {&arena_[id * wire::max_message_size], wire::max_message_size, registration_->local_key(), id});
     }
   }
   return {.completions = completions_.get(),
@@ -37,49 +37,49 @@ fabric::QueuePairConfig Rogue::prepare(std::shared_ptr<fabric::Device> device) {
           .owner = this};
 }
 
-std::optional<link::Answer> Rogue::knock(const std::string& address, ConstBytes hello) {
+std::optional<wire::Answer> Rogue::knock(const std::string& address, ConstBytes hello) {
   bool found = false;
-  const auto route = switchboard_->find_route(numeric_address(address), [&](const Error* error) { found = !error; });
+  const auto route = manager_->find_route(numeric_address(address), [&](const Error* error) { found = !error; });
   run_until([&] { return found; });
   const fabric::QueuePairConfig config = prepare(route->device());
   pair_ = route->connect(config, hello);
   run_until([&] { return established_ || closed_; });
-  if (!link::peer_version(pair_->peer_data())) return std::nullopt;
-  const link::Answer answer = link::Answer::decode(pair_->peer_data());
+  if (!wire::peer_version(pair_->peer_data())) return std::nullopt;
+  const wire::Answer answer = wire::Answer::decode(pair_->peer_data());
   if (established_) pair_->start(answer.read_depth, answer.offloaded);
   return answer;
 }
 
-std::optional<link::Answer> Rogue::knock(const std::string& address, link::Hello hello) {
+std::optional<wire::Answer> Rogue::knock(const std::string& address, wire::Hello hello) {
   hello.read_depth = hello.served_depth = 16;
   return knock(address, hello.encode());
 }
 
-link::OpenReply Rogue::open(const std::string& address, std::string_view region) {
+wire::OpenReply Rogue::open(const std::string& address, std::string_view region) {
   knock(address).value();
-  send(encoded({.type = link::MessageType::open, .id = 1}, link::OpenRequest{.name = region}));
-  link::OpenReply reply = hear().value().as<link::OpenReply>();
+  send(encoded({.type = wire::MessageType::open, .id = 1}, wire::OpenRequest{.name = region}));
+  wire::OpenReply reply = hear().value().as<wire::OpenReply>();
   reply.digest = {};
   return reply;
 }
 
 std::string Rogue::listen(const std::string& address) {
-  listener_ = switchboard_->listen(numeric_address(address), [this](std::unique_ptr<fabric::Caller> caller) {
+  listener_ = manager_->listen(numeric_address(address), [this](std::unique_ptr<fabric::ConnectRequest> caller) {
     callers_.push_back(std::move(caller));
   });
   return listener_->address().to_string();
 }
 
-std::unique_ptr<fabric::Caller> Rogue::next_caller() {
+std::unique_ptr<fabric::ConnectRequest> Rogue::next_caller() {
   run_until([&] { return !callers_.empty(); });
-  std::unique_ptr<fabric::Caller> caller = std::move(callers_.front());
+  std::unique_ptr<fabric::ConnectRequest> caller = std::move(callers_.front());
   callers_.pop_front();
   return caller;
 }
 
-void Rogue::welcome(fabric::Caller& caller) {
-  const link::Hello hello = link::Hello::decode(caller.data());
-  const link::Answer answer{.offloaded = caller.device()->capabilities().offloaded,
+void Rogue::welcome(fabric::ConnectRequest& caller) {
+  const wire::Hello hello = wire::Hello::decode(caller.data());
+  const wire::Answer answer{.offloaded = caller.device()->capabilities().offloaded,
                             .server_id = 1,
                             .connection_id = 1,
                             .value = transfer_space};
@@ -96,7 +96,7 @@ void Rogue::post(const fabric::Request& request) {
 void Rogue::send(ConstBytes message) {
   run_until([&] { return closed_ || (posted_ - done_ + 1) * (1 + fabric::batch_overhead) <= slots; });
   if (closed_) return;
-  std::byte* const buffer = &arena_[(receive_count + posted_ % slots) * link::max_message_size];
+  std::byte* const buffer = &arena_[(receive_count + posted_ % slots) * wire::max_message_size];
   std::copy(message.begin(), message.end(), buffer);
   post({.opcode = fabric::Opcode::send,
         .length = static_cast<std::uint32_t>(message.size()),
@@ -107,13 +107,13 @@ void Rogue::send(ConstBytes message) {
 std::optional<Heard> Rogue::hear() {
   run_until([&] { return closed_ || has_heard(); });
   if (!has_heard()) return std::nullopt;
-  link::Reader in(heard_.front());
-  Heard heard{link::Header::decode(in), heard_.front().substr(link::Header::size)};
+  wire::Reader in(heard_.front());
+  Heard heard{wire::Header::decode(in), heard_.front().substr(wire::Header::size)};
   heard_.pop_front();
   return heard;
 }
 
-void Rogue::post(fabric::Opcode opcode, const link::Span& remote) {
+void Rogue::post(fabric::Opcode opcode, const wire::Span& remote) {
   post({.opcode = opcode,
         .length = remote.length,
         .local = memory().data(),
@@ -122,7 +122,7 @@ void Rogue::post(fabric::Opcode opcode, const link::Span& remote) {
         .remote_address = remote.address});
 }
 
-bool Rogue::transfer(fabric::Opcode opcode, const link::Span& remote) {
+bool Rogue::transfer(fabric::Opcode opcode, const wire::Span& remote) {
   post(opcode, remote);
   run_until([&] { return closed_ || done_ == posted_; });
   return done_ == posted_;
@@ -150,10 +150,9 @@ void Rogue::run_until(const std::function<bool()>& condition) {
     if (Clock::now() > deadline) throw std::runtime_error("the rogue waited in vain");
     if (meanwhile_) meanwhile_();
     if (poll() || (completions_ && !completions_->arm())) continue;
-    std::array watched{pollfd{switchboard_->fd(), POLLIN, 0},
-                       pollfd{completions_ ? completions_->fd() : -1, POLLIN, 0}};
+    std::array watched{pollfd{manager_->fd(), POLLIN, 0}, pollfd{completions_ ? completions_->fd() : -1, POLLIN, 0}};
     ::poll(watched.data(), watched.size(), 1);
-    if (watched[0].revents != 0) switchboard_->service();
+    if (watched[0].revents != 0) manager_->service();
     if (watched[1].revents != 0) completions_->service();
   }
 }

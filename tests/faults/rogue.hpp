@@ -11,9 +11,9 @@
 namespace longarm::test {
 
 template <class Body>
-std::string encoded(const link::Header& header, const Body& body) {
-  link::MessageSpace space;
-  link::Writer out(space);
+std::string encoded(const wire::Header& header, const Body& body) {
+  wire::MessageSpace space;
+  wire::Writer out(space);
   header.encode(out);
   if constexpr (std::is_convertible_v<const Body&, ConstBytes>) {
     out.put_bytes(body);
@@ -24,13 +24,13 @@ std::string encoded(const link::Header& header, const Body& body) {
 }
 
 struct Heard {
-  link::Header header;
+  wire::Header header;
   std::string body;
 
   /// What it returns may point into `body`.
   template <class Body>
   [[nodiscard]] Body as() const {
-    link::Reader in(body);
+    wire::Reader in(body);
     return Body::decode(in);
   }
 };
@@ -42,25 +42,25 @@ class Rogue {
   explicit Rogue(Transport transport, std::function<void()> meanwhile = {});
 
   /// Makes one request, on a new connection. Nothing if the answer has no private data of Longarm's.
-  std::optional<link::Answer> knock(const std::string& address, ConstBytes hello);
-  std::optional<link::Answer> knock(const std::string& address, link::Hello hello = {});
+  std::optional<wire::Answer> knock(const std::string& address, ConstBytes hello);
+  std::optional<wire::Answer> knock(const std::string& address, wire::Hello hello = {});
   /// Connects to a server that has no token, and opens a region.
-  link::OpenReply open(const std::string& address, std::string_view region);
+  wire::OpenReply open(const std::string& address, std::string_view region);
 
   /// Returns the address, with port 0 resolved.
   std::string listen(const std::string& address);
   /// Waits for the next request.
-  std::unique_ptr<fabric::Caller> next_caller();
-  void welcome(fabric::Caller& caller);
+  std::unique_ptr<fabric::ConnectRequest> next_caller();
+  void welcome(fabric::ConnectRequest& caller);
 
   /// Posts at once, whatever the credits.
   void send(ConstBytes message);
   /// The next message. Nothing if the connection closes first.
   std::optional<Heard> hear();
   /// Posts a READ into `memory`, or a write from it.
-  void post(fabric::Opcode opcode, const link::Span& remote);
+  void post(fabric::Opcode opcode, const wire::Span& remote);
   /// The same, and says whether it succeeded.
-  bool transfer(fabric::Opcode opcode, const link::Span& remote);
+  bool transfer(fabric::Opcode opcode, const wire::Span& remote);
 
   void run_until(const std::function<bool()>& condition);
   [[nodiscard]] bool closed() const { return closed_; }
@@ -70,7 +70,7 @@ class Rogue {
 
  private:
   static constexpr std::uint32_t slots = 256;
-  static constexpr std::uint32_t receive_count = link::max_credits;
+  static constexpr std::uint32_t receive_count = wire::max_credits;
   static constexpr std::size_t transfer_space = 1_MiB;
 
   fabric::QueuePairConfig prepare(std::shared_ptr<fabric::Device> device);
@@ -80,9 +80,9 @@ class Rogue {
   std::function<void()> meanwhile_;
   std::vector<std::byte> arena_;  // Receives, then one send buffer a slot, then `memory`.
   std::shared_ptr<fabric::Fabric> fabric_;
-  std::unique_ptr<fabric::Switchboard> switchboard_;
+  std::unique_ptr<fabric::ConnectionManager> manager_;
   std::unique_ptr<fabric::Listener> listener_;
-  std::deque<std::unique_ptr<fabric::Caller>> callers_;
+  std::deque<std::unique_ptr<fabric::ConnectRequest>> callers_;
   std::shared_ptr<fabric::Device> device_;
   std::unique_ptr<fabric::Registration> registration_;
   std::unique_ptr<fabric::CompletionQueue> completions_;

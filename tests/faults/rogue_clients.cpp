@@ -8,7 +8,7 @@
 namespace longarm::test {
 namespace {
 
-using Verdict = link::Answer::Verdict;
+using Verdict = wire::Answer::Verdict;
 
 class RogueClient : public Scene {
  protected:
@@ -24,20 +24,20 @@ class RogueClient : public Scene {
     return !reply || reply->header.status != 0;
   }
 
-  link::Hello first_request() {
-    link::Hello hello{.stage = link::Hello::Stage::first, .read_depth = 16, .served_depth = 16};
+  wire::Hello first_request() {
+    wire::Hello hello{.stage = wire::Hello::Stage::first, .read_depth = 16, .served_depth = 16};
     fill_pattern(hello.nonce, ++nonces_);
     return hello;
   }
 
   /// Fetches a challenge, and answers it with `token`.
-  link::Hello proof_by(std::string_view token) {
-    link::Hello hello = first_request();
-    const link::Answer challenge = rogue.knock(address(), hello).value();
+  wire::Hello proof_by(std::string_view token) {
+    wire::Hello hello = first_request();
+    const wire::Answer challenge = rogue.knock(address(), hello).value();
     EXPECT_EQ(challenge.verdict, Verdict::challenge);
-    hello.stage = link::Hello::Stage::proving;
+    hello.stage = wire::Hello::Stage::proving;
     hello.challenge = challenge.value;
-    hello.proof = link::Secret(token).prove(hello, challenge.server_id);
+    hello.proof = wire::Secret(token).prove(hello, challenge.server_id);
     return hello;
   }
 
@@ -51,27 +51,27 @@ INSTANTIATE_TEST_SUITE_P(, RogueClient, testing::ValuesIn(media({Medium::tcp})),
 
 TEST_P(RogueClient, AWrongMissingOrReplayedProofGetsNoQueuePair) {
   server_options.token = client_options.token = "the real token";
-  const auto verdict = [&](const link::Hello& hello) { return rogue.knock(address(), hello).value().verdict; };
+  const auto verdict = [&](const wire::Hello& hello) { return rogue.knock(address(), hello).value().verdict; };
   EXPECT_EQ(verdict({}), Verdict::needs_token);
   EXPECT_NE(verdict(proof_by("a guess")), Verdict::welcome);
-  link::Hello altered = proof_by(server_options.token);
+  wire::Hello altered = proof_by(server_options.token);
   altered.predecessor = 7;
   EXPECT_NE(verdict(altered), Verdict::welcome);
-  link::Hello unasked = proof_by(server_options.token);
+  wire::Hello unasked = proof_by(server_options.token);
   unasked.challenge += 12345;
-  unasked.proof = link::Secret(server_options.token).prove(unasked, server().status().id);
+  unasked.proof = wire::Secret(server_options.token).prove(unasked, server().status().id);
   EXPECT_NE(verdict(unasked), Verdict::welcome);
   EXPECT_EQ(server().status().counters.connections_accepted, 0U);
   EXPECT_EQ(used(server().status().devices, &DeviceStatus::queue_pairs), 0U);
 
-  const link::Hello genuine = proof_by(server_options.token);
+  const wire::Hello genuine = proof_by(server_options.token);
   EXPECT_EQ(verdict(genuine), Verdict::welcome);
   EXPECT_TRUE(eventually([&] { return server().status().counters.connections_accepted > 0; }));
   EXPECT_NE(verdict(genuine), Verdict::welcome);
   EXPECT_NE(verdict(genuine), Verdict::welcome);
   EXPECT_EQ(server().status().counters.connections_accepted, 1U);
 
-  const link::Hello unused = proof_by(server_options.token);
+  const wire::Hello unused = proof_by(server_options.token);
   restart_server();
   EXPECT_NE(verdict(unused), Verdict::welcome);
   EXPECT_EQ(server().status().counters.connections_accepted, 0U);
@@ -79,16 +79,16 @@ TEST_P(RogueClient, AWrongMissingOrReplayedProofGetsNoQueuePair) {
 
 TEST_P(RogueClient, AFloodOfFirstRequestsSpoilsNobodysProof) {
   server_options.token = client_options.token = "the real token";
-  const link::Hello earlier = proof_by(server_options.token);
+  const wire::Hello earlier = proof_by(server_options.token);
   for (int i = 0; i < (GetParam() == Medium::device ? 40 : 500); ++i) rogue.knock(address(), first_request());
   EXPECT_EQ(used(server().status().devices, &DeviceStatus::queue_pairs), 0U);
   EXPECT_EQ(rogue.knock(address(), earlier).value().verdict, Verdict::welcome);
 }
 
 TEST_P(RogueClient, AHelloThatMakesNoSenseIsRefused) {
-  std::string newer = link::Hello().encode();
+  std::string newer = wire::Hello().encode();
   newer[4] = 99;
-  const std::string cut = link::Hello().encode().substr(0, 6).replace(5, 1, 1, '\x06');
+  const std::string cut = wire::Hello().encode().substr(0, 6).replace(5, 1, 1, '\x06');
   for (const std::string& hello : {std::string(), std::string("GET / HTTP/1.1"), newer, cut}) {
     EXPECT_EQ(rogue.knock(address(), hello).value().verdict, Verdict::wrong_version);
   }
@@ -102,13 +102,13 @@ TEST_P(RogueClient, GarbageMessagesGetAnErrorOrTheDoor) {
   rogue.knock(address());
   for (std::uint32_t round = 0; round < (GetParam() == Medium::device ? 16U : 160U); ++round) {
     if (rogue.closed()) rogue.knock(address());
-    const link::Header header{.type = static_cast<link::MessageType>(round % 8), .id = round + 1};
+    const wire::Header header{.type = static_cast<wire::MessageType>(round % 8), .id = round + 1};
     std::string message = encoded(header, pattern(random() % 2040, random()));
     if (round % 5 == 0) message.resize(random() % 12);
     rogue.send(message);
     const std::optional<Heard> reply = rogue.hear();
-    EXPECT_TRUE(!reply || reply->header.status != 0 || header.type == link::MessageType::credits ||
-                header.type == link::MessageType::close || header.type == link::MessageType::cancel);
+    EXPECT_TRUE(!reply || reply->header.status != 0 || header.type == wire::MessageType::credits ||
+                header.type == wire::MessageType::close || header.type == wire::MessageType::cancel);
   }
   EXPECT_TRUE(has_pattern(region.bytes()));
   EXPECT_GT(server().status().counters.clients_dropped, 0U);
@@ -119,9 +119,9 @@ TEST_P(RogueClient, TheServerChecksAtomicsItself) {
   const Region constants = publish_pattern("constants", 64);
   const Region counters = publish_zeros("counters", 20);
   const auto refused = [&](const char* name, std::uint64_t offset, std::uint64_t wrong_id = 0) {
-    const link::AtomicRequest request{
+    const wire::AtomicRequest request{
         .region_id = rogue.open(address(), name).region_id + wrong_id, .offset = offset, .operand = 1};
-    return refuses(encoded({.type = link::MessageType::atomic, .id = 2}, request));
+    return refuses(encoded({.type = wire::MessageType::atomic, .id = 2}, request));
   };
   EXPECT_TRUE(refused("constants", 0));
   EXPECT_TRUE(refused("counters", 0, 1));
@@ -138,13 +138,13 @@ TEST_P(RogueClient, ARegionsKeyGivesNoMoreThanItsRightsItsRangeAndItsLife) {
   fill_pattern(own);
   server().publish("half", Region::wrap(own.first(4000), Access::read));
   const auto whole = [&](std::uint32_t extra) {
-    const link::OpenReply reply = rogue.open(address(), "half");
-    return link::Span{reply.address, 4000 + extra, reply.segments.at(0).key};
+    const wire::OpenReply reply = rogue.open(address(), "half");
+    return wire::Span{reply.address, 4000 + extra, reply.segments.at(0).key};
   };
   EXPECT_FALSE(rogue.transfer(fabric::Opcode::write, whole(0)));
   EXPECT_FALSE(rogue.transfer(fabric::Opcode::read, whole(1)));
   EXPECT_TRUE(has_pattern(own));
-  const link::Span kept = whole(0);
+  const wire::Span kept = whole(0);
   EXPECT_TRUE(rogue.transfer(fabric::Opcode::read, kept));
   server().revoke("half");
   rogue.knock(address());
@@ -156,12 +156,12 @@ TEST_P(RogueClient, OneThatIgnoresItsCreditsIsDropped) {
   connection();
   rogue.knock(address());
   for (std::uint32_t id = 1; id <= 1000; ++id) {
-    link::CallRequest request;
+    wire::CallRequest request;
     request.method = "park";
-    rogue.send(encoded({.type = link::MessageType::call, .id = id}, request));
+    rogue.send(encoded({.type = wire::MessageType::call, .id = id}, request));
   }
   rogue.run_until([&] { return rogue.closed(); });
-  EXPECT_LE(parked.size(), link::initial_credits);
+  EXPECT_LE(parked.size(), wire::initial_credits);
   EXPECT_TRUE(connection().info().connected);
   connection().call("echo");
   EXPECT_EQ(server().status().counters.connections_accepted, 2U);
@@ -174,8 +174,8 @@ TEST_P(RogueClient, ThoseThatTakeAllTheCreditsLeaveEnoughForEveryClient) {
   while (greedy.size() < 3) {
     greedy.emplace_back(carrier()).knock(address());
     for (std::uint32_t id = 1; id < 4; ++id) {
-      greedy.back().send(encoded({.type = link::MessageType::credits, .id = id}, std::array{UINT32_MAX}));
-      EXPECT_LT(link::Reader(greedy.back().hear().value().body).get<std::uint32_t>(), link::max_credits);
+      greedy.back().send(encoded({.type = wire::MessageType::credits, .id = id}, std::array{UINT32_MAX}));
+      EXPECT_LT(wire::Reader(greedy.back().hear().value().body).get<std::uint32_t>(), wire::max_credits);
     }
   }
   std::array calls{connection().async_call("echo"), connection().async_call("echo"), connection().async_call("echo")};
@@ -183,12 +183,12 @@ TEST_P(RogueClient, ThoseThatTakeAllTheCreditsLeaveEnoughForEveryClient) {
 }
 
 TEST_P(RogueClient, ACallPastTheLargestPayloadIsRefusedBeforeAnyIsRead) {
-  link::CallRequest request;
+  wire::CallRequest request;
   request.method = "echo";
-  while (request.input_spans.size() < link::max_spans) request.input_spans.push_back({4096, UINT32_MAX, 1});
-  request.input_size = link::max_spans * std::uint64_t{UINT32_MAX};
+  while (request.input_spans.size() < wire::max_spans) request.input_spans.push_back({4096, UINT32_MAX, 1});
+  request.input_size = wire::max_spans * std::uint64_t{UINT32_MAX};
   rogue.knock(address());
-  rogue.send(encoded({.type = link::MessageType::call, .id = 1}, request));
+  rogue.send(encoded({.type = wire::MessageType::call, .id = 1}, request));
   EXPECT_EQ(rogue.hear().value().header.status, static_cast<std::uint16_t>(Errc::too_large));
 }
 
@@ -197,12 +197,12 @@ TEST_P(RogueClient, OneThatStallsItsPayloadIsDroppedWhenOthersNeedTheMemory) {
   server_options.threads = 1;
   server_options.total_quota = 1_MiB;
   server_options.payload_timeout = 200ms;
-  link::CallRequest request;
+  wire::CallRequest request;
   request.method = "echo";
   request.input_spans = {{4096, 1_MiB, 1}};
   request.input_size = 1_MiB;
   rogue.knock(address());
-  rogue.send(encoded({.type = link::MessageType::call, .id = 1}, request));
+  rogue.send(encoded({.type = wire::MessageType::call, .id = 1}, request));
   ASSERT_TRUE(eventually([&] { return server().status().call_input.used == 1_MiB; }));
   connection().call("echo", {}, {.input = memory(64_KiB, true), .output = memory(64_KiB, true)});
   EXPECT_EQ(server().status().counters.clients_dropped, 1U);

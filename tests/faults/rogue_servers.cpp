@@ -10,7 +10,7 @@ namespace longarm::test {
 namespace {
 
 using fabric::Opcode;
-using link::MessageType;
+using wire::MessageType;
 
 constexpr std::size_t lent_size = 8_KiB;
 
@@ -19,8 +19,8 @@ class RogueServer : public Scene {
   /// A call's two keys, as the server got them.
   struct Lent {
     std::uint32_t id = 0;
-    link::Span input;
-    link::Span output;
+    wire::Span input;
+    wire::Span output;
   };
 
   Connection connect() {
@@ -41,12 +41,12 @@ class RogueServer : public Scene {
 
   Lent expect_call() {
     const Heard heard = expect(MessageType::call);
-    const auto request = heard.as<link::CallRequest>();
+    const auto request = heard.as<wire::CallRequest>();
     if (request.input_spans.empty() || request.output_spans.empty()) throw std::runtime_error("the call lent no keys");
     return {heard.header.id, *request.input_spans.begin(), *request.output_spans.begin()};
   }
 
-  void reply(const Lent& lent) { rogue.send(encoded({.type = MessageType::call, .id = lent.id}, link::CallReply{})); }
+  void reply(const Lent& lent) { rogue.send(encoded({.type = MessageType::call, .id = lent.id}, wire::CallReply{})); }
 
   /// Shows that the keys are the real ones, so that their failing later means something.
   void use_in_time(const Lent& lent, const CallOptions& options) {
@@ -90,7 +90,7 @@ class RogueServer : public Scene {
   void agree_to_cancel(const Lent& lent) {
     const Heard cancel = expect(MessageType::cancel);
     rogue.send(encoded({MessageType::call, static_cast<std::uint16_t>(Errc::cancelled), lent.id},
-                       link::Failure{.may_have_run = true, .message = "cancelled"}));
+                       wire::Failure{.may_have_run = true, .message = "cancelled"}));
     rogue.send(encoded(cancel.header, ""));
   }
 
@@ -160,8 +160,8 @@ TEST_P(RogueServer, AClientThatGotNoCreditsAsksAgainAndUsesThem) {
   ASSERT_EQ(plea.header.type, MessageType::credits);
   rogue.send(encoded(plea.header, std::array<std::uint8_t, 4>{1}));
   const Heard second = rogue.hear().value();
-  EXPECT_EQ(second.as<link::CallRequest>().method, "second");
-  for (const Heard& call : {first, second}) rogue.send(encoded(call.header, link::CallReply()));
+  EXPECT_EQ(second.as<wire::CallRequest>().method, "second");
+  for (const Heard& call : {first, second}) rogue.send(encoded(call.header, wire::CallReply()));
   rogue.run_until([&] { return calls[0].done() && calls[1].done(); });
   wait_all(calls);
 }
@@ -183,7 +183,7 @@ TEST_P(RogueServer, AReplyThatClaimsMoreThanTheSpaceIsRefused) {
     const Bytes output = claimed == 11 ? Bytes(space.first(10)) : space;
     auto call = connect().async_call("lie", {}, {.output = output});
     const auto carried = pattern(claimed == 11 ? 11 : 0);
-    rogue.send(encoded(expect(MessageType::call).header, link::CallReply{{}, claimed, carried}));
+    rogue.send(encoded(expect(MessageType::call).header, wire::CallReply{{}, claimed, carried}));
     rogue.run_until([&] { return call.done(); });
     EXPECT_TRUE(fails({Errc::protocol, Errc::connection_lost}, [&] { call.wait(); }));
     EXPECT_TRUE(is_zero(space));
@@ -199,10 +199,10 @@ TEST_P(RogueServer, GarbageForAnAnswerGivesAnErrorOfOneLine) {
     for (int tries = 0; !opening.done(); ++tries) {
       ASSERT_LT(tries, 2);
       if (tries > 0) rogue.welcome(*rogue.next_caller());
-      link::Header header = expect(MessageType::open).header;
+      wire::Header header = expect(MessageType::open).header;
       header.status = round % 3 == 0 ? 0 : static_cast<std::uint16_t>(1 + random() % 40);
       if (round % 9 == 0) header.id += 1000;
-      rogue.send(round % 3 == 1 ? encoded(header, link::Failure{.message = rude})
+      rogue.send(round % 3 == 1 ? encoded(header, wire::Failure{.message = rude})
                                 : encoded(header, pattern(random() % 100, random())));
       rogue.run_until([&] { return opening.done() || rogue.has_caller(); });
     }
@@ -222,10 +222,10 @@ TEST_P(RogueServer, AServerThatCannotProveTheTokenIsRefused) {
   for (const bool replayed : {false, true}) {
     auto challenged = client().async_connect(rogue_address);
     const auto caller = rogue.next_caller();
-    link::Hello hello = link::Hello::decode(caller->data());
+    wire::Hello hello = wire::Hello::decode(caller->data());
     if (replayed) hello.nonce[0] ^= std::byte{1};
-    link::Answer answer{.verdict = link::Answer::Verdict::challenge, .server_id = 1, .value = 5};
-    answer.proof = link::Secret(replayed ? client_options.token : "a guess").prove(answer, hello);
+    wire::Answer answer{.verdict = wire::Answer::Verdict::challenge, .server_id = 1, .value = 5};
+    answer.proof = wire::Secret(replayed ? client_options.token : "a guess").prove(answer, hello);
     caller->reject(answer.encode());
     rogue.run_until([&] { return challenged.done(); });
     EXPECT_TRUE(fails(Errc::unauthenticated, [&] { challenged.wait(); }));
@@ -234,7 +234,7 @@ TEST_P(RogueServer, AServerThatCannotProveTheTokenIsRefused) {
 
 TEST_P(RogueServer, AServerOfANewerWireVersionIsNamedAsSuch) {
   auto connecting = client().async_connect(rogue_address);
-  std::string answer = link::Answer().encode();
+  std::string answer = wire::Answer().encode();
   answer[4] = 99;
   rogue.next_caller()->reject(answer);
   rogue.run_until([&] { return connecting.done(); });

@@ -42,7 +42,7 @@ TEST_P(Idleness, CostsUnderAHundredthOfACoreAndDropsNobody) {
 
 /// The first frame of iWARP, as a client with no token sends it.
 std::string mpa_request() {
-  const std::string hello = link::Hello().encode();
+  const std::string hello = wire::Hello().encode();
   return "MPA ID Req Frame\x10\x02" + std::string{0, static_cast<char>(hello.size() + 4), 0, 1, 0, 1} + hello;
 }
 
@@ -97,7 +97,7 @@ TEST(Strangers, ThoseWhoNeverReadOrFloodFirstRequestsTakeBoundedMemory) {
   const std::uint64_t before = private_memory(server.pid());
   std::deque<Rogue> deaf;
   while (deaf.size() < 8) {
-    const link::OpenReply reply = deaf.emplace_back(Transport::tcp).open(server.address(), "data");
+    const wire::OpenReply reply = deaf.emplace_back(Transport::tcp).open(server.address(), "data");
     for (int i = 0; i < 100; ++i) deaf.back().post(fabric::Opcode::read, {reply.address, 1_MiB, reply.segments[0].key});
   }
   std::vector<std::byte> bytes(child_region_size);
@@ -108,7 +108,7 @@ TEST(Strangers, ThoseWhoNeverReadOrFloodFirstRequestsTakeBoundedMemory) {
   const Child guarded = Child::server("127.0.0.1:0", Transport::tcp, 0, "a token");
   Rogue flooder(Transport::tcp);
   const auto flood = [&](std::uint64_t count) {
-    link::Hello hello{.stage = link::Hello::Stage::first};
+    wire::Hello hello{.stage = wire::Hello::Stage::first};
     for (std::uint64_t i = 0; i < count; ++i) {
       fill_pattern(hello.nonce, count + i);
       flooder.knock(guarded.address(), hello);

@@ -11,7 +11,7 @@
 namespace {
 
 using namespace longarm;
-using namespace longarm::link;
+using namespace longarm::wire;
 
 template <class Message>
 std::string recode_message(ConstBytes bytes) {

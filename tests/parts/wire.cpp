@@ -7,7 +7,7 @@
 #include "wire/messages.hpp"
 #include "wire/reports.hpp"
 
-namespace longarm::link {
+namespace longarm::wire {
 namespace {
 
 using Verdict = Answer::Verdict;
@@ -156,7 +156,7 @@ struct GateTest : testing::Test {
   }
 
   Secret secret{"token"};
-  detail::Gate gate{&secret, 42};
+  detail::Authenticator gate{&secret, 42};
   Answer answer;
 };
 
@@ -177,4 +177,4 @@ TEST_F(GateTest, AProofIsForOneTokenOneServerAndOneHello) {
 }
 
 }  // namespace
-}  // namespace longarm::link
+}  // namespace longarm::wire

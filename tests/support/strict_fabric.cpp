@@ -131,7 +131,7 @@ StrictFabric::~StrictFabric() {
   EXPECT_EQ(census(), Census()) << "fabric objects were leaked";
   {
     const strict::Lock lock(world_->mutex);
-    EXPECT_TRUE(world_->fabrics.empty() && world_->boards.empty()) << "a fabric or a switchboard was leaked";
+    EXPECT_TRUE(world_->fabrics.empty() && world_->boards.empty()) << "a fabric or a manager was leaked";
     world_->stopping = true;
     world_->changed.notify_all();
   }
@@ -189,7 +189,7 @@ bool StrictFabric::failed() const {
 const std::vector<std::string>& StrictFabric::call_names() {
   // `route` is the search's outcome, and `find_room` a registration that returns null.
   static const std::vector<std::string> names{"open",
-                                              "create_switchboard",
+                                              "create_manager",
                                               "listen",
                                               "find_route",
                                               "route",

@@ -234,12 +234,12 @@ ConstBytes Pair::peer_data() const {
   return private_data;
 }
 
-const fabric::Closure& Pair::closure() const {
-  require(polled_closed, "the closure is read after `closed`");
+const fabric::CloseReason& Pair::close_reason() const {
+  require(polled_closed, "the close_reason is read after `closed`");
   return why_closed;
 }
 
-void Pair::close(fabric::Closure::Cause cause, const std::string& detail) {
+void Pair::close(fabric::CloseReason::Cause cause, const std::string& detail) {
   if (std::exchange(closed, true)) return;
   stop_work();
   why_closed = {cause, detail};

@@ -6,7 +6,7 @@
 namespace longarm::test::strict {
 namespace {
 
-using Cause = fabric::Closure::Cause;
+using Cause = fabric::CloseReason::Cause;
 
 std::vector<std::byte> padded(ConstBytes data, std::size_t size) {
   require(data.size() <= size, "private data fits its limit");
@@ -33,10 +33,10 @@ class Domains final : public fabric::Fabric {
   explicit Domains(std::shared_ptr<World> all) : world(std::move(all)) { world->fabrics.insert(this); }
   ~Domains() override {
     const Lock lock(world->mutex);
-    require(boards == 0, "a fabric outlives its switchboards");
+    require(boards == 0, "a fabric outlives its managers");
     world->fabrics.erase(this);
   }
-  std::unique_ptr<fabric::Switchboard> create_switchboard(fabric::Switchboard::OnDevice on_device) override;
+  std::unique_ptr<fabric::ConnectionManager> create_manager(fabric::ConnectionManager::OnDevice on_device) override;
 
   Opened behind(const SocketAddress& address) {
     for (Card& card : world->cards) {
@@ -56,20 +56,21 @@ class Domains final : public fabric::Fabric {
   unsigned boards = 0;
 };
 
-class Board final : public fabric::Switchboard {
+class ManagerWatch final : public fabric::ConnectionManager {
  public:
-  Board(Domains& parent, OnDevice on_event) : owner(parent), world(*parent.world), on_device(std::move(on_event)) {
+  ManagerWatch(Domains& parent, OnDevice on_event)
+      : owner(parent), world(*parent.world), on_device(std::move(on_event)) {
     ++owner.boards;
     world.boards.insert(this);
   }
-  ~Board() override {
+  ~ManagerWatch() override {
     const Lock lock(world.mutex);
-    require(children == 0, "a switchboard outlives its listeners and routes");
+    require(children == 0, "a manager outlives its listeners and routes");
     --owner.boards;
     world.boards.erase(this);
   }
 
-  std::unique_ptr<fabric::Listener> listen(const SocketAddress& address, OnCaller on_caller) override;
+  std::unique_ptr<fabric::Listener> listen(const SocketAddress& address, OnRequest on_request) override;
   std::unique_ptr<fabric::Route> find_route(const SocketAddress& address, OnRoute on_route) override;
   [[nodiscard]] int fd() const override { return wakeup_.fd(); }
 
@@ -112,7 +113,7 @@ class Board final : public fabric::Switchboard {
   Wakeup wakeup_;
 };
 
-class Knock final : public fabric::Caller {
+class Knock final : public fabric::ConnectRequest {
  public:
   Knock(Opened opened, const SocketAddress& local, std::shared_ptr<Link> link, ConstBytes data)
       : opened_(std::move(opened)),
@@ -166,12 +167,12 @@ class Knock final : public fabric::Caller {
 
 class Ear final : public fabric::Listener {
  public:
-  Ear(Board& board, Opened opened, const SocketAddress& address, fabric::Switchboard::OnCaller on_caller)
+  Ear(ManagerWatch& board, Opened opened, const SocketAddress& address, fabric::ConnectionManager::OnRequest on_request)
       : board_(board),
         opened_(std::move(opened)),
         counted_(*opened_.domain, &Census::set_up_objects),
         address_(address),
-        on_caller_(std::move(on_caller)) {
+        on_request_(std::move(on_request)) {
     ++board_.children;
     board_.world.listeners[address_.to_string()] = this;
   }
@@ -186,20 +187,20 @@ class Ear final : public fabric::Listener {
 
   void hear(const std::shared_ptr<Link>& link, ConstBytes data) {
     auto caller = std::make_shared<std::unique_ptr<Knock>>(std::make_unique<Knock>(opened_, address_, link, data));
-    board_.queue(this, [this, caller] { fabric::Switchboard::OnCaller{on_caller_}(std::move(*caller)); });
+    board_.queue(this, [this, caller] { fabric::ConnectionManager::OnRequest{on_request_}(std::move(*caller)); });
   }
 
  private:
-  Board& board_;
+  ManagerWatch& board_;
   Opened opened_;
   Counted counted_;
   SocketAddress address_;
-  fabric::Switchboard::OnCaller on_caller_;
+  fabric::ConnectionManager::OnRequest on_request_;
 };
 
 class Way final : public fabric::Route {
  public:
-  Way(Board& board, Opened opened, const SocketAddress& address, fabric::Switchboard::OnRoute on_route)
+  Way(ManagerWatch& board, Opened opened, const SocketAddress& address, fabric::ConnectionManager::OnRoute on_route)
       : board_(board),
         opened_(std::move(opened)),
         counted_(*opened_.domain, &Census::set_up_objects),
@@ -234,20 +235,20 @@ class Way final : public fabric::Route {
   }
 
  private:
-  Board& board_;
+  ManagerWatch& board_;
   Opened opened_;
   Counted counted_;
   SocketAddress address_;
   bool usable_ = false;
 };
 
-std::unique_ptr<fabric::Switchboard> Domains::create_switchboard(fabric::Switchboard::OnDevice on_device) {
+std::unique_ptr<fabric::ConnectionManager> Domains::create_manager(fabric::ConnectionManager::OnDevice on_device) {
   const Lock lock(world->mutex);
-  world->attempt("create_switchboard");
-  return std::make_unique<Board>(*this, std::move(on_device));
+  world->attempt("create_manager");
+  return std::make_unique<ManagerWatch>(*this, std::move(on_device));
 }
 
-std::unique_ptr<fabric::Listener> Board::listen(const SocketAddress& address, OnCaller on_caller) {
+std::unique_ptr<fabric::Listener> ManagerWatch::listen(const SocketAddress& address, OnRequest on_request) {
   const Lock lock(world.mutex);
   world.attempt("listen");
   require(!address.is_wildcard(), "a fabric of offloaded devices is never given a wildcard");
@@ -255,10 +256,10 @@ std::unique_ptr<fabric::Listener> Board::listen(const SocketAddress& address, On
   const SocketAddress bound = address.port() == 0 ? with_next_port(address) : address;
   if (world.listeners.contains(bound.to_string())) throw errno_error("listen on " + bound.to_string(), EADDRINUSE);
   handed_out.insert(&opened.domain->card);
-  return std::make_unique<Ear>(*this, std::move(opened), bound, std::move(on_caller));
+  return std::make_unique<Ear>(*this, std::move(opened), bound, std::move(on_request));
 }
 
-std::unique_ptr<fabric::Route> Board::find_route(const SocketAddress& address, OnRoute on_route) {
+std::unique_ptr<fabric::Route> ManagerWatch::find_route(const SocketAddress& address, OnRoute on_route) {
   const Lock lock(world.mutex);
   world.attempt("find_route");
   Opened opened = owner.behind(address);
@@ -273,7 +274,7 @@ std::shared_ptr<fabric::Fabric> open_fabric(const std::shared_ptr<World>& world)
 }
 
 void announce(World& world, Card& card, fabric::DeviceEvent event) {
-  for (Board* board : world.boards) {
+  for (ManagerWatch* board : world.boards) {
     if (!board->handed_out.contains(&card)) continue;
     board->queue(nullptr, [board, event, device = board->owner.opened.at(&card).device] {
       if (board->on_device) board->on_device(device, event);

@@ -103,7 +103,7 @@ void arrive(Link& link, std::size_t side, const Packet& packet, TimePoint now) {
   Pair& receiver = *link.ends.at(1 - side);
   switch (packet.kind) {
     case Packet::Kind::disconnect:
-      return receiver.close(fabric::Closure::Cause::left, "the peer disconnected");
+      return receiver.close(fabric::CloseReason::Cause::left, "the peer disconnected");
     case Packet::Kind::read:
       if (is_open(sender)) {
         std::find_if(sender->reads.begin(), sender->reads.end(), [](const Work& read) {
@@ -195,7 +195,7 @@ TimePoint Link::step(TimePoint now) {
 }
 
 void Link::sever(const std::string& why) {
-  using Cause = fabric::Closure::Cause;
+  using Cause = fabric::CloseReason::Cause;
   for (Pair* pair : ends) {
     if (pair != nullptr) pair->close(pair->connected ? Cause::broken : Cause::unreachable, why);
   }

@@ -15,7 +15,7 @@
 
 namespace longarm::test::strict {
 
-class Board;
+class ManagerWatch;
 class Domains;
 class Ear;
 struct Domain;
@@ -57,7 +57,7 @@ struct World {
   std::deque<Card> cards;
   std::deque<Domain> domains;
   std::set<Domains*> fabrics;
-  std::set<Board*> boards;
+  std::set<ManagerWatch*> boards;
   std::map<std::string, Ear*> listeners;
   std::set<Pair*> pairs;
   std::set<std::shared_ptr<Link>> busy;  ///< Links on which something may move.
@@ -197,10 +197,10 @@ struct Pair final : fabric::QueuePair {
   void post_receive(const fabric::Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return 0; }
   [[nodiscard]] ConstBytes peer_data() const override;
-  [[nodiscard]] const fabric::Closure& closure() const override;
+  [[nodiscard]] const fabric::CloseReason& close_reason() const override;
 
   bool admit(Work& work);
-  void close(fabric::Closure::Cause cause, const std::string& detail);
+  void close(fabric::CloseReason::Cause cause, const std::string& detail);
   void stop_work();
 
   Domain& domain;
@@ -224,7 +224,7 @@ struct Pair final : fabric::QueuePair {
   std::deque<std::shared_ptr<Batch>> batches;
   std::deque<PostedReceive> receives;
   std::vector<std::byte> private_data;
-  fabric::Closure why_closed;
+  fabric::CloseReason why_closed;
 };
 
 std::shared_ptr<fabric::Device> open_device(const std::shared_ptr<World>& world, Domain& domain);

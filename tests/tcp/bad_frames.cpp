@@ -15,7 +15,7 @@ class BadFrames : public RawRig {
     peer.put(frames);
     EXPECT_EQ(peer.get_terminate(), fault) << describe(fault);
     run_until([&] { return server.closed; });
-    EXPECT_EQ(server.pair->closure().detail, "the peer was cut off for " + describe(fault));
+    EXPECT_EQ(server.pair->close_reason().detail, "the peer was cut off for " + describe(fault));
     EXPECT_TRUE(memory == pattern(memory.size()));
   }
 
@@ -148,7 +148,7 @@ TEST_F(BadFrames, HalfAMessageGivesItsSharedReceiveBack) {
   for (std::uint32_t count = 0; count < 2 * receive_count; ++count) {
     join().put(ConstBytes(send_frame(1, Memory(100))).first(60));
     run_until([&] { return ends.back().closed; });
-    EXPECT_EQ(ends.back().pair->closure().cause, Closure::Cause::left);
+    EXPECT_EQ(ends.back().pair->close_reason().cause, CloseReason::Cause::left);
   }
   expect_service();
 }
@@ -189,7 +189,7 @@ TEST_F(BadFrames, ATerminateIsReportedAndNotAnswered) {
   End& server = ends.back();
   peer.put(encode_terminate({.fault = Fault::no_receive, .header = {}}, false));
   run_until([&] { return server.closed; });
-  EXPECT_EQ(server.pair->closure().detail, "the peer ended the connection over " + describe(Fault::no_receive));
+  EXPECT_EQ(server.pair->close_reason().detail, "the peer ended the connection over " + describe(Fault::no_receive));
   server.pair.reset();
   EXPECT_TRUE(peer.get(1).empty());
 }

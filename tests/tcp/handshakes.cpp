@@ -18,9 +18,9 @@ namespace {
 
 class Handshakes : public RawRig {
  protected:
-  const Closure& await_closure(const End& end) {
+  const CloseReason& await_closure(const End& end) {
     run_until([&] { return end.closed; });
-    return end.pair->closure();
+    return end.pair->close_reason();
   }
 
   /// Answers our end's call to `raw_address`.
@@ -42,7 +42,7 @@ TEST_F(Handshakes, PrivateDataOfFullSizeGoesEachWay) {
   EXPECT_EQ(caller->data().text(), ConstBytes(asked).text());
   EXPECT_EQ(caller->local_address(), listener->address());
   caller->reject(why);
-  EXPECT_EQ(await_closure(refused).cause, Closure::Cause::refused);
+  EXPECT_EQ(await_closure(refused).cause, CloseReason::Cause::refused);
   EXPECT_EQ(refused.pair->peer_data().text(), ConstBytes(why).text());
 
   const End& client = dial(listener->address());
@@ -67,8 +67,8 @@ TEST_F(Handshakes, AServerOfAnotherProtocolIsForeign) {
   peer.get_greeting(Greeting::Kind::request);
   EXPECT_EQ(client.pair->handshake_state(), "TCP connected, but no iWARP reply: is it a Longarm server?");
   peer.put("SSH-2.0\r\n");
-  EXPECT_EQ(await_closure(client).cause, Closure::Cause::foreign);
-  EXPECT_NE(client.pair->closure().detail.find("'SSH-2.0\\x0d\\x0a'"), std::string::npos);
+  EXPECT_EQ(await_closure(client).cause, CloseReason::Cause::foreign);
+  EXPECT_NE(client.pair->close_reason().detail.find("'SSH-2.0\\x0d\\x0a'"), std::string::npos);
 }
 
 TEST_F(Handshakes, AServerThatClosesIsTriedOnceWithRevisionOne) {
@@ -82,8 +82,8 @@ TEST_F(Handshakes, AServerThatClosesIsTriedOnceWithRevisionOne) {
   const Greeting second = pick_up().get_greeting(Greeting::Kind::request);
   EXPECT_EQ(second.revision, 1);
   EXPECT_EQ(ConstBytes(second.data).text(), "hello");
-  EXPECT_EQ(await_closure(unlucky).cause, Closure::Cause::unreachable);
-  EXPECT_NE(unlucky.pair->closure().detail.find("closed it with no iWARP reply"), std::string::npos);
+  EXPECT_EQ(await_closure(unlucky).cause, CloseReason::Cause::unreachable);
+  EXPECT_NE(unlucky.pair->close_reason().detail.find("closed it with no iWARP reply"), std::string::npos);
 }
 
 TEST_F(Handshakes, AReplyMayAskForCrcsAndHaveAFrameBehindIt) {
@@ -110,23 +110,23 @@ TEST_F(Handshakes, ReadsStayWithinTheDepthOfTheReply) {
 }
 
 TEST_F(Handshakes, WritesAreConfirmedByReadingThePeersLandmarkIfItNamesOne) {
-  const Landmark landmark{.address = 0x1234, .key = 77};
+  const ProbeTarget probe_target{.address = 0x1234, .key = 77};
   Memory source(3);
   const auto expect_confirmation = [&](Peer& peer, const End& end) {
     end.post(transfer(Opcode::write, source, 7, 0));
     EXPECT_EQ(peer.get_frame(), write_frame(7, 0, source));
-    EXPECT_EQ(peer.get_frame(), read_frame(1, {0, landmark.address, placeholder_key, landmark.key, 1}));
+    EXPECT_EQ(peer.get_frame(), read_frame(1, {0, probe_target.address, placeholder_key, probe_target.key, 1}));
     EXPECT_EQ(end.batches, 0U);
     peer.put(response_frame(0, "x"));
     run_until([&] { return end.batches == 1; });
   };
   const End& client = dial(raw_address());
-  Peer server = answer({.data = landmark.behind("yes", max_accept_data)});
+  Peer server = answer({.data = probe_target.behind("yes", max_accept_data)});
   EXPECT_EQ(server.get_frame(), empty_write);
   EXPECT_EQ(client.pair->peer_data().size(), max_accept_data);
   expect_confirmation(server, client);
 
-  Peer caller = join({.data = landmark.behind("hello", max_connect_data)});
+  Peer caller = join({.data = probe_target.behind("hello", max_connect_data)});
   caller.put(empty_write);
   expect_confirmation(caller, ends.back());
 }
@@ -178,11 +178,11 @@ TEST_F(Handshakes, GarbageIsDroppedAndMarkersAreRefused) {
 TEST_F(Handshakes, AFloodOfSilentConnectionsIsCappedAndLocksNobodyOut) {
   const std::uint64_t before = descriptors_in_use();
   std::vector<Peer> flood;
-  while (flood.size() < 4 * SoftSwitchboard::max_strangers) flood.push_back(call());
+  while (flood.size() < 4 * SoftConnectionManager::max_strangers) flood.push_back(call());
   const TimePoint start = Clock::now();
   expect_service();
-  EXPECT_LT(Clock::now() - start, SoftSwitchboard::request_timeout);
-  EXPECT_LE(descriptors_in_use(), before + flood.size() + SoftSwitchboard::max_strangers + 2);
+  EXPECT_LT(Clock::now() - start, SoftConnectionManager::request_timeout);
+  EXPECT_LE(descriptors_in_use(), before + flood.size() + SoftConnectionManager::max_strangers + 2);
 }
 
 TEST_F(Handshakes, RunningOutOfDescriptorsNeitherSpinsNorStopsTheListener) {
@@ -207,7 +207,7 @@ TEST_F(Handshakes, RunningOutOfDescriptorsNeitherSpinsNorStopsTheListener) {
 TEST_F(Handshakes, ACallbackMayDestroyItsListener) {
   std::unique_ptr<Listener> brief;
   int calls = 0;
-  brief = board->listen(listener->address().with_port(0), [&](std::unique_ptr<Caller>) {
+  brief = board->listen(listener->address().with_port(0), [&](std::unique_ptr<ConnectRequest>) {
     brief.reset();
     ++calls;
   });

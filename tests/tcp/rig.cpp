@@ -35,7 +35,7 @@ void End::send(std::string text) const {
 
 void Rig::listen_on(std::string_view host) {
   listener = board->listen(*HostAndPort::parse(host, 0).numeric(),
-                           [this](std::unique_ptr<Caller> caller) { callers.push_back(std::move(caller)); });
+                           [this](std::unique_ptr<ConnectRequest> caller) { callers.push_back(std::move(caller)); });
 }
 
 Rig::Rig() {
@@ -112,7 +112,7 @@ End& Rig::dial(const SocketAddress& address, ConstBytes data) {
   return end;
 }
 
-std::unique_ptr<Caller> Rig::next_caller() {
+std::unique_ptr<ConnectRequest> Rig::next_caller() {
   run_until([&] { return !callers.empty(); });
   auto caller = std::move(callers.front());
   callers.pop_front();

@@ -48,7 +48,7 @@ class Rig : public testing::Test {
   void run_for(std::chrono::milliseconds time);
 
   End& dial(const SocketAddress& address, ConstBytes data = {});
-  std::unique_ptr<Caller> next_caller();
+  std::unique_ptr<ConnectRequest> next_caller();
   End& accept(ConstBytes data = {});
   /// A started client and its server.
   std::pair<End&, End&> connect();
@@ -60,8 +60,8 @@ class Rig : public testing::Test {
   std::vector<std::uint32_t> discarded;
 
   std::shared_ptr<Fabric> fabric = open_tcp();
-  std::unique_ptr<Switchboard> board = fabric->create_switchboard({});
-  std::deque<std::unique_ptr<Caller>> callers;
+  std::unique_ptr<ConnectionManager> board = fabric->create_manager({});
+  std::deque<std::unique_ptr<ConnectRequest>> callers;
   std::unique_ptr<Listener> listener;
   std::shared_ptr<Device> device;
   std::unique_ptr<CompletionQueue> queue;

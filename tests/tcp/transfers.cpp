@@ -88,7 +88,7 @@ TEST_F(Transfers, AMessageSentJustBeforeLeavingIsDelivered) {
   server.send("anyone there?");
   run_until([&] { return server.closed; });
   EXPECT_EQ(server.messages, std::vector<std::string>{"goodbye"});
-  EXPECT_EQ(server.pair->closure().cause, Closure::Cause::left);
+  EXPECT_EQ(server.pair->close_reason().cause, CloseReason::Cause::left);
 }
 
 TEST_F(Transfers, AWindowWorksUntilInvalidatedEvenAfterItsTagWraps) {
@@ -110,7 +110,7 @@ TEST_F(Transfers, AWindowWorksUntilInvalidatedEvenAfterItsTagWraps) {
   Memory late(memory.size());
   complete(server, transfer(Opcode::write, late, bind.remote_key, address_of(memory)));
   EXPECT_EQ(memory, before);
-  EXPECT_EQ(server.pair->closure().detail, "the peer ended the connection over an invalid key");
+  EXPECT_EQ(server.pair->close_reason().detail, "the peer ended the connection over an invalid key");
 }
 
 TEST_F(Transfers, AWindowIsUselessOnAnotherConnection) {
@@ -151,7 +151,7 @@ TEST_F(Transfers, MemoryMayBeFreedOnAnotherThreadWhileAPeerUsesIt) {
       remote.reset();
     });
     while (!user.closed) complete(user, request);
-    EXPECT_EQ(user.pair->closure().cause, Closure::Cause::broken);
+    EXPECT_EQ(user.pair->close_reason().cause, CloseReason::Cause::broken);
   }
 }
 

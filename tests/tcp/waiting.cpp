@@ -32,7 +32,7 @@ TEST_F(Waiting, UnfinishedHandshakesEndButAPeerThatDoesNotReadStays) {
   run_for(11s);
   EXPECT_TRUE(silent.has_input() && halting.has_input() && impatient.closed);
 
-  ASSERT_FALSE(patient.closed) << patient.pair->closure().detail;
+  ASSERT_FALSE(patient.closed) << patient.pair->close_reason().detail;
   for (std::size_t got = 0; got < large.size();) {
     const Memory frame = asleep.get_frame();
     ASSERT_FALSE(frame.empty());
@@ -93,7 +93,7 @@ TEST_F(WaitingAlone, BothEndsNoticeACutLinkWithinTenSecondsWhateverTheyWereDoing
   late.second.send("and the same from this end");
   run_until([&] { return std::ranges::all_of(ends, &End::closed); });
   EXPECT_LT(Clock::now() - cut, 10s);
-  for (const End& end : ends) EXPECT_EQ(end.pair->closure().detail, "the peer no longer answers");
+  for (const End& end : ends) EXPECT_EQ(end.pair->close_reason().detail, "the peer no longer answers");
 }
 
 }  // namespace

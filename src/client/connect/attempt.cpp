@@ -4,7 +4,7 @@
 
 namespace longarm::detail {
 
-using Verdict = link::Answer::Verdict;
+using Verdict = wire::Answer::Verdict;
 
 Attempt::Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done)
     : engine_(engine),
@@ -14,7 +14,7 @@ Attempt::Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done
       timer_(engine.loop(), [this] { on_time(); }) {
   hello_.predecessor = plan.predecessor;
   if (engine.secret() != nullptr) {
-    hello_.stage = link::Hello::Stage::first;
+    hello_.stage = wire::Hello::Stage::first;
     fill_random(hello_.nonce);
   }
   timer_.set(Clock::now() + plan.patience);
@@ -23,7 +23,7 @@ Attempt::Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done
 
 void Attempt::find_route() {
   try {
-    route_ = engine_.switchboard(plan_.transport).find_route(plan_.address, [this](const Error* error) {
+    route_ = engine_.manager(plan_.transport).find_route(plan_.address, [this](const Error* error) {
       error != nullptr ? give_up(*error) : connect();
     });
   } catch (const Error& error) {
@@ -33,13 +33,13 @@ void Attempt::find_route() {
 
 void Attempt::connect() {
   try {
-    link_.port = &engine_.port(plan_.transport, route_->device());
-    link::Lane& lane = link_.port->lane;
+    link_.queues = &engine_.queues(plan_.transport, route_->device());
+    link::Lane& lane = link_.queues->lane;
     choose_depths(lane.domain());
     const link::ChannelShape shape{.send_slots = link_.info.queue_depth,
                                    .initiator_depth = hello_.read_depth,
                                    .responder_depth = hello_.served_depth,
-                                   .receives = lane.shares_receives() ? 0 : link::initial_credits};
+                                   .receives = lane.shares_receives() ? 0 : wire::initial_credits};
     link_.channel = std::make_unique<link::Channel>(
         lane, static_cast<ChannelOwner&>(*this), shape,
         [&](const fabric::QueuePairConfig& config) { return route_->connect(config, hello_.encode()); });
@@ -48,12 +48,12 @@ void Attempt::connect() {
   }
 }
 
-void Attempt::choose_depths(const link::Domain& domain) {
+void Attempt::choose_depths(const memory::Domain& domain) {
   constexpr unsigned default_queue_depth = 128;
   constexpr std::uint64_t served_depth = 16;
   const fabric::Capabilities& device = domain.capabilities();
   const ClientOptions& options = engine_.options();
-  const auto most = std::bit_floor(std::min<std::uint64_t>(device.max_qp_init_rd_atom, link::max_read_depth));
+  const auto most = std::bit_floor(std::min<std::uint64_t>(device.max_qp_init_rd_atom, wire::max_read_depth));
   if (options.read_depth > most) {
     fail(Errc::device_limit, "read depth is {}, but the client's device {} allows {} (max_qp_rd_atom); lower it",
          *options.read_depth, domain.name(), most);
@@ -67,40 +67,40 @@ void Attempt::choose_depths(const link::Domain& domain) {
   hello_.read_depth = std::bit_ceil(options.read_depth.value_or(most));
   hello_.served_depth = static_cast<std::uint32_t>(std::bit_floor(std::min(device.max_qp_rd_atom, served_depth)));
   link_.info.queue_depth = options.queue_depth.value_or(std::min<std::uint64_t>(default_queue_depth, device.max_qp_wr));
-  if (hello_.stage == link::Hello::Stage::proving)
+  if (hello_.stage == wire::Hello::Stage::proving)
     hello_.proof = engine_.secret()->prove(hello_, link_.answer.server_id);
 }
 
 // Gives up, and returns nothing, unless the data is from the Longarm server that is wanted.
-std::optional<link::Answer> Attempt::read_answer(ConstBytes data) {
-  const std::optional<std::uint8_t> version = link::peer_version(data);
-  if (version && version != link::wire_version) {
+std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
+  const std::optional<std::uint8_t> version = wire::peer_version(data);
+  if (version && version != wire::wire_version) {
     give_up(plan_.server_id == 0 ? Failure::Kind::refused : Failure::Kind::absent,
             make_error(Errc::protocol,
                        "the server at {} speaks wire version {}, but this Longarm speaks {}; upgrade the {}", where_,
-                       *version, link::wire_version, *version > link::wire_version ? "client" : "server"));
+                       *version, wire::wire_version, *version > wire::wire_version ? "client" : "server"));
     return std::nullopt;
   }
   try {
-    const link::Answer answer = link::Answer::decode(data);
+    const wire::Answer answer = wire::Answer::decode(data);
     if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && answer.service == plan_.service)) return answer;
     give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} now belongs to another server", where_));
   } catch (const Error&) {
     give_up(
         Failure::Kind::absent,
-        make_error(Errc::protocol, "what answers at {} isn't a Longarm server; check the address and port", where_));
+        make_error(Errc::protocol, "what answers at {} isn't a Longarm server; check the address and queues", where_));
   }
   return std::nullopt;
 }
 
-bool Attempt::proves_token(const link::Answer& answer) const {
-  return engine_.secret() != nullptr && link::Secret::same(answer.proof, engine_.secret()->prove(answer, hello_));
+bool Attempt::proves_token(const wire::Answer& answer) const {
+  return engine_.secret() != nullptr && wire::Secret::same(answer.proof, engine_.secret()->prove(answer, hello_));
 }
 
 void Attempt::on_established() {
-  const std::optional<link::Answer> answer = read_answer(link_.channel->queue_pair().peer_data());
+  const std::optional<wire::Answer> answer = read_answer(link_.channel->queue_pair().peer_data());
   if (!answer) return;
-  if (engine_.secret() != nullptr && (hello_.stage != link::Hello::Stage::proving || !proves_token(*answer))) {
+  if (engine_.secret() != nullptr && (hello_.stage != wire::Hello::Stage::proving || !proves_token(*answer))) {
     return give_up(Failure::Kind::refused,
                    make_error(Errc::unauthenticated,
                               "the server at {} did not prove that it has the token; check the address", where_));
@@ -115,7 +115,7 @@ void Attempt::on_established() {
   ConnectionInfo& info = link_.info;
   info.peer = where_;
   info.transport = plan_.transport;
-  info.device = link_.port->lane.domain().name();
+  info.device = link_.queues->lane.domain().name();
   info.read_depth = answer->read_depth;
   info.server_read_depth = answer->server_read_depth;
   info.max_payload = answer->value;
@@ -127,28 +127,28 @@ void Attempt::on_established() {
 void Attempt::on_message(ConstBytes /*message*/) { fail(Errc::protocol, "the server spoke first"); }
 
 void Attempt::on_closed() {
-  using Cause = fabric::Closure::Cause;
-  const fabric::Closure closure = link_.channel->closure();
-  const std::string data(closure.cause == Cause::refused ? link_.channel->queue_pair().peer_data().text() : "");
+  using Cause = fabric::CloseReason::Cause;
+  const fabric::CloseReason close_reason = link_.channel->close_reason();
+  const std::string data(close_reason.cause == Cause::refused ? link_.channel->queue_pair().peer_data().text() : "");
   link_.channel.reset();
   route_.reset();
   if (failure_) return;
-  if (closure.cause != Cause::foreign && data.find_first_not_of('\0') == std::string::npos) {
-    return give_up(Failure::Kind::absent,
-                   make_error(Errc::unreachable, "{} by {}: {}", where_, to_string(plan_.transport), closure.detail));
+  if (close_reason.cause != Cause::foreign && data.find_first_not_of('\0') == std::string::npos) {
+    return give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} by {}: {}", where_,
+                                                     to_string(plan_.transport), close_reason.detail));
   }
-  const std::optional<link::Answer> answer = read_answer(data);
+  const std::optional<wire::Answer> answer = read_answer(data);
   if (!answer) return;
   if (answer->verdict != Verdict::challenge || !proves_token(*answer) || challenges_left_-- == 0) {
     return give_up(Failure::Kind::refused, explain_refusal(*answer));
   }
   link_.answer = *answer;
-  hello_.stage = link::Hello::Stage::proving;
+  hello_.stage = wire::Hello::Stage::proving;
   hello_.challenge = answer->value;
   find_route();
 }
 
-Error Attempt::explain_refusal(const link::Answer& answer) const {
+Error Attempt::explain_refusal(const wire::Answer& answer) const {
   const std::string server = "the server at " + where_;
   switch (answer.verdict) {
     case Verdict::full:

@@ -7,9 +7,9 @@ namespace longarm::detail {
 
 /// A channel whose handshake has succeeded.
 struct Established {
-  Port* port = nullptr;
+  DeviceQueues* queues = nullptr;
   std::unique_ptr<link::Channel> channel;
-  link::Answer answer;
+  wire::Answer answer;
   ConnectionInfo info;
 };
 
@@ -53,10 +53,10 @@ class Attempt final : link::ChannelOwner {
 
   void find_route();
   void connect();
-  void choose_depths(const link::Domain& domain);
-  std::optional<link::Answer> read_answer(ConstBytes data);
-  [[nodiscard]] bool proves_token(const link::Answer& answer) const;
-  [[nodiscard]] Error explain_refusal(const link::Answer& answer) const;
+  void choose_depths(const memory::Domain& domain);
+  std::optional<wire::Answer> read_answer(ConstBytes data);
+  [[nodiscard]] bool proves_token(const wire::Answer& answer) const;
+  [[nodiscard]] Error explain_refusal(const wire::Answer& answer) const;
   void give_up(Failure::Kind kind, const Error& error);
   void give_up(const Error& error);
   void on_time();
@@ -65,11 +65,11 @@ class Attempt final : link::ChannelOwner {
   Plan plan_;
   std::string where_;
   std::function<void()> on_done_;
-  link::Hello hello_;
+  wire::Hello hello_;
   int challenges_left_ = 2;
   bool succeeded_ = false;
   std::optional<Failure> failure_;
-  link::Timer timer_;
+  loop::Timer timer_;
   std::unique_ptr<fabric::Route> route_;
   Established link_;
 };

@@ -6,8 +6,8 @@
 namespace longarm::detail {
 
 /// What all of one client's connections through one device share.
-struct Port {
-  Port(link::EventLoop& loop, const std::shared_ptr<link::Domain>& domain, unsigned max_keys)
+struct DeviceQueues {
+  DeviceQueues(loop::EventLoop& loop, const std::shared_ptr<memory::Domain>& domain, unsigned max_keys)
       : size(size_for(domain->capabilities())),
         lane(loop, domain, size),
         keys(lane, max_keys),

@@ -75,7 +75,7 @@ void Dialer::attempt(Transport transport) {
                                        Attempt::Plan{.transport = transport,
                                                      .address = candidate.addresses[round_.address],
                                                      .server_id = candidate.server_id,
-                                                     .service = link::service_hash(target_.service()),
+                                                     .service = wire::service_hash(target_.service()),
                                                      .predecessor = plan_.predecessor,
                                                      .patience = patience},
                                        [this] { on_attempt(); });

@@ -62,9 +62,9 @@ class Dialer {
     bool is_fault = false;
   } fallback_;
 
-  link::Timer pause_;
-  link::Timer notice_;
-  Errand<std::vector<Candidate>> look_up_;
+  loop::Timer pause_;
+  loop::Timer notice_;
+  BackgroundJob<std::vector<Candidate>> look_up_;
   TimePoint attempt_started_;
   std::unique_ptr<Attempt> attempt_;
 };

@@ -70,7 +70,7 @@ void Peer::on_dialed(Result<Established> outcome) {
     return;
   }
   Established link = outcome.value();
-  port_ = link.port;
+  queues_ = link.queues;
   channel_ = std::move(link.channel);
   channel_->hand_to(*this);
   info_ = std::move(link.info);
@@ -89,21 +89,21 @@ void Peer::on_message(ConstBytes message) {
   if (requests_.has_work() || transfers_.has_waiting()) channel_->schedule();
 }
 
-void Peer::on_batch(std::uint64_t batches_done) noexcept { transfers_.on_batch(batches_done, *port_); }
+void Peer::on_batch(std::uint64_t batches_done) noexcept { transfers_.on_batch(batches_done, *queues_); }
 
 bool Peer::pump() {
   if (requests_.has_work()) {  // Before transfers can take every slot.
-    requests_.pump(*channel_, *port_);
-    if (const TimePoint plea = requests_.next_plea(); plea != never && plea > Clock::now())
-      watchdog_.set_no_later_than(plea);
+    requests_.pump(*channel_, *queues_);
+    if (const TimePoint asks_at = requests_.next_credit_request(); asks_at != never && asks_at > Clock::now())
+      watchdog_.set_no_later_than(asks_at);
   }
-  if (transfers_.has_waiting()) transfers_.pump(*channel_, *port_);
+  if (transfers_.has_waiting()) transfers_.pump(*channel_, *queues_);
   return requests_.has_work() || transfers_.has_waiting();
 }
 
 void Peer::on_closed() {
   const Error lost =
-      make_error(Errc::connection_lost, "the connection to {} was lost: {}", name(), channel_->closure().detail);
+      make_error(Errc::connection_lost, "the connection to {} was lost: {}", name(), channel_->close_reason().detail);
   log(LogLevel::debug, "{}", lost.what());
   reset(lost);
 }
@@ -116,7 +116,7 @@ void Peer::reset(const Error& why) {
     for (Task& task : *list) static_cast<Request&>(task).before_reset();
   }
   channel_.reset();
-  if (port_ != nullptr) transfers_.drop_staged(*std::exchange(port_, nullptr));
+  if (queues_ != nullptr) transfers_.drop_staged(*std::exchange(queues_, nullptr));
   requests_.reset();
   for (OpenRegion& region : regions_) region.lose_connection();
   for (PeerTask* task : running) task->on_lost(why);
@@ -178,7 +178,7 @@ void Peer::check_deadlines() {
     progress_seen_ = progress;
     last_progress_ = now;
   }
-  if (channel_ && requests_.next_plea() != never) channel_->schedule();
+  if (channel_ && requests_.next_credit_request() != never) channel_->schedule();
   TimePoint next = next_check(now);
   if (next <= now) {
     expire(now);

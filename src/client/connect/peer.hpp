@@ -85,13 +85,13 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   RequestQueue requests_;
   IntrusiveList<OpenRegion> regions_;
 
-  link::Timer watchdog_;
+  loop::Timer watchdog_;
   std::uint64_t progress_seen_ = 0;
   TimePoint last_progress_;
   TimePoint dialing_since_;
 
   std::unique_ptr<Dialer> dialer_;
-  Port* port_ = nullptr;
+  DeviceQueues* queues_ = nullptr;
   std::unique_ptr<link::Channel> channel_;
 };
 

@@ -32,7 +32,7 @@ std::string ServicesTask::goal() const {
 
 void ServicesTask::look() {
   try {
-    errand_.start(
+    job_.start(
         engine(), [registry = registry_, prefix = prefix_] { return registry->list(prefix); },
         [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); });
   } catch (const Error& why) {
@@ -43,8 +43,8 @@ void ServicesTask::look() {
 void ServicesTask::on_listing(Result<std::vector<ServiceInfo>> listing) {
   if (listing) {
     found = listing.value();
-    if (!prefix_.starts_with(link::reserved_prefix)) {
-      std::erase_if(found, [](const ServiceInfo& entry) { return entry.name.starts_with(link::reserved_prefix); });
+    if (!prefix_.starts_with(wire::reserved_prefix)) {
+      std::erase_if(found, [](const ServiceInfo& entry) { return entry.name.starts_with(wire::reserved_prefix); });
     }
     if (found.size() >= wanted_) return end();
     last_seen_ = fmt::format("found {}", found.size());
@@ -60,7 +60,7 @@ void ServicesTask::on_listing(Result<std::vector<ServiceInfo>> listing) {
 void ServicesTask::on_end() {
   deadline_.cancel();
   pause_.cancel();
-  errand_.cancel();
+  job_.cancel();
 }
 
 }  // namespace longarm::detail

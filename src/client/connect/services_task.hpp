@@ -28,9 +28,9 @@ class ServicesTask final : public Task {
   bool said_so_ = false;
   std::string last_seen_ = "the registry did not answer";
   Backoff backoff_;
-  link::Timer deadline_;
-  link::Timer pause_;
-  Errand<std::vector<ServiceInfo>> errand_;
+  loop::Timer deadline_;
+  loop::Timer pause_;
+  BackgroundJob<std::vector<ServiceInfo>> job_;
 };
 
 }  // namespace longarm::detail

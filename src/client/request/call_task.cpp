@@ -7,10 +7,10 @@ namespace longarm::detail {
 
 CallTask::CallTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view method, ConstBytes args,
                    const CallOptions& options)
-    : Request(engine, std::move(its_peer), Kind::request, options.timeout, link::MessageType::call),
+    : Request(engine, std::move(its_peer), Kind::request, options.timeout, wire::MessageType::call),
       space_(options.output),
       input_(options.input),
-      loans_(engine.small_memory()) {
+      keys_(engine.small_memory()) {
   method_ = {copies_.data(), method.copy(copies_.data(), method.size())};
   char* const rest = copies_.data() + method.size();
   args_ = {rest, args.text().copy(rest, args.size())};
@@ -20,32 +20,32 @@ CallTask::CallTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_v
 
 std::string CallTask::activity() const { return "calling " + quote(method_); }
 
-bool CallTask::prepare(link::Channel& channel, Port& port) {
+bool CallTask::prepare(link::Channel& channel, DeviceQueues& queues) {
   const std::uint64_t limit = peer->max_payload();
   if (input_.size() > limit) {
     longarm::fail(Errc::too_large,
                   "the input is {} bytes, but the limit of {} is {}; send less, or raise its max_payload",
                   input_.size(), peer->name(), limit);
   }
-  space_offered_ = method_.starts_with(link::reserved_prefix) ? space_.size() : std::min(space_.size(), limit);
-  const auto lent = [](ConstBytes bytes) { return bytes.size() > link::max_inline_payload ? bytes : ConstBytes(); };
-  return loans_.acquire({lent(input_), leases_[0]}, {lent(space_.first(space_offered_)), leases_[1]}, channel, port) &&
-         loans_.bind(channel);
+  space_offered_ = method_.starts_with(wire::reserved_prefix) ? space_.size() : std::min(space_.size(), limit);
+  const auto lent = [](ConstBytes bytes) { return bytes.size() > wire::max_inline_payload ? bytes : ConstBytes(); };
+  return keys_.acquire({lent(input_), leases_[0]}, {lent(space_.first(space_offered_)), leases_[1]}, channel, queues) &&
+         keys_.bind(channel);
 }
 
-void CallTask::encode(link::Writer& out) const {
-  link::CallRequest request;
+void CallTask::encode(wire::Writer& out) const {
+  wire::CallRequest request;
   request.method = method_;
   request.args = args_;
   request.input_size = input_.size();
   request.output_space = space_offered_;
-  if (input_.size() <= link::max_inline_payload) request.inline_input = input_;
-  loans_.describe(request);
+  if (input_.size() <= wire::max_inline_payload) request.inline_input = input_;
+  keys_.describe(request);
   request.encode(out);
 }
 
-void CallTask::on_reply(link::Reader& in) {
-  const link::CallReply answer = link::CallReply::decode(in);
+void CallTask::on_reply(wire::Reader& in) {
+  const wire::CallReply answer = wire::CallReply::decode(in);
   if (answer.output_size > space_offered_)
     longarm::fail(Errc::protocol, "the server's output overruns the space for it");
   std::copy(answer.inline_output.begin(), answer.inline_output.end(), space_.begin());
@@ -62,16 +62,16 @@ void CallTask::on_refusal(const Error& refusal, std::uint64_t needed) {
 
 void CallTask::on_answer() {
   answered_ = true;
-  if (loans_.any_bound()) return peer->requests().finish(*this);
+  if (keys_.any_bound()) return peer->requests().finish(*this);
   settle();
 }
 
 void CallTask::finish(link::Channel& channel) {
-  if (loans_.invalidate(channel)) settle();
+  if (keys_.invalidate(channel)) settle();
 }
 
 void CallTask::settle() {
-  loans_.release();
+  keys_.release();
   if (!std::exchange(answered_, false)) return end();  // It gave up before it was sent.
   error = std::exchange(refusal_, std::nullopt);
   conclude(needed_);
@@ -87,14 +87,14 @@ bool CallTask::withdraw() {
   error = with_fate(*error, sent || answered_);
   if (sent) {
     peer->requests().cancel_call(id);
-  } else if (loans_.any_bound()) {
+  } else if (keys_.any_bound()) {
     peer->requests().finish(*this);
   }
-  return !sent && !loans_.any_bound();
+  return !sent && !keys_.any_bound();
 }
 
 void CallTask::on_end() {
-  loans_.release();
+  keys_.release();
   for (Lease* lease : leases_) {
     if (lease != nullptr) lease->release();
   }
@@ -102,7 +102,7 @@ void CallTask::on_end() {
 
 ReportTask::ReportTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view method,
                        std::optional<Duration> limit)
-    : CallTask(engine, std::move(its_peer), method, {}, {.timeout = limit}), storage_(link::max_inline_payload) {
+    : CallTask(engine, std::move(its_peer), method, {}, {.timeout = limit}), storage_(wire::max_inline_payload) {
   space_ = storage_;
 }
 
@@ -119,20 +119,20 @@ void ReportTask::conclude(std::uint64_t needed) {
   peer->schedule();
 }
 
-AtomicTask::AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const link::AtomicRequest& request,
+AtomicTask::AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
                        std::optional<Duration> limit)
-    : Request(engine, region->peer, Kind::bound, limit, link::MessageType::atomic),
+    : Request(engine, region->peer, Kind::bound, limit, wire::MessageType::atomic),
       region_(std::move(region)),
       request_(request) {}
 
 std::string AtomicTask::activity() const { return "running an atomic on region " + quote(region_->info.name); }
 
-bool AtomicTask::prepare(link::Channel& /*channel*/, Port& /*port*/) {
+bool AtomicTask::prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) {
   region_->check_usable();
   return region_->ready;
 }
 
-void AtomicTask::on_reply(link::Reader& in) {
+void AtomicTask::on_reply(wire::Reader& in) {
   in.get_into(before);
   error.reset();
   end();

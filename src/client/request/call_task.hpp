@@ -23,12 +23,12 @@ class CallTask : public Request {
   Bytes space_;
 
  private:
-  bool prepare(link::Channel& channel, Port& port) override;
-  void encode(link::Writer& out) const override;
-  void on_reply(link::Reader& in) override;
+  bool prepare(link::Channel& channel, DeviceQueues& queues) override;
+  void encode(wire::Writer& out) const override;
+  void on_reply(wire::Reader& in) override;
   void on_refusal(const Error& refusal, std::uint64_t needed) override;
   void finish(link::Channel& channel) override;
-  void before_reset() override { loans_.destroy_windows(); }
+  void before_reset() override { keys_.destroy_windows(); }
   void on_lost(const Error& why) override;
   bool withdraw() override;
   void on_end() override;
@@ -40,7 +40,7 @@ class CallTask : public Request {
   ConstBytes input_;
   std::uint64_t space_offered_ = 0;
   std::array<Lease*, 2> leases_{};
-  Loans loans_;
+  PayloadKeys keys_;
   bool answered_ = false;
   std::optional<Error> refusal_;
   std::uint64_t needed_ = 0;
@@ -62,20 +62,20 @@ class ReportTask final : public CallTask {
 
 class AtomicTask final : public Request {
  public:
-  AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const link::AtomicRequest& request,
+  AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
              std::optional<Duration> limit);
 
   std::uint64_t before = 0;
 
  private:
-  bool prepare(link::Channel& channel, Port& port) override;
-  void encode(link::Writer& out) const override { request_.encode(out); }
-  void on_reply(link::Reader& in) override;
+  bool prepare(link::Channel& channel, DeviceQueues& queues) override;
+  void encode(wire::Writer& out) const override { request_.encode(out); }
+  void on_reply(wire::Reader& in) override;
   bool withdraw() override;
   [[nodiscard]] std::string activity() const override;
 
   std::shared_ptr<OpenRegion> region_;
-  link::AtomicRequest request_;
+  wire::AtomicRequest request_;
 };
 
 }  // namespace longarm::detail

@@ -8,7 +8,7 @@ namespace longarm::detail {
 class KeyPool {
  public:
   struct Window {
-    link::Tally::Token counted;
+    memory::ResourceCounter::Token counted;
     std::unique_ptr<fabric::Window> window;
   };
 
@@ -30,7 +30,7 @@ class KeyPool {
   /// Holds no window at the cap, or if the device has none left.
   Window take_window() {
     if (idle_.empty()) {
-      link::Tally::Token counted = lent_ < cap_ ? lane_.domain().windows().try_take() : nullptr;
+      memory::ResourceCounter::Token counted = lent_ < cap_ ? lane_.domain().windows().try_take() : nullptr;
       if (!counted) return {};
       return {std::move(counted), lane_.domain().device().create_window()};
     }

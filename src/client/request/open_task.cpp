@@ -7,7 +7,7 @@
 namespace longarm::detail {
 
 OpenTask::OpenTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view name, const OpenOptions& options)
-    : Request(engine, std::move(its_peer), Kind::request, options.timeout, link::MessageType::open),
+    : Request(engine, std::move(its_peer), Kind::request, options.timeout, wire::MessageType::open),
       name_(name),
       waits_(options.wait),
       pause_(engine.loop(), [this] {
@@ -35,15 +35,15 @@ bool OpenTask::wants_local() const {
   return !region_ && (chosen == Transport::automatic || chosen == Transport::local);
 }
 
-void OpenTask::encode(link::Writer& out) const {
-  if (!region_) return link::OpenRequest{.wants_local = wants_local(), .name = name_}.encode(out);
-  link::OpenRequest{
+void OpenTask::encode(wire::Writer& out) const {
+  if (!region_) return wire::OpenRequest{.wants_local = wants_local(), .name = name_}.encode(out);
+  wire::OpenRequest{
       .region_id = region_->info.id, .first_segment = static_cast<std::uint32_t>(region_->segments.size()), .name{}}
       .encode(out);
 }
 
-void OpenTask::on_reply(link::Reader& in) {
-  const link::OpenReply reply = link::OpenReply::decode(in);
+void OpenTask::on_reply(wire::Reader& in) {
+  const wire::OpenReply reply = wire::OpenReply::decode(in);
   const bool asked_for_local = wants_local();
   if (!region_) {
     const Access access = reply.writable ? Access::read_write : Access::read;
@@ -54,15 +54,15 @@ void OpenTask::on_reply(link::Reader& in) {
   if (giving_up) return end();
   if (!asked_for_local) return fetch_more_keys();
 
-  if (reply.local.state == link::LocalOffer::State::offered) return fetch_descriptors(reply.local);
-  const bool wrapped = reply.local.state == link::LocalOffer::State::wrapped;
+  if (reply.local.state == wire::LocalOffer::State::offered) return fetch_descriptors(reply.local);
+  const bool wrapped = reply.local.state == wire::LocalOffer::State::wrapped;
   go_without_local({Errc::no_device, wrapped ? "the region is wrapped memory, which can't be shared"
                                              : "the server doesn't offer the local transport"});
 }
 
-void OpenTask::take_keys(const link::OpenReply& reply) {
+void OpenTask::take_keys(const wire::OpenReply& reply) {
   constexpr std::size_t most_segments = 1U << 24U;
-  std::vector<link::Segment>& segments = region_->segments;
+  std::vector<wire::Segment>& segments = region_->segments;
   if (reply.region_id != region_->info.id || reply.size != region_->info.size || segments.size() > most_segments ||
       (!segments.empty() && reply.segments.front().end <= segments.back().end)) {
     longarm::fail(Errc::protocol, "the server's account of region {} makes no sense", quote(name_));
@@ -82,9 +82,9 @@ void OpenTask::fetch_more_keys() {
   peer->schedule();
 }
 
-void OpenTask::fetch_descriptors(const link::LocalOffer& offer) {
+void OpenTask::fetch_descriptors(const wire::LocalOffer& offer) {
   try {
-    socket_ = link::present_ticket(offer.socket, offer.ticket);
+    socket_ = local::present_ticket(offer.socket, offer.ticket);
     if (!socket_) {
       if (errno == ECONNREFUSED)
         longarm::fail(Errc::no_device, "the server is on another host, or in another network namespace");
@@ -101,7 +101,7 @@ void OpenTask::fetch_descriptors(const link::LocalOffer& offer) {
 
 void OpenTask::map_region(std::uint32_t slot) {
   try {
-    const std::optional<link::LocalDescriptors> descriptors = link::receive_descriptors(socket_.get());
+    const std::optional<local::LocalDescriptors> descriptors = local::receive_descriptors(socket_.get());
     stop_fetching();
     if (!descriptors) return start_over();  // The server is busy, or the region has just gone.
     region_->local.emplace(*descriptors, region_->info, slot);

@@ -17,8 +17,8 @@ class OpenTask final : public Request {
   [[nodiscard]] const std::shared_ptr<OpenRegion>& region() const { return region_; }
 
  private:
-  void encode(link::Writer& out) const override;
-  void on_reply(link::Reader& in) override;
+  void encode(wire::Writer& out) const override;
+  void on_reply(wire::Reader& in) override;
   void on_refusal(const Error& refusal, std::uint64_t needed) override;
   void on_lost(const Error& why) override;
   void on_end() override;
@@ -26,8 +26,8 @@ class OpenTask final : public Request {
   [[nodiscard]] std::string last_seen() const override { return last_seen_; }
 
   [[nodiscard]] bool wants_local() const;
-  void take_keys(const link::OpenReply& reply);
-  void fetch_descriptors(const link::LocalOffer& offer);
+  void take_keys(const wire::OpenReply& reply);
+  void fetch_descriptors(const wire::LocalOffer& offer);
   void map_region(std::uint32_t slot);
   void stop_fetching();
   void go_without_local(const Error& why);
@@ -41,9 +41,9 @@ class OpenTask final : public Request {
   std::shared_ptr<OpenRegion> region_;
   std::string last_seen_;
   Backoff backoff_;
-  link::Timer pause_;
+  loop::Timer pause_;
   Descriptor socket_;
-  std::optional<link::Watch> watch_;
+  std::optional<loop::Watch> watch_;
 };
 
 }  // namespace longarm::detail

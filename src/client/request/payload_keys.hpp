@@ -10,27 +10,27 @@ namespace longarm::detail {
 
 /// The keys under which one call lends its payloads to the server. Each key goes through one strict cycle:
 /// set up, bound, sent, answered, invalidated. Only this invalidates it, and exactly once.
-class Loans {
+class PayloadKeys {
  public:
   struct Payload {
     ConstBytes bytes;
     Lease* lease = nullptr;
   };
 
-  explicit Loans(std::pmr::memory_resource& memory) : loans_(&memory) {}
-  Loans(const Loans&) = delete;
-  Loans& operator=(const Loans&) = delete;
-  ~Loans() { release(); }
+  explicit PayloadKeys(std::pmr::memory_resource& memory) : keys_(&memory) {}
+  PayloadKeys(const PayloadKeys&) = delete;
+  PayloadKeys& operator=(const PayloadKeys&) = delete;
+  ~PayloadKeys() { release(); }
 
   /// Gets a key for each part of each payload that isn't empty. Returns false to wait for the pool.
-  bool acquire(const Payload& input, const Payload& output, link::Channel& channel, Port& port);
+  bool acquire(const Payload& input, const Payload& output, link::Channel& channel, DeviceQueues& queues);
   /// Returns true once every bind is posted.
   bool bind(link::Channel& channel);
   /// Returns true once every invalidation is done.
   bool invalidate(link::Channel& channel);
   [[nodiscard]] bool any_bound() const { return bound_ > 0; }
 
-  void describe(link::CallRequest& request) const;
+  void describe(wire::CallRequest& request) const;
 
   /// Frees the windows, whatever their state: for when the queue pair is about to be destroyed.
   void destroy_windows();
@@ -38,19 +38,19 @@ class Loans {
   void release();
 
  private:
-  struct Loan {
-    link::Span span{};
+  struct LentKey {
+    wire::Span span{};
     bool writable = false;
     KeyPool::Window window;  // None under a registration of the call's own.
     const fabric::Registration* parent = nullptr;
   };
 
-  bool lend_by_windows(const Payload& payload, bool writable, link::Domain& domain);
-  void lend_by_registration(const Payload& payload, bool writable, link::Domain& domain);
+  bool lend_by_windows(const Payload& payload, bool writable, memory::Domain& domain);
+  void lend_by_registration(const Payload& payload, bool writable, memory::Domain& domain);
 
   KeyPool* pool_ = nullptr;
-  std::pmr::vector<Loan> loans_;  // Those with windows come first, by the time that they are bound.
-  std::array<std::optional<link::Keys>, 2> registrations_;
+  std::pmr::vector<LentKey> keys_;  // Those with windows come first, by the time that they are bound.
+  std::array<std::optional<memory::Keys>, 2> registrations_;
   bool complete_ = false;
   std::size_t windows_ = 0;
   std::size_t bound_ = 0;

@@ -10,14 +10,14 @@ namespace longarm::detail {
 class Request : public PeerTask {
  public:
   Request(Engine& engine, std::shared_ptr<Peer> its_peer, Kind its_kind, std::optional<Duration> limit,
-          link::MessageType its_type)
+          wire::MessageType its_type)
       : PeerTask(engine, *its_peer, its_kind, limit), type(its_type), held_peer_(std::move(its_peer)) {}
 
   /// Posts what must go before the message. Returns false to wait; what it throws ends the request.
-  virtual bool prepare(link::Channel& /*channel*/, Port& /*port*/) { return true; }
-  virtual void encode(link::Writer& out) const = 0;
+  virtual bool prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) { return true; }
+  virtual void encode(wire::Writer& out) const = 0;
   /// Each must end the request, or put it in another list.
-  virtual void on_reply(link::Reader& in) = 0;
+  virtual void on_reply(wire::Reader& in) = 0;
   virtual void on_refusal(const Error& refusal, std::uint64_t /*needed*/) { fail(refusal); }
   /// For one that has asked to finish: posts what must follow the reply, and ends it once that is done.
   virtual void finish(link::Channel& /*channel*/) {}
@@ -26,7 +26,7 @@ class Request : public PeerTask {
 
   void on_lost(const Error& why) override;
 
-  link::MessageType type;
+  wire::MessageType type;
   bool sent = false;  ///< And not yet answered.
   std::uint32_t id = 0;
 
@@ -41,7 +41,7 @@ class Request : public PeerTask {
 
 class RequestQueue {
  public:
-  void add(Request& request) { (request.type == link::MessageType::open ? opens_ : waiting_).push_back(request); }
+  void add(Request& request) { (request.type == wire::MessageType::open ? opens_ : waiting_).push_back(request); }
   /// For one that waits for something other than the connection.
   void park(Request& request) { parked_.push_back(request); }
   void finish(Request& request) { finishing_.push_back(request); }
@@ -53,8 +53,8 @@ class RequestQueue {
 
   [[nodiscard]] std::uint32_t credits() const { return credits_; }
   /// When to ask for more credits: `never` if no request is waiting for one, or while the control credit is in use.
-  [[nodiscard]] TimePoint next_plea() const {
-    const bool short_of_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < link::max_credits;
+  [[nodiscard]] TimePoint next_credit_request() const {
+    const bool short_of_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < wire::max_credits;
     return short_of_credits && !control_out_ ? ask_for_credits_after_ : never;
   }
   [[nodiscard]] bool has_work() const {
@@ -63,17 +63,17 @@ class RequestQueue {
   using Lists = std::array<const IntrusiveList<Task>*, 5>;
   [[nodiscard]] Lists lists() const { return {&sent_, &finishing_, &opens_, &waiting_, &parked_}; }
 
-  void pump(link::Channel& channel, Port& port);
+  void pump(link::Channel& channel, DeviceQueues& queues);
   void on_message(ConstBytes message, link::Channel& channel);
   /// Forgets what belonged to the queue pair. Its requests are the caller's to end.
   void reset();
 
  private:
-  void send_control(link::Channel& channel, Port& port);
-  void send_ids(link::Channel& channel, link::MessageType type, std::vector<std::uint64_t>& ids);
-  bool send_request(Request& request, link::Channel& channel, Port& port);
+  void send_control(link::Channel& channel, DeviceQueues& queues);
+  void send_ids(link::Channel& channel, wire::MessageType type, std::vector<std::uint64_t>& ids);
+  bool send_request(Request& request, link::Channel& channel, DeviceQueues& queues);
   template <class Encode>
-  bool send(link::Channel& channel, link::MessageType type, Encode encode);
+  bool send(link::Channel& channel, wire::MessageType type, Encode encode);
   bool reserve_receive(link::Channel& channel, std::uint32_t leave) const;
   [[nodiscard]] std::uint32_t unanswered() const { return data_out_ + (control_out_ ? 1 : 0); }
 
@@ -85,9 +85,9 @@ class RequestQueue {
   std::vector<std::uint64_t> closes_;
   std::vector<std::uint64_t> cancels_;
 
-  std::uint32_t credits_ = link::initial_credits;
+  std::uint32_t credits_ = wire::initial_credits;
   std::uint32_t data_out_ = 0;
-  std::optional<link::Header> control_out_;
+  std::optional<wire::Header> control_out_;
   bool opens_held_ = false;
   std::uint32_t last_id_ = 0;
   TimePoint ask_for_credits_after_;

@@ -7,7 +7,7 @@ namespace longarm::detail {
 /// Runs a step that can block on a helper thread, and hands its outcome to the client's loop.
 /// Destroying the errand, or starting it again, drops the outcome.
 template <class T>
-class Errand {
+class BackgroundJob {
  public:
   using OnDone = std::function<void(Result<T>)>;
 

@@ -20,9 +20,9 @@ T value_of(Task& task, const std::shared_ptr<Engine>& engine) {
   } else if constexpr (std::is_same_v<T, Reply>) {
     return std::move(static_cast<CallTask&>(task).reply);
   } else if constexpr (std::is_same_v<T, std::vector<RegionInfo>>) {
-    return link::decode_regions(static_cast<CallTask&>(task).reply.output);
+    return wire::decode_regions(static_cast<CallTask&>(task).reply.output);
   } else if constexpr (std::is_same_v<T, ServerStatus>) {
-    return link::decode_status(static_cast<CallTask&>(task).reply.output);
+    return wire::decode_status(static_cast<CallTask&>(task).reply.output);
   } else {
     return std::move(static_cast<ServicesTask&>(task).found);
   }

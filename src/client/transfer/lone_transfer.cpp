@@ -23,7 +23,7 @@ std::uint64_t post_alone(OpenRegion& region, std::uint64_t offset, ConstBytes by
   const bool copied = opcode == Opcode::write && bytes.size() <= rules.longest_copied;
   std::uint32_t local_key = 0;
   if (rules.needs_keys && !copied) {
-    const link::Keys::Piece* const registered =
+    const memory::Keys::Piece* const registered =
         lease != nullptr ? lease->known_registration(bytes, rules.domain) : nullptr;
     if (registered == nullptr) return 0;
     local_key = registered->local_key;

@@ -2,7 +2,7 @@
 
 namespace longarm::detail {
 
-const link::Keys::Piece& Lease::registration_at(const std::byte* address, link::Domain& domain) {
+const memory::Keys::Piece& Lease::registration_at(const std::byte* address, memory::Domain& domain) {
   if (keys_domain_ != domain.serial()) {
     keys_ = &held_->keys(domain);
     keys_domain_ = domain.serial();

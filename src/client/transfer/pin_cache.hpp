@@ -21,11 +21,11 @@ class Lease {
   }
 
   /// The registration that holds a byte of the memory. The first use in a domain makes them, and may throw.
-  const link::Keys::Piece& registration_at(const std::byte* address, link::Domain& domain);
+  const memory::Keys::Piece& registration_at(const std::byte* address, memory::Domain& domain);
   /// The registration that holds all the bytes. Null if none does, or the latest use was in another domain.
-  [[nodiscard]] const link::Keys::Piece* known_registration(ConstBytes bytes, std::uint64_t domain_serial) const {
+  [[nodiscard]] const memory::Keys::Piece* known_registration(ConstBytes bytes, std::uint64_t domain_serial) const {
     if (keys_domain_ != domain_serial) return nullptr;
-    const link::Keys::Piece& piece = keys_->at(bytes.data());
+    const memory::Keys::Piece& piece = keys_->at(bytes.data());
     return bytes.data() + bytes.size() <= piece.end ? &piece : nullptr;
   }
 
@@ -47,7 +47,7 @@ class Lease {
   std::shared_ptr<Pin> held_;
   std::size_t uses_ = 0;
   std::uint64_t keys_domain_ = 0;
-  const link::Keys* keys_ = nullptr;
+  const memory::Keys* keys_ = nullptr;
 };
 
 class PinCache {

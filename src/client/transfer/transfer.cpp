@@ -34,7 +34,7 @@ bool Transfer::withdraw() {
   return false;
 }
 
-void TransferQueue::pump(link::Channel& channel, Port& port) {
+void TransferQueue::pump(link::Channel& channel, DeviceQueues& queues) {
   while (!waiting_.empty()) {
     auto& transfer = static_cast<Transfer&>(waiting_.front());
     if (!transfer.region->ready) {
@@ -43,7 +43,7 @@ void TransferQueue::pump(link::Channel& channel, Port& port) {
       continue;
     }
     try {
-      if (!post(transfer, channel, port)) return;
+      if (!post(transfer, channel, queues)) return;
       flying_.push_back(transfer);
     } catch (const Error& error) {
       transfer.give_up(error);
@@ -51,12 +51,12 @@ void TransferQueue::pump(link::Channel& channel, Port& port) {
   }
 }
 
-bool TransferQueue::post(Transfer& transfer, link::Channel& channel, Port& port) {
+bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
   while (transfer.next != transfer.last) {
     const std::span<fabric::Request> room = channel.payload_room();
     if (room.empty()) return false;
     if (channel.rules().needs_keys && transfer.next->lease == nullptr) {
-      if (!post_plain(transfer, channel, port, room.front())) return false;
+      if (!post_plain(transfer, channel, queues, room.front())) return false;
     } else {
       post_direct(transfer, channel, room);
     }
@@ -73,7 +73,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
   const auto* local_end = reinterpret_cast<const std::byte*>(INTPTR_MAX);
   std::uint32_t local_key = 0;
   if (rules.needs_keys) {
-    const link::Keys::Piece& registered = piece->lease->registration_at(piece->local, channel.lane().domain());
+    const memory::Keys::Piece& registered = piece->lease->registration_at(piece->local, channel.lane().domain());
     local_begin = registered.begin;
     local_end = registered.end;
     local_key = registered.local_key;
@@ -117,7 +117,8 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
   transfer.last_batch = channel.add(request - room.data(), bytes, writing);
 }
 
-bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port& port, fabric::Request& request) {
+bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, DeviceQueues& queues,
+                               fabric::Request& request) {
   const link::Channel::Rules& rules = channel.rules();
   Piece& piece = *transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece.offset);
@@ -131,10 +132,10 @@ bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port&
 
   bool block_full = false;
   if (!request.copied) {
-    StagingBlock* const block = block_for(transfer, channel, port);
+    StagingBlock* const block = block_for(transfer, channel, queues);
     if (block == nullptr) return false;
     request.local = block->bytes.data() + block->used;
-    const link::Keys::Piece& registered = block->keys->at(request.local);
+    const memory::Keys::Piece& registered = block->keys->at(request.local);
     length = std::min<std::uint64_t>(
         {length, block->bytes.size() - block->used, std::uint64_t(registered.end - request.local)});
     request.local_key = registered.local_key;
@@ -154,12 +155,12 @@ bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, Port&
   return true;
 }
 
-StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, Port& port) {
+StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
   if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
 
   const bool large =
-      transfer.next + 1 != transfer.last || transfer.next->length > port.small_staging.shape().block_size;
-  StagingPool& pool = large ? port.large_staging : port.small_staging;
+      transfer.next + 1 != transfer.last || transfer.next->length > queues.small_staging.shape().block_size;
+  StagingPool& pool = large ? queues.large_staging : queues.small_staging;
   std::size_t& held = blocks_held_[large ? 1 : 0];
   // In case it stalls, a connection takes at most half of what the others have left. Its own batches wake it.
   if (held > 0 && held >= pool.blocks_left()) return nullptr;
@@ -174,28 +175,28 @@ StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& 
   return block;
 }
 
-void TransferQueue::free_block(Port& port) {
+void TransferQueue::free_block(DeviceQueues& queues) {
   StagingBlock& block = staged_.front();
-  const bool large = block.pool == &port.large_staging;
+  const bool large = block.pool == &queues.large_staging;
   --blocks_held_[large ? 1 : 0];
   block.pool->give_back(block);
-  port.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
+  queues.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
 }
 
-void TransferQueue::deliver_staged(std::uint64_t batches_done, Port& port) {
+void TransferQueue::deliver_staged(std::uint64_t batches_done, DeviceQueues& queues) {
   while (!staged_.empty() && staged_.front().batch <= batches_done) {
     for (const auto& [to, from, length] : staged_.front().deliveries) std::memcpy(to, from, length);
-    free_block(port);
+    free_block(queues);
   }
 }
 
-void TransferQueue::finish_through(std::uint64_t batches_done, Port& port) {
-  if (!staged_.empty()) deliver_staged(batches_done, port);
+void TransferQueue::finish_through(std::uint64_t batches_done, DeviceQueues& queues) {
+  if (!staged_.empty()) deliver_staged(batches_done, queues);
   while (!flying_.empty() && static_cast<Transfer&>(flying_.front()).last_batch <= batches_done) flying_.front().end();
 }
 
-void TransferQueue::drop_staged(Port& port) {
-  while (!staged_.empty()) free_block(port);
+void TransferQueue::drop_staged(DeviceQueues& queues) {
+  while (!staged_.empty()) free_block(queues);
 }
 
 }  // namespace longarm::detail

@@ -110,21 +110,21 @@ class TransferQueue {
   using Lists = std::array<const IntrusiveList<Task>*, 2>;
   [[nodiscard]] Lists lists() const { return {&flying_, &waiting_}; }
 
-  void pump(link::Channel& channel, Port& port);
-  void on_batch(std::uint64_t batches_done, Port& port) {
-    if (!staged_.empty() || !flying_.empty()) finish_through(batches_done, port);
+  void pump(link::Channel& channel, DeviceQueues& queues);
+  void on_batch(std::uint64_t batches_done, DeviceQueues& queues) {
+    if (!staged_.empty() || !flying_.empty()) finish_through(batches_done, queues);
   }
   /// After the queue pair has gone.
-  void drop_staged(Port& port);
+  void drop_staged(DeviceQueues& queues);
 
  private:
-  bool post(Transfer& transfer, link::Channel& channel, Port& port);
+  bool post(Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
   static void post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room);
-  bool post_plain(Transfer& transfer, link::Channel& channel, Port& port, fabric::Request& request);
-  StagingBlock* block_for(const Transfer& transfer, link::Channel& channel, Port& port);
-  [[gnu::noinline]] void finish_through(std::uint64_t batches_done, Port& port);
-  [[gnu::noinline]] void deliver_staged(std::uint64_t batches_done, Port& port);
-  void free_block(Port& port);
+  bool post_plain(Transfer& transfer, link::Channel& channel, DeviceQueues& queues, fabric::Request& request);
+  StagingBlock* block_for(const Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
+  [[gnu::noinline]] void finish_through(std::uint64_t batches_done, DeviceQueues& queues);
+  [[gnu::noinline]] void deliver_staged(std::uint64_t batches_done, DeviceQueues& queues);
+  void free_block(DeviceQueues& queues);
 
   IntrusiveList<Task> waiting_;
   IntrusiveList<Task> flying_;  // All posted, in the order of their last batches.

@@ -66,7 +66,7 @@ void Connection::post_receive(const Receive& receive) noexcept {
 std::size_t Connection::take_turn(std::uint32_t events) noexcept {
   std::size_t moved = 0;
   guarded([&] {
-    if (state_ == State::dialing) return follow(dialer_->advance(socket_, closure_));
+    if (state_ == State::dialing) return follow(dialer_->advance(socket_, close_reason_));
     if (state_ == State::running && events != EPOLLOUT) moved += receive();
     if (state_ == State::running) moved += transmit();
   });
@@ -127,7 +127,7 @@ void Connection::on_timer(TimePoint now) noexcept {
       nudges_ = 0;
       ready_by_ = never;
     }
-    if (now >= ready_by_) return close(Closure::Cause::broken, "the peer never finished the iWARP handshake");
+    if (now >= ready_by_) return close(CloseReason::Cause::broken, "the peer never finished the iWARP handshake");
     check_on_peer(now);
     if (state_ != State::running || nudges_ == 0) return;
     --nudges_;

@@ -18,18 +18,18 @@ class Connection final : public QueuePair {
   ~Connection() override;
 
   void connect(const SocketAddress& address, const QueuePairConfig& config, ConstBytes data);
-  void accept(Socket socket, const Greeting& request, std::optional<Landmark> landmark, const QueuePairConfig& config,
-              ConstBytes data);
+  void accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
+              const QueuePairConfig& config, ConstBytes data);
 
   void start(std::uint32_t read_depth, bool peer_offloaded) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return sender_.progress() + receiver_.progress(); }
   [[nodiscard]] std::string handshake_state() const override {
-    return closure_.detail.empty() ? QueuePair::handshake_state() : closure_.detail;
+    return close_reason_.detail.empty() ? QueuePair::handshake_state() : close_reason_.detail;
   }
   [[nodiscard]] ConstBytes peer_data() const override { return peer_data_; }
-  [[nodiscard]] const Closure& closure() const override { return closure_; }
+  [[nodiscard]] const CloseReason& close_reason() const override { return close_reason_; }
 
   // For the poller.
 
@@ -73,7 +73,7 @@ class Connection final : public QueuePair {
 
   void close_for_exception() noexcept;
   void close_for_errno(int error);
-  void close(Closure::Cause cause, std::string detail);
+  void close(CloseReason::Cause cause, std::string detail);
   void stop() noexcept;
 
   Poller& poller_;
@@ -96,7 +96,7 @@ class Connection final : public QueuePair {
 
   std::unique_ptr<Dialer> dialer_;
   std::vector<std::byte> peer_data_;
-  Closure closure_;
+  CloseReason close_reason_;
 };
 
 }  // namespace longarm::fabric::tcp

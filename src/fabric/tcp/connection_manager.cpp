@@ -19,7 +19,7 @@ void check_private_data(ConstBytes data, std::size_t limit) {
   if (data.size() > limit) fail(Errc::too_large, "{} bytes of private data are more than {}", data.size(), limit);
 }
 
-class SoftCaller final : public Caller {
+class SoftCaller final : public ConnectRequest {
  public:
   SoftCaller(std::shared_ptr<Device> device, Socket socket, const SocketAddress& peer, Greeting request)
       : device_(std::move(device)),
@@ -27,7 +27,7 @@ class SoftCaller final : public Caller {
         peer_(peer),
         local_(local_address_of(socket_.fd())),
         request_(std::move(request)),
-        landmark_(Landmark::take_from(request_.data, max_connect_data)) {}
+        probe_target_(ProbeTarget::take_from(request_.data, max_connect_data)) {}
   ~SoftCaller() override { reject({}); }
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
@@ -39,7 +39,7 @@ class SoftCaller final : public Caller {
     check_private_data(data, max_accept_data);
     auto connection = std::make_unique<Connection>(config);
     socket_.tune_for(peer_);
-    connection->accept(std::move(socket_), request_, landmark_, config, data);
+    connection->accept(std::move(socket_), request_, probe_target_, config, data);
     return connection;
   }
 
@@ -57,18 +57,18 @@ class SoftCaller final : public Caller {
   SocketAddress peer_;
   SocketAddress local_;
   Greeting request_;
-  std::optional<Landmark> landmark_;
+  std::optional<ProbeTarget> probe_target_;
 };
 
 }  // namespace
 
-class SoftSwitchboard::SoftListener final : public Listener {
+class SoftConnectionManager::SoftListener final : public Listener {
  public:
-  SoftListener(SoftSwitchboard& board, const SocketAddress& address, OnCaller on_caller)
+  SoftListener(SoftConnectionManager& board, const SocketAddress& address, OnRequest on_request)
       : board_(board),
         socket_(open_listening_socket(address)),
         address_(local_address_of(fd())),
-        on_caller_(std::make_shared<OnCaller>(std::move(on_caller))) {
+        on_request_(std::make_shared<OnRequest>(std::move(on_request))) {
     board_.epoll_.add(fd(), board_.resume_at_ == never ? EPOLLIN : 0U, this);
     board_.listeners_.push_back(this);
   }
@@ -88,22 +88,22 @@ class SoftSwitchboard::SoftListener final : public Listener {
   [[nodiscard]] const SocketAddress& address() const override { return address_; }
   [[nodiscard]] int fd() const { return socket_.get(); }
 
-  void announce(std::unique_ptr<Caller> caller) const {
-    const auto on_caller = on_caller_;  // It may destroy this listener.
-    (*on_caller)(std::move(caller));
+  void announce(std::unique_ptr<ConnectRequest> caller) const {
+    const auto on_request = on_request_;  // It may destroy this listener.
+    (*on_request)(std::move(caller));
   }
 
  private:
-  SoftSwitchboard& board_;
+  SoftConnectionManager& board_;
   Descriptor socket_;
   SocketAddress address_;
-  std::shared_ptr<OnCaller> on_caller_;
+  std::shared_ptr<OnRequest> on_request_;
 };
 
 /// TCP finds its own way, so every route is found at the next `service`.
-class SoftSwitchboard::SoftRoute final : public Route {
+class SoftConnectionManager::SoftRoute final : public Route {
  public:
-  SoftRoute(SoftSwitchboard& board, const SocketAddress& address, OnRoute on_route)
+  SoftRoute(SoftConnectionManager& board, const SocketAddress& address, OnRoute on_route)
       : board_(board), address_(address), on_route_(std::move(on_route)) {
     board_.notices_.push_back({.route = this});
     board_.wakeup_.signal();
@@ -129,26 +129,26 @@ class SoftSwitchboard::SoftRoute final : public Route {
   }
 
  private:
-  SoftSwitchboard& board_;
+  SoftConnectionManager& board_;
   SocketAddress address_;
   OnRoute on_route_;
   bool announced_ = false;
 };
 
-SoftSwitchboard::SoftSwitchboard(std::shared_ptr<Device> device) : device_(std::move(device)) {
+SoftConnectionManager::SoftConnectionManager(std::shared_ptr<Device> device) : device_(std::move(device)) {
   epoll_.add(wakeup_.fd(), EPOLLIN, nullptr);
   epoll_.add(alarm_.fd(), EPOLLIN, nullptr);
 }
 
-std::unique_ptr<Listener> SoftSwitchboard::listen(const SocketAddress& address, OnCaller on_caller) {
-  return std::make_unique<SoftListener>(*this, address, std::move(on_caller));
+std::unique_ptr<Listener> SoftConnectionManager::listen(const SocketAddress& address, OnRequest on_request) {
+  return std::make_unique<SoftListener>(*this, address, std::move(on_request));
 }
 
-std::unique_ptr<Route> SoftSwitchboard::find_route(const SocketAddress& address, OnRoute on_route) {
+std::unique_ptr<Route> SoftConnectionManager::find_route(const SocketAddress& address, OnRoute on_route) {
   return std::make_unique<SoftRoute>(*this, address, std::move(on_route));
 }
 
-void SoftSwitchboard::service() {
+void SoftConnectionManager::service() {
   const TimePoint now = Clock::now();
   std::array<epoll_event, 32> found;
   // An event's tag is only compared, never followed: handling one event may drop the stranger of another.
@@ -165,7 +165,7 @@ void SoftSwitchboard::service() {
   deliver_notices();
 }
 
-void SoftSwitchboard::accept_from(SoftListener& listener, TimePoint now) {
+void SoftConnectionManager::accept_from(SoftListener& listener, TimePoint now) {
   for (int count = 0; count < accepts_per_service; ++count) {
     if (strangers_.size() >= max_strangers && !make_room(now)) return pause_accepting(now + stranger_grace / 4);
     sockaddr_storage storage{};
@@ -197,20 +197,20 @@ void SoftSwitchboard::accept_from(SoftListener& listener, TimePoint now) {
 }
 
 /// Drops the oldest stranger, if it has had its chance.
-bool SoftSwitchboard::make_room(TimePoint now) {
+bool SoftConnectionManager::make_room(TimePoint now) {
   if (strangers_.empty() || now < strangers_.front().since + stranger_grace) return false;
   hear(strangers_.front());
   drop(strangers_.begin());
   return true;
 }
 
-void SoftSwitchboard::pause_accepting(TimePoint until) {
+void SoftConnectionManager::pause_accepting(TimePoint until) {
   for (SoftListener* listener : listeners_) epoll_.change(listener->fd(), until == never ? EPOLLIN : 0U, listener);
   resume_at_ = until;
 }
 
 /// Reads what a stranger has sent. Returns true if there is nothing more to wait for.
-bool SoftSwitchboard::hear(Stranger& stranger) {
+bool SoftConnectionManager::hear(Stranger& stranger) {
   int error = 0;
   const auto state = stranger.socket.receive_greeting(stranger.parser, error);
   if (state == GreetingParser::State::incomplete) return error != EAGAIN;
@@ -230,23 +230,23 @@ bool SoftSwitchboard::hear(Stranger& stranger) {
   return true;
 }
 
-void SoftSwitchboard::unwatch(Stranger& stranger) {
+void SoftConnectionManager::unwatch(Stranger& stranger) {
   if (std::exchange(stranger.watched, false)) epoll_.remove(stranger.socket.fd());
 }
 
-void SoftSwitchboard::drop(Strangers::iterator stranger) {
+void SoftConnectionManager::drop(Strangers::iterator stranger) {
   unwatch(*stranger);
   strangers_.erase(stranger);
 }
 
-void SoftSwitchboard::keep_time(TimePoint now) {
+void SoftConnectionManager::keep_time(TimePoint now) {
   while (!strangers_.empty() && now >= strangers_.front().since + request_timeout) make_room(now);
   if (now >= resume_at_) pause_accepting(never);
   const TimePoint next = std::min(resume_at_, strangers_.empty() ? never : strangers_.front().since + request_timeout);
   if (std::exchange(alarm_at_, next) != next) alarm_.set(next);
 }
 
-void SoftSwitchboard::deliver_notices() {
+void SoftConnectionManager::deliver_notices() {
   wakeup_.clear();
   // Routes that the callbacks ask for wait for the next round, and have signalled it.
   for (std::size_t due = notices_.size(); due != 0 && !notices_.empty(); --due) {

@@ -9,16 +9,16 @@
 
 namespace longarm::fabric::tcp {
 
-/// Accepts TCP connections, and makes a Caller of each that sends an MPA Request in time.
-class SoftSwitchboard final : public Switchboard {
+/// Accepts TCP connections, and makes a ConnectRequest of each that sends an MPA Request in time.
+class SoftConnectionManager final : public ConnectionManager {
  public:
   /// Connections that may wait for their Request at once. Past that, the oldest makes way.
   static constexpr std::size_t max_strangers = 128;
   static constexpr std::chrono::seconds request_timeout{5};
 
-  explicit SoftSwitchboard(std::shared_ptr<Device> device);
+  explicit SoftConnectionManager(std::shared_ptr<Device> device);
 
-  std::unique_ptr<Listener> listen(const SocketAddress& address, OnCaller on_caller) override;
+  std::unique_ptr<Listener> listen(const SocketAddress& address, OnRequest on_request) override;
   std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) override;
   [[nodiscard]] int fd() const override { return epoll_.fd(); }
   void service() override;
@@ -41,7 +41,7 @@ class SoftSwitchboard final : public Switchboard {
   /// A callback that is due. It is dropped if its listener or route goes first.
   struct Notice {
     SoftListener* listener = nullptr;
-    std::unique_ptr<Caller> caller{};
+    std::unique_ptr<ConnectRequest> caller{};
     SoftRoute* route = nullptr;
   };
 

@@ -38,48 +38,48 @@ void Connection::connect(const SocketAddress& address, const QueuePairConfig& co
   dialer_ = std::make_unique<Dialer>(address, Greeting{.reads_served = config.responder_depth,
                                                        .reads_issued = config.initiator_depth,
                                                        .data = {data.begin(), data.end()}});
-  follow(dialer_->dial(socket_, closure_));
+  follow(dialer_->dial(socket_, close_reason_));
   poller_.wake_if_needed();
 }
 
 void Connection::follow(Dialer::Step step) {
   if (step == Dialer::Step::redial) {
     watch(0);
-    step = dialer_->dial(socket_, closure_);
+    step = dialer_->dial(socket_, close_reason_);
   }
   if (step == Dialer::Step::answered) return take_reply(dialer_->reply());
-  if (step == Dialer::Step::failed) return close(closure_.cause, closure_.detail);
+  if (step == Dialer::Step::failed) return close(close_reason_.cause, close_reason_.detail);
   watch(step == Dialer::Step::await_writable ? EPOLLOUT : EPOLLIN);
 }
 
 void Connection::take_reply(Greeting reply) {
   peer_data_ = std::move(reply.data);
-  if (reply.rejected) return close(Closure::Cause::refused, "the peer refused the connection");
-  if (reply.markers) return close(Closure::Cause::foreign, "the peer wants MPA markers, which tcp doesn't send");
+  if (reply.rejected) return close(CloseReason::Cause::refused, "the peer refused the connection");
+  if (reply.markers) return close(CloseReason::Cause::foreign, "the peer wants MPA markers, which tcp doesn't send");
 
   stream_.crc = reply.crc;
   const std::uint32_t asked = reply.reads_issued == Greeting::unstated ? 0 : reply.reads_issued;
   if (asked > max_read_depth) terminate_for(Fault::read_depth);
   receiver_.set_read_depth(std::max(dialer_->request().reads_served, asked));
   peer_read_depth_ = reply.reads_served;
-  sender_.set_landmark(Landmark::take_from(peer_data_, max_accept_data));
+  sender_.set_landmark(ProbeTarget::take_from(peer_data_, max_accept_data));
 
   watch(0);
   dialer_.reset();
-  closure_ = {};
-  closure_.detail.shrink_to_fit();
+  close_reason_ = {};
+  close_reason_.detail.shrink_to_fit();
   state_ = State::established;
   stream_.report(Completion::Kind::established);
 }
 
-void Connection::accept(Socket socket, const Greeting& request, std::optional<Landmark> landmark,
+void Connection::accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
                         const QueuePairConfig& config, ConstBytes data) {
   const Greeting reply = reply_to(request, config.responder_depth, config.initiator_depth, data);
   socket_ = std::move(socket);
   state_ = State::established;
   stream_.crc = reply.crc;
   peer_read_depth_ = request.reads_served;
-  sender_.set_landmark(landmark);
+  sender_.set_landmark(probe_target);
   receiver_.set_read_depth(std::max(config.responder_depth, reply.ready_by_read ? 1U : 0U));
   if (reply.ready_by_send) receiver_.hide_first_send();
   if (reply.peer_to_peer) ready_by_ = Clock::now() + ready_timeout;
@@ -107,28 +107,29 @@ void Connection::close_for_exception() noexcept {
     throw;
   } catch (const Termination& termination) {
     const std::string cause = describe(termination.fault);
-    if (termination.by_peer) return close(Closure::Cause::broken, "the peer ended the connection over " + cause);
+    if (termination.by_peer) return close(CloseReason::Cause::broken, "the peer ended the connection over " + cause);
     // Telling the peer why is a courtesy, so it gets one attempt.
     std::vector<std::byte> farewell = encode_terminate(termination, stream_.crc);
     const ConstBytes rest = sender_.rest();
     farewell.insert(farewell.begin(), rest.begin(), rest.end());
     if (socket_.send(farewell) == std::ssize(farewell)) socket_.finish_sending();
-    close(Closure::Cause::broken, "the peer was cut off for " + cause);
+    close(CloseReason::Cause::broken, "the peer was cut off for " + cause);
   } catch (const std::exception& error) {
-    close(state_ == State::dialing ? Closure::Cause::unreachable : Closure::Cause::broken, error.what());
+    close(state_ == State::dialing ? CloseReason::Cause::unreachable : CloseReason::Cause::broken, error.what());
   }
 }
 
 void Connection::close_for_errno(int error) {
-  if (error == ECONNRESET || error == EPIPE) return close(Closure::Cause::left, "the peer closed the connection");
-  close(Closure::Cause::broken, error == ETIMEDOUT ? "the peer no longer answers" : lower_case(describe_errno(error)));
+  if (error == ECONNRESET || error == EPIPE) return close(CloseReason::Cause::left, "the peer closed the connection");
+  close(CloseReason::Cause::broken,
+        error == ETIMEDOUT ? "the peer no longer answers" : lower_case(describe_errno(error)));
 }
 
 /// The socket stays until the destructor, which gives a Terminate time to leave.
-void Connection::close(Closure::Cause cause, std::string detail) {
+void Connection::close(CloseReason::Cause cause, std::string detail) {
   if (state_ == State::closed) return;
   stop();
-  closure_ = {cause, std::move(detail)};
+  close_reason_ = {cause, std::move(detail)};
   stream_.report(Completion::Kind::closed);
 }
 

@@ -56,8 +56,8 @@ class SoftDevice final : public Device {
 class SoftFabric final : public Fabric {
  public:
   /// The device never has an event.
-  std::unique_ptr<Switchboard> create_switchboard(Switchboard::OnDevice) override {
-    return std::make_unique<SoftSwitchboard>(device_);
+  std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice) override {
+    return std::make_unique<SoftConnectionManager>(device_);
   }
 
  private:

@@ -5,14 +5,14 @@
 
 namespace longarm::fabric::tcp {
 
-Dialer::Step Dialer::dial(Socket& socket, Closure& outcome) {
-  if (request_.revision == 2) outcome = {Closure::Cause::unreachable, "no answer to the TCP connection request"};
+Dialer::Step Dialer::dial(Socket& socket, CloseReason& outcome) {
+  if (request_.revision == 2) outcome = {CloseReason::Cause::unreachable, "no answer to the TCP connection request"};
   unsent_ = encode(request_);
   if (const int error = socket.connect(address_); error != 0) return give_up(error, outcome);
   return advance(socket, outcome);  // On loopback it is connected already.
 }
 
-Dialer::Step Dialer::advance(const Socket& socket, Closure& outcome) {
+Dialer::Step Dialer::advance(const Socket& socket, CloseReason& outcome) {
   if (unsent_.empty()) return read_reply(socket, outcome);
   const ssize_t count = socket.send(unsent_);
   if (count == -EAGAIN) return Step::await_writable;
@@ -22,7 +22,7 @@ Dialer::Step Dialer::advance(const Socket& socket, Closure& outcome) {
   return unsent_.empty() ? Step::await_readable : Step::await_writable;
 }
 
-Dialer::Step Dialer::read_reply(const Socket& socket, Closure& outcome) {
+Dialer::Step Dialer::read_reply(const Socket& socket, CloseReason& outcome) {
   int error = 0;
   switch (socket.receive_greeting(parser_, error)) {
     case GreetingParser::State::complete:
@@ -33,21 +33,21 @@ Dialer::Step Dialer::read_reply(const Socket& socket, Closure& outcome) {
       break;
   }
   if (socket.is_connected_to_itself()) return give_up(ECONNREFUSED, outcome);
-  outcome = {Closure::Cause::foreign,
+  outcome = {CloseReason::Cause::foreign,
              fmt::format("it answered {}, which isn't iWARP: is it a Longarm server?", quote(parser_.seen().text()))};
   return Step::failed;
 }
 
-Dialer::Step Dialer::give_up(int error, Closure& outcome) {
+Dialer::Step Dialer::give_up(int error, CloseReason& outcome) {
   if (error == ECONNREFUSED) {
-    outcome = {Closure::Cause::refused, "connection refused: nothing listens there"};
+    outcome = {CloseReason::Cause::refused, "connection refused: nothing listens there"};
     return Step::failed;
   }
   if (error != ECONNRESET && error != EPIPE) {
-    outcome = {Closure::Cause::unreachable, lower_case(describe_errno(error))};
+    outcome = {CloseReason::Cause::unreachable, lower_case(describe_errno(error))};
     return Step::failed;
   }
-  outcome = {Closure::Cause::unreachable,
+  outcome = {CloseReason::Cause::unreachable,
              "TCP connected, but the peer closed it with no iWARP reply: is it a Longarm server?"};
   if (request_.revision == 1 || !parser_.seen().empty()) return Step::failed;
   // This is how a peer that only knows revision 1 answers revision 2.

@@ -19,15 +19,15 @@ class Dialer {
   Dialer(const SocketAddress& address, Greeting request) : address_(address), request_(std::move(request)) {}
 
   /// Until the handshake ends, both keep `outcome` as it would be if the caller gave up now.
-  Step dial(Socket& socket, Closure& outcome);
-  Step advance(const Socket& socket, Closure& outcome);
+  Step dial(Socket& socket, CloseReason& outcome);
+  Step advance(const Socket& socket, CloseReason& outcome);
 
   [[nodiscard]] const Greeting& request() const { return request_; }
   [[nodiscard]] Greeting reply() const { return parser_.greeting(); }
 
  private:
-  Step read_reply(const Socket& socket, Closure& outcome);
-  Step give_up(int error, Closure& outcome);
+  Step read_reply(const Socket& socket, CloseReason& outcome);
+  Step give_up(int error, CloseReason& outcome);
 
   SocketAddress address_;
   Greeting request_;

@@ -69,10 +69,10 @@ void Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>&
 }
 
 Sender::Work Sender::confirming_read() {
-  if (!landmark_) return {.remote_key = placeholder_key, .opcode = Opcode::read};
+  if (!probe_target_) return {.remote_key = placeholder_key, .opcode = Opcode::read};
   return {.local = &landmark_sink_,
-          .remote_address = landmark_->address,
-          .remote_key = landmark_->key,
+          .remote_address = probe_target_->address,
+          .remote_key = probe_target_->key,
           .length = 1,
           .opcode = Opcode::read};
 }

@@ -90,7 +90,7 @@ class Sender {
     frame_payload_ = frame_payload;
   }
 
-  void set_landmark(std::optional<Landmark> landmark) { landmark_ = landmark; }
+  void set_landmark(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
 
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
   void enqueue(std::span<const Request> batch, bool confirm_writes);
@@ -167,7 +167,7 @@ class Sender {
   std::uint32_t batch_start_ = 0;  ///< Of the latest batch.
   std::vector<std::byte> copies_;  ///< Of `copied` requests that could not leave at once.
   std::vector<std::byte> rest_;
-  std::optional<Landmark> landmark_;
+  std::optional<ProbeTarget> probe_target_;
   std::byte landmark_sink_{};
   std::uint64_t progress_ = 0;
 };

@@ -181,7 +181,7 @@ void VerbsCompletionQueue::take_notices() {
 void VerbsCompletionQueue::break_down(const std::string& reason) {
   if (!failure_.empty()) return;
   failure_ = fmt::format("{}: {}", handles_->device->name(), reason);
-  for (const auto& [number, pair] : pairs_) pair->close(Closure::Cause::broken, failure_);
+  for (const auto& [number, pair] : pairs_) pair->close(CloseReason::Cause::broken, failure_);
 }
 
 VerbsReceiveQueue::VerbsReceiveQueue(const VerbsCompletionQueue& completions, std::uint32_t depth)

@@ -17,7 +17,7 @@ class VerbsFabric final : public Fabric {
  public:
   explicit VerbsFabric(std::shared_ptr<HelperThreads> helpers) : helpers_(std::move(helpers)) {}
 
-  std::unique_ptr<Switchboard> create_switchboard(Switchboard::OnDevice on_device) override;
+  std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device) override;
 
   [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return helpers_; }
 
@@ -43,7 +43,7 @@ class VerbsFabric final : public Fabric {
   std::vector<std::shared_ptr<VerbsDevice>> devices_;
 };
 
-/// What the context of a switchboard's id points to.
+/// What the context of a connection manager's id points to.
 class Party {
  public:
   virtual ~Party() = default;
@@ -51,14 +51,14 @@ class Party {
   virtual void on_event(CmEvent event) = 0;
 };
 
-class VerbsSwitchboard final : public Switchboard {
+class VerbsConnectionManager final : public ConnectionManager {
  public:
-  VerbsSwitchboard(VerbsFabric& fabric, OnDevice on_device) : fabric_(fabric), on_device_(std::move(on_device)) {
+  VerbsConnectionManager(VerbsFabric& fabric, OnDevice on_device) : fabric_(fabric), on_device_(std::move(on_device)) {
     epoll_.add(events_->fd(), EPOLLIN, nullptr);
     epoll_.add(mailbox_->wakeup().fd(), EPOLLIN, nullptr);
   }
 
-  std::unique_ptr<Listener> listen(const SocketAddress& address, OnCaller on_caller) override;
+  std::unique_ptr<Listener> listen(const SocketAddress& address, OnRequest on_request) override;
   std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) override;
   [[nodiscard]] int fd() const override { return epoll_.fd(); }
 
@@ -75,7 +75,7 @@ class VerbsSwitchboard final : public Switchboard {
   [[nodiscard]] const std::shared_ptr<EventChannel>& events() const { return events_; }
   [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return fabric_.helpers(); }
 
-  /// The device that the id is bound to. From now on this switchboard hears of it, and of the id's port.
+  /// The device that the id is bound to. From now on this connection manager hears of it, and of the id's port.
   std::shared_ptr<VerbsDevice> hand_out(const CmId& id) {
     auto device = fabric_.device_of(*id.get());
     auto known = find(&device->adapter());
@@ -123,13 +123,13 @@ class VerbsSwitchboard final : public Switchboard {
 };
 
 /// The kernel reports nothing of its id until that is accepted, and refuses the peer if it is destroyed before.
-class VerbsCaller final : public Caller {
+class VerbsCaller final : public ConnectRequest {
  public:
   VerbsCaller(std::shared_ptr<VerbsDevice> device, CmId id, CmEvent request)
       : device_(std::move(device)),
         id_(std::move(id)),
         request_(std::move(request)),
-        landmark_(Landmark::take_from(request_.data, max_connect_data)),
+        probe_target_(ProbeTarget::take_from(request_.data, max_connect_data)),
         peer_(rdma_get_peer_addr(id_.get())),
         local_(rdma_get_local_addr(id_.get())) {}
 
@@ -140,7 +140,7 @@ class VerbsCaller final : public Caller {
 
   std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) override {
     auto pair = std::make_unique<VerbsQueuePair>(id_, config);
-    pair->accept(config, data, request_, landmark_);
+    pair->accept(config, data, request_, probe_target_);
     return pair;
   }
 
@@ -155,15 +155,15 @@ class VerbsCaller final : public Caller {
   std::shared_ptr<VerbsDevice> device_;
   CmId id_;
   CmEvent request_;
-  std::optional<Landmark> landmark_;
+  std::optional<ProbeTarget> probe_target_;
   SocketAddress peer_;
   SocketAddress local_;
 };
 
 class VerbsListener final : public Listener, Party {
  public:
-  VerbsListener(VerbsSwitchboard& board, const SocketAddress& address, Switchboard::OnCaller on_caller)
-      : board_(board), on_caller_(std::move(on_caller)) {
+  VerbsListener(VerbsConnectionManager& board, const SocketAddress& address, ConnectionManager::OnRequest on_request)
+      : board_(board), on_request_(std::move(on_request)) {
     // The connection manager picks a port that is free in its own space. iWARP needs it to be free in TCP's too.
     for (int tries_left = address.port() == 0 ? 16 : 1; tries_left-- > 0;) {
       id_ = CmId(board_.events());
@@ -187,12 +187,12 @@ class VerbsListener final : public Listener, Party {
     CmId id(board_.events(), event.id);
     id->context = nullptr;
     if (id->verbs != device_->context()) return;
-    const Switchboard::OnCaller on_caller = on_caller_;
-    on_caller(std::make_unique<VerbsCaller>(device_, std::move(id), std::move(event)));
+    const ConnectionManager::OnRequest on_request = on_request_;
+    on_request(std::make_unique<VerbsCaller>(device_, std::move(id), std::move(event)));
   }
 
-  VerbsSwitchboard& board_;
-  Switchboard::OnCaller on_caller_;
+  VerbsConnectionManager& board_;
+  ConnectionManager::OnRequest on_request_;
   std::shared_ptr<VerbsDevice> device_;
   CmId id_;
   SocketAddress address_;
@@ -201,7 +201,7 @@ class VerbsListener final : public Listener, Party {
 class VerbsRoute final : public Route, Party {
  public:
   // Binding first tells at once if no device leads there, and why, with no wait for the peer's link address.
-  VerbsRoute(VerbsSwitchboard& board, const SocketAddress& peer, Switchboard::OnRoute on_route)
+  VerbsRoute(VerbsConnectionManager& board, const SocketAddress& peer, ConnectionManager::OnRoute on_route)
       : board_(board), peer_(peer), on_route_(std::move(on_route)), id_(board_.events()) {
     id_->context = static_cast<Party*>(this);
     bind_to_device(id_, peer.is_loopback() ? peer : source_address_for(peer));
@@ -235,29 +235,29 @@ class VerbsRoute final : public Route, Party {
       if (rdma_resolve_route(id_.get(), resolve_timeout_ms) == 0) return;
       number = errno;
     }
-    const Switchboard::OnRoute on_route = std::exchange(on_route_, nullptr);
+    const ConnectionManager::OnRoute on_route = std::exchange(on_route_, nullptr);
     if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) return on_route(nullptr);
     const Error error = no_route(number);
     on_route(&error);
   }
 
-  VerbsSwitchboard& board_;
+  VerbsConnectionManager& board_;
   SocketAddress peer_;
-  Switchboard::OnRoute on_route_;
+  ConnectionManager::OnRoute on_route_;
   std::shared_ptr<VerbsDevice> device_;
   CmId id_;
 };
 
-std::unique_ptr<Listener> VerbsSwitchboard::listen(const SocketAddress& address, OnCaller on_caller) {
-  return std::make_unique<VerbsListener>(*this, address, std::move(on_caller));
+std::unique_ptr<Listener> VerbsConnectionManager::listen(const SocketAddress& address, OnRequest on_request) {
+  return std::make_unique<VerbsListener>(*this, address, std::move(on_request));
 }
 
-std::unique_ptr<Route> VerbsSwitchboard::find_route(const SocketAddress& address, OnRoute on_route) {
+std::unique_ptr<Route> VerbsConnectionManager::find_route(const SocketAddress& address, OnRoute on_route) {
   return std::make_unique<VerbsRoute>(*this, address, std::move(on_route));
 }
 
-std::unique_ptr<Switchboard> VerbsFabric::create_switchboard(Switchboard::OnDevice on_device) {
-  return std::make_unique<VerbsSwitchboard>(*this, std::move(on_device));
+std::unique_ptr<ConnectionManager> VerbsFabric::create_manager(ConnectionManager::OnDevice on_device) {
+  return std::make_unique<VerbsConnectionManager>(*this, std::move(on_device));
 }
 
 /// Before Linux 5.12, a fork could move the parent's pinned pages away from under the device.

@@ -34,7 +34,8 @@ void VerbsDevice::register_spare_byte() {
   spare_byte_.reset((ibv_reg_mr)(domain(), spare_page_.bytes().data(), 1, access));
   if (!spare_byte_) throw queue_error(*context(), "a registration", page_size());
   --capabilities_.max_mr;
-  if (is_soft_iwarp(context())) landmark_ = {reinterpret_cast<std::uintptr_t>(spare_byte_->addr), spare_byte_->rkey};
+  if (is_soft_iwarp(context()))
+    probe_target_ = {reinterpret_cast<std::uintptr_t>(spare_byte_->addr), spare_byte_->rkey};
 }
 
 // No query gives this limit. More than the first size would make every send slot of an mlx5 card larger.

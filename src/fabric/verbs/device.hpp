@@ -29,7 +29,7 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
   /// iWARP only: one byte of no meaning, where the fabric's own READs land.
   [[nodiscard]] const ibv_mr& spare_byte() const { return *spare_byte_; }
   /// What peers are to read in place of nothing, if this device needs them to.
-  [[nodiscard]] const std::optional<Landmark>& landmark() const { return landmark_; }
+  [[nodiscard]] const std::optional<ProbeTarget>& probe_target() const { return probe_target_; }
 
  private:
   [[nodiscard]] std::uint32_t find_max_inline() const;
@@ -41,7 +41,7 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
   Capabilities capabilities_;
   Mapping spare_page_;
   Owned<ibv_mr, ibv_dereg_mr> spare_byte_;
-  std::optional<Landmark> landmark_;
+  std::optional<ProbeTarget> probe_target_;
 };
 
 class VerbsRegistration final : public Registration {

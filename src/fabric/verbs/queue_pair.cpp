@@ -88,7 +88,7 @@ VerbsQueuePair::VerbsQueuePair(CmId& id, const QueuePairConfig& config)
   endpoint_->id = std::move(id);
   ticket_ = queue_.enrol(*this, qp_->qp_num);
   endpoint_->id->context = qp_->qp_context = reinterpret_cast<void*>(ticket_);
-  if (!attached) close(Closure::Cause::left, "the peer gave up connecting");
+  if (!attached) close(CloseReason::Cause::left, "the peer gave up connecting");
   if (config.shared_receives == nullptr) {
     for (const Receive& receive : config.receives) post_receive(receive);
   }
@@ -132,7 +132,7 @@ void VerbsQueuePair::take_turn() {
   try {
     std::exchange(on_turn_, nullptr)();
   } catch (const Error& error) {
-    close(Closure::Cause::unreachable, error.what());
+    close(CloseReason::Cause::unreachable, error.what());
   }
 }
 
@@ -162,7 +162,7 @@ void VerbsQueuePair::dial(rdma_conn_param offer, const std::vector<std::byte>& d
 }
 
 void VerbsQueuePair::accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
-                            std::optional<Landmark> peer_landmark) {
+                            std::optional<ProbeTarget> peer_landmark) {
   peer_landmark_ = peer_landmark;
   passive_ = handshake_pending_ = true;
   if (state_ == State::closed) return;
@@ -176,7 +176,8 @@ void VerbsQueuePair::accept(const QueuePairConfig& config, ConstBytes data, cons
   }
   set_ack_timeout(endpoint_->id);
   if (rdma_accept(endpoint_->id.get(), &offer) != 0) {
-    return close(Closure::Cause::broken, fmt::format("the connection can't be accepted: {}", describe_errno(errno)));
+    return close(CloseReason::Cause::broken,
+                 fmt::format("the connection can't be accepted: {}", describe_errno(errno)));
   }
   shorten_rnr_timer();
   heard_at_ = queue_.tick_;
@@ -184,8 +185,8 @@ void VerbsQueuePair::accept(const QueuePairConfig& config, ConstBytes data, cons
 }
 
 std::vector<std::byte> VerbsQueuePair::private_data(ConstBytes data, std::size_t most_data) const {
-  const auto& landmark = endpoint_->completions->device->landmark();
-  return landmark ? landmark->behind(data, most_data) : std::vector(data.begin(), data.end());
+  const auto& probe_target = endpoint_->completions->device->probe_target();
+  return probe_target ? probe_target->behind(data, most_data) : std::vector(data.begin(), data.end());
 }
 
 // The connection manager's own setting makes a sender that finds no receive wait for 655 ms.
@@ -199,7 +200,7 @@ void VerbsQueuePair::shorten_rnr_timer() const {
 }
 
 void VerbsQueuePair::on_event(CmEvent event) {
-  using enum Closure::Cause;
+  using enum CloseReason::Cause;
   if (event.type == RDMA_CM_EVENT_ADDR_CHANGE || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) return;
   handshake_pending_ = false;
   const bool connecting = state_ == State::connecting;
@@ -225,7 +226,7 @@ void VerbsQueuePair::on_event(CmEvent event) {
 }
 
 void VerbsQueuePair::on_refused(CmEvent event) {
-  using enum Closure::Cause;
+  using enum CloseReason::Cause;
   if (iwarp_ || event.status == reject_by_consumer) {
     peer_data_ = std::move(event.data);
     close(refused, "the connection was refused");
@@ -240,7 +241,7 @@ void VerbsQueuePair::on_established(std::vector<std::byte> data) {
   leave_line();
   state_ = State::open;
   peer_data_ = std::move(data);
-  if (iwarp_) peer_landmark_ = Landmark::take_from(peer_data_, max_accept_data);
+  if (iwarp_) peer_landmark_ = ProbeTarget::take_from(peer_data_, max_accept_data);
   shorten_rnr_timer();
   heard_at_ = queue_.tick_;
   queue_.start_ticking();
@@ -250,8 +251,8 @@ void VerbsQueuePair::on_established(std::vector<std::byte> data) {
 
 void VerbsQueuePair::on_connect_failed(int number) {
   handshake_pending_ = false;
-  if (number == ECONNREFUSED) return close(Closure::Cause::refused, "nothing listens there for RDMA");
-  close(Closure::Cause::unreachable, describe_errno(number));
+  if (number == ECONNREFUSED) return close(CloseReason::Cause::refused, "nothing listens there for RDMA");
+  close(CloseReason::Cause::unreachable, describe_errno(number));
 }
 
 // While connecting, the connection manager's event follows, and says more.
@@ -265,11 +266,11 @@ void VerbsQueuePair::on_failed_work(ibv_wc_status status) {
 void VerbsQueuePair::on_failed_post(int result) noexcept {
   const int number = result < 0 ? errno : result;
   if (iwarp_ && number == ENOTCONN && state_ != State::connecting) return on_stream_ended();
-  close(Closure::Cause::broken, fmt::format("the device refused a request: {}", describe_errno(number)));
+  close(CloseReason::Cause::broken, fmt::format("the device refused a request: {}", describe_errno(number)));
 }
 
 void VerbsQueuePair::on_fault(std::string_view detail) {
-  if (state_ != State::connecting) close(Closure::Cause::broken, std::string(detail));
+  if (state_ != State::connecting) close(CloseReason::Cause::broken, std::string(detail));
 }
 
 void VerbsQueuePair::on_stream_ended() {
@@ -278,12 +279,12 @@ void VerbsQueuePair::on_stream_ended() {
   heard_at_ = queue_.tick_;
 }
 
-void VerbsQueuePair::close(Closure::Cause cause, std::string detail) {
+void VerbsQueuePair::close(CloseReason::Cause cause, std::string detail) {
   if (state_ == State::closed) return;
-  if (state_ == State::connecting && cause == Closure::Cause::broken) cause = Closure::Cause::unreachable;
+  if (state_ == State::connecting && cause == CloseReason::Cause::broken) cause = CloseReason::Cause::unreachable;
   leave_line();
   state_ = State::closed;
-  closure_ = {cause, std::move(detail)};
+  close_reason_ = {cause, std::move(detail)};
   queue_.report({.completion = {.kind = Completion::Kind::closed, .owner = owner_}, .ticket = ticket_});
 }
 

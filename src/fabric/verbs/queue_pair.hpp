@@ -28,14 +28,14 @@ class VerbsQueuePair final : public QueuePair {
 
   void connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<HelperThreads> helpers);
   void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
-              std::optional<Landmark> peer_landmark);
+              std::optional<ProbeTarget> peer_landmark);
 
   void start(std::uint32_t read_depth, bool peer_offloaded) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return batches_done_ + parts_done_; }
   [[nodiscard]] ConstBytes peer_data() const override { return peer_data_; }
-  [[nodiscard]] const Closure& closure() const override { return closure_; }
+  [[nodiscard]] const CloseReason& close_reason() const override { return close_reason_; }
 
   [[nodiscard]] Ticket ticket() const { return ticket_; }
 
@@ -62,7 +62,7 @@ class VerbsQueuePair final : public QueuePair {
   void on_failed_post(int result) noexcept;
   void on_fault(std::string_view detail);
   void on_stream_ended();
-  void close(Closure::Cause cause, std::string detail);
+  void close(CloseReason::Cause cause, std::string detail);
   void shorten_rnr_timer() const;
   [[nodiscard]] std::vector<std::byte> private_data(ConstBytes data, std::size_t most_data) const;
 
@@ -110,10 +110,10 @@ class VerbsQueuePair final : public QueuePair {
   Ticket ticket_ = 0;
   std::shared_ptr<VerbsCompletionQueue::Line> line_;
   std::function<void()> on_turn_;  ///< Set while it waits in that line.
-  std::optional<Landmark> peer_landmark_;
+  std::optional<ProbeTarget> peer_landmark_;
   std::vector<VerbsCompletionQueue::Ready> early_receives_;
   std::vector<std::byte> peer_data_;
-  Closure closure_;
+  CloseReason close_reason_;
   std::shared_ptr<Endpoint> endpoint_;
 };
 

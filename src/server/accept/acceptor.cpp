@@ -4,105 +4,105 @@
 
 namespace longarm::detail {
 
-using Verdict = link::Answer::Verdict;
+using Verdict = wire::Answer::Verdict;
 
-Reception::Reception(Commons& commons)
-    : commons_(commons),
-      gate_(commons.secret.get(), commons.id),
-      listeners_(loop_, commons.options, commons.secret != nullptr,
-                 {.on_caller = [this](auto caller, link::Domain& domain) { answer(std::move(caller), domain); },
+Acceptor::Acceptor(ServerState& state)
+    : state_(state),
+      authenticator_(state.secret.get(), state.id),
+      listeners_(loop_, state.options, state.secret != nullptr,
+                 {.on_request = [this](auto request, memory::Domain& domain) { answer(std::move(request), domain); },
                   .on_removed =
-                      [this](const link::Domain& domain) {
+                      [this](const memory::Domain& domain) {
                         for (const auto& worker : workers_) worker->drop_device(domain);
                       }}),
       sweep_(loop_, [this] { sweep_buffers(); }) {
   const auto domains = listeners_.domains();
   // Regions come first: the queues are sized by the locked memory that they leave.
-  commons_.catalog.attach(domains);
-  budget_ = Budget::plan(commons.options, domains);
-  commons_.roster.open(budget_);
-  if (commons_.offers_local()) door_.emplace(loop_, commons.tickets, commons.catalog.status_page());
-  while (workers_.size() < budget_.threads) workers_.push_back(std::make_unique<Worker>(commons_, budget_, domains));
+  state_.catalog.attach(domains);
+  budget_ = Budget::plan(state.options, domains);
+  state_.clients.open(budget_);
+  if (state_.offers_local()) local_listener_.emplace(loop_, state.tickets, state.catalog.status_page());
+  while (workers_.size() < budget_.threads) workers_.push_back(std::make_unique<Worker>(state_, budget_, domains));
 }
 
-Reception::~Reception() {
+Acceptor::~Acceptor() {
   if (thread_) thread_->run([this] { running_.reset(); });
 }
 
-void Reception::open() {
+void Acceptor::open() {
   sweep_buffers();
   thread_.emplace(loop_, "longarm-accept");
-  thread_->run([this] { running_.emplace(commons_.catalog.status_page()); });
+  thread_->run([this] { running_.emplace(state_.catalog.status_page()); });
 }
 
-void Reception::sweep_buffers() {
+void Acceptor::sweep_buffers() {
   sweep_.set(Clock::now() + 30s);
-  commons_.buffers->sweep();
+  state_.buffers->sweep();
   for (const auto& worker : workers_) worker->drop_recent_buffers();
 }
 
-void Reception::cut_off_revoked() const {
+void Acceptor::cut_off_revoked() const {
   for (const auto& worker : workers_) worker->cut_off_revoked();
 }
 
-void Reception::answer(std::unique_ptr<fabric::Caller> caller, link::Domain& domain) {
-  Admission admission{.caller = std::move(caller), .hello{}, .answer{}, .seat{}};
-  link::Answer& answer = admission.answer;
-  answer.server_id = commons_.id;
-  answer.service = link::service_hash(commons_.options.name);
+void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain) {
+  Admission admission{.request = std::move(request), .hello{}, .answer{}, .slot{}};
+  wire::Answer& answer = admission.answer;
+  answer.server_id = state_.id;
+  answer.service = wire::service_hash(state_.options.name);
   try {
-    admission.hello = link::Hello::decode(admission.caller->data());
+    admission.hello = wire::Hello::decode(admission.request->data());
     judge(admission, domain);
   } catch (const Error& error) {
     answer.verdict = error.errc() == Errc::protocol ? Verdict::wrong_version : Verdict::no_resources;
   }
-  if (commons_.secret) answer.proof = commons_.secret->prove(answer, admission.hello);
+  if (state_.secret) answer.proof = state_.secret->prove(answer, admission.hello);
   if (answer.verdict == Verdict::welcome) {
-    Worker& worker = *workers_[admission.seat->thread()];
+    Worker& worker = *workers_[admission.slot->thread()];
     return worker.admit(std::move(admission));
   }
   note_refusal(admission);
-  admission.caller->reject(answer.encode());
+  admission.request->reject(answer.encode());
 }
 
-void Reception::judge(Admission& admission, const link::Domain& domain) {
-  link::Answer& answer = admission.answer;
+void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
+  wire::Answer& answer = admission.answer;
   const fabric::Capabilities& device = domain.capabilities();
-  gate_.judge(admission.hello, answer, Clock::now());
+  authenticator_.judge(admission.hello, answer, Clock::now());
   if (answer.verdict == Verdict::welcome) agree_depths(admission.hello, device, answer);
   if (answer.verdict != Verdict::welcome) return;
 
   admission.send_slots = static_cast<std::uint32_t>(std::min<std::uint64_t>(Budget::send_slots, device.max_qp_wr));
-  admission.seat =
-      commons_.roster.seat(admission.hello.predecessor, {.peer = admission.caller->peer_address().to_string(),
-                                                         .transport = domain.transport(),
-                                                         .device = domain.name(),
-                                                         .fallback_reason{},
-                                                         .connected = true,
-                                                         .read_depth = answer.read_depth,
-                                                         .server_read_depth = answer.server_read_depth,
-                                                         .queue_depth = admission.send_slots,
-                                                         .credits = link::initial_credits,
-                                                         .max_payload = commons_.options.max_payload,
-                                                         .server_id = commons_.id});
-  if (!admission.seat) {
+  admission.slot =
+      state_.clients.slot(admission.hello.predecessor, {.peer = admission.request->peer_address().to_string(),
+                                                        .transport = domain.transport(),
+                                                        .device = domain.name(),
+                                                        .fallback_reason{},
+                                                        .connected = true,
+                                                        .read_depth = answer.read_depth,
+                                                        .server_read_depth = answer.server_read_depth,
+                                                        .queue_depth = admission.send_slots,
+                                                        .credits = wire::initial_credits,
+                                                        .max_payload = state_.options.max_payload,
+                                                        .server_id = state_.id});
+  if (!admission.slot) {
     answer.verdict = Verdict::full;
     answer.value = budget_.max_clients;
     return;
   }
-  answer.connection_id = admission.seat->id();
-  answer.value = commons_.options.max_payload;
+  answer.connection_id = admission.slot->id();
+  answer.value = state_.options.max_payload;
   answer.offloaded = device.offloaded;
-  answer.has_rdma = listeners_.has_rdma_at(admission.caller->local_address());
+  answer.has_rdma = listeners_.has_rdma_at(admission.request->local_address());
 }
 
-void Reception::agree_depths(const link::Hello& hello, const fabric::Capabilities& device, link::Answer& answer) const {
+void Acceptor::agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const {
   const auto depth_within = [](std::initializer_list<std::uint64_t> bounds) {
     return static_cast<std::uint32_t>(std::bit_floor(std::max<std::uint64_t>(1, std::min(bounds))));
   };
-  const std::optional<unsigned> chosen = commons_.options.read_depth;
+  const std::optional<unsigned> chosen = state_.options.read_depth;
   const std::uint32_t most =
-      depth_within({device.max_qp_rd_atom, std::bit_ceil(chosen.value_or(link::max_read_depth))});
+      depth_within({device.max_qp_rd_atom, std::bit_ceil(chosen.value_or(wire::max_read_depth))});
   if (hello.depth_explicit && hello.read_depth > most) {
     answer.verdict = Verdict::depth;
     answer.value = most;
@@ -114,10 +114,10 @@ void Reception::agree_depths(const link::Hello& hello, const fabric::Capabilitie
   answer.server_read_depth = depth_within({hello.served_depth, device.max_qp_init_rd_atom, Budget::send_slots / 2});
 }
 
-void Reception::note_refusal(const Admission& admission) {
+void Acceptor::note_refusal(const Admission& admission) {
   const auto note = [&](std::uint64_t ServerCounters::*counter, std::string_view reason) {
     counters_.add(counter);
-    log(LogLevel::warning, "refused {}: {}", admission.caller->peer_address().to_string(), reason);
+    log(LogLevel::warning, "refused {}: {}", admission.request->peer_address().to_string(), reason);
   };
   switch (admission.answer.verdict) {
     case Verdict::welcome:
@@ -140,9 +140,9 @@ void Reception::note_refusal(const Admission& admission) {
   }
 }
 
-void Reception::describe(ServerStatus& status) const {
+void Acceptor::describe(ServerStatus& status) const {
   status.uptime = std::chrono::duration_cast<Duration>(Clock::now() - started_);
-  commons_.roster.describe(status);
+  state_.clients.describe(status);
   counters_.add_to(status.counters);
   listeners_.describe(status);
   for (const auto& worker : workers_) worker->describe(status);

@@ -7,11 +7,11 @@
 namespace longarm::detail {
 
 /// A running server: the thread that answers callers and hands them to workers, and those workers.
-class Reception {
+class Acceptor {
  public:
   /// Listens and makes every queue, but answers nobody yet.
-  explicit Reception(Commons& commons);
-  ~Reception();
+  explicit Acceptor(ServerState& state);
+  ~Acceptor();
 
   void open();
   /// Returns when no connection has a revoked region open.
@@ -22,21 +22,21 @@ class Reception {
   void describe(ServerStatus& status) const;
 
  private:
-  void answer(std::unique_ptr<fabric::Caller> caller, link::Domain& domain);
-  void judge(Admission& admission, const link::Domain& domain);
-  void agree_depths(const link::Hello& hello, const fabric::Capabilities& device, link::Answer& answer) const;
+  void answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain);
+  void judge(Admission& admission, const memory::Domain& domain);
+  void agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const;
   void note_refusal(const Admission& admission);
   void sweep_buffers();
 
-  Commons& commons_;
+  ServerState& state_;
   TimePoint started_ = Clock::now();
   Counters counters_;
-  Gate gate_;
+  Authenticator authenticator_;
   Budget budget_;
-  link::EventLoop loop_;
+  loop::EventLoop loop_;
   Listeners listeners_;
-  std::optional<LocalDoor> door_;
-  link::Timer sweep_;
+  std::optional<LocalListener> local_listener_;
+  loop::Timer sweep_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::optional<StatusPage::Running> running_;  // Made and destroyed on the thread.
   std::optional<LoopThread> thread_;

@@ -2,9 +2,9 @@
 
 namespace longarm::detail {
 
-void Gate::judge(const link::Hello& hello, link::Answer& answer, TimePoint now) {
-  using Stage = link::Hello::Stage;
-  using Verdict = link::Answer::Verdict;
+void Authenticator::judge(const wire::Hello& hello, wire::Answer& answer, TimePoint now) {
+  using Stage = wire::Hello::Stage;
+  using Verdict = wire::Answer::Verdict;
   if (secret_ == nullptr) {
     answer.verdict = hello.stage == Stage::no_token ? Verdict::welcome : Verdict::has_no_token;
     return;
@@ -19,7 +19,7 @@ void Gate::judge(const link::Hello& hello, link::Answer& answer, TimePoint now) 
   const std::uint64_t oldest = time - lifetime;
   spent_.erase(spent_.begin(), spent_.lower_bound(oldest));
   if (hello.stage == Stage::proving) {
-    const bool proved = link::Secret::same(hello.proof, secret_->prove(hello, server_id_));
+    const bool proved = wire::Secret::same(hello.proof, secret_->prove(hello, server_id_));
     if (!proved || hello.challenge > last_challenge_) {
       answer.verdict = Verdict::bad_proof;
       return;

@@ -11,16 +11,16 @@ namespace longarm::detail {
 ///
 /// A challenge is its own time of issue, so a caller that has proved nothing costs no memory.
 /// Only challenges that have been answered rightly are remembered, until they expire.
-class Gate {
+class Authenticator {
  public:
   /// With no secret, anyone who doesn't ask for a proof gets in.
-  Gate(const link::Secret* secret, std::uint64_t server_id) : secret_(secret), server_id_(server_id) {}
+  Authenticator(const wire::Secret* secret, std::uint64_t server_id) : secret_(secret), server_id_(server_id) {}
 
   /// Sets the verdict, and the challenge if it is one.
-  void judge(const link::Hello& hello, link::Answer& answer, TimePoint now);
+  void judge(const wire::Hello& hello, wire::Answer& answer, TimePoint now);
 
  private:
-  const link::Secret* secret_;
+  const wire::Secret* secret_;
   std::uint64_t server_id_;
   TimePoint opened_ = Clock::now();
   std::uint64_t last_challenge_ = 0;

@@ -8,7 +8,7 @@
 namespace longarm::detail {
 namespace {
 
-using Domains = std::vector<std::shared_ptr<link::Domain>>;
+using Domains = std::vector<std::shared_ptr<memory::Domain>>;
 
 constexpr unsigned default_max_clients = 4096;
 constexpr unsigned most_threads = 1024;
@@ -29,21 +29,21 @@ std::uint64_t locked_for_queues(const Budget& budget, const Domains& domains) {
   for (const auto& domain : domains) {
     if (!domain->capabilities().offloaded) continue;
     const link::LaneSize size = budget.lane_size(domain->capabilities());
-    bytes += (size.receives + 2 * size.spare + size.replacements + size.send_buffers) * link::max_message_size +
+    bytes += (size.receives + 2 * size.spare + size.replacements + size.send_buffers) * wire::max_message_size +
              size.entries * locked_per_entry;
   }
   return bytes * budget.threads;
 }
 
-void add_device_ceilings(std::vector<Ceiling>& ceilings, const link::Domain& domain, unsigned threads) {
+void add_device_ceilings(std::vector<Ceiling>& ceilings, const memory::Domain& domain, unsigned threads) {
   const fabric::Capabilities& device = domain.capabilities();
   ceilings.push_back({device.max_qp, Errc::device_limit,
                       fmt::format("device {} has {} queue pairs (max_qp)", domain.name(), device.max_qp)});
   const std::uint32_t receives = link::LaneSize::most_receives(device, device.max_cqe);
-  const std::uint64_t seats = (receives - link::LaneSize::spare_among(receives)) / link::initial_credits;
-  ceilings.push_back({seats * threads, Errc::device_limit,
+  const std::uint64_t clients_per_thread = (receives - link::LaneSize::spare_among(receives)) / wire::initial_credits;
+  ceilings.push_back({clients_per_thread * threads, Errc::device_limit,
                       fmt::format("the queues of device {} serve {} for each thread (max_cqe is {}); add threads",
-                                  domain.name(), seats, device.max_cqe)});
+                                  domain.name(), clients_per_thread, device.max_cqe)});
   if (device.offloaded) return;
 
   const std::uint64_t limit = descriptor_limit();
@@ -77,9 +77,9 @@ void fit_locked_memory(Budget& budget, const Domains& domains, bool clients_expl
   }
 }
 
-void check_read_depth(unsigned depth, const link::Domain& domain) {
+void check_read_depth(unsigned depth, const memory::Domain& domain) {
   const std::uint64_t most =
-      std::bit_floor(std::min<std::uint64_t>(domain.capabilities().max_qp_rd_atom, link::max_read_depth));
+      std::bit_floor(std::min<std::uint64_t>(domain.capabilities().max_qp_rd_atom, wire::max_read_depth));
   if (depth > most) {
     fail(Errc::device_limit, "read depth is {}, but the server's device {} allows {} (max_qp_rd_atom); lower it", depth,
          domain.name(), most);
@@ -116,13 +116,14 @@ Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
 link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
   const std::uint32_t most = link::LaneSize::most_receives(device, device.max_cqe);
   const std::uint32_t spare = link::LaneSize::spare_among(most);
-  const std::uint32_t common_credits = std::clamp(seats() / 4, 2 * link::max_credits, 1024U);
-  const std::uint32_t receives = std::min(seats() * link::initial_credits + common_credits, most - spare);
+  const std::uint32_t common_credits = std::clamp(clients_per_thread() / 4, 2 * wire::max_credits, 1024U);
+  const std::uint32_t receives = std::min(clients_per_thread() * wire::initial_credits + common_credits, most - spare);
 
-  const std::uint32_t replacements = device.loses_receives ? std::min({seats(), 1024U, most - spare - receives}) : 0;
+  const std::uint32_t replacements =
+      device.loses_receives ? std::min({clients_per_thread(), 1024U, most - spare - receives}) : 0;
 
   // A software device finishes a send only when the peer reads, so there every client has entries of its own.
-  std::uint64_t sends = std::uint64_t{seats()} * send_slots;
+  std::uint64_t sends = std::uint64_t{clients_per_thread()} * send_slots;
   if (device.offloaded) sends = std::min<std::uint64_t>(sends, 8192);
   const std::uint64_t entries =
       std::min(device.max_cqe, (receives + spare + replacements + sends) * 8 / 7 + entries_for_probes);
@@ -130,7 +131,7 @@ link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
           .receives = receives,
           .spare = spare,
           .replacements = replacements,
-          .send_buffers = std::clamp(seats() / 8, 32U, 256U),
+          .send_buffers = std::clamp(clients_per_thread() / 8, 32U, 256U),
           .prefilled = true};
 }
 

@@ -15,10 +15,10 @@ struct Budget {
   std::uint64_t recent_bytes = 1_MiB;
 
   /// Throws `device_limit` or `host_limit` for what was asked for and can't be had.
-  static Budget plan(const ServerOptions& options, const std::vector<std::shared_ptr<link::Domain>>& domains);
+  static Budget plan(const ServerOptions& options, const std::vector<std::shared_ptr<memory::Domain>>& domains);
 
   /// The clients that one thread takes.
-  [[nodiscard]] unsigned seats() const { return (max_clients + threads - 1) / threads; }
+  [[nodiscard]] unsigned clients_per_thread() const { return (max_clients + threads - 1) / threads; }
   [[nodiscard]] link::LaneSize lane_size(const fabric::Capabilities& device) const;
 };
 

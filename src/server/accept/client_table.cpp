@@ -4,35 +4,35 @@
 
 namespace longarm::detail {
 
-Roster::Seat::~Seat() {
-  const std::lock_guard lock(roster_.mutex_);
-  roster_.forget_heir(predecessor_, id_);
-  if (roster_.entries_.erase(id_) != 0) --roster_.loads_[thread_];
+ClientTable::Slot::~Slot() {
+  const std::lock_guard lock(clients_.mutex_);
+  clients_.forget_successor(predecessor_, id_);
+  if (clients_.entries_.erase(id_) != 0) --clients_.loads_[thread_];
 }
 
-bool Roster::Seat::take_up() const {
-  const std::lock_guard lock(roster_.mutex_);
-  roster_.forget_heir(predecessor_, id_);
-  return roster_.entries_.contains(id_);
+bool ClientTable::Slot::take_up() const {
+  const std::lock_guard lock(clients_.mutex_);
+  clients_.forget_successor(predecessor_, id_);
+  return clients_.entries_.contains(id_);
 }
 
-void Roster::Seat::show_credits(unsigned credits) const {
-  const std::lock_guard lock(roster_.mutex_);
-  if (const auto found = roster_.entries_.find(id_); found != roster_.entries_.end())
+void ClientTable::Slot::show_credits(unsigned credits) const {
+  const std::lock_guard lock(clients_.mutex_);
+  if (const auto found = clients_.entries_.find(id_); found != clients_.entries_.end())
     found->second.info.credits = credits;
 }
 
-void Roster::open(const Budget& budget) {
+void ClientTable::open(const Budget& budget) {
   const std::lock_guard lock(mutex_);
   loads_.assign(budget.threads, 0);
   max_clients_ = budget.max_clients;
 }
 
-std::unique_ptr<Roster::Seat> Roster::seat(std::uint64_t predecessor, ConnectionInfo info) {
+std::unique_ptr<ClientTable::Slot> ClientTable::slot(std::uint64_t predecessor, ConnectionInfo info) {
   const std::uint64_t id = random_id();
   const std::lock_guard lock(mutex_);
-  const auto heir = heirs_.find(predecessor);
-  const auto earlier = entries_.find(heir != heirs_.end() ? heir->second : predecessor);
+  const auto successor = successors_.find(predecessor);
+  const auto earlier = entries_.find(successor != successors_.end() ? successor->second : predecessor);
   unsigned thread = 0;
   if (earlier != entries_.end()) {
     thread = earlier->second.thread;
@@ -42,16 +42,17 @@ std::unique_ptr<Roster::Seat> Roster::seat(std::uint64_t predecessor, Connection
     thread = static_cast<unsigned>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
     ++loads_[thread];
   }
-  if (predecessor != 0) heirs_[predecessor] = id;
+  if (predecessor != 0) successors_[predecessor] = id;
   entries_.emplace(id, Entry{thread, std::move(info)});
-  return std::make_unique<Seat>(*this, id, thread, predecessor);
+  return std::make_unique<Slot>(*this, id, thread, predecessor);
 }
 
-void Roster::forget_heir(std::uint64_t predecessor, std::uint64_t id) {
-  if (const auto heir = heirs_.find(predecessor); heir != heirs_.end() && heir->second == id) heirs_.erase(heir);
+void ClientTable::forget_successor(std::uint64_t predecessor, std::uint64_t id) {
+  if (const auto successor = successors_.find(predecessor); successor != successors_.end() && successor->second == id)
+    successors_.erase(successor);
 }
 
-void Roster::describe(ServerStatus& status) const {
+void ClientTable::describe(ServerStatus& status) const {
   {
     const std::lock_guard lock(mutex_);
     status.threads = static_cast<unsigned>(loads_.size());

@@ -9,17 +9,17 @@
 
 namespace longarm::detail {
 
-/// Who is connected, and on which thread. Thread-safe; it outlives its seats.
-class Roster {
+/// Who is connected, and on which thread. Thread-safe; it outlives its clients_per_thread.
+class ClientTable {
  public:
   /// One client's place, held for as long as this lives or until a successor takes it over.
-  class Seat {
+  class Slot {
    public:
-    Seat(Roster& roster, std::uint64_t id, unsigned thread, std::uint64_t predecessor)
-        : roster_(roster), id_(id), thread_(thread), predecessor_(predecessor) {}
-    Seat(const Seat&) = delete;
-    Seat& operator=(const Seat&) = delete;
-    ~Seat();
+    Slot(ClientTable& clients, std::uint64_t id, unsigned thread, std::uint64_t predecessor)
+        : clients_(clients), id_(id), thread_(thread), predecessor_(predecessor) {}
+    Slot(const Slot&) = delete;
+    Slot& operator=(const Slot&) = delete;
+    ~Slot();
 
     /// Random: only its client can name it as a predecessor.
     [[nodiscard]] std::uint64_t id() const { return id_; }
@@ -29,7 +29,7 @@ class Roster {
     void show_credits(unsigned credits) const;
 
    private:
-    Roster& roster_;
+    ClientTable& clients_;
     std::uint64_t id_;
     unsigned thread_;
     std::uint64_t predecessor_;
@@ -37,7 +37,7 @@ class Roster {
 
   void open(const Budget& budget);
   /// The predecessor's place if it still has one, or else one on the least busy thread. Null if the server is full.
-  std::unique_ptr<Seat> seat(std::uint64_t predecessor, ConnectionInfo info);
+  std::unique_ptr<Slot> slot(std::uint64_t predecessor, ConnectionInfo info);
   /// Fills in the clients, and the budget.
   void describe(ServerStatus& status) const;
 
@@ -47,13 +47,13 @@ class Roster {
     ConnectionInfo info;
   };
 
-  void forget_heir(std::uint64_t predecessor, std::uint64_t id);
+  void forget_successor(std::uint64_t predecessor, std::uint64_t id);
 
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> entries_;
   /// By predecessor, the latest attempt to replace it that no thread has taken up. A client that gives that attempt up
   /// names the same predecessor again, and must come to the same thread, or it could pass its own old writes.
-  std::unordered_map<std::uint64_t, std::uint64_t> heirs_;
+  std::unordered_map<std::uint64_t, std::uint64_t> successors_;
   std::vector<unsigned> loads_;
   unsigned max_clients_ = 0;
 };

@@ -44,7 +44,7 @@ std::vector<SocketAddress> own_addresses_of(const std::string& text) {
 
 }  // namespace
 
-Listeners::Listeners(link::EventLoop& loop, const ServerOptions& options, bool has_token, Events events)
+Listeners::Listeners(loop::EventLoop& loop, const ServerOptions& options, bool has_token, Events events)
     : transport_(*options.transport), limits_(options.limits), events_(std::move(events)) {
   std::vector<std::vector<SocketAddress>> wanted;
   bool beyond_loopback = false;
@@ -58,7 +58,7 @@ Listeners::Listeners(link::EventLoop& loop, const ServerOptions& options, bool h
       }
     }
   }
-  const link::Board::OnDevice tell = std::bind_front(&Listeners::on_device, this);
+  const link::ManagerWatch::OnDevice tell = std::bind_front(&Listeners::on_device, this);
   if (transport_ != Transport::rdma) tcp_.emplace(loop, fabric::open_tcp(), tell);
   try {
     if (transport_ != Transport::tcp) rdma_.emplace(loop, fabric::rdma_opener()(helpers_), tell);
@@ -118,20 +118,20 @@ std::vector<SocketAddress> Listeners::open_rdma(const SocketAddress& address) {
 }
 
 const Listeners::Entry& Listeners::listen(Transport transport, const SocketAddress& address) {
-  const link::Board& board = transport == Transport::tcp ? *tcp_ : *rdma_;
-  auto listener = board.switchboard().listen(address, [this](std::unique_ptr<fabric::Caller> caller) {
-    if (const auto domain = domain_of(*caller->device())) events_.on_caller(std::move(caller), *domain);
+  const link::ManagerWatch& board = transport == Transport::tcp ? *tcp_ : *rdma_;
+  auto listener = board.manager().listen(address, [this](std::unique_ptr<fabric::ConnectRequest> request) {
+    if (const auto domain = domain_of(*request->device())) events_.on_request(std::move(request), *domain);
   });
-  std::shared_ptr<link::Domain> domain = domain_of(*listener->device());
+  std::shared_ptr<memory::Domain> domain = domain_of(*listener->device());
   if (!domain) {
-    domain = std::make_shared<link::Domain>(board.fabric(), listener->device(), transport, limits_);
+    domain = std::make_shared<memory::Domain>(board.fabric(), listener->device(), transport, limits_);
   }
   const std::lock_guard lock(mutex_);
   return entries_.emplace_back(Entry{std::move(domain), std::move(listener)});
 }
 
 void Listeners::on_device(const fabric::Device& device, fabric::DeviceEvent event) {
-  const std::shared_ptr<link::Domain> domain = domain_of(device);
+  const std::shared_ptr<memory::Domain> domain = domain_of(device);
   if (!domain) return;
   domain->note(event);
   if (event != fabric::DeviceEvent::removed) return;
@@ -140,15 +140,15 @@ void Listeners::on_device(const fabric::Device& device, fabric::DeviceEvent even
   std::erase_if(entries_, [&](const Entry& entry) { return entry.domain == domain; });
 }
 
-std::shared_ptr<link::Domain> Listeners::domain_of(const fabric::Device& device) const {
+std::shared_ptr<memory::Domain> Listeners::domain_of(const fabric::Device& device) const {
   for (const Entry& entry : entries_) {
     if (&entry.domain->device() == &device) return entry.domain;
   }
   return nullptr;
 }
 
-std::vector<std::shared_ptr<link::Domain>> Listeners::domains() const {
-  std::vector<std::shared_ptr<link::Domain>> domains;
+std::vector<std::shared_ptr<memory::Domain>> Listeners::domains() const {
+  std::vector<std::shared_ptr<memory::Domain>> domains;
   const std::lock_guard lock(mutex_);
   for (const Entry& entry : entries_) {
     if (std::find(domains.begin(), domains.end(), entry.domain) == domains.end()) domains.push_back(entry.domain);

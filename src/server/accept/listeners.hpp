@@ -10,14 +10,14 @@ namespace longarm::detail {
 class Listeners {
  public:
   struct Events {
-    std::function<void(std::unique_ptr<fabric::Caller>, link::Domain&)> on_caller;
-    std::function<void(const link::Domain&)> on_removed;
+    std::function<void(std::unique_ptr<fabric::ConnectRequest>, memory::Domain&)> on_request;
+    std::function<void(const memory::Domain&)> on_removed;
   };
 
   /// Resolves the addresses and listens on all of them, or throws.
-  Listeners(link::EventLoop& loop, const ServerOptions& options, bool has_token, Events events);
+  Listeners(loop::EventLoop& loop, const ServerOptions& options, bool has_token, Events events);
 
-  [[nodiscard]] std::vector<std::shared_ptr<link::Domain>> domains() const;
+  [[nodiscard]] std::vector<std::shared_ptr<memory::Domain>> domains() const;
   [[nodiscard]] bool has_rdma_at(const SocketAddress& address) const;
   /// As asked for, with port 0 resolved.
   [[nodiscard]] std::vector<std::string> addresses() const;
@@ -27,7 +27,7 @@ class Listeners {
 
  private:
   struct Entry {
-    std::shared_ptr<link::Domain> domain;
+    std::shared_ptr<memory::Domain> domain;
     std::unique_ptr<fabric::Listener> listener;
   };
 
@@ -36,14 +36,14 @@ class Listeners {
   std::vector<SocketAddress> open_rdma(const SocketAddress& address);
   const Entry& listen(Transport transport, const SocketAddress& address);
   void on_device(const fabric::Device& device, fabric::DeviceEvent event);
-  [[nodiscard]] std::shared_ptr<link::Domain> domain_of(const fabric::Device& device) const;
+  [[nodiscard]] std::shared_ptr<memory::Domain> domain_of(const fabric::Device& device) const;
 
   Transport transport_;
   Limits limits_;
   Events events_;
   std::shared_ptr<HelperThreads> helpers_ = std::make_shared<HelperThreads>();
-  std::optional<link::Board> rdma_;
-  std::optional<link::Board> tcp_;
+  std::optional<link::ManagerWatch> rdma_;
+  std::optional<link::ManagerWatch> tcp_;
   std::vector<SocketAddress> bound_;
   mutable std::mutex mutex_;  // Guards `entries_` against other threads' reading.
   std::vector<Entry> entries_;

@@ -21,22 +21,22 @@ std::shared_ptr<Export> Tickets::redeem(std::uint64_t ticket) {
   return entry ? entry.mapped().lock() : nullptr;
 }
 
-LocalDoor::LocalDoor(link::EventLoop& loop, Tickets& tickets, const StatusPage& status)
+LocalListener::LocalListener(loop::EventLoop& loop, Tickets& tickets, const StatusPage& status)
     : loop_(loop),
       tickets_(tickets),
       status_(status),
-      listener_(link::listen_locally(tickets.socket_name())),
+      listener_(local::listen_locally(tickets.socket_name())),
       resume_(loop, [this] { listen(); }) {
   listen();
 }
 
-void LocalDoor::listen() {
+void LocalListener::listen() {
   watch_.emplace(loop_, listener_.get(), [this] { admit(); });
 }
 
-void LocalDoor::admit() {
-  constexpr std::size_t most_visitors = 64;
-  for (std::size_t count = 0; count < most_visitors; ++count) {
+void LocalListener::admit() {
+  constexpr std::size_t most_unticketed = 64;
+  for (std::size_t count = 0; count < most_unticketed; ++count) {
     Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket) {
       if (errno == EAGAIN) return;
@@ -47,21 +47,21 @@ void LocalDoor::admit() {
     }
     if (serve(socket.get())) continue;
     // A real client sends its ticket at once, so the one that has waited longest is the least likely to be one.
-    if (visitors_.size() == most_visitors) visitors_.pop_front();
-    const auto visitor = visitors_.emplace(visitors_.end());
-    visitor->socket = std::move(socket);
-    visitor->watch.emplace(loop_, visitor->socket.get(), [this, visitor] {
-      if (serve(visitor->socket.get())) visitors_.erase(visitor);
+    if (unticketed_.size() == most_unticketed) unticketed_.pop_front();
+    const auto client = unticketed_.emplace(unticketed_.end());
+    client->socket = std::move(socket);
+    client->watch.emplace(loop_, client->socket.get(), [this, client] {
+      if (serve(client->socket.get())) unticketed_.erase(client);
     });
   }
 }
 
-bool LocalDoor::serve(int socket) {
-  const std::optional<std::uint64_t> ticket = link::receive_ticket(socket);
+bool LocalListener::serve(int socket) {
+  const std::optional<std::uint64_t> ticket = local::receive_ticket(socket);
   if (!ticket) return false;
   try {
     const std::shared_ptr<Export> region = tickets_.redeem(*ticket);
-    if (region && !region->revoked()) link::send_descriptors(socket, region->memory().file.get(), status_.fd());
+    if (region && !region->revoked()) local::send_descriptors(socket, region->memory().file.get(), status_.fd());
   } catch (const Error& error) {
     log(LogLevel::debug, "a local client got no descriptor: {}", error.what());
   }

@@ -27,14 +27,14 @@ class Tickets {
   std::unordered_map<std::uint64_t, std::weak_ptr<Export>> issued_;
 };
 
-class LocalDoor {
+class LocalListener {
  public:
-  LocalDoor(link::EventLoop& loop, Tickets& tickets, const StatusPage& status);
+  LocalListener(loop::EventLoop& loop, Tickets& tickets, const StatusPage& status);
 
  private:
-  struct Visitor {
+  struct Unticketed {
     Descriptor socket;
-    std::optional<link::Watch> watch;
+    std::optional<loop::Watch> watch;
   };
 
   void listen();
@@ -42,13 +42,13 @@ class LocalDoor {
   /// Returns false if the ticket has not come yet.
   bool serve(int socket);
 
-  link::EventLoop& loop_;
+  loop::EventLoop& loop_;
   Tickets& tickets_;
   const StatusPage& status_;
   Descriptor listener_;
-  std::optional<link::Watch> watch_;
-  link::Timer resume_;
-  std::list<Visitor> visitors_;
+  std::optional<loop::Watch> watch_;
+  loop::Timer resume_;
+  std::list<Unticketed> unticketed_;
 };
 
 }  // namespace longarm::detail

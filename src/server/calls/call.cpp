@@ -18,7 +18,7 @@ struct HandlerRun {
 thread_local HandlerRun handler_run;
 
 bool is_on_its_thread(const CallState& call) {
-  const link::EventLoop* const running = LoopThread::current();
+  const loop::EventLoop* const running = LoopThread::current();
   return running != nullptr && running->mailbox() == call.mailbox;
 }
 
@@ -27,7 +27,7 @@ void deliver(std::shared_ptr<CallState> call) {
     call->worker.answered(*call);
   } else {
     // A worker's mailbox is closed before the worker goes.
-    const std::shared_ptr<link::Mailbox> mailbox = call->mailbox;
+    const std::shared_ptr<loop::Mailbox> mailbox = call->mailbox;
     mailbox->post([answered = std::move(call)] { answered->worker.answered(*answered); });
   }
 }
@@ -48,7 +48,7 @@ bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size
     return refuse(Errc::too_large, "result", result.size(),
                   fmt::format("the limit is {}; the handler should send it as output", max_args_size));
   }
-  if (output_size > call.max_payload && !call.method.starts_with(link::reserved_prefix)) {
+  if (output_size > call.max_payload && !call.method.starts_with(wire::reserved_prefix)) {
     return refuse(Errc::too_large, "output", output_size,
                   fmt::format("the server's limit is {}; raise max_payload", call.max_payload));
   }

@@ -20,27 +20,27 @@ bool is_same_buffer(const Buffer& left, const Buffer& right) {
 
 }  // namespace
 
-CallDesk::~CallDesk() {
+CallQueue::~CallQueue() {
   worker_.leave_line(*this);
   for (const auto& call : calls_) let_go(*call);
 }
 
-void CallDesk::take(std::uint32_t id, const link::CallRequest& request) {
-  const Commons& commons = worker_.commons();
+void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
+  const ServerState& state = worker_.state();
   const bool is_report =
-      request.input_size == 0 && (request.method == link::list_method || request.method == link::status_method);
+      request.input_size == 0 && (request.method == wire::list_method || request.method == wire::status_method);
   if (!is_report) worker_.counters().add(&ServerCounters::calls);
   worker_.handlers().find(request.method);
-  if (request.input_size > commons.options.max_payload) {
+  if (request.input_size > state.options.max_payload) {
     fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
-         request.input_size, commons.options.max_payload);
+         request.input_size, state.options.max_payload);
   }
   CallState& call = *calls_.emplace_back(worker_.spare_calls().take(worker_));
   if (call.method != request.method) call.method = request.method;
   if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
   call.is_report = is_report;
-  call.desk = this;
+  call.queue = this;
   call.id = id;
   call.input_size = request.input_size;
   call.inline_input.assign(request.inline_input.begin(), request.inline_input.end());
@@ -48,18 +48,18 @@ void CallDesk::take(std::uint32_t id, const link::CallRequest& request) {
   call.output_spans = request.output_spans;
 }
 
-void CallDesk::cancel(std::uint64_t id) {
+void CallQueue::cancel(std::uint64_t id) {
   for (const auto& call : calls_) {
     if (call->id != id || call->phase >= Phase::replying || call->cancelled.exchange(true)) continue;
     // The client need not wait for the handler. The call stays, and stays charged, until that lets go.
     if (call->phase == Phase::handling) {
       count(*call, &ServerCounters::calls_failed);
-      session_.refuse(link::MessageType::call, call->id, {Errc::cancelled, "the call was cancelled", true});
+      session_.refuse(wire::MessageType::call, call->id, {Errc::cancelled, "the call was cancelled", true});
     }
   }
 }
 
-void CallDesk::answered(CallState& call) {
+void CallQueue::answered(CallState& call) {
   call.phase = call.cancelled ? Phase::over : Phase::writing;
   call.moved = 0;
   if (!is_same_buffer(call.output, call.input)) {
@@ -73,7 +73,7 @@ void CallDesk::answered(CallState& call) {
   if (&call != in_handler_) session_.schedule();  // That one goes on when its handler returns.
 }
 
-void CallDesk::pump(link::Channel& channel) {
+void CallQueue::pump(link::Channel& channel) {
   // Finishing one call may free the quota for another.
   for (bool again = true; again;) {
     line_blocked_ = false;
@@ -89,7 +89,7 @@ void CallDesk::pump(link::Channel& channel) {
   if (!line_blocked_) worker_.leave_line(*this);
 }
 
-void CallDesk::advance(const std::shared_ptr<CallState>& shared, link::Channel& channel) {
+void CallQueue::advance(const std::shared_ptr<CallState>& shared, link::Channel& channel) {
   CallState& call = *shared;
   const auto give_up = [&](const Error& error) {
     call.error.emplace(error.errc(), error.what(), call.phase > Phase::handling);
@@ -122,11 +122,11 @@ void CallDesk::advance(const std::shared_ptr<CallState>& shared, link::Channel& 
   if (call.phase == Phase::flushing && call.last_batch <= channel.batches_done()) call.phase = Phase::over;
 }
 
-bool CallDesk::admit(CallState& call) {
+bool CallQueue::admit(CallState& call) {
   const std::uint64_t footprint = BufferPool::footprint(call.input_size);
   const Charge charge{.to_client = std::max(footprint, least_charge), .input = footprint};
   if (line_blocked_) return false;
-  if (!fits_quota(held_, charge.to_client, worker_.commons().options.client_quota)) {
+  if (!fits_quota(held_, charge.to_client, worker_.state().options.client_quota)) {
     line_blocked_ = true;
     worker_.leave_line(*this);  // Others need not wait behind a client that is over its own quota.
     return false;
@@ -145,25 +145,25 @@ bool CallDesk::admit(CallState& call) {
   return true;
 }
 
-const link::Keys& CallDesk::keys_of(const Buffer& buffer, link::Domain& domain) {
+const memory::Keys& CallQueue::keys_of(const Buffer& buffer, memory::Domain& domain) {
   try {
     return Internal::pin(buffer)->keys(domain);
   } catch (const Error&) {
     // Idle buffers may be what holds the locked memory.
     worker_.recent_buffers().clear();
-    worker_.commons().buffers->sweep(true);
+    worker_.state().buffers->sweep(true);
     return Internal::pin(buffer)->keys(domain);
   }
 }
 
-bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode) {
+bool CallQueue::move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode) {
   const bool reading = opcode == fabric::Opcode::read;
   const Buffer& buffer = reading ? call.input : call.output;
-  if (call.moved == buffer.size() || (!reading && buffer.size() <= link::max_inline_payload)) return true;
+  if (call.moved == buffer.size() || (!reading && buffer.size() <= wire::max_inline_payload)) return true;
 
-  const link::Keys* const keys = channel.rules().needs_keys ? &keys_of(buffer, channel.lane().domain()) : nullptr;
+  const memory::Keys* const keys = channel.rules().needs_keys ? &keys_of(buffer, channel.lane().domain()) : nullptr;
   std::uint64_t span_start = 0;
-  for (const link::Span& span : reading ? call.input_spans : call.output_spans) {
+  for (const wire::Span& span : reading ? call.input_spans : call.output_spans) {
     const std::uint64_t span_end = std::min<std::uint64_t>(span_start + span.length, buffer.size());
     while (call.moved < span_end) {
       const std::span<fabric::Request> room = channel.payload_room();
@@ -172,7 +172,7 @@ bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opc
       std::uint64_t length = std::min<std::uint64_t>(span_end - call.moved, channel.rules().longest);
       std::uint32_t local_key = 0;
       if (keys != nullptr) {
-        const link::Keys::Piece& piece = keys->at(local);
+        const memory::Keys::Piece& piece = keys->at(local);
         length = std::min<std::uint64_t>(length, piece.end - local);
         local_key = piece.local_key;
       }
@@ -190,24 +190,24 @@ bool CallDesk::move_payload(CallState& call, link::Channel& channel, fabric::Opc
   return true;
 }
 
-void CallDesk::reply(CallState& call) {
+void CallQueue::reply(CallState& call) {
   if (call.error) {
     count(call, &ServerCounters::calls_failed);
-    return session_.refuse(link::MessageType::call, call.id, *call.error, call.needed);
+    return session_.refuse(wire::MessageType::call, call.id, *call.error, call.needed);
   }
   count(call, &ServerCounters::call_output_bytes, call.output.size());
-  const bool fits = call.output.size() <= link::max_inline_payload;
-  session_.reply(link::MessageType::call, call.id, [&](link::Writer& out) {
-    link::CallReply{call.result, call.output.size(), fits ? ConstBytes(call.output) : ConstBytes()}.encode(out);
+  const bool fits = call.output.size() <= wire::max_inline_payload;
+  session_.reply(wire::MessageType::call, call.id, [&](wire::Writer& out) {
+    wire::CallReply{call.result, call.output.size(), fits ? ConstBytes(call.output) : ConstBytes()}.encode(out);
   });
 }
 
-void CallDesk::count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount) const {
+void CallQueue::count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount) const {
   if (!call.is_report) worker_.counters().add(counter, amount);
 }
 
-void CallDesk::let_go(CallState& call) {
-  call.desk = nullptr;
+void CallQueue::let_go(CallState& call) {
+  call.queue = nullptr;
   held_ -= call.charge.to_client;
   if (call.phase == Phase::handling) {
     call.cancelled = true;  // The thread's charge stays until the handler lets go too.
@@ -217,7 +217,7 @@ void CallDesk::let_go(CallState& call) {
   }
 }
 
-bool CallDesk::stalled(const link::Channel& channel, TimePoint now, Duration limit) {
+bool CallQueue::stalled(const link::Channel& channel, TimePoint now, Duration limit) {
   const bool moving_payload = std::any_of(calls_.begin(), calls_.end(), [](const auto& call) {
     return call->charge.input + call->charge.output > 0 && call->phase != Phase::handling;
   });

@@ -11,16 +11,16 @@ class Session;
 
 /// Takes one connection's calls through their phases: wait for quota, READ the input, run the handler,
 /// WRITE the output, reply. Once a call's reply is out, the server touches none of its client's memory.
-class CallDesk : public ListHook {
+class CallQueue : public ListHook {
  public:
-  CallDesk(Worker& worker, Session& session) : worker_(worker), session_(session) {}
-  CallDesk(const CallDesk&) = delete;
-  CallDesk& operator=(const CallDesk&) = delete;
+  CallQueue(Worker& worker, Session& session) : worker_(worker), session_(session) {}
+  CallQueue(const CallQueue&) = delete;
+  CallQueue& operator=(const CallQueue&) = delete;
   /// Only after the queue pair has gone.
-  ~CallDesk();
+  ~CallQueue();
 
   /// Throws what the client is to be told, if the call can't start.
-  void take(std::uint32_t id, const link::CallRequest& request);
+  void take(std::uint32_t id, const wire::CallRequest& request);
   void cancel(std::uint64_t id);
   void answered(CallState& call);
   void pump(link::Channel& channel);
@@ -34,7 +34,7 @@ class CallDesk : public ListHook {
   void advance(const std::shared_ptr<CallState>& call, link::Channel& channel);
   bool admit(CallState& call);
   bool move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode);
-  const link::Keys& keys_of(const Buffer& buffer, link::Domain& domain);
+  const memory::Keys& keys_of(const Buffer& buffer, memory::Domain& domain);
   void reply(CallState& call);
   void count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount = 1) const;
   void let_go(CallState& call);

@@ -7,8 +7,8 @@ namespace longarm::detail {
 CallState::CallState(Worker& its_worker)
     : worker(its_worker),
       mailbox(worker.loop().mailbox()),
-      buffers(worker.commons().buffers),
-      max_payload(worker.commons().options.max_payload) {}
+      buffers(worker.state().buffers),
+      max_payload(worker.state().options.max_payload) {}
 
 void CallState::clear() {
   cancelled.store(false, std::memory_order_relaxed);

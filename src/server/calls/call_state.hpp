@@ -8,7 +8,7 @@
 
 namespace longarm::detail {
 
-class CallDesk;
+class CallQueue;
 class Worker;
 
 /// The bytes that a call counts for, against its client's quota and its thread's.
@@ -31,7 +31,7 @@ struct CallState {
   void clear();
 
   Worker& worker;  ///< For the connection's thread only: the call may outlive it.
-  const std::shared_ptr<link::Mailbox> mailbox;
+  const std::shared_ptr<loop::Mailbox> mailbox;
   const std::shared_ptr<BufferPool> buffers;
   const std::uint64_t max_payload;
 
@@ -51,13 +51,13 @@ struct CallState {
   // The connection's thread alone uses the rest.
   enum class Phase : std::uint8_t { queued, reading, handling, writing, replying, flushing, over };
   Phase phase = Phase::queued;
-  CallDesk* desk = nullptr;  ///< Null once the connection has let go of the call.
+  CallQueue* queue = nullptr;  ///< Null once the connection has let go of the call.
   std::uint32_t id = 0;
   bool is_report = false;  ///< A listing or a status, which the counters leave out.
   std::uint64_t input_size = 0;
   std::vector<std::byte> inline_input;
-  link::Spans input_spans;
-  link::Spans output_spans;
+  wire::Spans input_spans;
+  wire::Spans output_spans;
   std::uint64_t moved = 0;  ///< Bytes of the payload under way that have been posted.
   std::uint64_t last_batch = 0;
   Charge charge;

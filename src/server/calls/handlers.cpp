@@ -37,7 +37,7 @@ const Server::Handler& Handlers::View::search(std::string_view method) {
 
   std::vector<std::string_view> existing;
   for (const auto& [name, handler] : table_) {
-    if (!name.starts_with(link::reserved_prefix)) existing.emplace_back(name);
+    if (!name.starts_with(wire::reserved_prefix)) existing.emplace_back(name);
   }
   fail(Errc::unknown_method, "there is no method {}; the server has {}", quote(method), name_some(existing));
 }

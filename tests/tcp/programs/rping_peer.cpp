@@ -30,8 +30,9 @@ void await_readable(int fd) {
 class Pinger {
  public:
   void serve(const SocketAddress& address) {
-    std::unique_ptr<Caller> caller;
-    const auto listener = board_->listen(address, [&](std::unique_ptr<Caller> given) { caller = std::move(given); });
+    std::unique_ptr<ConnectRequest> caller;
+    const auto listener =
+        board_->listen(address, [&](std::unique_ptr<ConnectRequest> given) { caller = std::move(given); });
     while (!caller) service_board();
     pair_ = caller->accept(prepare(caller->device()), {});
     pair_->start(1, true);
@@ -46,7 +47,8 @@ class Pinger {
       move(Opcode::write, {text.data(), std::strlen(text.data()) + 1});
       send({});
     }
-    if (pair_->closure().cause != Closure::Cause::left) fail(Errc::connection_lost, "{}", pair_->closure().detail);
+    if (pair_->close_reason().cause != CloseReason::Cause::left)
+      fail(Errc::connection_lost, "{}", pair_->close_reason().detail);
   }
 
   void ping(const SocketAddress& address, int rounds, std::size_t size) {
@@ -99,7 +101,7 @@ class Pinger {
   }
 
   void expect(Completion::Kind kind) {
-    if (!await(kind)) fail(Errc::connection_lost, "{}", pair_->closure().detail);
+    if (!await(kind)) fail(Errc::connection_lost, "{}", pair_->close_reason().detail);
   }
 
   void run(const Request& request) {
@@ -135,7 +137,7 @@ class Pinger {
   Advert inbox_{};
   const Receive receive_{.data = inbox_.data(), .length = sizeof inbox_};
   std::shared_ptr<Fabric> fabric_ = open_tcp();
-  std::unique_ptr<Switchboard> board_ = fabric_->create_switchboard({});
+  std::unique_ptr<ConnectionManager> board_ = fabric_->create_manager({});
   std::shared_ptr<Device> device_;
   std::unique_ptr<CompletionQueue> queue_;
   std::unique_ptr<QueuePair> pair_;
