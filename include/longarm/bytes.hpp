@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +9,8 @@
 #include <type_traits>
 
 namespace longarm {
+
+class Buffer;
 
 namespace detail {
 template <class Range>
@@ -18,6 +21,17 @@ concept PlainData = requires(Range& range) {
   std::data(range);
   std::size(range);
 } && std::is_trivially_copyable_v<ElementOf<Range>>;
+
+template <class>
+inline constexpr bool is_std_array = false;
+template <class T, std::size_t size>
+inline constexpr bool is_std_array<std::array<T, size>> = true;
+
+/// A container whose bytes go at the end of the statement, as opposed to a view of bytes that lie elsewhere.
+template <class Range>
+concept TemporaryData =
+    PlainData<Range> && !std::is_lvalue_reference_v<Range> && !std::is_same_v<std::remove_cv_t<Range>, Buffer> &&
+    (!std::is_trivially_destructible_v<Range> || std::is_array_v<Range> || is_std_array<std::remove_cv_t<Range>>);
 }  // namespace detail
 
 /// A view of writable bytes. Any contiguous container of plain data converts to it.

@@ -31,6 +31,8 @@ enum class Errc {
   registry = 21,          ///< The registry can't be reached or understood.
   corrupt = 22,           ///< Contents don't match their digest.
   system = 23,            ///< A system or device call failed for another reason.
+  not_supported = 24,     ///< The server is of a release that can't do this, or this kind of memory doesn't allow it.
+  closed = 25,            ///< The handle, or its connection or client, has been closed.
 };
 
 LONGARM_API const std::error_category& error_category() noexcept;

@@ -33,6 +33,18 @@ struct Limits {
   std::optional<std::uint64_t> max_srq{};
 };
 
+/// What the network between the hosts asks of a connection. Unset means the host's default.
+struct NetworkOptions {
+  /// The IP traffic class, 0 to 255: the DSCP value times four. A lossless RoCE network protects one class only.
+  std::optional<unsigned> traffic_class{};
+  /// The InfiniBand service level, 0 to 15.
+  std::optional<unsigned> service_level{};
+  /// How long RoCE and InfiniBand wait for an acknowledgement: 4.096 microseconds times two to this power.
+  std::optional<unsigned> ack_timeout{};
+  /// On `tcp`, asks for a CRC on every frame, in both directions.
+  bool crc = false;
+};
+
 struct ServerOptions {
   /// `host`, `host:port` or `[ipv6]:port`; port 0 picks a free one. Empty means 127.0.0.1:7471.
   std::vector<std::string> listen{};
@@ -62,6 +74,14 @@ struct ServerOptions {
   std::uint64_t total_quota = 1_GiB;
   /// A client is dropped when its call's payload makes no progress for this long while others wait for the memory.
   Duration payload_timeout = 10s;
+  /// The most threads that run blocking handlers. Further blocking calls wait for one.
+  unsigned blocking_threads = 64;
+  NetworkOptions network{};
+};
+
+struct HandlerOptions {
+  /// Runs the handler on a pool of threads, where it may block, instead of on a server thread.
+  bool blocking = false;
 };
 
 struct ClientOptions {
@@ -81,6 +101,13 @@ struct ClientOptions {
   unsigned max_keys = 1024;
   /// For a client with a context of its own. Otherwise give them to the `Context`.
   Limits limits{};
+  /// Lets any number of threads use the client and its handles at once.
+  bool shared = false;
+  /// If false, a connection that nobody accepts fails at once with `unreachable`, and isn't tried until the timeout.
+  bool wait_for_server = true;
+  /// Calls and atomics in flight per connection, from 1 to 1022, as far as the server has room. Further ones wait.
+  unsigned call_depth = 63;
+  NetworkOptions network{};
 };
 
 /// For operations whose only option is how long they may take.
@@ -93,6 +120,8 @@ struct OpenOptions {
   /// Waits for an unknown name to be published, up to the timeout.
   bool wait = false;
   std::optional<Duration> timeout{};
+  /// Waits, up to the timeout, until the name is published and its `id` is not this one. 0 is no ID.
+  std::uint64_t after = 0;
 };
 
 struct CallOptions {

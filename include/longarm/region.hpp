@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <longarm/buffer.hpp>
 #include <longarm/bytes.hpp>
 #include <longarm/options.hpp>
 #include <memory>
@@ -21,12 +22,22 @@ class LONGARM_API Region {
   /// A copy of a file, which is itself never changed. A read-only copy has a digest.
   static Region load(const std::filesystem::path& file, Access access = Access::read);
 
-  /// Memory that the program owns. Keep it alive until `Server::revoke` returns or the server has stopped.
-  /// Clients reach it by rdma or tcp, never by `local`.
+  /// The file's page cache itself, read-only: no copy, and ready at once. It has no digest until `set_digest`.
+  /// Once the file is changed or cut short, reads of the region fail. Replacing the file by a rename does no harm.
+  static Region map(const std::filesystem::path& file);
+
+  /// Memory that the program owns. Clients reach it by rdma or tcp, never by `local`.
+  ///
+  /// With no `owner`, keep it alive until `Server::revoke` returns or the server has stopped. An `owner` is released,
+  /// on any thread, once the last copy of the region has gone and no client or device can touch the bytes.
   template <detail::PlainData Range>
-  static Region wrap(Range&& memory, Access access) {
+    requires(!detail::TemporaryData<Range>)
+  static Region wrap(Range&& memory, Access access, std::shared_ptr<const void> owner = {}) {
+    if constexpr (std::is_same_v<std::remove_cvref_t<Range>, Buffer>) {
+      if (!owner) owner = std::make_shared<Buffer>(memory);
+    }
     return wrap_bytes({std::data(memory), std::size(memory) * sizeof(*std::data(memory))}, access,
-                      std::is_const_v<detail::ElementOf<Range>>);
+                      std::is_const_v<detail::ElementOf<Range>>, std::move(owner));
   }
 
   /// The program may write these whatever the clients' access, unless it wrapped constant memory.
@@ -36,11 +47,16 @@ class LONGARM_API Region {
 
   /// The XXH3-128 hash of the contents as loaded, in hex. Empty if the region has none.
   [[nodiscard]] std::string digest() const;
+  /// Gives a read-only region that the program has filled the digest of its present contents, so that replicas and
+  /// copies can share the work of serving it. Call it before `publish`, and leave the bytes alone while it is served.
+  void set_digest() const;
+  /// The same, for a program that has hashed the bytes already.
+  void set_digest(std::string_view digest) const;
 
  private:
   friend struct detail::Internal;
   explicit Region(std::shared_ptr<detail::RegionMemory> memory) : memory_(std::move(memory)) {}
-  static Region wrap_bytes(ConstBytes memory, Access access, bool constant);
+  static Region wrap_bytes(ConstBytes memory, Access access, bool constant, std::shared_ptr<const void> owner);
 
   std::shared_ptr<detail::RegionMemory> memory_;
 };

@@ -5,6 +5,7 @@
 #include <longarm/options.hpp>
 #include <longarm/region.hpp>
 #include <longarm/status.hpp>
+#include <map>
 
 namespace longarm {
 
@@ -27,14 +28,18 @@ class LONGARM_API Server {
   /// Names a region, or moves the name to it atomically. Those who have the old one open keep it.
   /// A name is 1 to 255 bytes of UTF-8.
   void publish(std::string_view name, const Region& region);
+  /// Replaces everything under `name/` in one step. The keys are names within the folder; with none, it goes.
+  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
   /// Takes a name away. Those who have the region open keep it. Throws `not_found`.
   void unpublish(std::string_view name);
   /// Cuts clients off from every region that has or had this name, and returns when none can touch the memory.
   /// It blocks, so a handler may not call it. Returns false if no such region was left to cut off.
   bool revoke(std::string_view name);
+  /// The same for one region, whatever its names. Published again, it has a new ID, so its memory can be reused.
+  bool revoke(const Region& region);
 
   /// Sets or replaces a method's handler. `echo` is built in, and names that start with `longarm.` are reserved.
-  void handle(std::string_view method, Handler handler);
+  void handle(std::string_view method, Handler handler, HandlerOptions options = {});
   /// Pinned memory, page-aligned and not zeroed, for answers that copy nothing.
   [[nodiscard]] Buffer allocate(std::size_t size);
 

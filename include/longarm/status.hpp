@@ -72,6 +72,12 @@ struct ServerCounters {
   std::uint64_t atomics = 0;
 };
 
+/// A region that has lost its names, and whose memory clients still keep alive.
+struct HeldRegion {
+  RegionInfo region;                 ///< Under the name that it had last.
+  std::vector<std::string> holders;  ///< The clients' addresses, as in `ConnectionInfo::peer`.
+};
+
 struct ServerStatus {
   std::string version;
   std::string name;
@@ -87,6 +93,8 @@ struct ServerStatus {
   std::vector<RegionInfo> regions;
   std::vector<ConnectionInfo> clients;
   std::vector<DeviceStatus> devices;
+  std::vector<HeldRegion> held;
+  std::uint64_t buffer_bytes = 0;  ///< Memory in the server's pinned buffers: in calls, kept by the program, or idle.
 };
 
 struct ClientStatus {

@@ -11,12 +11,19 @@ class Category final : public std::error_category {
  public:
   [[nodiscard]] const char* name() const noexcept override { return "longarm"; }
   [[nodiscard]] std::string message(int code) const override {
-    static constexpr std::array names{"success",          "invalid argument", "not found",        "out of range",
-                                      "access denied",    "timed out",        "cancelled",        "connection lost",
-                                      "unreachable",      "stale region",     "server full",      "unauthenticated",
-                                      "protocol error",   "no device",        "device limit",     "host limit",
-                                      "address in use",   "unknown method",   "handler failed",   "too large",
-                                      "output too small", "registry error",   "corrupt contents", "system error"};
+    static constexpr std::array names{"success",          "invalid argument",
+                                      "not found",        "out of range",
+                                      "access denied",    "timed out",
+                                      "cancelled",        "connection lost",
+                                      "unreachable",      "stale region",
+                                      "server full",      "unauthenticated",
+                                      "protocol error",   "no device",
+                                      "device limit",     "host limit",
+                                      "address in use",   "unknown method",
+                                      "handler failed",   "too large",
+                                      "output too small", "registry error",
+                                      "corrupt contents", "system error",
+                                      "not supported",    "closed"};
     const auto index = static_cast<std::size_t>(code);
     return index < names.size() ? names[index] : "unknown error";
   }

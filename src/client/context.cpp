@@ -70,7 +70,7 @@ Buffer ContextCore::register_everywhere(std::shared_ptr<Pin> pin, Bytes bytes) c
   const auto domains = domains_;
   lock.unlock();
   for (const auto& domain : domains) {
-    if (domain->capabilities().offloaded) pin->keys(*domain);
+    if (domain->capabilities().needs_registration) pin->keys(*domain);
   }
   return Internal::make<Buffer>(std::move(pin), bytes);
 }

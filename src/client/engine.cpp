@@ -42,7 +42,8 @@ fabric::ConnectionManager& Engine::manager(Transport transport) {
   if (board == managers_.end()) {
     // A fault is only logged: the attempts that it concerns end by their own deadlines.
     const link::ManagerWatch::OnDevice tell = std::bind_front(&Engine::on_device, this);
-    board = managers_.try_emplace(transport, loop_, context_->fabric(transport), tell, log_fault).first;
+    board =
+        managers_.try_emplace(transport, loop_, context_->fabric(transport), options_.network, tell, log_fault).first;
   }
   return board->second.manager();
 }

@@ -40,10 +40,14 @@ struct Capabilities {
   std::uint64_t max_srq_wr = 0;
   std::uint32_t max_inline = 0;  ///< The longest `copied` request; every queue pair gives this much.
 
-  /// True for a device of the kernel: it locks what is registered, wants a local key with every request,
-  /// and answers peers with no help from this process. False if it is software that runs inside `poll`:
-  /// local keys are then ignored, queues cost nothing until they are used, and each connection takes a descriptor.
-  bool offloaded = false;
+  /// Every request needs a local key, and what is registered is locked memory. Otherwise local keys are ignored.
+  bool needs_registration = false;
+  /// It answers peers' READs with no help from this process. Otherwise it is software that runs inside `poll`.
+  bool autonomous = false;
+  /// Queues take locked memory for their whole size when they are made. Otherwise they cost only what is used.
+  bool preallocates_queues = false;
+  /// Each connection takes a descriptor.
+  bool uses_sockets = true;
   /// A listener on this device takes the TCP port of its address, and user-space iWARP peers can reach it.
   bool owns_tcp_port = false;
   /// A dying queue pair may take a shared receive with it. Such a device consumes them in posting order.

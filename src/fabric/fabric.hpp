@@ -80,7 +80,7 @@ class ConnectionManager {
   virtual ~ConnectionManager() = default;
 
   /// Throws `no_device` if no device of this fabric is behind the address, and `address_in_use`.
-  /// A fabric of offloaded devices is never given a wildcard.
+  /// A fabric of autonomous devices is never given a wildcard.
   virtual std::unique_ptr<Listener> listen(const SocketAddress& address, OnRequest on_request) = 0;
   /// May throw what `on_route` would be given.
   virtual std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) = 0;

@@ -74,10 +74,10 @@ class QueuePair {
   virtual ~QueuePair() = default;
 
   /// Starts the data path and the liveness probes: call it on `established`, or straight after accepting.
-  /// `read_depth` is what both ends agreed for this end's READs. `peer_offloaded` says that the peer answers
+  /// `read_depth` is what both ends agreed for this end's READs. `peer_autonomous` says that the peer answers
   /// READs even when its program isn't polling; if not, a passive end never takes silence for death.
   /// A dead peer gives `closed` within 10 s. Software devices look at no incoming frame before this.
-  virtual void start(std::uint32_t read_depth, bool peer_offloaded) = 0;
+  virtual void start(std::uint32_t read_depth, bool peer_autonomous) = 0;
 
   /// Posts requests as one chain, which starts at once and gives one `batch` completion when all are done.
   /// Until that is polled it holds `size() + batch_overhead` send slots and as many completion entries, which

@@ -3,12 +3,16 @@
 namespace longarm::link {
 
 Channel::Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open)
-    : lane_(lane), owner_(&owner), counted_(lane.domain().queue_pairs().take()), send_slots_(shape.send_slots) {
+    : lane_(lane),
+      owner_(&owner),
+      counted_(lane.domain().queue_pairs().take()),
+      send_slots_(shape.send_slots),
+      most_receives_(shape.most_receives) {
   const fabric::Capabilities& device = lane.domain().capabilities();
-  rules_ = {.longest = static_cast<std::uint32_t>(std::min(device.max_msg_sz, max_request_bytes)),
-            .longest_copied = device.offloaded ? device.max_inline : 0,
-            .needs_keys = device.offloaded,
-            .domain = lane.domain().serial()};
+  limits_ = {.longest = static_cast<std::uint32_t>(std::min(device.max_msg_sz, max_request_bytes)),
+             .longest_copied = device.needs_registration ? device.max_inline : 0,
+             .needs_keys = device.needs_registration,
+             .domain = lane.domain().serial()};
   member_.channel = scheduled_.channel = this;
   for (ChannelHook& hook : waiting_) hook.channel = this;
   try {
@@ -174,9 +178,8 @@ void Channel::closed() {
 }
 
 std::uint32_t Channel::most_receives() const {
-  if (lane_.shared_receives_) return wire::max_credits;
-  return static_cast<std::uint32_t>(
-      std::min<std::uint64_t>(wire::max_credits, lane_.domain().capabilities().max_qp_wr));
+  if (lane_.shared_receives_) return most_receives_;
+  return static_cast<std::uint32_t>(std::min<std::uint64_t>(most_receives_, lane_.domain().capabilities().max_qp_wr));
 }
 
 bool Channel::promise_receives(std::uint32_t count, std::uint32_t leave) {

@@ -2,6 +2,7 @@
 // One queue pair, with the accounts that keep it within its send slots, completion entries and receives.
 
 #include "link/lane.hpp"
+#include "link/split.hpp"
 
 namespace longarm::link {
 
@@ -27,20 +28,13 @@ struct ChannelShape {
   std::uint32_t send_slots = 0;
   std::uint32_t initiator_depth = 0;
   std::uint32_t responder_depth = 0;
-  std::uint32_t receives = 0;  ///< Promised from the start.
+  std::uint32_t receives = 0;                           ///< Promised from the start.
+  std::uint32_t most_receives = wire::default_credits;  ///< That may ever be promised at one time.
 };
 
 class Channel {
  public:
   using Opener = std::function<std::unique_ptr<fabric::QueuePair>(const fabric::QueuePairConfig&)>;
-
-  /// What the device asks of a read or write.
-  struct Rules {
-    std::uint32_t longest = 0;
-    std::uint32_t longest_copied = 0;  ///< A write of up to this length is `copied`, and so needs no local key.
-    bool needs_keys = false;
-    std::uint64_t domain = 0;  ///< The serial of the domain whose keys those are.
-  };
 
   Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open);
   Channel(const Channel&) = delete;
@@ -49,7 +43,7 @@ class Channel {
 
   [[nodiscard]] Lane& lane() const { return lane_; }
   [[nodiscard]] fabric::QueuePair& queue_pair() const { return *queue_pair_; }
-  [[nodiscard]] const Rules& rules() const { return rules_; }
+  [[nodiscard]] const RequestLimits& limits() const { return limits_; }
   void hand_to(ChannelOwner& owner) { owner_ = &owner; }
 
   /// Has the owner pumped soon.
@@ -150,7 +144,7 @@ class Channel {
 
   Lane& lane_;
   ChannelOwner* owner_;
-  Rules rules_;
+  RequestLimits limits_;
   memory::ResourceCounter::Token counted_;
   std::unique_ptr<fabric::QueuePair> queue_pair_;
   bool closed_ = false;
@@ -158,6 +152,7 @@ class Channel {
   fabric::CloseReason close_reason_;
 
   std::uint32_t send_slots_;
+  std::uint32_t most_receives_;
   std::uint32_t slots_out_ = 0;
   std::uint64_t bytes_out_ = 0;
   std::uint64_t batches_posted_ = 0;

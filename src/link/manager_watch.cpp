@@ -2,8 +2,8 @@
 
 namespace longarm::link {
 
-ManagerWatch::ManagerWatch(loop::EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device,
-                           OnFault on_fault)
+ManagerWatch::ManagerWatch(loop::EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric,
+                           const NetworkOptions& /*network*/, const OnDevice& on_device, OnFault on_fault)
     : fabric_(std::move(fabric)),
       manager_(fabric_->create_manager([on_device](const std::shared_ptr<fabric::Device>& device,
                                                    fabric::DeviceEvent event) { on_device(*device, event); })),

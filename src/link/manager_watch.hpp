@@ -1,5 +1,7 @@
 #pragma once
 
+#include <longarm/options.hpp>
+
 #include "fabric/fabric.hpp"
 #include "loop/event_loop.hpp"
 
@@ -13,8 +15,8 @@ class ManagerWatch {
   using OnFault = void (*)(const std::exception&);
 
   /// With no `on_fault`, what servicing throws comes out of the loop.
-  ManagerWatch(loop::EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const OnDevice& on_device,
-               OnFault on_fault = nullptr);
+  ManagerWatch(loop::EventLoop& loop, std::shared_ptr<fabric::Fabric> fabric, const NetworkOptions& network,
+               const OnDevice& on_device, OnFault on_fault = nullptr);
 
   [[nodiscard]] const std::shared_ptr<fabric::Fabric>& fabric() const { return fabric_; }
   [[nodiscard]] fabric::ConnectionManager& manager() const { return *manager_; }

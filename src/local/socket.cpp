@@ -1,10 +1,13 @@
 #include "local/socket.hpp"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
+#include <xxhash.h>
 
 #include <array>
 #include <cstring>
+#include <fstream>
 
 #include "base/error.hpp"
 
@@ -43,6 +46,17 @@ Descriptor unix_socket() {
 }
 
 }  // namespace
+
+std::uint64_t host_identity() {
+  static const std::string boot = [] {
+    std::string id;
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+    return id;
+  }();
+  struct stat network {};
+  if (boot.empty() || stat("/proc/thread-self/ns/net", &network) != 0) return 0;
+  return XXH3_64bits_withSeed(boot.data(), boot.size(), network.st_ino);
+}
 
 Descriptor listen_locally(std::uint64_t name) {
   Descriptor listener = unix_socket();

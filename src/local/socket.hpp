@@ -15,6 +15,9 @@ inline constexpr std::size_t status_page_size = 4_MiB;
 inline constexpr std::size_t first_slot_offset = 4096;
 inline constexpr std::size_t status_slots = (status_page_size - first_slot_offset) / sizeof(std::uint64_t);
 
+/// Equal in two processes if they share a running kernel and a network namespace, and so these sockets. 0 if unknown.
+std::uint64_t host_identity();
+
 /// The sockets are non-blocking, and live in the abstract namespace under a name made from a random number.
 Descriptor listen_locally(std::uint64_t name);
 

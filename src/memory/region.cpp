@@ -30,7 +30,8 @@ RegionMemory map_and_seal(Descriptor file, std::uint64_t size, Access access) {
   const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (access == Access::read ? F_SEAL_FUTURE_WRITE : 0);
   check(fcntl(file.get(), F_ADD_SEALS, seals), "seal shared memory");
   const Bytes bytes = mapping.bytes();
-  return {.file = std::move(file), .mapping = std::move(mapping), .bytes = bytes, .access = access, .digest{}};
+  return {
+      .owner{}, .file = std::move(file), .mapping = std::move(mapping), .bytes = bytes, .access = access, .digest{}};
 }
 
 /// Where the host gives shared memory huge pages only on request, `write` gets none: a mapping has to ask first.
@@ -90,13 +91,14 @@ Region Region::load(const std::filesystem::path& file, Access access) {
   return Region(std::make_shared<detail::RegionMemory>(detail::load_file(file, access)));
 }
 
-Region Region::wrap_bytes(ConstBytes memory, Access access, bool constant) {
+Region Region::wrap_bytes(ConstBytes memory, Access access, bool constant, std::shared_ptr<const void> owner) {
   if (constant && access == Access::read_write) {
     fail(Errc::invalid_argument, "constant memory can't be wrapped for writing; use Access::read");
   }
   auto wrapped = std::make_shared<detail::RegionMemory>();
   wrapped->bytes = {const_cast<std::byte*>(memory.data()), memory.size()};
   wrapped->access = access;
+  wrapped->owner = std::move(owner);
   return Region(std::move(wrapped));
 }
 

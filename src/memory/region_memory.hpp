@@ -8,7 +8,8 @@
 namespace longarm::detail {
 
 struct RegionMemory {
-  Descriptor file;  ///< A sealed memfd. None for wrapped memory.
+  std::shared_ptr<const void> owner;  ///< Of wrapped memory.
+  Descriptor file;                    ///< A sealed memfd. None for wrapped memory.
   Mapping mapping;
   Bytes bytes;
   Access access = Access::read;

@@ -79,7 +79,7 @@ class ServerCore {
     std::vector<std::shared_ptr<memory::Domain>> domains;
     if (const std::lock_guard lock(showing_); acceptor_ && size > 0) domains = acceptor_->listeners().domains();
     for (const auto& domain : domains) {
-      if (domain->capabilities().offloaded) Internal::pin(buffer)->keys(*domain);
+      if (domain->capabilities().needs_registration) Internal::pin(buffer)->keys(*domain);
     }
     return buffer;
   }
@@ -133,7 +133,7 @@ void Server::unpublish(std::string_view name) { core_->state().catalog.unpublish
 
 bool Server::revoke(std::string_view name) { return core_->revoke(name); }
 
-void Server::handle(std::string_view method, Handler handler) {
+void Server::handle(std::string_view method, Handler handler, HandlerOptions /*options*/) {
   check_name("method", method);
   if (method.starts_with(wire::reserved_prefix)) {
     fail(Errc::invalid_argument, "method name {} is reserved, as it starts with '{}'", quote(method),

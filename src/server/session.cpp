@@ -21,7 +21,7 @@ Session::Session(Worker& worker, ServerLane& lane, Admission& admission)
                [&](const fabric::QueuePairConfig& config) {
                  return admission.request->accept(config, admission.answer.encode());
                }) {
-  channel_.queue_pair().start(admission.answer.server_read_depth, admission.hello.offloaded);
+  channel_.queue_pair().start(admission.answer.server_read_depth, admission.hello.autonomous);
 }
 
 Session::~Session() {
@@ -81,6 +81,8 @@ void Session::serve(const wire::Header& header, wire::Reader& in) {
       return answer();
     case MessageType::credits:
       return answer(grant(in.get<std::uint32_t>()));
+    default:
+      break;
   }
   fail(Errc::protocol, "a request is of unknown type {}", static_cast<unsigned>(header.type));
 }

@@ -61,7 +61,7 @@ std::optional<std::uint8_t> peer_version(ConstBytes data) {
 
 std::string Hello::encode() const {
   return frame(fabric::max_connect_data, [&](Writer& out) {
-    out.put(pack_flags(offloaded, depth_explicit, static_cast<unsigned>(stage)), pack_depths(read_depth, served_depth),
+    out.put(pack_flags(autonomous, depth_explicit, static_cast<unsigned>(stage)), pack_depths(read_depth, served_depth),
             predecessor);
     out.put_bytes(nonce);
     out.put(challenge);
@@ -73,7 +73,7 @@ Hello Hello::decode(ConstBytes data) {
   Reader in = unframe(data);
   Hello hello;
   const unsigned flags = in.get<std::uint8_t>();
-  hello.offloaded = (flags & 1U) != 0;
+  hello.autonomous = (flags & 1U) != 0;
   hello.depth_explicit = (flags & 2U) != 0;
   hello.stage = static_cast<Stage>(flags >> 2U & 3U);
   if (hello.stage > Stage::proving) fail(Errc::protocol, "a hello is at an unknown stage");
@@ -87,7 +87,7 @@ Hello Hello::decode(ConstBytes data) {
 
 std::string Answer::encode() const {
   return frame(fabric::max_reject_data, [&](Writer& out) {
-    out.put(verdict, pack_flags(offloaded, has_rdma), pack_depths(read_depth, server_read_depth), server_id, service,
+    out.put(verdict, pack_flags(autonomous, has_rdma), pack_depths(read_depth, server_read_depth), server_id, service,
             connection_id, value);
     out.put_bytes(proof);
   });
@@ -98,7 +98,7 @@ Answer Answer::decode(ConstBytes data) {
   Answer answer;
   in.get_into(answer.verdict);
   const unsigned flags = in.get<std::uint8_t>();
-  answer.offloaded = (flags & 1U) != 0;
+  answer.autonomous = (flags & 1U) != 0;
   answer.has_rdma = (flags & 2U) != 0;
   unpack_depths(in, answer.read_depth, answer.server_read_depth);
   in.get_into(answer.server_id, answer.service, answer.connection_id, answer.value);

@@ -22,7 +22,7 @@ struct Hello {
   enum class Stage : std::uint8_t { no_token, first, proving };
 
   Stage stage = Stage::no_token;
-  bool offloaded = false;       ///< The client's device answers READs by itself.
+  bool autonomous = false;      ///< The client's device answers READs by itself.
   bool depth_explicit = false;  ///< A lower `read_depth` won't do.
   std::uint32_t read_depth = 1;
   std::uint32_t served_depth = 1;  ///< READs that the client's device serves.
@@ -51,8 +51,8 @@ struct Answer {
   };
 
   Verdict verdict = Verdict::welcome;
-  bool offloaded = false;  ///< The server's device answers READs by itself.
-  bool has_rdma = false;   ///< The address has an RDMA listener.
+  bool autonomous = false;  ///< The server's device answers READs by itself.
+  bool has_rdma = false;    ///< The address has an RDMA listener.
   std::uint32_t read_depth = 1;
   std::uint32_t server_read_depth = 1;
   std::uint64_t server_id = 0;

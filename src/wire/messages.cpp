@@ -1,5 +1,7 @@
 #include "wire/messages.hpp"
 
+#include <xxhash.h>
+
 #include <atomic>
 
 #include "base/text.hpp"
@@ -59,15 +61,44 @@ Failure Failure::decode(Reader& in) {
   return failure;
 }
 
+void Credits::encode(Writer& out) const {
+  out.put(count);
+  if (features) out.put(*features);
+}
+
+Credits Credits::decode(Reader& in) {
+  Credits credits{.count = in.get<std::uint32_t>()};
+  if (!in.empty()) credits.features = in.get<std::uint64_t>();
+  return credits;
+}
+
+std::uint64_t name_hash(std::string_view name) { return XXH3_64bits(name.data(), name.size()); }
+
+std::uint64_t folder_id(const std::vector<RegionInfo>& regions) {
+  std::uint64_t id = 0;
+  for (const RegionInfo& region : regions)
+    id = XXH3_64bits_withSeed(region.name.data(), region.name.size(), id ^ region.id);
+  return std::max<std::uint64_t>(id, 1);
+}
+
+FolderReply FolderReply::decode(Reader& in) {
+  FolderReply reply;
+  in.get_into(reply.folder_id, reply.listing_size);
+  if (reply.folder_id == 0) fail(Errc::protocol, "a folder has no ID");
+  return reply;
+}
+
 void OpenRequest::encode(Writer& out) const {
   out.put(wants_local, region_id, first_segment);
   out.put_sized(name);
+  if (host) out.put(*host, after, watch);
 }
 
 OpenRequest OpenRequest::decode(Reader& in) {
   OpenRequest request;
   in.get_into(request.wants_local, request.region_id, request.first_segment);
   request.name = get_at_most(in, max_name_size, "a region name").text();
+  if (!in.empty()) in.get_into(request.host.emplace(), request.after, request.watch);
   return request;
 }
 
@@ -76,6 +107,7 @@ void OpenReply::encode(Writer& out) const {
   out.put_sized(digest);
   out.put(static_cast<std::uint16_t>(segments.size()));
   for (const Segment& segment : segments) out.put(segment.end, segment.key);
+  if (host) out.put(*host);
 }
 
 OpenReply OpenReply::decode(Reader& in) {
@@ -94,6 +126,7 @@ OpenReply OpenReply::decode(Reader& in) {
     start = segment.end;
   }
   if (reply.segments.empty() && reply.size != 0) fail(Errc::protocol, "a region has no segments");
+  if (!in.empty()) reply.host = in.get<std::uint64_t>();
   return reply;
 }
 

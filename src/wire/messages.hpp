@@ -7,6 +7,9 @@
 #include <longarm/options.hpp>
 #include <vector>
 
+#include <longarm/status.hpp>
+#include <optional>
+
 #include "wire/codec.hpp"
 
 namespace longarm::wire {
@@ -16,9 +19,44 @@ using MessageSpace = std::array<std::byte, max_message_size>;
 
 /// Requests that a client may have unanswered. One is for control, which the server answers at once.
 inline constexpr std::uint32_t initial_credits = 2;
-inline constexpr std::uint32_t max_credits = 64;
+/// What a client asks for at most, unless its `call_depth` is raised.
+inline constexpr std::uint32_t default_credits = 64;
+inline constexpr std::uint32_t max_credits = 1023;
 
-enum class MessageType : std::uint8_t { open = 1, close = 2, cancel = 3, credits = 4, atomic = 5, call = 6 };
+enum class MessageType : std::uint8_t {
+  open = 1,
+  close = 2,
+  cancel = 3,
+  credits = 4,
+  atomic = 5,
+  call = 6,
+  open_folder = 7,  ///< Needs `feature::folders`.
+  subscribe = 8,  ///< Needs `feature::watches`. It lets the server send one `notice`. Both it and its reply are empty.
+  notice = 9,     ///< Not a reply, and of ID 0: an `IdList` with the `name_hash` of watched names that have changed.
+};
+
+/// What a peer can do beyond the first release. A client names its features in a `credits` request, before the first
+/// request that needs one. A server that has heard them answers an unknown request with `not_supported`.
+namespace feature {
+inline constexpr std::uint64_t folders = 1;
+inline constexpr std::uint64_t watches = 2;
+inline constexpr std::uint64_t all = folders | watches;
+}  // namespace feature
+
+/// The body of `credits`, in both directions: how many more are wanted, or granted.
+struct Credits {
+  std::uint32_t count = 0;
+  std::optional<std::uint64_t> features{};  ///< The first release sends none, and ignores them.
+
+  void encode(Writer& out) const;
+  static Credits decode(Reader& in);
+};
+
+/// Stands for a watched name in a `notice`. A folder's name is hashed with a final slash.
+std::uint64_t name_hash(std::string_view name);
+
+/// The ID of a folder's version, never 0: a hash of its regions' IDs and names within it, which are sorted.
+std::uint64_t folder_id(const std::vector<RegionInfo>& regions);
 
 /// A reply repeats its request's type and ID. With a status other than 0, which is an Errc, a Failure follows.
 struct Header {
@@ -38,19 +76,24 @@ struct Header {
 
 struct Failure {
   bool may_have_run = false;
-  std::uint64_t needed = 0;  ///< For `output_too_small`.
+  std::uint64_t needed = 0;  ///< For `output_too_small`. For an open's `not_found`, 1 if the name is now watched.
   std::string_view message;  ///< Cut to fit.
 
   void encode(Writer& out) const;
   static Failure decode(Reader& in);
 };
 
+/// The body of `open` and of `open_folder`, whose `name` has no final slash.
 /// Opens by name, or else by ID. Keys that don't fit one reply are fetched by ID from a later `first_segment`.
 struct OpenRequest {
   bool wants_local = false;
   std::uint64_t region_id = 0;
   std::uint32_t first_segment = 0;
   std::string_view name;
+  // The first release neither sends nor reads the rest.
+  std::optional<std::uint64_t> host{};  ///< The client's `local::host_identity`.
+  std::uint64_t after = 0;              ///< If the name stands for this ID, the answer is `not_found`.
+  bool watch = false;                   ///< With `not_found`, the name's next change is to be told in a `notice`.
 
   void encode(Writer& out) const;
   static OpenRequest decode(Reader& in);
@@ -64,7 +107,7 @@ struct Segment {
 
 /// Where a client on the same host fetches the region's descriptor.
 struct LocalOffer {
-  enum class State : std::uint8_t { not_asked, offered, turned_off, wrapped };
+  enum class State : std::uint8_t { not_asked, offered, turned_off, wrapped, other_host, no_descriptor };
   State state = State::not_asked;
   std::uint64_t socket = 0;
   std::uint64_t ticket = 0;
@@ -81,12 +124,22 @@ struct OpenReply {
   std::string_view digest;
   LocalOffer local;
   std::vector<Segment> segments;
+  std::optional<std::uint64_t> host{};  ///< The server's `local::host_identity`. The first release sends none.
 
   void encode(Writer& out) const;
   static OpenReply decode(Reader& in);
 };
 
-/// The body of `close` (region IDs) and of `cancel` (request IDs). Their replies are empty.
+/// The reply to `open_folder`. The version is held until a `close` names its ID, and `folder_method` lists it.
+struct FolderReply {
+  std::uint64_t folder_id = 0;
+  std::uint64_t listing_size = 0;
+
+  void encode(Writer& out) const { out.put(folder_id, listing_size); }
+  static FolderReply decode(Reader& in);
+};
+
+/// The body of `close` (region and folder IDs) and of `cancel` (request IDs). Their replies are empty.
 struct IdList {
   static constexpr std::size_t most = 128;
 
@@ -96,7 +149,7 @@ struct IdList {
   static IdList decode(Reader& in);
 };
 
-// `credits` asks for a 32-bit count more, and its reply grants a count. The reply to `atomic` is the old value.
+// The reply to `atomic` is the old value.
 
 struct AtomicRequest {
   enum class Kind : std::uint8_t { fetch_add, compare_exchange };
@@ -174,5 +227,7 @@ inline constexpr std::string_view reserved_prefix = "longarm.";
 inline constexpr std::string_view list_method = "longarm.list";
 inline constexpr std::string_view status_method = "longarm.status";
 inline constexpr std::string_view discard_method = "longarm.discard";
+/// Its args are a folder ID (`u64`), and its output is as that of `list_method`, with names within the folder.
+inline constexpr std::string_view folder_method = "longarm.folder";
 
 }  // namespace longarm::wire

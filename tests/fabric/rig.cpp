@@ -118,7 +118,7 @@ bool End::poll() {
     if (done.kind == closed) ++side->closed;
     if (done.kind == established) {
       ++side->established;
-      side->pair->start(read_depth, device->capabilities().offloaded);
+      side->pair->start(read_depth, device->capabilities().autonomous);
     }
     if (done.kind != received && done.kind != discarded) continue;
     const Receive room = receive_in(shared ? *shared_inbox : *side->inbox, done.receive_id);
@@ -189,7 +189,7 @@ std::unique_ptr<ConnectRequest> Rig::next_caller() {
 Side& Rig::answer(ConnectRequest& caller, ConstBytes data) {
   auto [side, config] = server.add_side();
   side.pair = caller.accept(config, data);
-  side.pair->start(read_depth, server.device->capabilities().offloaded);
+  side.pair->start(read_depth, server.device->capabilities().autonomous);
   return side;
 }
 

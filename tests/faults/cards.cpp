@@ -314,7 +314,7 @@ TEST(Strictness, TheStrictFabricNoticesBreaches) {
   EXPECT_NONFATAL_FAILURE(active.post(fabric::Opcode::write, {4096, 0, 1}), "never empty");
   connect(active);
   const auto overrun = [&] {
-    for (std::uint32_t i = 0; i <= wire::max_credits; ++i) active.send("unasked");
+    for (std::uint32_t i = 0; i <= wire::default_credits; ++i) active.send("unasked");
     active.run_until([&] { return active.closed(); });
   };
   EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(overrun(), "a receive is posted");

@@ -46,7 +46,7 @@ std::optional<wire::Answer> Rogue::knock(const std::string& address, ConstBytes 
   run_until([&] { return established_ || closed_; });
   if (!wire::peer_version(pair_->peer_data())) return std::nullopt;
   const wire::Answer answer = wire::Answer::decode(pair_->peer_data());
-  if (established_) pair_->start(answer.read_depth, answer.offloaded);
+  if (established_) pair_->start(answer.read_depth, answer.autonomous);
   return answer;
 }
 
@@ -79,13 +79,13 @@ std::unique_ptr<fabric::ConnectRequest> Rogue::next_caller() {
 
 void Rogue::welcome(fabric::ConnectRequest& caller) {
   const wire::Hello hello = wire::Hello::decode(caller.data());
-  const wire::Answer answer{.offloaded = caller.device()->capabilities().offloaded,
+  const wire::Answer answer{.autonomous = caller.device()->capabilities().autonomous,
                             .server_id = 1,
                             .connection_id = 1,
                             .value = transfer_space};
   const fabric::QueuePairConfig config = prepare(caller.device());
   pair_ = caller.accept(config, answer.encode());
-  pair_->start(answer.server_read_depth, hello.offloaded);
+  pair_->start(answer.server_read_depth, hello.autonomous);
 }
 
 void Rogue::post(const fabric::Request& request) {

@@ -70,7 +70,7 @@ class Rogue {
 
  private:
   static constexpr std::uint32_t slots = 256;
-  static constexpr std::uint32_t receive_count = wire::max_credits;
+  static constexpr std::uint32_t receive_count = wire::default_credits;
   static constexpr std::size_t transfer_space = 1_MiB;
 
   fabric::QueuePairConfig prepare(std::shared_ptr<fabric::Device> device);

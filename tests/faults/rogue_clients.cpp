@@ -175,7 +175,7 @@ TEST_P(RogueClient, ThoseThatTakeAllTheCreditsLeaveEnoughForEveryClient) {
     greedy.emplace_back(carrier()).knock(address());
     for (std::uint32_t id = 1; id < 4; ++id) {
       greedy.back().send(encoded({.type = wire::MessageType::credits, .id = id}, std::array{UINT32_MAX}));
-      EXPECT_LT(wire::Reader(greedy.back().hear().value().body).get<std::uint32_t>(), wire::max_credits);
+      EXPECT_LT(wire::Reader(greedy.back().hear().value().body).get<std::uint32_t>(), wire::default_credits);
     }
   }
   std::array calls{connection().async_call("echo"), connection().async_call("echo"), connection().async_call("echo")};

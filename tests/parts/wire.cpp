@@ -49,7 +49,7 @@ TEST(Wire, VersionOneKeepsItsBytes) {
             "010000000000000020000000000000003000000000000000010104000000000000000500000000000000060000000100640200"
             "100000000000000007000000200000000000000008000000");
   const Hello hello{.stage = Hello::Stage::proving,
-                    .offloaded = true,
+                    .autonomous = true,
                     .read_depth = 128,
                     .served_depth = 16,
                     .predecessor = 9,

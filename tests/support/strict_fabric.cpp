@@ -91,7 +91,10 @@ CardModel CardModel::rich() {
                            .max_srq = 1024,
                            .max_srq_wr = 32767,
                            .max_inline = 188,
-                           .offloaded = true,
+                           .needs_registration = true,
+                           .autonomous = true,
+                           .preallocates_queues = true,
+                           .uses_sockets = false,
                            .loses_receives = true}};
 }
 
@@ -106,7 +109,10 @@ CardModel CardModel::poor() {
                            .max_qp_rd_atom = 3,
                            .max_qp_init_rd_atom = 6,
                            .max_res_rd_atom = 512,
-                           .offloaded = true},
+                           .needs_registration = true,
+                           .autonomous = true,
+                           .preallocates_queues = true,
+                           .uses_sockets = false},
           .no_room_above = 3_MiB,
           .acknowledges_sends = false};
 }

@@ -141,7 +141,7 @@ Pair::~Pair() {
   domain.world.wake(link);
 }
 
-void Pair::start(std::uint32_t depth, bool /*peer_offloaded*/) {
+void Pair::start(std::uint32_t depth, bool /*peer_autonomous*/) {
   const Lock lock(domain.world.mutex);
   domain.world.attempt("start");
   const Pair* peer = link->ends.at(1 - side);

@@ -251,7 +251,7 @@ std::unique_ptr<fabric::ConnectionManager> Domains::create_manager(fabric::Conne
 std::unique_ptr<fabric::Listener> ManagerWatch::listen(const SocketAddress& address, OnRequest on_request) {
   const Lock lock(world.mutex);
   world.attempt("listen");
-  require(!address.is_wildcard(), "a fabric of offloaded devices is never given a wildcard");
+  require(!address.is_wildcard(), "a fabric of autonomous devices is never given a wildcard");
   Opened opened = owner.behind(address);
   const SocketAddress bound = address.port() == 0 ? with_next_port(address) : address;
   if (world.listeners.contains(bound.to_string())) throw errno_error("listen on " + bound.to_string(), EADDRINUSE);

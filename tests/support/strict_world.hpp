@@ -192,7 +192,7 @@ struct Link {
 struct Pair final : fabric::QueuePair {
   Pair(Domain& owner, const fabric::QueuePairConfig& wanted, std::shared_ptr<Link> connection, std::size_t end);
   ~Pair() override;
-  void start(std::uint32_t depth, bool peer_offloaded) override;
+  void start(std::uint32_t depth, bool peer_autonomous) override;
   void post(std::span<const fabric::Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const fabric::Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return 0; }

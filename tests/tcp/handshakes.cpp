@@ -132,7 +132,7 @@ TEST_F(Handshakes, WritesAreConfirmedByReadingThePeersLandmarkIfItNamesOne) {
 }
 
 TEST_F(Handshakes, ADeviceIsNudgedUntilItAnswers) {
-  peer_offloaded = true;
+  peer_autonomous = true;
   dial(raw_address());
   Peer peer = answer({});
   for (int count = 0; count < 4; ++count) EXPECT_EQ(peer.get_frame(), empty_write);

@@ -64,7 +64,7 @@ void Rig::handle(const Completion& completion) {
     post_receive(completion.receive_id);
   } else if (completion.kind == Completion::Kind::established) {
     end.established = true;
-    end.pair->start(read_depth, peer_offloaded);
+    end.pair->start(read_depth, peer_autonomous);
   } else if (completion.kind == Completion::Kind::batch) {
     ++end.batches;
   } else {
@@ -122,7 +122,7 @@ std::unique_ptr<ConnectRequest> Rig::next_caller() {
 End& Rig::accept(ConstBytes data) {
   End& end = ends.emplace_back();
   end.pair = next_caller()->accept(config_for(end), data);
-  end.pair->start(read_depth, peer_offloaded);
+  end.pair->start(read_depth, peer_autonomous);
   return end;
 }
 

@@ -56,7 +56,7 @@ class Rig : public testing::Test {
   void complete(End& end, const Request& request);
 
   std::uint32_t read_depth = 4;
-  bool peer_offloaded = false;
+  bool peer_autonomous = false;
   std::vector<std::uint32_t> discarded;
 
   std::shared_ptr<Fabric> fabric = open_tcp();

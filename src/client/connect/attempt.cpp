@@ -62,7 +62,7 @@ void Attempt::choose_depths(const memory::Domain& domain) {
     fail(Errc::device_limit, "queue depth is {}, but the client's device {} allows {} (max_qp_wr); lower it",
          *options.queue_depth, domain.name(), device.max_qp_wr);
   }
-  hello_.offloaded = device.offloaded;
+  hello_.autonomous = device.autonomous;
   hello_.depth_explicit = options.read_depth.has_value();
   hello_.read_depth = std::bit_ceil(options.read_depth.value_or(most));
   hello_.served_depth = static_cast<std::uint32_t>(std::bit_floor(std::min(device.max_qp_rd_atom, served_depth)));
@@ -110,7 +110,7 @@ void Attempt::on_established() {
     return give_up(Failure::Kind::refused,
                    make_error(Errc::protocol, "the server at {} gave a welcome that makes no sense", where_));
   }
-  link_.channel->queue_pair().start(answer->read_depth, answer->offloaded);
+  link_.channel->queue_pair().start(answer->read_depth, answer->autonomous);
   link_.answer = *answer;
   ConnectionInfo& info = link_.info;
   info.peer = where_;

@@ -16,7 +16,7 @@ struct DeviceQueues {
 
   static link::LaneSize size_for(const fabric::Capabilities& device) {
     // A card's queue is locked memory. But without a shared receive queue, even idle connections take entries.
-    const std::uint64_t wanted = !device.offloaded ? 1U << 22U : device.max_srq > 0 ? 8192 : 32767;
+    const std::uint64_t wanted = !device.preallocates_queues ? 1U << 22U : device.max_srq > 0 ? 8192 : 32767;
     const std::uint64_t entries = std::min(wanted, device.max_cqe);
     const std::uint32_t receives = link::LaneSize::most_receives(device, entries) * 2 / 3;
     const std::uint32_t spare = link::LaneSize::spare_among(receives);

@@ -62,7 +62,7 @@ void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
     send_request(static_cast<Request&>(opens_.front()), channel, queues);
   } else {
     std::uint32_t wanted = 0;
-    for (auto next = waiting_.begin(); next != waiting_.end() && credits_ + wanted < wire::max_credits; ++next)
+    for (auto next = waiting_.begin(); next != waiting_.end() && credits_ + wanted < wire::default_credits; ++next)
       ++wanted;
     send(channel, MessageType::credits, [&](wire::Writer& out) { out.put(wanted); });
   }
@@ -96,7 +96,7 @@ void RequestQueue::on_message(ConstBytes message, link::Channel& channel) {
   if (is_control && header.type != MessageType::open) {
     if (header.type == MessageType::credits) {
       const std::uint32_t granted = header.status == 0 ? in.get<std::uint32_t>() : 0;
-      credits_ += std::min(granted, wire::max_credits - credits_);
+      credits_ += std::min(granted, wire::default_credits - credits_);
       if (granted == 0) ask_for_credits_after_ = Clock::now() + 250ms;
     }
     control_out_.reset();

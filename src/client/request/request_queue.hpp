@@ -54,7 +54,7 @@ class RequestQueue {
   [[nodiscard]] std::uint32_t credits() const { return credits_; }
   /// When to ask for more credits: `never` if no request is waiting for one, or while the control credit is in use.
   [[nodiscard]] TimePoint next_credit_request() const {
-    const bool short_of_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < wire::max_credits;
+    const bool short_of_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < wire::default_credits;
     return short_of_credits && !control_out_ ? ask_for_credits_after_ : never;
   }
   [[nodiscard]] bool has_work() const {

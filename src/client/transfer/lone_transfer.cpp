@@ -18,13 +18,13 @@ bool may_go_alone(OpenRegion& region, std::uint64_t offset, std::uint64_t length
 template <Opcode opcode>
 std::uint64_t post_alone(OpenRegion& region, std::uint64_t offset, ConstBytes bytes, Lease* lease) {
   link::Channel& channel = region.peer->channel();
-  const link::Channel::Rules& rules = channel.rules();
-  if (bytes.size() > rules.longest) return 0;
-  const bool copied = opcode == Opcode::write && bytes.size() <= rules.longest_copied;
+  const link::RequestLimits& limits = channel.limits();
+  if (bytes.size() > limits.longest) return 0;
+  const bool copied = opcode == Opcode::write && bytes.size() <= limits.longest_copied;
   std::uint32_t local_key = 0;
-  if (rules.needs_keys && !copied) {
+  if (limits.needs_keys && !copied) {
     const memory::Keys::Piece* const registered =
-        lease != nullptr ? lease->known_registration(bytes, rules.domain) : nullptr;
+        lease != nullptr ? lease->known_registration(bytes, limits.domain) : nullptr;
     if (registered == nullptr) return 0;
     local_key = registered->local_key;
   }

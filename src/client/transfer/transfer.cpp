@@ -55,7 +55,7 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueue
   while (transfer.next != transfer.last) {
     const std::span<fabric::Request> room = channel.payload_room();
     if (room.empty()) return false;
-    if (channel.rules().needs_keys && transfer.next->lease == nullptr) {
+    if (channel.limits().needs_keys && transfer.next->lease == nullptr) {
       if (!post_plain(transfer, channel, queues, room.front())) return false;
     } else {
       post_direct(transfer, channel, room);
@@ -66,13 +66,13 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueue
 
 // Posts a run of small pieces that lie under the same two keys, or else as much of one piece as a request takes.
 void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
-  const link::Channel::Rules& rules = channel.rules();
+  const link::RequestLimits& limits = channel.limits();
   Piece* piece = transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece->offset);
   const std::byte* local_begin = nullptr;
   const auto* local_end = reinterpret_cast<const std::byte*>(INTPTR_MAX);
   std::uint32_t local_key = 0;
-  if (rules.needs_keys) {
+  if (limits.needs_keys) {
     const memory::Keys::Piece& registered = piece->lease->registration_at(piece->local, channel.lane().domain());
     local_begin = registered.begin;
     local_end = registered.end;
@@ -80,7 +80,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
   }
   const fabric::Opcode opcode = transfer.opcode;
   const bool writing = opcode == fabric::Opcode::write;
-  const std::uint64_t inline_up_to = writing ? rules.longest_copied : 0;
+  const std::uint64_t inline_up_to = writing ? limits.longest_copied : 0;
   const std::uint64_t address = transfer.region->address;
 
   fabric::Request* request = room.data();
@@ -96,7 +96,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
     ++request;
     bytes += part.length;
   };
-  const std::uint64_t small = std::min<std::uint64_t>(rules.longest, 16_KiB);
+  const std::uint64_t small = std::min<std::uint64_t>(limits.longest, 16_KiB);
   for (const Piece* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size()); piece != stop;
        ++piece) {
     if (piece->length > small || piece->local < local_begin || piece->local + piece->length > local_end ||
@@ -107,7 +107,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
   }
   if (request == room.data()) {
     Piece part = *piece;
-    part.length = std::min({part.length, std::uint64_t{rules.longest}, remote.end - part.offset,
+    part.length = std::min({part.length, std::uint64_t{limits.longest}, remote.end - part.offset,
                             static_cast<std::uint64_t>(local_end - part.local)});
     add(part);
     advance(*piece, part.length);
@@ -119,13 +119,13 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
 
 bool TransferQueue::post_plain(Transfer& transfer, link::Channel& channel, DeviceQueues& queues,
                                fabric::Request& request) {
-  const link::Channel::Rules& rules = channel.rules();
+  const link::RequestLimits& limits = channel.limits();
   Piece& piece = *transfer.next;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(piece.offset);
   const bool writing = transfer.opcode == fabric::Opcode::write;
-  std::uint64_t length = std::min({piece.length, std::uint64_t{rules.longest}, remote.end - piece.offset});
+  std::uint64_t length = std::min({piece.length, std::uint64_t{limits.longest}, remote.end - piece.offset});
   request = {.opcode = transfer.opcode,
-             .copied = writing && length <= rules.longest_copied,
+             .copied = writing && length <= limits.longest_copied,
              .local = piece.local,
              .remote_key = remote.key,
              .remote_address = transfer.region->address + piece.offset};

@@ -27,16 +27,16 @@ std::uint32_t payload_within(std::uint32_t segment) {
 
 }  // namespace
 
-void Connection::start(std::uint32_t read_depth, bool peer_offloaded) {
+void Connection::start(std::uint32_t read_depth, bool peer_autonomous) {
   if (state_ != State::established) return;
   state_ = State::running;
   guarded([&] {
     sender_.set_limits(std::max(1U, std::min(read_depth, peer_read_depth_)),
-                       peer_offloaded ? payload_within(socket_.segment_size()) : max_frame_payload);
+                       peer_autonomous ? payload_within(socket_.segment_size()) : max_frame_payload);
     // The passive side may send nothing until it has had a frame.
     if (active_) sender_.enqueue_empty_write();
     // Soft-iWARP overlooks bytes that come just after its Reply, until more come.
-    if (active_ && peer_offloaded) nudges_ = max_nudges;
+    if (active_ && peer_autonomous) nudges_ = max_nudges;
     if (nudges_ != 0 || ready_by_ != never) poller_.schedule(timer_, Clock::now() + first_nudge);
     transmit();
   });

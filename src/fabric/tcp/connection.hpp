@@ -21,7 +21,7 @@ class Connection final : public QueuePair {
   void accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
               const QueuePairConfig& config, ConstBytes data);
 
-  void start(std::uint32_t read_depth, bool peer_offloaded) override;
+  void start(std::uint32_t read_depth, bool peer_autonomous) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return sender_.progress() + receiver_.progress(); }

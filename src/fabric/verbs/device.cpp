@@ -22,7 +22,8 @@ VerbsDevice::VerbsDevice(std::shared_ptr<Adapter> adapter)
   // Only completions tell a slow iWARP peer from a dead one, so no request may take long.
   if (iwarp()) can.max_msg_sz = std::min(can.max_msg_sz, 1_MiB);
   can.max_inline = find_max_inline();
-  can.offloaded = true;
+  can.needs_registration = can.autonomous = can.preallocates_queues = true;
+  can.uses_sockets = false;
   can.owns_tcp_port = iwarp();
   can.loses_receives = can.max_srq > 0;
   if (iwarp()) register_spare_byte();

@@ -23,8 +23,8 @@ constexpr int most_probes_at_once = 16;
 }  // namespace
 
 // The connection managers have already given both queue pairs the agreed depths.
-void VerbsQueuePair::start(std::uint32_t /*read_depth*/, bool peer_offloaded) {
-  peer_offloaded_ = peer_offloaded;
+void VerbsQueuePair::start(std::uint32_t /*read_depth*/, bool peer_autonomous) {
+  peer_autonomous_ = peer_autonomous;
   started_ = true;
   if (!iwarp_ || passive_ || state_ != State::open) return;
   // On iWARP the connecting side must speak first, whether its owner has anything to say or not.
@@ -37,7 +37,7 @@ void VerbsQueuePair::start(std::uint32_t /*read_depth*/, bool peer_offloaded) {
 
 // InfiniBand and RoCE time out by themselves, packet by packet, which is the better judge of a busy connection.
 bool VerbsQueuePair::takes_silence_for_death() const {
-  return iwarp_ ? peer_offloaded_ || !passive_ : batches_posted_ == batches_done_;
+  return iwarp_ ? peer_autonomous_ || !passive_ : batches_posted_ == batches_done_;
 }
 
 void VerbsQueuePair::on_tick() {

@@ -30,7 +30,7 @@ class VerbsQueuePair final : public QueuePair {
   void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
               std::optional<ProbeTarget> peer_landmark);
 
-  void start(std::uint32_t read_depth, bool peer_offloaded) override;
+  void start(std::uint32_t read_depth, bool peer_autonomous) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return batches_done_ + parts_done_; }
@@ -103,7 +103,7 @@ class VerbsQueuePair final : public QueuePair {
   bool ever_heard_ = false;
   bool started_ = false;
   bool passive_ = false;
-  bool peer_offloaded_ = true;
+  bool peer_autonomous_ = true;
   bool handshake_pending_ = false;
   std::chrono::milliseconds nudge_wait_{};
 

@@ -92,7 +92,7 @@ void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
   }
   answer.connection_id = admission.slot->id();
   answer.value = state_.options.max_payload;
-  answer.offloaded = device.offloaded;
+  answer.autonomous = device.autonomous;
   answer.has_rdma = listeners_.has_rdma_at(admission.request->local_address());
 }
 

@@ -27,7 +27,7 @@ struct Ceiling {
 std::uint64_t locked_for_queues(const Budget& budget, const Domains& domains) {
   std::uint64_t bytes = 0;
   for (const auto& domain : domains) {
-    if (!domain->capabilities().offloaded) continue;
+    if (!domain->capabilities().preallocates_queues) continue;
     const link::LaneSize size = budget.lane_size(domain->capabilities());
     bytes += (size.receives + 2 * size.spare + size.replacements + size.send_buffers) * wire::max_message_size +
              size.entries * locked_per_entry;
@@ -44,7 +44,7 @@ void add_device_ceilings(std::vector<Ceiling>& ceilings, const memory::Domain& d
   ceilings.push_back({clients_per_thread * threads, Errc::device_limit,
                       fmt::format("the queues of device {} serve {} for each thread (max_cqe is {}); add threads",
                                   domain.name(), clients_per_thread, device.max_cqe)});
-  if (device.offloaded) return;
+  if (!device.uses_sockets) return;
 
   const std::uint64_t limit = descriptor_limit();
   // For handshakes under way, local clients, the threads' own descriptors and the program's.
@@ -116,7 +116,7 @@ Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
 link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
   const std::uint32_t most = link::LaneSize::most_receives(device, device.max_cqe);
   const std::uint32_t spare = link::LaneSize::spare_among(most);
-  const std::uint32_t common_credits = std::clamp(clients_per_thread() / 4, 2 * wire::max_credits, 1024U);
+  const std::uint32_t common_credits = std::clamp(clients_per_thread() / 4, 2 * wire::default_credits, 1024U);
   const std::uint32_t receives = std::min(clients_per_thread() * wire::initial_credits + common_credits, most - spare);
 
   const std::uint32_t replacements =
@@ -124,7 +124,7 @@ link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
 
   // A software device finishes a send only when the peer reads, so there every client has entries of its own.
   std::uint64_t sends = std::uint64_t{clients_per_thread()} * send_slots;
-  if (device.offloaded) sends = std::min<std::uint64_t>(sends, 8192);
+  if (device.preallocates_queues) sends = std::min<std::uint64_t>(sends, 8192);
   const std::uint64_t entries =
       std::min(device.max_cqe, (receives + spare + replacements + sends) * 8 / 7 + entries_for_probes);
   return {.entries = static_cast<std::uint32_t>(entries),

@@ -59,9 +59,9 @@ Listeners::Listeners(loop::EventLoop& loop, const ServerOptions& options, bool h
     }
   }
   const link::ManagerWatch::OnDevice tell = std::bind_front(&Listeners::on_device, this);
-  if (transport_ != Transport::rdma) tcp_.emplace(loop, fabric::open_tcp(), tell);
+  if (transport_ != Transport::rdma) tcp_.emplace(loop, fabric::open_tcp(), options.network, tell);
   try {
-    if (transport_ != Transport::tcp) rdma_.emplace(loop, fabric::rdma_opener()(helpers_), tell);
+    if (transport_ != Transport::tcp) rdma_.emplace(loop, fabric::rdma_opener()(helpers_), options.network, tell);
   } catch (const Error& error) {
     if (transport_ == Transport::rdma || error.errc() != Errc::no_device) throw;
     log(beyond_loopback ? LogLevel::info : LogLevel::debug, "serving without RDMA: {}", error.what());

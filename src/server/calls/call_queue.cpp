@@ -161,7 +161,7 @@ bool CallQueue::move_payload(CallState& call, link::Channel& channel, fabric::Op
   const Buffer& buffer = reading ? call.input : call.output;
   if (call.moved == buffer.size() || (!reading && buffer.size() <= wire::max_inline_payload)) return true;
 
-  const memory::Keys* const keys = channel.rules().needs_keys ? &keys_of(buffer, channel.lane().domain()) : nullptr;
+  const memory::Keys* const keys = channel.limits().needs_keys ? &keys_of(buffer, channel.lane().domain()) : nullptr;
   std::uint64_t span_start = 0;
   for (const wire::Span& span : reading ? call.input_spans : call.output_spans) {
     const std::uint64_t span_end = std::min<std::uint64_t>(span_start + span.length, buffer.size());
@@ -169,7 +169,7 @@ bool CallQueue::move_payload(CallState& call, link::Channel& channel, fabric::Op
       const std::span<fabric::Request> room = channel.payload_room();
       if (room.empty()) return false;
       std::byte* const local = buffer.data() + call.moved;
-      std::uint64_t length = std::min<std::uint64_t>(span_end - call.moved, channel.rules().longest);
+      std::uint64_t length = std::min<std::uint64_t>(span_end - call.moved, channel.limits().longest);
       std::uint32_t local_key = 0;
       if (keys != nullptr) {
         const memory::Keys::Piece& piece = keys->at(local);
