@@ -14,6 +14,19 @@ namespace longarm::fabric {
 class CompletionQueue;
 class SharedReceiveQueue;
 
+/// The file behind a read-only mapping. It may be cut short or changed at any moment, and a load from the mapping
+/// may then raise SIGBUS. Both functions are called on any thread.
+class MappedFile {
+ public:
+  /// Copies a part of the mapping with no load from it, such as by `pread`. False unless all of it was there.
+  [[nodiscard]] virtual bool copy(ConstBytes part, std::byte* into) const noexcept = 0;
+  /// False if the bytes that were taken before this call may not be those that were mapped.
+  [[nodiscard]] virtual bool unchanged() const noexcept = 0;
+
+ protected:
+  ~MappedFile() = default;
+};
+
 /// What a registration or window allows. Local reading is always allowed.
 struct Rights {
   bool local_write = false;  ///< Receives may land here.
@@ -21,6 +34,10 @@ struct Rights {
   bool bind = false;         ///< Windows may be bound to it. Ignored by a device that has none.
   bool remote_read = false;
   bool remote_write = false;
+  /// Set if the memory maps a file, which outlives the registration. The only right is then `remote_read`.
+  /// `tcp` never loads from such memory, and a READ completes only if the file was unchanged after its last byte was
+  /// taken; otherwise it fails as with a bad key. An RDMA device pins the pages, and checks nothing.
+  const MappedFile* file = nullptr;
 };
 
 /// What a device can do, as found by asking and by trying.

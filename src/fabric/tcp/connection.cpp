@@ -109,6 +109,7 @@ std::size_t Connection::transmit() {
     note_traffic();
     return static_cast<std::size_t>(result);
   }
+  if (result == -EFAULT && burst.refers_to_file()) terminate_for(Fault::source_key);
   if (result == -EPIPE || result == -ECONNRESET) {
     peer_gone_ = true;
   } else if (result != -EAGAIN) {

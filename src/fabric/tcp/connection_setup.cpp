@@ -62,7 +62,7 @@ void Connection::take_reply(Greeting reply) {
   if (asked > max_read_depth) terminate_for(Fault::read_depth);
   receiver_.set_read_depth(std::max(dialer_->request().reads_served, asked));
   peer_read_depth_ = reply.reads_served;
-  sender_.set_landmark(ProbeTarget::take_from(peer_data_, max_accept_data));
+  sender_.set_probe_target(ProbeTarget::take_from(peer_data_, max_accept_data));
 
   watch(0);
   dialer_.reset();
@@ -79,7 +79,7 @@ void Connection::accept(Socket socket, const Greeting& request, std::optional<Pr
   state_ = State::established;
   stream_.crc = reply.crc;
   peer_read_depth_ = request.reads_served;
-  sender_.set_landmark(probe_target);
+  sender_.set_probe_target(probe_target);
   receiver_.set_read_depth(std::max(config.responder_depth, reply.ready_by_read ? 1U : 0U));
   if (reply.ready_by_send) receiver_.hide_first_send();
   if (reply.peer_to_peer) ready_by_ = Clock::now() + ready_timeout;

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/invariant.hpp"
 #include "base/random.hpp"
 
 namespace longarm::fabric::tcp {
@@ -71,7 +72,7 @@ Verdict KeyReader::look_up(StreamId stream, std::uint32_t key, std::uint64_t add
   if (!(writing ? grant->writable : grant->readable)) return Verdict::no_right;
   if (address + length < address) return Verdict::wraps;
   if (address < grant->start || address + length - grant->start > grant->length) return Verdict::out_of_bounds;
-  latest_ = {grant->start, grant->length, key, writing};
+  latest_ = {grant->start, grant->length, key, writing, grant->file};
   return Verdict::allowed;
 }
 
@@ -85,7 +86,9 @@ bool KeyReader::invalidate(StreamId stream, std::uint32_t key) {
 
 SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstBytes memory, Rights rights)
     : table_(table), key_(key) {
+  LONGARM_INVARIANT(rights.file == nullptr || !(rights.remote_write || rights.bind));
   Grant& grant = *table.slot(key);
+  grant.file = rights.file;
   grant.readable = rights.remote_read;
   grant.writable = rights.remote_write;
   grant.stream.store(0, std::memory_order_relaxed);
@@ -95,6 +98,7 @@ SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstByte
 }
 
 void SoftWindow::bind(StreamId stream, std::uint32_t key, ConstBytes memory, bool writable) {
+  grant_.file = nullptr;
   grant_.readable = !writable;
   grant_.writable = writable;
   grant_.stream.store(stream, std::memory_order_relaxed);

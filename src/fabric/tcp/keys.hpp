@@ -24,6 +24,7 @@ struct Grant {
   std::atomic<StreamId> stream{0};  ///< A window's connection, or 0 for every connection.
   std::uint64_t start = 0;
   std::uint64_t length = 0;
+  const MappedFile* file = nullptr;
 };
 
 class KeyReader;
@@ -79,6 +80,9 @@ class KeyReader {
     return as_before ? Verdict::allowed : look_up(stream, key, address, length, writing);
   }
 
+  /// The file behind the memory that `check` last allowed, if it maps one.
+  [[nodiscard]] const MappedFile* file() const { return latest_.file; }
+
   /// Revokes a window's key at the peer's wish. False if `key` isn't bound to `stream`.
   bool invalidate(StreamId stream, std::uint32_t key);
 
@@ -106,6 +110,7 @@ class KeyReader {
     std::uint64_t length = 0;
     std::uint32_t key = 0;
     bool writing = false;
+    const MappedFile* file = nullptr;
   } latest_;
 };
 

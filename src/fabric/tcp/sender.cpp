@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <functional>
 
 namespace longarm::fabric::tcp {
 namespace {
@@ -15,6 +16,7 @@ static_assert(2 * (Burst::budget / pack_below + 1) + 1 <= IOV_MAX);
 void Burst::clear() {
   part_start_ = packed_end_ = packed_.get();
   referred_ = 0;
+  copied_file_ = referred_file_ = nullptr;
   parts_.clear();
   stretches_.clear();
 }
@@ -48,6 +50,26 @@ void Burst::end_part(std::byte* end) {
   return start;
 }
 
+std::byte* Burst::Pen::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
+  const auto length = static_cast<std::uint32_t>(payload.size());
+  if (!last && length >= pack_below && !crc_) {
+    if (std::exchange(burst_.referred_file_, &file) == nullptr) burst_.first_file_part_ = burst_.parts_.size();
+    return add_frame(tagged_header_size, payload.data(), length);
+  }
+  std::byte* const start = at_;
+  if (!file.copy(payload, start + tagged_header_size)) terminate_for(Fault::source_key);
+  at_ = std::fill_n(start + tagged_header_size + length, trailer_size(length), std::byte{0});
+  if (last) {
+    if (burst_.copied_file_ != &file) burst_.check_copied_file();
+    burst_.copied_file_ = &file;
+  }
+  return start;
+}
+
+void Burst::check_copied_file() {
+  if (copied_file_ != nullptr && !std::exchange(copied_file_, nullptr)->unchanged()) terminate_for(Fault::source_key);
+}
+
 [[gnu::always_inline]] inline void Burst::Pen::finish(const SendCursor& cursor) {
   for (std::byte* frame = burst_.packed_end_; crc_ && frame != at_; frame += Header(frame).frame_size()) {
     put_crc({frame, Header(frame).frame_size()});
@@ -56,21 +78,28 @@ void Burst::end_part(std::byte* end) {
   burst_.stretches_.push_back({burst_.size(), cursor});
 }
 
-void Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const {
-  std::size_t start = 0;
-  for (const iovec& part : parts_) {
-    const auto* bytes = static_cast<const std::byte*>(part.iov_base);
-    const std::size_t end = start + part.iov_len;
-    if (from < end && to > start) {
-      into.insert(into.end(), bytes + (std::max(from, start) - start), bytes + (std::min(to, end) - start));
+bool Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const {
+  bool whole = true;
+  std::size_t end = 0;
+  for (std::size_t index = 0; index < parts_.size() && end < to; ++index) {
+    const ConstBytes part(parts_[index].iov_base, parts_[index].iov_len);
+    const std::size_t start = std::exchange(end, end + part.size());
+    if (end <= from) continue;
+    const ConstBytes wanted = part.first(std::min(to, end) - start).subspan(std::max(from, start) - start);
+    const bool packed = !std::less()(part.data(), packed_.get()) && std::less()(part.data(), packed_end_);
+    if (refers_to_file() && index >= first_file_part_ && !packed) {
+      into.resize(into.size() + wanted.size());
+      whole = referred_file_->copy(wanted, &into[into.size() - wanted.size()]) && whole;
+    } else {
+      into.insert(into.end(), wanted.begin(), wanted.end());
     }
-    start = end;
   }
+  return whole;
 }
 
 Sender::Work Sender::confirming_read() {
   if (!probe_target_) return {.remote_key = placeholder_key, .opcode = Opcode::read};
-  return {.local = &landmark_sink_,
+  return {.local = &probe_sink_,
           .remote_address = probe_target_->address,
           .remote_key = probe_target_->key,
           .length = 1,
@@ -129,8 +158,11 @@ void Sender::drop_copy(const Work& work) {
     terminate_for(Fault::source_key);
   }
   const bool last = at.offset + length == request.length;
-  put_tagged_header(pen.add_frame(tagged_header_size, reinterpret_cast<const std::byte*>(source), length),
-                    Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
+  const auto* payload = reinterpret_cast<const std::byte*>(source);
+  const MappedFile* file = stream_.keys.file();
+  std::byte* header = file == nullptr || length == 0 ? pen.add_frame(tagged_header_size, payload, length)
+                                                     : pen.add_file_frame(*file, {payload, length}, last);
+  put_tagged_header(header, Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
   at.offset = last ? 0 : at.offset + length;
   at.response += last ? 1 : 0;
 }
@@ -174,6 +206,8 @@ void Sender::prepare(Burst& burst) {
       const bool work = can_work(at);
       if (!response && !work) break;
       at.responding = response && !(work && at.responding);
+    } else if (burst.refers_to_file() && responses_[at.response].length - at.offset <= frame_payload_) {
+      break;
     }
     Burst::Pen pen(burst, between_messages ? Burst::stretch_size : 0, stream_.crc);
     if (at.responding) {
@@ -186,6 +220,7 @@ void Sender::prepare(Burst& burst) {
     pen.finish(at);
   }
   burst.end_part(burst.packed_end_);
+  burst.check_copied_file();
 }
 
 void Sender::advance(const Burst& burst, std::size_t sent) {
@@ -196,7 +231,7 @@ void Sender::advance(const Burst& burst, std::size_t sent) {
     const auto latest = sent == burst.size()
                             ? burst.stretches_.end() - 1
                             : std::ranges::lower_bound(burst.stretches_, sent, {}, &Burst::StretchEnd::size);
-    if (sent < latest->size) burst.copy_range(sent, latest->size, rest_);
+    if (sent < latest->size && !burst.copy_range(sent, latest->size, rest_)) terminate_for(Fault::source_key);
     cursor_ = latest->cursor;
     responses_.pop_until(cursor_.response);
   }

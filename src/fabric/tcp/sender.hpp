@@ -37,6 +37,8 @@ class Burst {
   [[nodiscard]] std::span<iovec> parts() { return parts_; }
   /// It stops in the middle of a message, so its last TCP segment may as well wait to be filled.
   [[nodiscard]] bool is_cut_short() const { return !stretches_.empty() && stretches_.back().cursor.offset != 0; }
+  /// Sending it gives EFAULT if that file has been cut short.
+  [[nodiscard]] bool refers_to_file() const { return referred_file_ != nullptr; }
 
  private:
   friend class Sender;
@@ -55,6 +57,8 @@ class Burst {
         : burst_(burst), at_(burst.packed_end_), limit_(at_ + room), crc_(crc) {}
     /// Returns where the frame's header goes.
     std::byte* add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length);
+    /// The same for a frame of a response from a mapped file. Throws Termination if the bytes are gone.
+    std::byte* add_file_frame(const MappedFile& file, ConstBytes payload, bool last);
     [[nodiscard]] bool has_room() const { return at_ < limit_; }
     void finish(const SendCursor& cursor);
 
@@ -69,12 +73,20 @@ class Burst {
   /// These two end the packed part at `end`.
   void refer(std::byte* end, const std::byte* payload, std::uint32_t size);
   void end_part(std::byte* end);
-  void copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const;
+  /// Appends to `into`. Returns false if a file has lost some of the bytes, for which it appends zeros.
+  [[nodiscard]] bool copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const;
+  /// Throws Termination if `copied_file_` has changed.
+  void check_copied_file();
 
   std::unique_ptr<std::byte[]> packed_{new std::byte[budget + stretch_size + 64 * 1024]};
   std::byte* part_start_ = nullptr;
   std::byte* packed_end_ = packed_.get();
   std::uint32_t referred_ = 0;
+  /// A file's READ must not complete unless the file is unchanged after all its bytes were taken. So its last frame is
+  /// always copied, and checked before it is sent, and never shares a burst with frames that refer to the file.
+  const MappedFile* copied_file_ = nullptr;    ///< A last frame was copied from it, and is not yet checked.
+  const MappedFile* referred_file_ = nullptr;  ///< The parts from `first_file_part_` on refer to it, or are packed.
+  std::size_t first_file_part_ = 0;
   std::vector<iovec> parts_;
   std::vector<StretchEnd> stretches_;
 };
@@ -90,7 +102,7 @@ class Sender {
     frame_payload_ = frame_payload;
   }
 
-  void set_landmark(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
+  void set_probe_target(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
 
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
   void enqueue(std::span<const Request> batch, bool confirm_writes);
@@ -103,7 +115,7 @@ class Sender {
   [[nodiscard]] bool has_output() const { return !rest_.empty() || can_respond(cursor_) || can_work(cursor_); }
   /// Fills `burst` with what comes next. Throws Termination if the source of a response has gone.
   void prepare(Burst& burst);
-  /// Notes that the first `sent` bytes of the prepared burst are on their way.
+  /// Notes that the first `sent` bytes of the prepared burst are on their way. Throws as `prepare`.
   void advance(const Burst& burst, std::size_t sent);
   /// What has to be sent before any other frame.
   [[nodiscard]] ConstBytes rest() const { return rest_; }
@@ -168,7 +180,7 @@ class Sender {
   std::vector<std::byte> copies_;  ///< Of `copied` requests that could not leave at once.
   std::vector<std::byte> rest_;
   std::optional<ProbeTarget> probe_target_;
-  std::byte landmark_sink_{};
+  std::byte probe_sink_{};
   std::uint64_t progress_ = 0;
 };
 
