@@ -16,7 +16,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/longarm.pc DESTINATION ${CMAKE_INSTALL
   COMPONENT development)
 
 set(doc_folder ${CMAKE_INSTALL_DATAROOTDIR}/doc)
-set(library_package liblongarm${PROJECT_VERSION_MAJOR})
+set(library_package liblongarm${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})  # After the soname.
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${doc_folder}/${library_package} RENAME copyright
   COMPONENT library)
 
@@ -58,5 +58,5 @@ set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The shared library.")
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME liblongarm-dev)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS "${library_package} (= ${PROJECT_VERSION})")
-set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "The C++20 headers, with files for CMake and pkg-config.")
+set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "The C++20 and C11 headers, with files for CMake and pkg-config.")
 include(CPack)

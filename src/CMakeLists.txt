@@ -3,8 +3,11 @@ find_package(nlohmann_json REQUIRED)
 
 # Each layer is compiled once, and goes into both the shared library and the archive.
 set(layer_objects)
-foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica)
+foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica weights c)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
   string(REPLACE "/" "_" target longarm_${layer})
   add_library(${target} OBJECT ${sources})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
