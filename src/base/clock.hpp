@@ -19,10 +19,12 @@ inline TimePoint coarse_now() {
 }
 inline constexpr std::chrono::milliseconds longest_tick{10};
 
-/// `start + timeout`, safe for timeouts that stand for "for ever".
+/// `start + timeout`, for any timeout and any start. A negative timeout counts as none, and the longest is a century,
+/// so that the result can be given to any clock or system call.
 inline TimePoint deadline_after(TimePoint start, std::chrono::milliseconds timeout) {
   constexpr std::chrono::milliseconds century = std::chrono::years(100);
-  return start + std::clamp(timeout, std::chrono::milliseconds(0), century);
+  const Clock::duration wait = std::clamp(timeout, std::chrono::milliseconds(0), century);
+  return start > never - wait ? never : start + wait;
 }
 
 }  // namespace longarm

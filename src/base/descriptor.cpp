@@ -9,6 +9,40 @@
 
 namespace longarm {
 
+Descriptor::Descriptor(int fd) {
+  if (fd < 0) return;
+  try {
+    detail::close_in_children(fd);
+  } catch (...) {
+    ::close(fd);
+    throw;
+  }
+  state_ = {.fd = fd, .born = detail::forks_seen, .kept{}};
+}
+
+void Descriptor::keep_in_children() {
+  if (state_.kept || !*this) return;
+  state_.kept = detail::FileIdentity::of(state_.fd);
+  detail::leave_open_in_children(state_.fd);
+}
+
+// A child may close all that it inherited, as daemons do, and then give the numbers to other files.
+int Descriptor::inherited() const noexcept {
+  return state_.kept && detail::FileIdentity::of(state_.fd) == *state_.kept ? state_.fd : -1;
+}
+
+// Linux frees the descriptor whatever `close` returns.
+void Descriptor::close() const noexcept {
+  if (!*this) return;
+  if (state_.kept) {  // With no guard, because freeing a large region's memory is slow.
+    ::close(state_.fd);
+    return;
+  }
+  const ForkGuard guard;
+  detail::leave_open_in_children(state_.fd);
+  ::close(state_.fd);
+}
+
 void write_all(int fd, ConstBytes bytes, std::string_view name) {
   for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t count = ::write(fd, bytes.data() + done, bytes.size() - done);
@@ -24,7 +58,8 @@ void write_all(int fd, ConstBytes bytes, std::string_view name) {
   }
 }
 
-Wakeup::Wakeup() : fd_(check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {}
+Wakeup::Wakeup()
+    : fd_(Descriptor::make([] { return check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"); })) {}
 
 void Wakeup::signal() const noexcept {
   if (eventfd_write(fd(), 1) < 0) log(LogLevel::error, "cannot signal an eventfd: errno {}", errno);
@@ -37,7 +72,9 @@ void Wakeup::clear() const noexcept {
   }
 }
 
-Alarm::Alarm() : fd_(check(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "create a timer")) {}
+Alarm::Alarm()
+    : fd_(Descriptor::make(
+          [] { return check(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "create a timer"); })) {}
 
 void Alarm::set(TimePoint when) const {
   itimerspec setting{};

@@ -3,32 +3,56 @@
 #include <unistd.h>
 
 #include <longarm/bytes.hpp>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "base/clock.hpp"
+#include "base/fork.hpp"
 
 namespace longarm {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor. In a forked child the file is closed, and this is empty.
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  /// Empty if `fd` is negative. A child that another thread forked just before this would keep the file open, so
+  /// use `make` for all but files on disk, whose opening can block.
+  explicit Descriptor(int fd);
+  /// Owns what `create` returns, with no fork in between. `create` runs under a `ForkGuard`.
+  template <class Create>
+  static Descriptor make(Create create) {
+    const ForkGuard guard;
+    return Descriptor(create());
+  }
+
+  Descriptor(Descriptor&& other) noexcept : state_(std::exchange(other.state_, {})) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     Descriptor dropped(std::move(other));
-    std::swap(fd_, dropped.fd_);
+    std::swap(state_, dropped.state_);
     return *this;
   }
   ~Descriptor() {
-    if (fd_ >= 0) ::close(fd_);  // Linux frees the descriptor whatever close returns.
+    if (state_.fd >= 0) close();
   }
 
-  [[nodiscard]] int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
+  /// Forked children get this one too. Only for a file that the parent never needs closed, such as a region's memory.
+  void keep_in_children();
+
+  [[nodiscard]] int get() const { return forked_since(state_.born) ? inherited() : state_.fd; }
+  explicit operator bool() const { return get() >= 0; }
 
  private:
-  int fd_ = -1;
+  struct State {
+    int fd = -1;
+    unsigned born = 0;
+    std::optional<detail::FileIdentity> kept;
+  };
+
+  [[nodiscard]] int inherited() const noexcept;
+  void close() const noexcept;
+
+  State state_;
 };
 
 /// Writes all of `bytes`, or throws an error that mentions `name`.

@@ -5,7 +5,7 @@
 
 namespace longarm {
 
-Epoll::Epoll() : fd_(check(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")) {}
+Epoll::Epoll() : fd_(Descriptor::make([] { return check(epoll_create1(EPOLL_CLOEXEC), "create an epoll set"); })) {}
 
 void Epoll::add(int fd, std::uint32_t events, void* tag) const {
   epoll_event event{.events = events, .data = {.ptr = tag}};

@@ -8,7 +8,8 @@
 
 namespace longarm {
 
-/// An epoll set. Remove a descriptor before closing it: a forked child's copy would keep it in the set.
+/// An epoll set. Remove a descriptor before closing it: a copy in a child that hasn't yet reached `exec` would keep it
+/// in the set.
 class Epoll {
  public:
   Epoll();

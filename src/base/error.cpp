@@ -29,6 +29,8 @@ class Category final : public std::error_category {
   }
 };
 
+constinit const Category the_category;
+
 Errc classify(int number) {
   switch (number) {
     case ENOENT:
@@ -50,10 +52,7 @@ Errc classify(int number) {
 
 }  // namespace
 
-const std::error_category& error_category() noexcept {
-  static const Category category;
-  return category;
-}
+const std::error_category& error_category() noexcept { return the_category; }
 
 Error::Error(Errc code, const std::string& message, bool may_have_run)
     : std::system_error(make_error_code(code)), message_(message), may_have_run_(may_have_run) {}

@@ -7,46 +7,14 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
-#include <limits>
 
+#include "base/control_groups.hpp"
 #include "base/error.hpp"
+#include "base/kernel_files.hpp"
 #include "base/units.hpp"
 
 namespace longarm {
 namespace {
-
-/// The rest of the first line of `file` that starts with `label`.
-std::optional<std::string> labelled_line(const std::filesystem::path& file, std::string_view label) {
-  std::ifstream lines(file);
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with(label)) return line.substr(label.size());
-  }
-  return std::nullopt;
-}
-
-std::optional<std::uint64_t> labelled_number(const std::filesystem::path& file, std::string_view label, int base = 10) {
-  const auto text = labelled_line(file, label);
-  if (!text) return std::nullopt;
-  char* end = nullptr;
-  const std::uint64_t number = std::strtoull(text->c_str(), &end, base);
-  return end == text->c_str() ? std::nullopt : std::optional(number);
-}
-
-std::uint64_t room_in_control_group() {
-  std::uint64_t room = std::numeric_limits<std::uint64_t>::max();
-  const std::filesystem::path own = labelled_line("/proc/self/cgroup", "0::/").value_or("");
-  for (std::filesystem::path group = own;; group = group.parent_path()) {
-    const std::filesystem::path folder = "/sys/fs/cgroup" / group;
-    if (const auto limit = labelled_number(folder / "memory.max", "")) {
-      const std::uint64_t cache = labelled_number(folder / "memory.stat", "inactive_file ").value_or(0) +
-                                  labelled_number(folder / "memory.stat", "active_file ").value_or(0);
-      const std::uint64_t used = labelled_number(folder / "memory.current", "").value_or(0);
-      room = std::min(room, *limit + cache - std::min(used, *limit + cache));
-    }
-    if (group.empty()) return room;
-  }
-}
 
 // CAP_IPC_LOCK lifts the limit only in the first user namespace, whose map covers every id.
 bool may_lock_any_amount() {
@@ -63,20 +31,19 @@ rlim_t soft_limit(int resource) {
 
 }  // namespace
 
-std::size_t page_size() {
-  static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return size;
-}
+std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
 
 unsigned usable_cores() {
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) < 0) return CPU_SETSIZE;  // More cores than the set holds.
-  return static_cast<unsigned>(CPU_COUNT(&cores));
+  // The call fails if the host has more cores than the set holds.
+  const int allowed = sched_getaffinity(0, sizeof cores, &cores) < 0 ? CPU_SETSIZE : CPU_COUNT(&cores);
+  return static_cast<unsigned>(std::min<std::uint64_t>(allowed, cores_in_control_groups()));
 }
 
 std::uint64_t available_memory() {
   const auto kibibytes = labelled_number("/proc/meminfo", "MemAvailable:");
-  return kibibytes ? std::min(*kibibytes * 1024, room_in_control_group()) : room_in_control_group();
+  const std::uint64_t room = memory_left_in_control_groups();
+  return kibibytes ? std::min(*kibibytes * 1024, room) : room;
 }
 
 std::vector<std::string> names_in(const std::filesystem::path& folder) {

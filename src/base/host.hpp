@@ -11,10 +11,10 @@ namespace longarm {
 
 std::size_t page_size();
 
-/// The cores that this process may run on.
+/// The cores that this process may run on, or fewer if its control groups give it less processor time than that.
 unsigned usable_cores();
 
-/// What can be allocated without swapping, within the process's control group.
+/// What can be allocated without swapping, within the process's control groups.
 std::uint64_t available_memory();
 
 /// The entries of a folder, such as one of sysfs, sorted. Empty if it can't be read.

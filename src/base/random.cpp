@@ -3,10 +3,12 @@
 #include <sodium.h>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace longarm {
 
 void fill_random(Bytes bytes) {
+  const ForkGuard guard;  // A child forked during the first call would wait for that call for ever.
   static const int started = sodium_init();
   if (started < 0) fail(Errc::system, "cannot start libsodium");
   randombytes_buf(bytes.data(), bytes.size());

@@ -101,8 +101,8 @@ std::string format_size(std::uint64_t bytes) {
   return fmt::format("{} {}iB", short_decimal(value), "KMGTPE"[power]);
 }
 
-std::string format_duration(std::chrono::nanoseconds duration) {
-  const double seconds = std::chrono::duration<double>(duration).count();
+std::string format_duration(std::chrono::duration<double> duration) {
+  const double seconds = duration.count();
   return seconds < 1 ? short_decimal(seconds * 1000) + " ms" : short_decimal(seconds) + " s";
 }
 

@@ -19,7 +19,7 @@ std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 /// Such as "512 B" or "1.5 GiB".
 std::string format_size(std::uint64_t bytes);
 
-/// Such as "250 ms" or "1.5 s".
-std::string format_duration(std::chrono::nanoseconds duration);
+/// Such as "250 ms" or "1.5 s". Every duration converts to the parameter's type without overflow.
+std::string format_duration(std::chrono::duration<double> duration);
 
 }  // namespace longarm

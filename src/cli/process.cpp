@@ -5,6 +5,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <csignal>
+#include <cstdlib>
 #include <limits>
 
 #include "base/descriptor.hpp"
@@ -20,6 +22,23 @@ void reserve_standard_descriptors() {
     // The lowest free number is `fd`, and using an O_PATH descriptor fails just as using a closed one does.
     if (fcntl(fd, F_GETFD) < 0) check(::open("/dev/null", O_PATH | O_CLOEXEC), "open /dev/null");
   }
+}
+
+void end_on_signals_in_a_container() {
+  if (getpid() != 1) return;
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGALRM, SIGTERM, SIGUSR1, SIGUSR2}) {
+    if (std::signal(signal, die_of) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
+void die_of(int signal) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  std::signal(signal, SIG_DFL);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  std::raise(signal);
+  std::_Exit(128 + signal);  // A container's first process survives that. This is the status that a shell would show.
 }
 
 void raise_resource_limits() {

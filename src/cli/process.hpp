@@ -9,6 +9,13 @@ namespace longarm::cli {
 /// Holds the numbers of closed standard streams, so that a message never lands in a socket or a region.
 void reserve_standard_descriptors();
 
+/// The first process of a container ignores every signal that it has no handler for. This makes those that should end
+/// it do so. Elsewhere it does nothing.
+void end_on_signals_in_a_container();
+
+/// Ends the process as `signal` does by default. For signal handlers.
+[[noreturn]] void die_of(int signal);
+
 /// Raises the soft limits on descriptors and locked memory to the hard ones.
 void raise_resource_limits();
 
