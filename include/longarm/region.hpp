@@ -20,6 +20,7 @@ class LONGARM_API Region {
   static Region create(std::uint64_t size, Access access = Access::read_write);
 
   /// A copy of a file, which is itself never changed. A read-only copy has a digest.
+  /// A file that changes meanwhile is read again; the third time gives `corrupt`.
   static Region load(const std::filesystem::path& file, Access access = Access::read);
 
   /// The file's page cache itself, read-only: no copy, and ready at once. It has no digest until `set_digest`.
@@ -40,12 +41,12 @@ class LONGARM_API Region {
                       std::is_const_v<detail::ElementOf<Range>>, std::move(owner));
   }
 
-  /// The program may write these whatever the clients' access, unless it wrapped constant memory.
+  /// The program may write these whatever the clients' access, unless they are a mapped file or constant memory.
   [[nodiscard]] Bytes bytes() const;
   [[nodiscard]] std::uint64_t size() const { return bytes().size(); }
   [[nodiscard]] Access access() const;
 
-  /// The XXH3-128 hash of the contents as loaded, in hex. Empty if the region has none.
+  /// The XXH3-128 hash of the contents as loaded or at `set_digest`, in hex. Empty if the region has none.
   [[nodiscard]] std::string digest() const;
   /// Gives a read-only region that the program has filled the digest of its present contents, so that replicas and
   /// copies can share the work of serving it. Call it before `publish`, and leave the bytes alone while it is served.

@@ -14,15 +14,16 @@ class ServerCore;
 }
 
 /// Serves regions and answers calls, on threads of its own. Every method is thread-safe.
+/// In a forked child they throw `invalid_argument`.
 class LONGARM_API Server {
  public:
-  /// Runs on a server thread, beside others if there are several, and must not block.
+  /// Runs on a server thread, beside others if there are several, and must not block unless it is `blocking`.
   using Handler = std::function<void(Call)>;
 
   explicit Server(ServerOptions options = {});
   Server(Server&&) noexcept = default;
   Server& operator=(Server&& other) noexcept;
-  /// Stops the server.
+  /// Stops the server. A handler may destroy its own server, whose last thread then ends once the handler returns.
   ~Server();
 
   /// Names a region, or moves the name to it atomically. Those who have the old one open keep it.
@@ -33,7 +34,7 @@ class LONGARM_API Server {
   /// Takes a name away. Those who have the region open keep it. Throws `not_found`.
   void unpublish(std::string_view name);
   /// Cuts clients off from every region that has or had this name, and returns when none can touch the memory.
-  /// It blocks, so a handler may not call it. Returns false if no such region was left to cut off.
+  /// It blocks, so only a blocking handler may call it. Returns false if no such region was left to cut off.
   bool revoke(std::string_view name);
   /// The same for one region, whatever its names. Published again, it has a new ID, so its memory can be reused.
   bool revoke(const Region& region);
@@ -45,11 +46,14 @@ class LONGARM_API Server {
 
   /// Returns once clients can connect. Throws what the host or the devices can't give, and then holds nothing.
   void start();
-  /// Drops every client, and returns when none can touch any region. A stopped server doesn't start again.
+  /// Drops every client, and returns when none can touch any region. It waits for the handlers that are running,
+  /// whose calls are then `cancelled`, and for owners to be released. A stopped server doesn't start again.
   void stop();
 
   /// Where the server listens, as `host:port`, with port 0 resolved. Empty unless it is running.
   [[nodiscard]] std::vector<std::string> addresses() const;
+  /// As given, with the token, the transport and the default address filled in.
+  [[nodiscard]] const ServerOptions& options() const;
   [[nodiscard]] ServerStatus status() const;
 
  private:

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -21,9 +22,32 @@ Mapping map_sealed(const Descriptor& file, std::uint64_t size, bool writable) {
   return Mapping::shared(file.get(), size, writable);
 }
 
+Descriptor duplicate_file(const Descriptor& file, const RegionInfo& region) {
+  struct stat facts {};
+  check(fstat(file.get(), &facts), "inspect the server's mapped file");
+  if (!S_ISREG(facts.st_mode) || region.access != Access::read) {
+    fail(Errc::protocol, "the server's mapped file is writable, or isn't a regular file");
+  }
+  return Descriptor::make([&] { return check(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "keep a mapped file open"); });
+}
+
 }  // namespace
 
+void LocalMapping::read_file(std::uint64_t offset, Bytes into) const {
+  const int fd = file_->descriptor.get();
+  if (read_file_at(fd, offset, into) && file_->stamp.matches(fd)) return;
+  fail(Errc::stale, "the file behind region {} has changed since the server mapped it, or can't be read",
+       quote(file_->region_name));
+}
+
 void LocalMapping::let_go() noexcept {
+  // The descriptor's number stays taken, so that a read under way doesn't reach another file.
+  if (file_) {
+    const Descriptor empty(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    if (!empty || dup3(empty.get(), file_->descriptor.get(), O_CLOEXEC) < 0) {
+      log(LogLevel::warning, "{}", errno_error("let go of a closed region's file").what());
+    }
+  }
   // The addresses stay mapped, so that a copy under way doesn't fault.
   const Bytes bytes = region_.bytes();
   if (!bytes.empty() && mmap(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE,
@@ -33,6 +57,11 @@ void LocalMapping::let_go() noexcept {
 }
 
 std::shared_ptr<std::byte> LocalMapping::view(const local::LocalDescriptors& descriptors, const RegionInfo& region) {
+  if (descriptors.file_stamp) {
+    fail(Errc::not_supported,
+         "region {} is a mapped file, and a view would crash if that were cut short; read it instead",
+         quote(region.name));
+  }
   const Mapping checked = map_sealed(descriptors.region, region.size, false);
   if (region.size == 0) return nullptr;
   void* const start =
@@ -42,13 +71,19 @@ std::shared_ptr<std::byte> LocalMapping::view(const local::LocalDescriptors& des
 }
 
 LocalMapping::LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot)
-    : region_(map_sealed(descriptors.region, region.size, region.access == Access::read_write)),
+    : region_(descriptors.file_stamp
+                  ? Mapping()
+                  : map_sealed(descriptors.region, region.size, region.access == Access::read_write)),
       status_(map_sealed(descriptors.status, local::status_page_size, false)),
       owner_(reinterpret_cast<std::uint32_t*>(status_.bytes().data())),
       slot_(reinterpret_cast<std::uint64_t*>(status_.bytes().data() + local::first_slot_offset)),
       region_id_(region.id) {
   if (slot >= local::status_slots) fail(Errc::protocol, "the server named a slot that its status page doesn't have");
   slot_ += slot;
+  if (descriptors.file_stamp) {
+    file_ =
+        std::make_unique<File>(File{duplicate_file(descriptors.region, region), *descriptors.file_stamp, region.name});
+  }
 }
 
 }  // namespace longarm::detail

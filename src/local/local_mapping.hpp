@@ -13,13 +13,19 @@
 namespace longarm::detail {
 
 /// A region of a server on this host, mapped into this process, beside that server's status page.
+/// A mapped file is read through its descriptor instead, because it may be cut short.
 class LocalMapping {
  public:
   /// Throws `protocol` unless the descriptors can't shrink below what is mapped.
   LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot);
 
   // The copies are thread-safe, and their ranges have been checked. Ask `live` before and after them.
-  void read(std::uint64_t offset, Bytes into) const { std::memcpy(into.data(), data() + offset, into.size()); }
+  /// Throws `stale` if the region is a file that has changed.
+  void read(std::uint64_t offset, Bytes into) const {
+    if (file_) [[unlikely]]
+      return read_file(offset, into);
+    std::memcpy(into.data(), data() + offset, into.size());
+  }
   void write(std::uint64_t offset, ConstBytes from) const { std::memcpy(data() + offset, from.data(), from.size()); }
   /// Only of a writable region.
   [[nodiscard]] std::byte* data() const { return region_.bytes().data(); }
@@ -27,18 +33,35 @@ class LocalMapping {
   /// Gives the server's memory back, for good. Copies that are under way on other threads go on, but mean nothing.
   void let_go() noexcept;
 
-  /// A private, copy-on-write mapping of the region, which the pointer owns.
+  /// A private, copy-on-write mapping of the region, which the pointer owns. Throws `not_supported` for a file.
   static std::shared_ptr<std::byte> view(const local::LocalDescriptors& descriptors, const RegionInfo& region);
 
   /// Whether the server runs, and still serves the region.
   [[nodiscard]] bool live() const {
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // The copy stays on its side of the check.
+    order_copy_before_check();
     // When its owner dies, the kernel clears the thread ID from a robust futex.
     return (std::atomic_ref(*owner_).load(std::memory_order_acquire) & FUTEX_TID_MASK) != 0 &&
            std::atomic_ref(*slot_).load(std::memory_order_acquire) == region_id_;
   }
 
  private:
+  struct File {
+    Descriptor descriptor;
+    FileStamp stamp;
+    std::string region_name;
+  };
+
+  /// If the copy has seen bytes that the server wrote after a revoke, the check sees the revoke.
+  static void order_copy_before_check() {
+#if defined(__x86_64__) || defined(__SANITIZE_THREAD__)
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // x86 never lets a load pass an earlier one.
+#else
+    std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+  }
+  void read_file(std::uint64_t offset, Bytes into) const;
+
+  std::unique_ptr<File> file_;
   Mapping region_;
   Mapping status_;
   std::uint32_t* owner_;

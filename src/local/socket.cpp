@@ -26,7 +26,7 @@ struct AbstractAddress {
   socklen_t size = 0;
 };
 
-/// One byte, with room for two descriptors beside it.
+/// One byte or a file's stamp, with room for two descriptors beside it.
 struct Envelope {
   Envelope() {
     header.msg_iov = &part;
@@ -35,19 +35,21 @@ struct Envelope {
     header.msg_controllen = control.size();
   }
 
-  char byte = 0;
-  iovec part{&byte, 1};
+  detail::FileStamp stamp;
+  iovec part{&stamp, sizeof stamp};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(2 * sizeof(int))> control{};
   msghdr header{};
 };
 
 Descriptor unix_socket() {
-  return Descriptor(check(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a Unix socket"));
+  return Descriptor::make(
+      [] { return check(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a Unix socket"); });
 }
 
 }  // namespace
 
 std::uint64_t host_identity() {
+  const ForkGuard guard;
   static const std::string boot = [] {
     std::string id;
     std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
@@ -85,9 +87,11 @@ std::optional<std::uint64_t> receive_ticket(int socket) {
   return size == sizeof ticket ? ticket : 0;
 }
 
-void send_descriptors(int socket, int region, int status) {
+void send_descriptors(int socket, int region, int status, const std::optional<detail::FileStamp>& file_stamp) {
   const std::array<int, 2> descriptors{region, status};
   Envelope envelope;
+  envelope.stamp = file_stamp.value_or(detail::FileStamp());
+  if (!file_stamp) envelope.part.iov_len = 1;
   cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
@@ -97,8 +101,10 @@ void send_descriptors(int socket, int region, int status) {
 }
 
 std::optional<LocalDescriptors> receive_descriptors(int socket) {
+  const ForkGuard guard;
   Envelope envelope;
-  if (recvmsg(socket, &envelope.header, MSG_CMSG_CLOEXEC) <= 0) return std::nullopt;
+  const ssize_t size = recvmsg(socket, &envelope.header, MSG_CMSG_CLOEXEC);
+  if (size <= 0) return std::nullopt;
   std::array<int, 2> descriptors{-1, -1};
   const cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
   if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
@@ -107,6 +113,7 @@ std::optional<LocalDescriptors> receive_descriptors(int socket) {
   LocalDescriptors received{Descriptor(descriptors[0]), Descriptor(descriptors[1])};
   if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) throw errno_error("receive a region's descriptor", EMFILE);
   if (!received.status) return std::nullopt;
+  if (size == sizeof envelope.stamp) received.file_stamp = envelope.stamp;
   return received;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
+#include "memory/file_stamp.hpp"
 
 namespace longarm::local {
 
@@ -29,9 +30,10 @@ std::optional<std::uint64_t> receive_ticket(int socket);
 struct LocalDescriptors {
   Descriptor region;
   Descriptor status;
+  std::optional<detail::FileStamp> file_stamp{};  ///< If the region is a mapped file: what it was when it was mapped.
 };
 
-void send_descriptors(int socket, int region, int status);
+void send_descriptors(int socket, int region, int status, const std::optional<detail::FileStamp>& file_stamp = {});
 /// Nothing if the peer closed without sending them. Throws `host_limit` if the process can't hold them.
 std::optional<LocalDescriptors> receive_descriptors(int socket);
 

@@ -15,7 +15,8 @@ void check_pthread(int code) {
 
 }  // namespace
 
-StatusPage::StatusPage() : memory_(create_shared_memory(local::status_page_size, Access::read)) {
+StatusPage::StatusPage()
+    : memfd_(create_memfd()), memory_(map_and_seal(memfd_, local::status_page_size, Access::read)) {
   static_assert(offsetof(pthread_mutex_t, __data.__lock) == 0, "clients read the futex word at the page's start");
   pthread_mutexattr_t attributes;
   check_pthread(pthread_mutexattr_init(&attributes));
@@ -23,7 +24,7 @@ StatusPage::StatusPage() : memory_(create_shared_memory(local::status_page_size,
                                                                                   pthread_mutexattr_destroy);
   check_pthread(pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST));
   check_pthread(pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED));
-  check_pthread(pthread_mutex_init(reinterpret_cast<pthread_mutex_t*>(memory_.bytes.data()), &attributes));
+  check_pthread(pthread_mutex_init(reinterpret_cast<pthread_mutex_t*>(memory_.bytes().data()), &attributes));
 }
 
 std::uint32_t StatusPage::show(std::uint64_t region_id) {
@@ -47,10 +48,12 @@ void StatusPage::hide(std::uint32_t slot) {
 }
 
 void StatusPage::store(std::uint32_t slot, std::uint64_t value) const {
-  std::atomic_ref(reinterpret_cast<std::uint64_t*>(memory_.bytes.data() + local::first_slot_offset)[slot]).store(value);
+  std::atomic_ref(reinterpret_cast<std::uint64_t*>(memory_.bytes().data() + local::first_slot_offset)[slot])
+      .store(value);
 }
 
-StatusPage::Running::Running(StatusPage& page) : mutex_(reinterpret_cast<pthread_mutex_t*>(page.memory_.bytes.data())) {
+StatusPage::Running::Running(StatusPage& page)
+    : mutex_(reinterpret_cast<pthread_mutex_t*>(page.memory_.bytes().data())) {
   check_pthread(pthread_mutex_trylock(mutex_));
 }
 

@@ -11,7 +11,7 @@ namespace longarm::detail {
 class StatusPage {
  public:
   StatusPage();
-  [[nodiscard]] int fd() const { return memory_.file.get(); }
+  [[nodiscard]] int fd() const { return memfd_.get(); }
 
   /// Returns the slot that shows the region as live.
   std::uint32_t show(std::uint64_t region_id);
@@ -32,7 +32,8 @@ class StatusPage {
  private:
   void store(std::uint32_t slot, std::uint64_t value) const;
 
-  RegionMemory memory_;
+  Descriptor memfd_;
+  Mapping memory_;
   std::mutex mutex_;
   std::vector<std::uint32_t> free_slots_;
   std::uint32_t slots_used_ = 0;

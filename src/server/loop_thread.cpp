@@ -4,6 +4,7 @@
 
 #include "base/helper_threads.hpp"
 #include "base/log.hpp"
+#include "server/reclaimer.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -15,6 +16,7 @@ thread_local const loop::EventLoop* running_loop = nullptr;
 LoopThread::LoopThread(loop::EventLoop& loop, const char* name) : loop_(loop) {
   thread_ = start_thread(name, [this] {
     running_loop = &loop_;
+    const Reclaimer::Scope never_frees;
     while (!stopping_) {
       try {
         loop_.turn();

@@ -3,28 +3,23 @@
 #include "base/random.hpp"
 #include "base/settings.hpp"
 #include "registry/registry.hpp"
-#include "wire/reports.hpp"
 
 namespace longarm::detail {
 
 ServerState::ServerState(ServerOptions given)
-    : options(std::move(given)), id(random_id()), buffers(std::make_shared<BufferPool>(options.total_quota)) {
+    : options(std::move(given)),
+      id(random_id()),
+      buffers(std::make_shared<BufferPool>(options.total_quota, reclaimer)) {
   check_at_least("threads", options.threads, 1);
   check_at_least("max_clients", options.max_clients, 1);
   check_at_least("read_depth", options.read_depth, 1);
+  check_at_least("blocking_threads", options.blocking_threads, 1);
   check_limits(options.limits);
   if (!options.name.empty()) registry::check_service_name(options.name);
   if (options.listen.empty()) options.listen = {"127.0.0.1"};
   options.transport = effective_transport(options.transport);
-  if (const std::string token = effective_token(std::exchange(options.token, {})); !token.empty()) {
-    secret = std::make_unique<wire::Secret>(token);
-  }
-}
-
-void Counters::add_to(ServerCounters& sum) const {
-  for (const auto counter : wire::counter_fields) {
-    sum.*counter += std::atomic_ref(totals_.*counter).load(std::memory_order_relaxed);
-  }
+  options.token = effective_token(options.token);
+  if (!options.token.empty()) secret = std::make_unique<wire::Secret>(options.token);
 }
 
 }  // namespace longarm::detail

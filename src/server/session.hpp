@@ -1,12 +1,14 @@
 #pragma once
 
-#include "link/channel.hpp"
 #include "server/calls/call_queue.hpp"
+#include "server/local_offers.hpp"
+#include "server/open_handles.hpp"
+#include "server/server_lane.hpp"
 #include "server/server_state.hpp"
 
 namespace longarm::detail {
 
-/// A caller that has been let in, on its way to the thread that will serve it.
+/// A client that has been let in, on its way to the thread that will serve it.
 struct Admission {
   std::unique_ptr<fabric::ConnectRequest> request;
   wire::Hello hello;
@@ -15,70 +17,55 @@ struct Admission {
   std::unique_ptr<ClientTable::Slot> slot;
 };
 
-/// A thread's lane on one device, with the credits that its clients may ask for.
-struct ServerLane {
-  ServerLane(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const link::LaneSize& size,
-             unsigned clients_per_thread)
-      : lane(loop, std::move(domain), size),
-        common_credits(size.receives - clients_per_thread * wire::initial_credits) {}
-
-  link::Lane lane;
-  std::uint32_t common_credits;
+/// What the sessions of one thread share.
+struct SessionContext {
+  Catalog& catalog;
+  Tickets* tickets;    ///< Null if the local transport is turned off.
+  std::uint64_t host;  ///< The server's `local::host_identity`.
+  Counters& counters;
+  CallContext& calls;
+  std::function<void(std::uint64_t session_id)> destroy;
+  /// Has `Session::on_watch_fired` called on the session's thread, if the session still exists. Thread-safe.
+  std::function<void(std::uint64_t session_id)> wake;
 };
 
-/// One client's connection, on the server.
+/// One client's connection, on the server. It answers every request but a call at once.
 class Session final : link::ChannelOwner {
  public:
-  /// Accepts the caller.
-  Session(Worker& worker, ServerLane& lane, Admission& admission);
-  ~Session();
+  /// Accepts the client.
+  Session(const SessionContext& context, ServerLane& lane, Admission& admission);
+  ~Session() { lane_.take_back(channel_); }
 
   [[nodiscard]] std::uint64_t id() const { return slot_->id(); }
-  [[nodiscard]] bool has_revoked_region() const;
-  void schedule() { channel_.schedule(); }
-  /// Disconnects a client that is at fault.
-  void expel(std::string_view reason);
-  void expel_if_stalled(TimePoint now);
-
-  /// Queues a request's one reply, with a body from `encode(wire::Writer&)`.
-  template <class Encode>
-  void reply(wire::MessageType type, std::uint32_t id, Encode encode, std::uint16_t status = 0) {
-    wire::MessageSpace space;
-    wire::Writer out(space);
-    wire::Header{type, status, id}.encode(out);
-    encode(out);
-    queue(out.written());
-  }
-  void refuse(wire::MessageType type, std::uint32_t id, const Error& error, std::uint64_t needed = 0);
+  void on_watch_fired();
+  void expel_if_stalled(TimePoint now, Duration limit);
 
  private:
-  struct Opened {
-    std::shared_ptr<Export> region;
-    std::uint64_t count = 0;
-  };
-
   void on_message(ConstBytes message) override;
   bool pump() override;
   void on_closed() override;
 
+  /// Disconnects a client that is at fault.
+  void expel(std::string_view reason);
   void serve(const wire::Header& header, wire::Reader& in);
-  void open(std::uint32_t id, const wire::OpenRequest& request);
-  wire::LocalOffer offer_locally(const std::shared_ptr<Export>& region);
-  void close(const wire::IdList& regions);
-  std::uint32_t grant(std::uint32_t wanted);
+  void open(const wire::Header& header, const wire::OpenRequest& request);
+  void open_region(const wire::Header& header, const wire::OpenRequest& request, const Catalog::Query& query);
+  ExportRef hold_region(const wire::OpenRequest& request, const Catalog::Query& query);
+  wire::Credits grant(const wire::Credits& wanted);
   std::uint64_t run_atomic(const wire::AtomicRequest& request);
-  void queue(ConstBytes message);
-  void send_replies();
+  void send_notice();
 
-  Worker& worker_;
+  const SessionContext& context_;
   ServerLane& lane_;
   std::unique_ptr<ClientTable::Slot> slot_;
   SocketAddress peer_;
-  std::map<std::uint64_t, Opened> opened_;
-  std::uint64_t ticket_ = 0;  // Only the latest is valid.
-  std::uint32_t unanswered_ = 0;
-  bool pumping_calls_ = false;  // Replies may go straight to the channel.
-  std::string outbox_;          // Replies behind their lengths; credits bound it.
+  bool features_agreed_ = false;
+  bool subscribed_ = false;       // The client has a receive posted for one notice.
+  bool may_have_notice_ = false;  // The watcher may have fired watches.
+  OpenHandles handles_;
+  LocalOffers local_offers_;
+  Watches::Watcher watcher_;
+  Outbox outbox_;
   CallQueue calls_;
   link::Channel channel_;  // Last, so that the queue pair goes before the memory that it uses.
 };

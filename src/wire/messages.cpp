@@ -157,7 +157,7 @@ AtomicRequest AtomicRequest::decode(Reader& in) {
   return request;
 }
 
-[[gnu::flatten]] void CallRequest::encode(Writer& out) const {
+void CallRequest::encode(Writer& out) const {
   out.put_sized(method);
   out.put_sized(args);
   out.put(input_size, output_space);
@@ -166,7 +166,7 @@ AtomicRequest AtomicRequest::decode(Reader& in) {
   put_spans(out, output_spans);
 }
 
-[[gnu::flatten]] CallRequest CallRequest::decode(Reader& in) {
+CallRequest CallRequest::decode(Reader& in) {
   CallRequest request;
   request.method = get_at_most(in, max_name_size, "a method name").text();
   request.args = get_at_most(in, max_args_size, "a call's args").text();
@@ -184,13 +184,13 @@ AtomicRequest AtomicRequest::decode(Reader& in) {
   return request;
 }
 
-[[gnu::flatten]] void CallReply::encode(Writer& out) const {
+void CallReply::encode(Writer& out) const {
   out.put_sized(result);
   out.put(output_size);
   out.put_sized(inline_output);
 }
 
-[[gnu::flatten]] CallReply CallReply::decode(Reader& in) {
+CallReply CallReply::decode(Reader& in) {
   CallReply reply;
   reply.result = get_at_most(in, max_args_size, "a call's result");
   in.get_into(reply.output_size);

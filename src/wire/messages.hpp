@@ -5,10 +5,9 @@
 #include <array>
 #include <longarm/call.hpp>
 #include <longarm/options.hpp>
-#include <vector>
-
 #include <longarm/status.hpp>
 #include <optional>
+#include <vector>
 
 #include "wire/codec.hpp"
 
@@ -229,5 +228,10 @@ inline constexpr std::string_view status_method = "longarm.status";
 inline constexpr std::string_view discard_method = "longarm.discard";
 /// Its args are a folder ID (`u64`), and its output is as that of `list_method`, with names within the folder.
 inline constexpr std::string_view folder_method = "longarm.folder";
+
+/// Whether a method only describes the server. Its calls are left out of the counters.
+inline bool is_report(std::string_view method) {
+  return method == list_method || method == status_method || method == folder_method;
+}
 
 }  // namespace longarm::wire

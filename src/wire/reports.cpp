@@ -32,12 +32,16 @@ void visit(auto& field, ServerStatus& status) {
         status.needs_token);
   visit(field, status.call_input);
   for (const auto counter : counter_fields) field(status.counters.*counter);
+  if (field.has_more()) field(status.buffer_bytes);
 }
+
+void visit(auto& field, std::string& holder) { field(holder); }
 
 struct FieldWriter {
   Writer& out;
 
   void operator()(const auto&... fields) { (put(fields), ...); }
+  static bool has_more() { return true; }
   void put(Field auto field) { out.put(field); }
   void put(const std::string& text) { out.put_sized(text); }
   void put(Duration duration) { out.put(static_cast<std::uint64_t>(duration.count())); }
@@ -47,6 +51,8 @@ struct FieldReader {
   Reader in;
 
   void operator()(auto&... fields) { (get(fields), ...); }
+  /// False at the end of a record of an earlier release.
+  [[nodiscard]] bool has_more() const { return !in.empty(); }
   void get(std::unsigned_integral auto& field) { in.get_into(field); }
   void get(std::string& text) { text = in.get_sized().text(); }
   void get(Duration& duration) { duration = Duration(in.get<std::uint64_t>() & 0xff'ffff'ffffU); }
@@ -56,7 +62,16 @@ struct FieldReader {
   }
 };
 
-enum class RecordKind : std::uint8_t { server = 1, listener = 2, region = 3, client = 4, device = 5 };
+/// A `holder` belongs to the `held` region before it.
+enum class RecordKind : std::uint8_t {
+  server = 1,
+  listener = 2,
+  region = 3,
+  client = 4,
+  device = 5,
+  held = 6,
+  holder = 7
+};
 
 template <class Record>
 void append_record(std::string& report, RecordKind kind, Record record) {
@@ -90,6 +105,10 @@ std::string encode_status(const ServerStatus& status) {
   append_records(report, RecordKind::listener, status.listeners);
   append_records(report, RecordKind::client, status.clients);
   append_records(report, RecordKind::device, status.devices);
+  for (const HeldRegion& held : status.held) {
+    append_record(report, RecordKind::held, held.region);
+    append_records(report, RecordKind::holder, held.holders);
+  }
   return report;
 }
 
@@ -103,6 +122,11 @@ ServerStatus decode_status(ConstBytes report) {
     if (kind == RecordKind::region) visit(reader, status.regions.emplace_back());
     if (kind == RecordKind::client) visit(reader, status.clients.emplace_back());
     if (kind == RecordKind::device) visit(reader, status.devices.emplace_back());
+    if (kind == RecordKind::held) visit(reader, status.held.emplace_back().region);
+    if (kind == RecordKind::holder) {
+      if (status.held.empty()) fail(Errc::protocol, "a status names a holder before any region that is held");
+      visit(reader, status.held.back().holders.emplace_back());
+    }
   }
   return status;
 }

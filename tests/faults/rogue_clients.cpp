@@ -95,7 +95,7 @@ TEST_P(RogueClient, AHelloThatMakesNoSenseIsRefused) {
   EXPECT_EQ(server().status().counters.connections_accepted, 0U);
 }
 
-TEST_P(RogueClient, GarbageMessagesGetAnErrorOrTheDoor) {
+TEST_P(RogueClient, GarbageMessagesGetAnErrorOrADisconnect) {
   const Region region = publish_pattern("data", 4096, Access::read_write);
   connection();
   std::minstd_rand random(5);
@@ -175,7 +175,7 @@ TEST_P(RogueClient, ThoseThatTakeAllTheCreditsLeaveEnoughForEveryClient) {
     greedy.emplace_back(carrier()).knock(address());
     for (std::uint32_t id = 1; id < 4; ++id) {
       greedy.back().send(encoded({.type = wire::MessageType::credits, .id = id}, std::array{UINT32_MAX}));
-      EXPECT_LT(wire::Reader(greedy.back().hear().value().body).get<std::uint32_t>(), wire::default_credits);
+      EXPECT_LT(greedy.back().hear().value().as<wire::Credits>().count, wire::max_credits);
     }
   }
   std::array calls{connection().async_call("echo"), connection().async_call("echo"), connection().async_call("echo")};

@@ -25,9 +25,7 @@ Acceptor::Acceptor(ServerState& state)
   while (workers_.size() < budget_.threads) workers_.push_back(std::make_unique<Worker>(state_, budget_, domains));
 }
 
-Acceptor::~Acceptor() {
-  if (thread_) thread_->run([this] { running_.reset(); });
-}
+Acceptor::~Acceptor() { stop_other_threads(); }
 
 void Acceptor::open() {
   sweep_buffers();
@@ -41,8 +39,24 @@ void Acceptor::sweep_buffers() {
   for (const auto& worker : workers_) worker->drop_recent_buffers();
 }
 
-void Acceptor::cut_off_revoked() const {
-  for (const auto& worker : workers_) worker->cut_off_revoked();
+void Acceptor::disconnect(const std::vector<std::uint64_t>& session_ids) const {
+  if (session_ids.empty()) return;
+  for (const auto& worker : workers_) worker->disconnect(session_ids);
+}
+
+bool Acceptor::owns_this_thread() const {
+  return LoopThread::current() == &loop_ ||
+         std::ranges::any_of(workers_, [](const auto& worker) { return worker->is_this_thread(); });
+}
+
+void Acceptor::stop_other_threads() {
+  if (thread_ && LoopThread::current() != &loop_) {
+    thread_->run([this] { running_.reset(); });
+    thread_.reset();
+  }
+  for (const auto& worker : workers_) {
+    if (!worker->is_this_thread()) worker->stop();
+  }
 }
 
 void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain) {

@@ -6,7 +6,7 @@
 
 namespace longarm::detail {
 
-/// A running server: the thread that answers callers and hands them to workers, and those workers.
+/// A running server: the thread that answers connection requests and hands clients to workers, and those workers.
 class Acceptor {
  public:
   /// Listens and makes every queue, but answers nobody yet.
@@ -14,8 +14,12 @@ class Acceptor {
   ~Acceptor();
 
   void open();
-  /// Returns when no connection has a revoked region open.
-  void cut_off_revoked() const;
+  /// Returns when these sessions are gone. Not from a server thread.
+  void disconnect(const std::vector<std::uint64_t>& session_ids) const;
+  /// Whether the calling thread is one of this server's.
+  [[nodiscard]] bool owns_this_thread() const;
+  /// Ends all its threads but the calling one, and drops their clients.
+  void stop_other_threads();
 
   [[nodiscard]] const Listeners& listeners() const { return listeners_; }
   /// Thread-safe.

@@ -7,9 +7,9 @@
 
 namespace longarm::detail {
 
-/// Decides whether a caller has the token. It belongs to one thread.
+/// Decides whether a client has the token. It belongs to one thread.
 ///
-/// A challenge is its own time of issue, so a caller that has proved nothing costs no memory.
+/// A challenge is its own time of issue, so a client that has proved nothing costs no memory.
 /// Only challenges that have been answered rightly are remembered, until they expire.
 class Authenticator {
  public:

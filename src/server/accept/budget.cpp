@@ -12,6 +12,7 @@ using Domains = std::vector<std::shared_ptr<memory::Domain>>;
 
 constexpr unsigned default_max_clients = 4096;
 constexpr unsigned most_threads = 1024;
+constexpr std::uint32_t deep_credits = 2 * wire::max_credits;  // A request gets at most half of the pool.
 constexpr std::uint64_t entries_for_probes = 256;
 // On a card, queues count as locked memory too.
 constexpr std::uint64_t locked_per_entry = 64;
@@ -57,10 +58,11 @@ void add_device_ceilings(std::vector<Ceiling>& ceilings, const memory::Domain& d
 
 void fit_locked_memory(Budget& budget, const Domains& domains, bool clients_explicit) {
   const auto limit = locked_memory_limit();
+  budget.locked_deep_credits = deep_credits;
   if (!limit || locked_for_queues(budget, domains) == 0) return;
   const std::uint64_t room = *limit - std::min(*limit, locked_memory_in_use());
   // Each recent buffer may hold a whole slab, which a thread that is short of locked memory can't take from another.
-  if (room / budget.threads < 64_MiB) budget.recent_bytes = 0;
+  if (room / budget.threads < 64_MiB) budget.recent_bytes = budget.locked_deep_credits = 0;
   const unsigned wanted = budget.max_clients;
   // Left to itself, it keeps half of the room for calls and for regions to come.
   while (!clients_explicit && budget.max_clients > 16 &&
@@ -116,11 +118,11 @@ Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
 link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
   const std::uint32_t most = link::LaneSize::most_receives(device, device.max_cqe);
   const std::uint32_t spare = link::LaneSize::spare_among(most);
-  const std::uint32_t common_credits = std::clamp(clients_per_thread() / 4, 2 * wire::default_credits, 1024U);
-  const std::uint32_t receives = std::min(clients_per_thread() * wire::initial_credits + common_credits, most - spare);
-
+  std::uint32_t receives = std::min(clients_per_thread() * wire::initial_credits + ordinary_credits(), most - spare);
   const std::uint32_t replacements =
       device.loses_receives ? std::min({clients_per_thread(), 1024U, most - spare - receives}) : 0;
+  const std::uint32_t deep = device.preallocates_queues ? locked_deep_credits : deep_credits;
+  receives += std::min(deep, (most - spare - receives - replacements) / 2);
 
   // A software device finishes a send only when the peer reads, so there every client has entries of its own.
   std::uint64_t sends = std::uint64_t{clients_per_thread()} * send_slots;

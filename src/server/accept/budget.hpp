@@ -14,11 +14,18 @@ struct Budget {
   /// For each thread's `RecentBuffers`.
   std::uint64_t recent_bytes = 1_MiB;
 
+  /// Each lane's pool of credits beyond `wire::default_credits`, on a device whose queues are locked memory.
+  std::uint32_t locked_deep_credits = 0;
+
   /// Throws `device_limit` or `host_limit` for what was asked for and can't be had.
   static Budget plan(const ServerOptions& options, const std::vector<std::shared_ptr<memory::Domain>>& domains);
 
   /// The clients that one thread takes.
   [[nodiscard]] unsigned clients_per_thread() const { return (max_clients + threads - 1) / threads; }
+  /// Each lane's pool of credits up to `wire::default_credits`.
+  [[nodiscard]] std::uint32_t ordinary_credits() const {
+    return std::clamp(clients_per_thread() / 4, 2 * wire::default_credits, 1024U);
+  }
   [[nodiscard]] link::LaneSize lane_size(const fabric::Capabilities& device) const;
 };
 

@@ -9,7 +9,7 @@
 
 namespace longarm::detail {
 
-/// Who is connected, and on which thread. Thread-safe; it outlives its clients_per_thread.
+/// Who is connected, and on which thread. Thread-safe; it outlives its slots.
 class ClientTable {
  public:
   /// One client's place, held for as long as this lives or until a successor takes it over.

@@ -8,14 +8,14 @@
 
 namespace longarm::detail {
 
-std::uint64_t Tickets::issue(const std::shared_ptr<Export>& region) {
+std::uint64_t Tickets::issue(const ExportRef& region) {
   const std::uint64_t ticket = random_id();
   const std::lock_guard lock(mutex_);
   issued_.emplace(ticket, region);
   return ticket;
 }
 
-std::shared_ptr<Export> Tickets::redeem(std::uint64_t ticket) {
+ExportRef Tickets::redeem(std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
   const auto entry = issued_.extract(ticket);
   return entry ? entry.mapped().lock() : nullptr;
@@ -37,7 +37,8 @@ void LocalListener::listen() {
 void LocalListener::admit() {
   constexpr std::size_t most_unticketed = 64;
   for (std::size_t count = 0; count < most_unticketed; ++count) {
-    Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Descriptor socket =
+        Descriptor::make([&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket) {
       if (errno == EAGAIN) return;
       log(LogLevel::warning, "{}", errno_error("accept a local client").what());
@@ -60,8 +61,12 @@ bool LocalListener::serve(int socket) {
   const std::optional<std::uint64_t> ticket = local::receive_ticket(socket);
   if (!ticket) return false;
   try {
-    const std::shared_ptr<Export> region = tickets_.redeem(*ticket);
-    if (region && !region->revoked()) local::send_descriptors(socket, region->memory().file.get(), status_.fd());
+    const ExportRef region = tickets_.redeem(*ticket);
+    if (!region) return true;
+    region->holders().unless_closed([&] {
+      const RegionMemory& memory = region->memory();
+      local::send_descriptors(socket, memory.descriptor.get(), status_.fd(), memory.file_stamp);
+    });
   } catch (const Error& error) {
     log(LogLevel::debug, "a local client got no descriptor: {}", error.what());
   }

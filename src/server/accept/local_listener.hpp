@@ -3,22 +3,23 @@
 
 #include <list>
 #include <optional>
+#include <unordered_map>
 
 #include "base/random.hpp"
 #include "loop/event_loop.hpp"
-#include "server/catalog.hpp"
+#include "server/names/export.hpp"
 
 namespace longarm::detail {
 
 /// Thread-safe.
 class Tickets {
  public:
-  /// The random name of the door's socket.
+  /// The random name of the listener's socket.
   [[nodiscard]] std::uint64_t socket_name() const { return socket_name_; }
 
-  std::uint64_t issue(const std::shared_ptr<Export>& region);
+  std::uint64_t issue(const ExportRef& region);
   /// A ticket works once. Null if it is unknown, or its region has gone.
-  std::shared_ptr<Export> redeem(std::uint64_t ticket);
+  ExportRef redeem(std::uint64_t ticket);
 
  private:
   const std::uint64_t socket_name_ = random_id();

@@ -8,6 +8,16 @@
 
 namespace longarm::detail {
 
+struct BufferPool::GiveBack {
+  std::shared_ptr<BufferPool> pool;
+  Buffer block;
+  unsigned born;
+
+  void operator()(Pin* /*pin*/) {
+    if (!forked_since(born)) pool->give_back(std::move(block));
+  }
+};
+
 std::uint64_t BufferPool::footprint(std::uint64_t size) {
   if (size == 0 || size > std::uint64_t{1} << 62U) return size;
   // Four sizes to each doubling: few enough to be reused, and at most a fifth is wasted.
@@ -20,10 +30,17 @@ Buffer BufferPool::allocate(std::size_t size) {
   Buffer block = take(footprint(size));
   Pin* const pin = Internal::pin(block).get();
   const Bytes bytes = block.bytes().first(size);
-  auto give_back = [pool = shared_from_this(), lent = std::move(block), born = fork_generation()](Pin*) mutable {
-    if (!forked_since(born)) pool->give_back(std::move(lent));
-  };
-  return Internal::make<Buffer>(std::shared_ptr<Pin>(pin, std::move(give_back)), bytes);
+  GiveBack deleter{shared_from_this(), std::move(block), fork_generation()};
+  return Internal::make<Buffer>(std::shared_ptr<Pin>(pin, std::move(deleter)), bytes);
+}
+
+bool BufferPool::is_pooled(const Buffer& buffer) {
+  return std::get_deleter<GiveBack>(Internal::pin(buffer)) != nullptr;
+}
+
+std::uint64_t BufferPool::bytes() const {
+  const std::lock_guard lock(mutex_);
+  return total_;
 }
 
 Buffer BufferPool::take(std::uint64_t block_size) {
@@ -55,8 +72,8 @@ void BufferPool::give_back(Buffer block) {
   shelves_[block.size()].idle.push_back(std::move(block));
 }
 
-void BufferPool::sweep(bool everything) {
-  std::vector<Buffer> dropped;  // Deregistering happens outside the lock.
+std::vector<Buffer> BufferPool::take_idle(bool everything) {
+  std::vector<Buffer> dropped;
   const std::lock_guard lock(mutex_);
   for (auto& [block_size, shelf] : shelves_) {
     const std::size_t count = everything ? shelf.idle.size() : shelf.untouched;
@@ -66,6 +83,7 @@ void BufferPool::sweep(bool everything) {
     shelf.untouched = shelf.idle.size();
     total_ -= count * block_size;
   }
+  return dropped;
 }
 
 }  // namespace longarm::detail

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "memory/pin.hpp"
+#include "server/reclaimer.hpp"
 
 namespace longarm::detail {
 
@@ -10,14 +11,22 @@ namespace longarm::detail {
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
   /// Idle buffers are freed rather than let the pool grow past `target` bytes.
-  explicit BufferPool(std::uint64_t target) : target_(target) {}
+  BufferPool(std::uint64_t target, std::shared_ptr<Reclaimer> reclaimer)
+      : target_(target), reclaimer_(std::move(reclaimer)) {}
 
   /// What a buffer of this size really takes.
   static std::uint64_t footprint(std::uint64_t size);
 
   Buffer allocate(std::size_t size);
   /// Frees the buffers that have lain idle since the last sweep, or all idle ones.
-  void sweep(bool everything = false);
+  void sweep(bool everything = false) { reclaimer_->drop(take_idle(everything)); }
+  /// Frees all idle ones before it returns, on any thread.
+  void free_idle_now() { take_idle(true); }
+
+  /// Whether the buffer came from a pool, so that dropping it frees nothing.
+  static bool is_pooled(const Buffer& buffer);
+  /// In use or idle.
+  [[nodiscard]] std::uint64_t bytes() const;
 
  private:
   struct Shelf {
@@ -25,11 +34,15 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
     std::size_t untouched = 0;  // How many at its bottom have not been taken since the last sweep.
   };
 
+  struct GiveBack;
+
+  std::vector<Buffer> take_idle(bool everything);
   Buffer take(std::uint64_t block_size);
   void give_back(Buffer block);
 
   std::uint64_t target_;
-  std::mutex mutex_;
+  std::shared_ptr<Reclaimer> reclaimer_;
+  mutable std::mutex mutex_;
   std::map<std::uint64_t, Shelf> shelves_;
   std::uint64_t total_ = 0;
 };

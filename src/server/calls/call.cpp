@@ -1,10 +1,13 @@
 // The handler's side of a call.
 
+#include <cstdlib>
+
+#include "base/fork.hpp"
 #include "base/internal.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "server/calls/call_state.hpp"
-#include "server/worker.hpp"
+#include "server/loop_thread.hpp"
 
 namespace longarm {
 namespace detail {
@@ -19,21 +22,21 @@ thread_local HandlerRun handler_run;
 
 bool is_on_its_thread(const CallState& call) {
   const loop::EventLoop* const running = LoopThread::current();
-  return running != nullptr && running->mailbox() == call.mailbox;
+  return running != nullptr && running->mailbox() == call.origin->mailbox;
 }
 
 void deliver(std::shared_ptr<CallState> call) {
   if (is_on_its_thread(*call)) {
-    call->worker.answered(*call);
+    call->owner->answered(*call);
   } else {
-    // A worker's mailbox is closed before the worker goes.
-    const std::shared_ptr<loop::Mailbox> mailbox = call->mailbox;
-    mailbox->post([answered = std::move(call)] { answered->worker.answered(*answered); });
+    // The mailbox is closed before any owner of a call is destroyed for good.
+    const std::shared_ptr<loop::Mailbox> mailbox = call->origin->mailbox;
+    mailbox->post([answered = std::move(call)] { answered->owner->answered(*answered); });
   }
 }
 
-void deliver_failure(std::shared_ptr<CallState> call, std::string_view what) {
-  call->error.emplace(Errc::handler_failed, fmt::format("method {} {}", quote(call->method), what), true);
+void deliver_failure(std::shared_ptr<CallState> call, std::string_view what, Errc code = Errc::handler_failed) {
+  call->error.emplace(code, fmt::format("method {} {}", quote(call->method), what), true);
   deliver(std::move(call));
 }
 
@@ -48,9 +51,9 @@ bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size
     return refuse(Errc::too_large, "result", result.size(),
                   fmt::format("the limit is {}; the handler should send it as output", max_args_size));
   }
-  if (output_size > call.max_payload && !call.method.starts_with(wire::reserved_prefix)) {
+  if (output_size > call.origin->max_payload && !call.method.starts_with(wire::reserved_prefix)) {
     return refuse(Errc::too_large, "output", output_size,
-                  fmt::format("the server's limit is {}; raise max_payload", call.max_payload));
+                  fmt::format("the server's limit is {}; raise max_payload", call.origin->max_payload));
   }
   if (output_size > call.output_space) {
     call.needed = output_size;
@@ -66,15 +69,20 @@ bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size
 void run_handler(const std::function<void(Call)>& handler, const std::shared_ptr<CallState>& call) {
   handler_run = {.call = call.get()};
   std::optional<std::string> thrown;
+  Errc code = Errc::handler_failed;
   try {
     handler(Internal::make<Call>(call));
+  } catch (const Error& error) {
+    thrown = error.what();
+    if (call->is_report) code = error.errc();
   } catch (const std::exception& error) {
     thrown = error.what();
   } catch (...) {
     thrown = "an exception that isn't a std::exception";
   }
+  if (forked_since(call->origin->born)) std::_Exit(thrown ? EXIT_FAILURE : EXIT_SUCCESS);  // It must not go on serving.
   if (std::exchange(handler_run, {}).dropped) {
-    deliver_failure(call, thrown ? "failed: " + printable(*thrown) : "failed: its handler gave no answer");
+    deliver_failure(call, thrown ? "failed: " + printable(*thrown) : "failed: its handler gave no answer", code);
   } else if (thrown) {
     log(LogLevel::warning, "the handler of {} threw after it had let go of its call: {}", quote(call->method), *thrown);
   }
@@ -89,7 +97,7 @@ Call& Call::operator=(Call&& other) noexcept {
 }
 
 Call::~Call() {
-  if (!state_) return;
+  if (!state_ || forked_since(state_->origin->born)) return;
   if (detail::handler_run.call == state_.get()) {
     detail::handler_run.dropped = true;
   } else {
@@ -99,6 +107,9 @@ Call::~Call() {
 
 detail::CallState& Call::state() const {
   if (!state_) longarm::fail(Errc::invalid_argument, "this call has been answered already, or moved from");
+  if (forked_since(state_->origin->born)) {
+    longarm::fail(Errc::invalid_argument, "a call can't be used in a forked child; answer it in the parent");
+  }
   return *state_;
 }
 
@@ -115,8 +126,8 @@ bool Call::cancelled() const { return state().cancelled; }
 void Call::reply(ConstBytes result, ConstBytes output) {
   detail::CallState& call = state();
   if (detail::accept_answer(call, result, output.size()) && !output.empty() && !call.cancelled) {
-    call.output = detail::is_on_its_thread(call) ? call.worker.recent_buffers().allocate(output.size())
-                                                 : call.buffers->allocate(output.size());
+    call.output = detail::is_on_its_thread(call) ? call.origin->recent_buffers->allocate(output.size())
+                                                 : call.origin->buffers->allocate(output.size());
     std::memcpy(call.output.data(), output.data(), output.size());
   }
   detail::deliver(std::move(state_));

@@ -1,8 +1,8 @@
 #include "server/calls/call_queue.hpp"
 
 #include "base/internal.hpp"
-#include "server/session.hpp"
-#include "server/worker.hpp"
+#include "base/invariant.hpp"
+#include "link/split.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -18,29 +18,41 @@ bool is_same_buffer(const Buffer& left, const Buffer& right) {
          !Internal::pin(right).owner_before(Internal::pin(left));
 }
 
+/// Takes a call back from the queue of its handler's pool, if it is still there.
+bool withdraw(const CallState& call) { return call.pool != nullptr && call.pool->withdraw(call.job); }
+
 }  // namespace
 
+CallQueue::CallQueue(CallContext& context, Outbox& outbox, link::Channel* channel)
+    : context_(context), outbox_(outbox), channel_(channel) {
+  place_in_line_.channel = channel;
+}
+
 CallQueue::~CallQueue() {
-  worker_.leave_line(*this);
-  for (const auto& call : calls_) let_go(*call);
+  context_.quota.leave_line(place_in_line_);
+  while (!handling_.empty()) {
+    CallState& call = *handling_.front();
+    withdraw(call) ? end(call) : context_.adopt(call);
+  }
+  for (const CallList* list : {&ready_, &waiting_, &posting_, &on_wire_, &over_}) {
+    while (!list->empty()) end(*list->front());
+  }
 }
 
 void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
-  const ServerState& state = worker_.state();
-  const bool is_report =
-      request.input_size == 0 && (request.method == wire::list_method || request.method == wire::status_method);
-  if (!is_report) worker_.counters().add(&ServerCounters::calls);
-  worker_.handlers().find(request.method);
-  if (request.input_size > state.options.max_payload) {
+  const bool is_report = request.input_size == 0 && wire::is_report(request.method);
+  if (!is_report) context_.counters.add(&ServerCounters::calls);
+  context_.handlers.find(request.method);
+  if (request.input_size > context_.max_payload) {
     fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
-         request.input_size, state.options.max_payload);
+         request.input_size, context_.max_payload);
   }
-  CallState& call = *calls_.emplace_back(worker_.spare_calls().take(worker_));
+  CallState& call = context_.start(ready_);
   if (call.method != request.method) call.method = request.method;
   if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
   call.is_report = is_report;
-  call.queue = this;
+  call.owner = this;
   call.id = id;
   call.input_size = request.input_size;
   call.inline_input.assign(request.inline_input.begin(), request.inline_input.end());
@@ -48,19 +60,29 @@ void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   call.output_spans = request.output_spans;
 }
 
-void CallQueue::cancel(std::uint64_t id) {
-  for (const auto& call : calls_) {
-    if (call->id != id || call->phase >= Phase::replying || call->cancelled.exchange(true)) continue;
-    // The client need not wait for the handler. The call stays, and stays charged, until that lets go.
-    if (call->phase == Phase::handling) {
-      count(*call, &ServerCounters::calls_failed);
-      session_.refuse(wire::MessageType::call, call->id, {Errc::cancelled, "the call was cancelled", true});
+void CallQueue::cancel(std::vector<std::uint64_t> ids) {
+  std::ranges::sort(ids);
+  std::vector<CallState*> named;
+  for (const CallList* list : {&ready_, &waiting_, &posting_, &on_wire_, &handling_}) {
+    for (const auto& call : *list) {
+      if (std::binary_search(ids.begin(), ids.end(), call->id)) named.push_back(call.get());
     }
   }
+  for (CallState* call : named) cancel(*call);
+}
+
+void CallQueue::cancel(CallState& call) {
+  if (call.phase >= Phase::failing || call.cancelled.exchange(true)) return;
+  const Error cancelled(Errc::cancelled, "the call was cancelled", true);
+  if (call.phase != Phase::handling || withdraw(call)) return give_up(call, cancelled, call.phase == Phase::writing);
+  // The client need not wait for the handler. The call stays, and stays charged, until that lets go.
+  count(call, &ServerCounters::calls_failed);
+  outbox_.put_failure(wire::MessageType::call, call.id, cancelled);
 }
 
 void CallQueue::answered(CallState& call) {
-  call.phase = call.cancelled ? Phase::over : Phase::writing;
+  LONGARM_INVARIANT(call.phase == Phase::handling);
+  call.phase = call.cancelled ? Phase::replied : Phase::writing;
   call.moved = 0;
   if (!is_same_buffer(call.output, call.input)) {
     call.input = {};
@@ -68,121 +90,125 @@ void CallQueue::answered(CallState& call) {
     call.charge.output = call.output.size();
     call.charge.to_client += call.charge.output;
     held_ += call.charge.output;
-    worker_.charge_output(call.charge.output);
+    context_.quota.add_output(call.charge.output);
   }
-  if (&call != in_handler_) session_.schedule();  // That one goes on when its handler returns.
+  call.move_to(ready_);
+  if (!pumping_) channel_->schedule();
 }
 
-void CallQueue::pump(link::Channel& channel) {
-  // Finishing one call may free the quota for another.
+void CallQueue::pump() {
+  pumping_ = true;
+  while (!on_wire_.empty() && on_wire_.front()->last_batch <= channel_->batches_done()) {
+    on_wire_.front()->move_to(ready_);
+  }
   for (bool again = true; again;) {
-    line_blocked_ = false;
-    for (const auto& call : calls_) advance(call, channel);
-    channel.flush();  // Replies needn't wait for the tidying up.
-    for (auto& call : calls_) {
-      if (call->phase != Phase::over) continue;
-      let_go(*call);
-      worker_.spare_calls().give_back(std::move(call));
-    }
-    again = std::erase(calls_, nullptr) > 0 && line_blocked_;
+    while (!waiting_.empty() && admit(*waiting_.front(), true)) start_reading(*waiting_.front());
+    while (!ready_.empty()) step(*ready_.front());
+    post_payloads();
+    channel_->flush();                                                 // Replies needn't wait for the tidying up.
+    again = !ready_.empty() || (!over_.empty() && !waiting_.empty());  // A call that ends frees quota.
+    while (!over_.empty()) end(*over_.front());
   }
-  if (!line_blocked_) worker_.leave_line(*this);
+  if (waiting_.empty()) context_.quota.leave_line(place_in_line_);
+  pumping_ = false;
 }
 
-void CallQueue::advance(const std::shared_ptr<CallState>& shared, link::Channel& channel) {
-  CallState& call = *shared;
-  const auto give_up = [&](const Error& error) {
-    call.error.emplace(error.errc(), error.what(), call.phase > Phase::handling);
-    call.phase = Phase::replying;
-  };
-  try {
-    if (call.cancelled && call.phase < Phase::replying && call.phase != Phase::handling) {
-      give_up({Errc::cancelled, "the call was cancelled"});
-    }
-    if (call.phase == Phase::queued && admit(call)) call.phase = Phase::reading;
-    if (call.phase == Phase::reading && move_payload(call, channel, fabric::Opcode::read) &&
-        call.last_batch <= channel.batches_done()) {
-      const Server::Handler& handler = worker_.handlers().find(call.method);
-      count(call, &ServerCounters::call_input_bytes, call.input_size);
-      call.phase = Phase::handling;
-      in_handler_ = &call;
-      run_handler(handler, shared);
-      in_handler_ = nullptr;
-    }
-    if (call.phase == Phase::writing && move_payload(call, channel, fabric::Opcode::write))
-      call.phase = Phase::replying;
-  } catch (const Error& error) {
-    give_up(error);
+void CallQueue::step(CallState& call) {
+  switch (call.phase) {
+    case Phase::arrived:
+      return admit(call, waiting_.empty()) ? start_reading(call) : call.move_to(waiting_);
+    case Phase::reading:
+      return start_handler(call);
+    case Phase::writing:
+      return call.output.size() > wire::max_inline_payload ? call.move_to(posting_) : reply(call);
+    case Phase::failing:
+      return reply(call);
+    case Phase::handling:
+    case Phase::replied:
+      LONGARM_INVARIANT(call.phase == Phase::replied);
+      return call.move_to(over_);
   }
-  // A reply follows earlier WRITEs but may overtake a READ, so a failure waits for whatever is on the wire.
-  if (call.phase == Phase::replying && (!call.error || call.last_batch <= channel.batches_done())) {
-    reply(call);
-    call.phase = Phase::flushing;
-  }
-  if (call.phase == Phase::flushing && call.last_batch <= channel.batches_done()) call.phase = Phase::over;
 }
 
-bool CallQueue::admit(CallState& call) {
+bool CallQueue::admit(CallState& call, bool first) {
   const std::uint64_t footprint = BufferPool::footprint(call.input_size);
-  const Charge charge{.to_client = std::max(footprint, least_charge), .input = footprint};
-  if (line_blocked_) return false;
-  if (!fits_quota(held_, charge.to_client, worker_.state().options.client_quota)) {
-    line_blocked_ = true;
-    worker_.leave_line(*this);  // Others need not wait behind a client that is over its own quota.
-    return false;
-  }
-  if (!worker_.charge(*this, charge.input, call.input_spans.empty())) {
-    line_blocked_ = true;
-    return false;
+  Charge charge{.to_client = std::max(footprint, least_charge), .input = footprint};
+  const bool fits_client = fits_quota(held_, charge.to_client, context_.client_quota);
+  if (first) over_client_quota_ = !fits_client;
+  if (over_client_quota_) context_.quota.leave_line(place_in_line_);  // Others need not wait behind this client.
+  if (over_client_quota_ || !fits_client) return false;
+
+  charge.allowance = charge.to_client + call.output_space;
+  if (allowance_held_ + charge.allowance > ThreadQuota::allowance || !context_.quota.take_small(charge)) {
+    charge.allowance = 0;
+    if (!first || !context_.quota.take_input(place_in_line_, charge.input, call.input_spans.empty())) return false;
   }
   call.charge = charge;
   held_ += charge.to_client;
-  call.input = worker_.recent_buffers().allocate(call.input_size);
-  if (call.input_spans.empty()) {
-    std::copy_n(call.inline_input.data(), call.input_size, call.input.data());
-    call.moved = call.input_size;
-  }
+  allowance_held_ += charge.allowance;
   return true;
 }
 
-const memory::Keys& CallQueue::keys_of(const Buffer& buffer, memory::Domain& domain) {
+void CallQueue::start_reading(CallState& call) {
+  call.phase = Phase::reading;
   try {
-    return Internal::pin(buffer)->keys(domain);
-  } catch (const Error&) {
-    // Idle buffers may be what holds the locked memory.
-    worker_.recent_buffers().clear();
-    worker_.state().buffers->sweep(true);
-    return Internal::pin(buffer)->keys(domain);
+    call.input = context_.recent_buffers.allocate(call.input_size);
+  } catch (const Error& error) {
+    return give_up(call, error, false);
+  }
+  if (!call.input_spans.empty()) return call.move_to(posting_);
+  std::copy_n(call.inline_input.data(), call.input_size, call.input.data());
+  start_handler(call);
+}
+
+void CallQueue::start_handler(CallState& call) {
+  try {
+    const std::shared_ptr<const Method>& method = context_.handlers.find(call.method);
+    count(call, &ServerCounters::call_input_bytes, call.input_size);
+    call.phase = Phase::handling;
+    call.move_to(handling_);
+    if (method->pool == nullptr) return run_handler(method->handler, *call.place);
+
+    std::function<void()> job = [method, shared = *call.place] { run_handler(method->handler, shared); };
+    call.pool = method->pool;
+    call.job = call.pool->try_run(job);
+    if (call.job == 0) fail(Errc::host_limit, "the server has no thread for the handler; its log says why");
+  } catch (const Error& error) {
+    give_up(call, error, false);
   }
 }
 
-bool CallQueue::move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode) {
-  const bool reading = opcode == fabric::Opcode::read;
-  const Buffer& buffer = reading ? call.input : call.output;
-  if (call.moved == buffer.size() || (!reading && buffer.size() <= wire::max_inline_payload)) return true;
+void CallQueue::post_payloads() {
+  while (!posting_.empty()) {
+    CallState& call = *posting_.front();
+    try {
+      if (!post_payload(call)) return;
+      // The reply to a call follows its WRITEs on the wire, so it needn't wait for them.
+      call.phase == Phase::reading ? wait_for_wire(call, ready_) : reply(call);
+    } catch (const Error& error) {
+      give_up(call, error, call.phase == Phase::writing);
+    }
+  }
+}
 
-  const memory::Keys* const keys = channel.limits().needs_keys ? &keys_of(buffer, channel.lane().domain()) : nullptr;
+bool CallQueue::post_payload(CallState& call) {
+  const bool reading = call.phase == Phase::reading;
+  const Buffer& buffer = reading ? call.input : call.output;
+  const link::RequestLimits& limits = channel_->limits();
+  const memory::Keys* const keys = limits.needs_keys ? &context_.keys_of(buffer, channel_->lane().domain()) : nullptr;
   std::uint64_t span_start = 0;
   for (const wire::Span& span : reading ? call.input_spans : call.output_spans) {
     const std::uint64_t span_end = std::min<std::uint64_t>(span_start + span.length, buffer.size());
     while (call.moved < span_end) {
-      const std::span<fabric::Request> room = channel.payload_room();
+      const std::span<fabric::Request> room = channel_->payload_room();
       if (room.empty()) return false;
-      std::byte* const local = buffer.data() + call.moved;
-      std::uint64_t length = std::min<std::uint64_t>(span_end - call.moved, channel.limits().longest);
-      std::uint32_t local_key = 0;
-      if (keys != nullptr) {
-        const memory::Keys::Piece& piece = keys->at(local);
-        length = std::min<std::uint64_t>(length, piece.end - local);
-        local_key = piece.local_key;
-      }
-      room.front() = {.opcode = opcode,
-                      .length = static_cast<std::uint32_t>(length),
-                      .local = local,
-                      .local_key = local_key,
-                      .remote_key = span.key,
-                      .remote_address = span.address + (call.moved - span_start)};
-      call.last_batch = channel.add(1, length);
+      const std::byte* const local = buffer.data() + call.moved;
+      const std::uint64_t left = span_end - call.moved;
+      room.front() = link::first_request(reading ? fabric::Opcode::read : fabric::Opcode::write,
+                                         link::local_range(local, left, keys != nullptr ? &keys->at(local) : nullptr),
+                                         {span.address + (call.moved - span_start), left, span.key}, limits);
+      const std::uint32_t length = room.front().length;
+      call.last_batch = channel_->add(1, length);
       call.moved += length;
     }
     span_start = span_end;
@@ -190,42 +216,49 @@ bool CallQueue::move_payload(CallState& call, link::Channel& channel, fabric::Op
   return true;
 }
 
+// A reply may overtake a READ, so a failure waits for whatever is on the wire.
+void CallQueue::give_up(CallState& call, const Error& error, bool may_have_run) {
+  call.error.emplace(error.errc(), error.what(), may_have_run);
+  call.phase = Phase::failing;
+  wait_for_wire(call, ready_);
+}
+
+void CallQueue::wait_for_wire(CallState& call, CallList& afterwards) {
+  call.move_to(call.last_batch <= channel_->batches_done() ? afterwards : on_wire_);
+}
+
 void CallQueue::reply(CallState& call) {
   if (call.error) {
     count(call, &ServerCounters::calls_failed);
-    return session_.refuse(wire::MessageType::call, call.id, *call.error, call.needed);
+    outbox_.put_failure(wire::MessageType::call, call.id, *call.error, call.needed);
+  } else {
+    count(call, &ServerCounters::call_output_bytes, call.output.size());
+    const bool fits = call.output.size() <= wire::max_inline_payload;
+    outbox_.put({.type = wire::MessageType::call, .id = call.id}, [&](wire::Writer& out) {
+      wire::CallReply{call.result, call.output.size(), fits ? ConstBytes(call.output) : ConstBytes()}.encode(out);
+    });
   }
-  count(call, &ServerCounters::call_output_bytes, call.output.size());
-  const bool fits = call.output.size() <= wire::max_inline_payload;
-  session_.reply(wire::MessageType::call, call.id, [&](wire::Writer& out) {
-    wire::CallReply{call.result, call.output.size(), fits ? ConstBytes(call.output) : ConstBytes()}.encode(out);
-  });
+  call.phase = Phase::replied;
+  wait_for_wire(call, over_);
+}
+
+void CallQueue::end(CallState& call) {
+  held_ -= call.charge.to_client;
+  allowance_held_ -= call.charge.allowance;
+  context_.end(call);
 }
 
 void CallQueue::count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount) const {
-  if (!call.is_report) worker_.counters().add(counter, amount);
+  if (!call.is_report) context_.counters.add(counter, amount);
 }
 
-void CallQueue::let_go(CallState& call) {
-  call.queue = nullptr;
-  held_ -= call.charge.to_client;
-  if (call.phase == Phase::handling) {
-    call.cancelled = true;  // The thread's charge stays until the handler lets go too.
-  } else {
-    call.input = call.output = {};
-    worker_.refund(std::exchange(call.charge, {}));
-  }
-}
-
-bool CallQueue::stalled(const link::Channel& channel, TimePoint now, Duration limit) {
-  const bool moving_payload = std::any_of(calls_.begin(), calls_.end(), [](const auto& call) {
-    return call->charge.input + call->charge.output > 0 && call->phase != Phase::handling;
-  });
-  const std::uint64_t progress = channel.progress();
+bool CallQueue::stalled(TimePoint now, Duration limit) {
+  const std::uint64_t progress = channel_->progress();
   const bool moved = std::exchange(progress_seen_, progress) != progress;
-  if (!moving_payload || moved) still_since_ = never;
-  if (moving_payload) still_since_ = std::min(still_since_, now);
-  return moving_payload && now >= deadline_after(still_since_, limit);
+  if (!waits_for_channel() || moved) still_since_ = never;
+  if (!waits_for_channel()) return false;
+  still_since_ = std::min(still_since_, now);
+  return now >= deadline_after(still_since_, limit);
 }
 
 }  // namespace longarm::detail

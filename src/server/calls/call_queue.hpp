@@ -1,19 +1,18 @@
 #pragma once
 
-#include <longarm/status.hpp>
-
-#include "link/channel.hpp"
-#include "server/calls/call_state.hpp"
+#include "server/calls/call_context.hpp"
+#include "server/outbox.hpp"
 
 namespace longarm::detail {
 
-class Session;
-
 /// Takes one connection's calls through their phases: wait for quota, READ the input, run the handler,
 /// WRITE the output, reply. Once a call's reply is out, the server touches none of its client's memory.
-class CallQueue : public ListHook {
+///
+/// Each call is in the list of what it waits for, so a pump visits only those that can go on.
+class CallQueue final : CallOwner {
  public:
-  CallQueue(Worker& worker, Session& session) : worker_(worker), session_(session) {}
+  /// The channel need not have been constructed yet.
+  CallQueue(CallContext& context, Outbox& outbox, link::Channel* channel);
   CallQueue(const CallQueue&) = delete;
   CallQueue& operator=(const CallQueue&) = delete;
   /// Only after the queue pair has gone.
@@ -21,30 +20,47 @@ class CallQueue : public ListHook {
 
   /// Throws what the client is to be told, if the call can't start.
   void take(std::uint32_t id, const wire::CallRequest& request);
-  void cancel(std::uint64_t id);
-  void answered(CallState& call);
-  void pump(link::Channel& channel);
+  void cancel(std::vector<std::uint64_t> ids);
+  void pump();
 
-  [[nodiscard]] bool empty() const { return calls_.empty(); }
-  [[nodiscard]] Session& session() const { return session_; }
+  [[nodiscard]] bool waits_for_channel() const { return !posting_.empty() || !on_wire_.empty(); }
   /// Whether a payload has held memory, with nothing moving, since `limit` before now. Ask regularly.
-  bool stalled(const link::Channel& channel, TimePoint now, Duration limit);
+  bool stalled(TimePoint now, Duration limit);
 
  private:
-  void advance(const std::shared_ptr<CallState>& call, link::Channel& channel);
-  bool admit(CallState& call);
-  bool move_payload(CallState& call, link::Channel& channel, fabric::Opcode opcode);
-  const memory::Keys& keys_of(const Buffer& buffer, memory::Domain& domain);
-  void reply(CallState& call);
-  void count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount = 1) const;
-  void let_go(CallState& call);
+  void answered(CallState& call) override;
 
-  Worker& worker_;
-  Session& session_;
-  std::vector<std::shared_ptr<CallState>> calls_;
-  const CallState* in_handler_ = nullptr;
+  void cancel(CallState& call);
+  void step(CallState& call);
+  /// Charges the call if the quotas allow it. Unless it is `first` of those that have arrived, only a small one passes.
+  bool admit(CallState& call, bool first);
+  void start_reading(CallState& call);
+  void start_handler(CallState& call);
+  void post_payloads();
+  /// Returns false if the channel has no room for the rest.
+  bool post_payload(CallState& call);
+  void give_up(CallState& call, const Error& error, bool may_have_run);
+  void wait_for_wire(CallState& call, CallList& afterwards);
+  void reply(CallState& call);
+  void end(CallState& call);
+  void count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount = 1) const;
+
+  CallContext& context_;
+  Outbox& outbox_;
+  link::Channel* channel_;
+  ThreadQuota::Waiter place_in_line_;
+
+  CallList ready_;     // For their next step.
+  CallList waiting_;   // For quota.
+  CallList posting_;   // For room in the channel.
+  CallList on_wire_;   // For their last batch.
+  CallList handling_;  // For their answer.
+  CallList over_;      // For the end of the pump.
+
+  bool pumping_ = false;
+  bool over_client_quota_ = false;  // That is what the first of `waiting_` waits for.
   std::uint64_t held_ = 0;
-  bool line_blocked_ = false;  // Within one pump: an earlier call still waits for quota.
+  std::uint64_t allowance_held_ = 0;
   std::uint64_t progress_seen_ = 0;
   TimePoint still_since_ = never;
 };

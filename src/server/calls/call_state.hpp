@@ -1,45 +1,55 @@
 #pragma once
 
+#include <list>
 #include <optional>
 
-#include "loop/event_loop.hpp"
-#include "server/calls/buffer_pool.hpp"
+#include "server/calls/quota.hpp"
+#include "server/calls/recent_buffers.hpp"
 #include "wire/messages.hpp"
 
 namespace longarm::detail {
 
-class CallQueue;
-class Worker;
+struct CallState;
+/// A call moves between lists by splicing, which allocates nothing.
+using CallList = std::list<std::shared_ptr<CallState>>;
 
-/// The bytes that a call counts for, against its client's quota and its thread's.
-struct Charge {
-  std::uint64_t to_client = 0;
-  std::uint64_t input = 0;
-  std::uint64_t output = 0;
+/// Whoever is told, on the connection's thread, that a handler has answered a call or let go of it.
+class CallOwner {
+ public:
+  virtual void answered(CallState& call) = 0;
+
+ protected:
+  ~CallOwner() = default;
 };
 
-/// A call that needs most of a quota may overshoot it, or a few small ones that linger would shut it out.
-inline bool fits_quota(std::uint64_t held, std::uint64_t more, std::uint64_t quota) {
-  return held + more <= quota || (more > quota / 2 && held <= quota / 2);
-}
+/// What answering needs of the thread that took a call in. It may outlive that thread.
+struct CallOrigin {
+  std::shared_ptr<loop::Mailbox> mailbox;
+  std::shared_ptr<BufferPool> buffers;
+  RecentBuffers* recent_buffers = nullptr;  ///< Only for that thread.
+  std::uint64_t max_payload = 0;
+  unsigned born = 0;  ///< The `fork_generation` of the server's process.
+};
 
 /// One call on the server, shared by its connection and by the handler's Call. It serves one call after another.
 struct CallState {
-  explicit CallState(Worker& its_worker);
+  enum class Phase : std::uint8_t {
+    arrived,   ///< It has no quota yet.
+    reading,   ///< Its input is being READ.
+    handling,  ///< The handler, or the queue of its pool, has it.
+    writing,   ///< It has been answered, and its output is being written.
+    failing,   ///< Its error goes out once none of its requests is on the wire.
+    replied,   ///< It ends once none of its requests is on the wire.
+  };
 
-  /// Makes it as new, but for the room in its strings.
-  void clear();
-
-  Worker& worker;  ///< For the connection's thread only: the call may outlive it.
-  const std::shared_ptr<loop::Mailbox> mailbox;
-  const std::shared_ptr<BufferPool> buffers;
-  const std::uint64_t max_payload;
+  std::shared_ptr<const CallOrigin> origin;
 
   // Constant while the handler has the call.
   std::string method;
   std::string args;
   Buffer input;
   std::uint64_t output_space = 0;
+  bool is_report = false;  ///< A listing or a status, which the counters leave out.
   std::atomic<bool> cancelled = false;
 
   // The answer: written by whoever answers, and then read by the connection's thread.
@@ -49,11 +59,13 @@ struct CallState {
   Buffer output;
 
   // The connection's thread alone uses the rest.
-  enum class Phase : std::uint8_t { queued, reading, handling, writing, replying, flushing, over };
-  Phase phase = Phase::queued;
-  CallQueue* queue = nullptr;  ///< Null once the connection has let go of the call.
+  Phase phase = Phase::arrived;
+  CallOwner* owner = nullptr;
+  CallList* list = nullptr;
+  CallList::iterator place;
+  JobPool* pool = nullptr;  ///< Of a blocking handler.
+  JobPool::Ticket job = 0;
   std::uint32_t id = 0;
-  bool is_report = false;  ///< A listing or a status, which the counters leave out.
   std::uint64_t input_size = 0;
   std::vector<std::byte> inline_input;
   wire::Spans input_spans;
@@ -61,16 +73,8 @@ struct CallState {
   std::uint64_t moved = 0;  ///< Bytes of the payload under way that have been posted.
   std::uint64_t last_batch = 0;
   Charge charge;
-};
 
-/// One thread's finished calls, kept for the next ones.
-class SpareCalls {
- public:
-  std::shared_ptr<CallState> take(Worker& worker);
-  void give_back(std::shared_ptr<CallState> call);
-
- private:
-  std::vector<std::shared_ptr<CallState>> calls_;
+  void move_to(CallList& other) { other.splice(other.end(), *std::exchange(list, &other), place); }
 };
 
 /// Runs a handler, and fails the call with what it throws if it hadn't answered.

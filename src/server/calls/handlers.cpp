@@ -6,10 +6,10 @@
 
 namespace longarm::detail {
 
-void Handlers::set(std::string_view method, Server::Handler handler) {
-  auto shared = std::make_shared<const Server::Handler>(std::move(handler));
+void Handlers::set(std::string_view name, Method method) {
+  auto shared = std::make_shared<const Method>(std::move(method));
   const std::lock_guard lock(mutex_);
-  table_[std::string(method)].swap(shared);
+  table_[std::string(name)].swap(shared);
   ++edition_;
 }
 
@@ -20,20 +20,20 @@ void Handlers::clear() {
   ++edition_;
 }
 
-const Server::Handler& Handlers::View::find(std::string_view method) {
+const std::shared_ptr<const Method>& Handlers::View::find(std::string_view method) {
   if (edition_ != handlers_.edition_) [[unlikely]] {
-    const Table dropped = std::move(table_);
+    if (!table_.empty()) reclaimer_.drop(std::exchange(table_, {}));
     const std::lock_guard lock(handlers_.mutex_);
     table_ = handlers_.table_;
     edition_ = handlers_.edition_;
     latest_ = nullptr;
   }
-  if (latest_ != nullptr && latest_->first == method) return *latest_->second;
+  if (latest_ != nullptr && latest_->first == method) return latest_->second;
   return search(method);
 }
 
-const Server::Handler& Handlers::View::search(std::string_view method) {
-  if (const auto found = table_.find(method); found != table_.end()) return *(latest_ = &*found)->second;
+const std::shared_ptr<const Method>& Handlers::View::search(std::string_view method) {
+  if (const auto found = table_.find(method); found != table_.end()) return (latest_ = &*found)->second;
 
   std::vector<std::string_view> existing;
   for (const auto& [name, handler] : table_) {

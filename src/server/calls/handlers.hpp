@@ -5,27 +5,39 @@
 #include <map>
 #include <mutex>
 
+#include "server/reclaimer.hpp"
+
 namespace longarm::detail {
+
+struct Method {
+  Server::Handler handler;
+  JobPool* pool = nullptr;  ///< Where it runs. With none, on the thread of the call's connection.
+};
 
 /// A server's methods. Thread-safe.
 class Handlers {
-  using Table = std::map<std::string, std::shared_ptr<const Server::Handler>, std::less<>>;
+  using Table = std::map<std::string, std::shared_ptr<const Method>, std::less<>>;
 
  public:
-  void set(std::string_view method, Server::Handler handler);
+  void set(std::string_view name, Method method);
   void clear();
 
   /// One thread's copy, which takes the lock only after a change.
   class View {
    public:
-    explicit View(Handlers& handlers) : handlers_(handlers) {}
+    View(Handlers& handlers, Reclaimer& reclaimer) : handlers_(handlers), reclaimer_(reclaimer) {}
+    View(const View&) = delete;
+    View& operator=(const View&) = delete;
+    ~View() { reclaimer_.drop(std::move(table_)); }
+
     /// Valid until the next call. Throws `unknown_method`, naming methods that exist.
-    const Server::Handler& find(std::string_view method);
+    const std::shared_ptr<const Method>& find(std::string_view method);
 
    private:
-    [[gnu::noinline]] const Server::Handler& search(std::string_view method);
+    const std::shared_ptr<const Method>& search(std::string_view method);
 
     Handlers& handlers_;
+    Reclaimer& reclaimer_;
     Table table_;
     const Table::value_type* latest_ = nullptr;
     std::uint64_t edition_ = 0;

@@ -10,7 +10,7 @@ constexpr std::size_t most_buffers = 64;
 bool is_unused(const Buffer& buffer) {
   const std::shared_ptr<Pin>& pin = Internal::pin(buffer);
   if (pin.use_count() != 1) return false;
-  // Counting orders nothing. Dropping a copy comes after all that earlier owners did on their threads.
+  // `use_count` is a relaxed load. Dropping a copy acquires the count, which orders this thread after earlier users.
   std::shared_ptr<Pin>(pin).reset();
   return true;
 }

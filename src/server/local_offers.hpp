@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/socket_address.hpp"
+#include "server/accept/local_listener.hpp"
+#include "wire/messages.hpp"
+
+namespace longarm::detail {
+
+/// Decides whether one session's client may map a region, and keeps its ticket. Only the latest ticket is valid.
+///
+/// Any user of this host can redeem a ticket, so one must never travel to another host, where it could be overheard.
+class LocalOffers {
+ public:
+  /// With no `tickets`, the local transport is turned off. `host` is this server's `local::host_identity`.
+  LocalOffers(Tickets* tickets, std::uint64_t host, const SocketAddress& peer)
+      : tickets_(tickets), host_(host), peer_(peer) {}
+  LocalOffers(const LocalOffers&) = delete;
+  LocalOffers& operator=(const LocalOffers&) = delete;
+  ~LocalOffers() { withdraw(); }
+
+  /// For a region that the session has open. Clients of the first release send no `client_host`.
+  wire::LocalOffer offer(const ExportRef& region, std::optional<std::uint64_t> client_host);
+
+ private:
+  bool is_on_this_host(std::optional<std::uint64_t> client_host);
+  void withdraw();
+
+  Tickets* tickets_;
+  std::uint64_t host_;
+  SocketAddress peer_;
+  std::optional<bool> has_own_address_;
+  std::uint64_t ticket_ = 0;
+};
+
+}  // namespace longarm::detail

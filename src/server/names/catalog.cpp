@@ -1,0 +1,259 @@
+#include "server/names/catalog.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/internal.hpp"
+#include "base/text.hpp"
+#include "wire/messages.hpp"
+
+namespace longarm::detail {
+
+Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
+    : status_(std::make_shared<StatusPage>()),
+      exports_(std::make_shared<ExportTable>(status_, reclaimer)),
+      versions_(std::make_shared<FolderVersions>(reclaimer)) {}
+
+void Catalog::attach(const std::vector<std::shared_ptr<memory::Domain>>& domains) {
+  std::vector<ExportRef> regions;
+  {
+    const std::lock_guard lock(mutex_);
+    domains_.assign(domains.begin(), domains.end());
+    for (const auto& [name, region] : names_) regions.push_back(region);
+  }
+  for (const auto& domain : domains) {
+    for (const auto& region : regions) region->register_in(*domain);
+  }
+}
+
+ExportRef Catalog::prepare(const Region& region) {
+  ExportRef prepared = exports_->export_of(Internal::memory(region));
+  std::unique_lock lock(mutex_);
+  const auto domains = domains_;
+  lock.unlock();
+  for (const auto& known : domains) {
+    if (const auto domain = known.lock()) prepared->register_in(*domain);
+  }
+  return prepared;
+}
+
+void Catalog::publish(std::string_view name, const Region& region) {
+  check_name("region", name);
+  const std::string key(name);
+  while (true) {
+    ExportRef prepared = prepare(region);
+    exports_->note_name(*prepared, key);
+    Displaced displaced;
+    const std::lock_guard lock(mutex_);
+    if (prepared->revoked()) continue;
+    ExportRef& named = names_[key];
+    if (named == prepared) return;
+    named.swap(prepared);
+    watches_.fire(name);
+    return folders_changed(name, displaced);
+  }
+}
+
+void Catalog::publish_folder(std::string_view name, const std::map<std::string, Region>& regions) {
+  if (name.ends_with('/')) name.remove_suffix(1);
+  check_name("folder", name);
+  const std::string prefix = std::string(name) + '/';
+  for (const auto& [member, region] : regions) {
+    if (member.empty()) fail(Errc::invalid_argument, "a region in folder {} has an empty name", quote(name));
+    check_name("region", prefix + member);
+  }
+  while (true) {
+    Names added;
+    std::vector<RegionInfo> listed;
+    std::vector<ExportRef> members;
+    for (const auto& [member, region] : regions) {
+      members.push_back(prepare(region));
+      listed.push_back(members.back()->info(member));
+      added.emplace_hint(added.end(), prefix + member, members.back());
+    }
+    for (const auto& [full_name, region] : added) exports_->note_name(*region, full_name);
+    const FolderRef version = regions.empty() ? nullptr : versions_->version_of(listed, std::move(members));
+
+    Displaced displaced;
+    const std::lock_guard lock(mutex_);
+    if (std::ranges::any_of(added, [](const auto& entry) { return entry.second->revoked(); })) continue;
+    auto [old, end] = names_in(name);
+    while (old != end) remove(old++, displaced);
+    while (!added.empty()) {
+      const std::string& full_name = names_.insert(end, added.extract(added.begin()))->first;
+      watches_.fire(full_name);
+      folders_changed(full_name, displaced);
+    }
+    if (version) current_versions_.emplace(name, version);
+    return;
+  }
+}
+
+void Catalog::unpublish(std::string_view name) {
+  Displaced displaced;
+  const std::lock_guard lock(mutex_);
+  const auto found = names_.find(name);
+  if (found == names_.end()) fail_unknown("region", name);
+  remove(found, displaced);
+}
+
+void Catalog::clear() {
+  Names names;
+  decltype(current_versions_) versions;
+  const std::lock_guard lock(mutex_);
+  names.swap(names_);
+  versions.swap(current_versions_);
+}
+
+void Catalog::remove(Names::const_iterator name, Displaced& displaced) {
+  folders_changed(name->first, displaced);
+  displaced.names.push_back(names_.extract(name));
+}
+
+void Catalog::folders_changed(std::string_view name, Displaced& displaced) {
+  const auto changed = [&](std::string_view with_slash) {
+    watches_.fire(with_slash);
+    const auto cached = current_versions_.find(with_slash.substr(0, with_slash.size() - 1));
+    if (cached == current_versions_.end()) return;
+    displaced.folders.push_back(std::move(cached->second));
+    current_versions_.erase(cached);
+  };
+  changed("/");  // The whole server.
+  for (std::size_t slash = name.find('/'); slash != std::string_view::npos; slash = name.find('/', slash + 1)) {
+    changed(name.substr(0, slash + 1));
+  }
+}
+
+void Catalog::revoke_and_remove(const Revoked& regions, Displaced& displaced) {
+  for (const ExportTable::Match& match : regions) {
+    match.region->revoke();
+    for (const std::string& had : match.names) {
+      const auto named = names_.find(had);
+      if (named != names_.end() && named->second == match.region) remove(named, displaced);
+    }
+  }
+}
+
+Catalog::Revoked Catalog::revoke(std::string_view name) {
+  Displaced displaced;
+  const std::lock_guard lock(mutex_);
+  Revoked regions = exports_->that_had(name);
+  revoke_and_remove(regions, displaced);
+  return regions;
+}
+
+Catalog::Revoked Catalog::revoke(const RegionMemory& memory) {
+  Displaced displaced;
+  const std::lock_guard lock(mutex_);
+  Revoked regions = exports_->of(memory);
+  revoke_and_remove(regions, displaced);
+  return regions;
+}
+
+Catalog::Revoked Catalog::revoke_all() {
+  Displaced displaced;
+  const std::lock_guard lock(mutex_);
+  Revoked regions = exports_->all_but({});
+  revoke_and_remove(regions, displaced);
+  return regions;
+}
+
+ExportRef Catalog::find_region(const Query& query) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = names_.find(query.name);
+  if (found != names_.end() && found->second->id() != query.after) return found->second;
+  if (query.watcher != nullptr) query.watcher->watch(wire::name_hash(query.name));
+  if (found == names_.end()) fail_unknown("region", query.name);
+  fail(Errc::not_found, "region {} has not been published anew", quote(query.name));
+}
+
+FolderRef Catalog::find_folder(const Query& query) {
+  FolderRef version;
+  const std::lock_guard lock(mutex_);
+  version = current_version(query.name);
+  if (version && version->id != query.after) return version;
+  if (query.watcher != nullptr) query.watcher->watch(Watches::hash_of_folder(query.name));
+  if (!version) fail_unknown("folder", query.name);
+  fail(Errc::not_found, "folder {} has not changed", quote(query.name));
+}
+
+ExportRef Catalog::find_region(std::uint64_t id) const {
+  if (ExportRef region = exports_->find(id)) return region;
+  fail(Errc::stale, "the server no longer has that region");
+}
+
+FolderRef Catalog::find_folder(std::uint64_t id) const {
+  if (FolderRef version = versions_->find(id)) return version;
+  fail(Errc::stale, "the server no longer has that version of the folder");
+}
+
+auto Catalog::names_in(std::string_view folder) const -> std::pair<Names::const_iterator, Names::const_iterator> {
+  if (folder.empty()) return {names_.begin(), names_.end()};
+  constexpr char after_slash = '/' + 1;
+  return {names_.lower_bound(std::string(folder) + '/'), names_.lower_bound(std::string(folder) + after_slash)};
+}
+
+FolderRef Catalog::current_version(std::string_view folder) {
+  if (const auto cached = current_versions_.find(folder); cached != current_versions_.end()) return cached->second;
+  const std::size_t prefix_size = folder.empty() ? 0 : folder.size() + 1;
+  std::vector<RegionInfo> listed;
+  std::vector<ExportRef> members;
+  for (auto [at, end] = names_in(folder); at != end; ++at) {
+    listed.push_back(at->second->info(at->first.substr(prefix_size)));
+    members.push_back(at->second);
+  }
+  if (members.empty()) return nullptr;
+  return current_versions_.emplace(folder, versions_->version_of(listed, std::move(members))).first->second;
+}
+
+void Catalog::fail_unknown(std::string_view kind, std::string_view name) const {
+  fail(Errc::not_found, "there is no {} {}; the server has {}", kind, quote(name),
+       name_some(names_, &Names::value_type::first));
+}
+
+std::vector<RegionInfo> Catalog::list() const {
+  std::vector<RegionInfo> regions;
+  const std::lock_guard lock(mutex_);
+  regions.reserve(names_.size());
+  for (const auto& [name, region] : names_) regions.push_back(region->info(name));
+  return regions;
+}
+
+std::vector<HeldRegion> Catalog::held() const {
+  std::vector<std::uint64_t> named;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [name, region] : names_) named.push_back(region->id());
+  }
+  std::ranges::sort(named);
+  const std::vector<ExportTable::Match> nameless = exports_->all_but(named);
+  if (nameless.empty()) return {};
+
+  // A large folder with many holders would otherwise give the product of the two.
+  const std::size_t most_holders = std::max<std::size_t>(4, 100'000 / nameless.size());
+  std::unordered_map<const Export*, std::set<std::string>> peers;
+  const auto note = [&](std::set<std::string>& known, const std::vector<Holder>& holders) {
+    for (const Holder& holder : holders) {
+      if (known.size() < most_holders) known.insert(holder.peer);
+    }
+  };
+  for (const auto& match : nameless) note(peers[match.region.get()], match.region->holders().list(most_holders));
+  for (const FolderRef& version : versions_->all()) {
+    const std::vector<Holder> holders = version->holders.list(most_holders);
+    if (holders.empty()) continue;
+    for (const ExportRef& member : version->members) {
+      if (const auto known = peers.find(member.get()); known != peers.end()) note(known->second, holders);
+    }
+  }
+
+  std::vector<HeldRegion> regions;
+  for (const auto& match : nameless) {
+    const std::set<std::string>& holders = peers[match.region.get()];
+    if (holders.empty() || match.names.empty() || match.region->revoked()) continue;
+    regions.push_back({match.region->info(match.names.back()), {holders.begin(), holders.end()}});
+  }
+  std::ranges::sort(regions, {}, [](const HeldRegion& each) { return std::tie(each.region.name, each.region.id); });
+  return regions;
+}
+
+}  // namespace longarm::detail

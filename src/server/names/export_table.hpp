@@ -1,0 +1,55 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "server/names/export.hpp"
+#include "server/reclaimer.hpp"
+
+namespace longarm::detail {
+
+/// Every export that hasn't been released yet, by ID, by memory and by each name that it has had. Thread-safe.
+class ExportTable : public std::enable_shared_from_this<ExportTable> {
+ public:
+  struct Match {
+    std::shared_ptr<Export> region;  ///< Keeps only the object.
+    ExportRef ref;                   ///< Null if the last has gone, and the export is about to be released.
+    std::vector<std::string> names;  ///< All that it has had, the latest last.
+  };
+
+  ExportTable(std::shared_ptr<StatusPage> status, std::shared_ptr<Reclaimer> reclaimer)
+      : status_(std::move(status)), reclaimer_(std::move(reclaimer)) {}
+
+  /// The live export of this memory with its present digest, or else a new one.
+  ExportRef export_of(const std::shared_ptr<RegionMemory>& memory);
+  void note_name(const Export& region, const std::string& name);
+  /// Releases the export and forgets it. Drop the memory under no lock.
+  [[nodiscard]] std::shared_ptr<RegionMemory> release(Export& region);
+
+  /// Null if it is unknown or revoked.
+  [[nodiscard]] ExportRef find(std::uint64_t id) const;
+  [[nodiscard]] std::vector<Match> that_had(std::string_view name) const;
+  [[nodiscard]] std::vector<Match> of(const RegionMemory& memory) const;
+  /// All but those whose IDs are in `sorted_ids`.
+  [[nodiscard]] std::vector<Match> all_but(const std::vector<std::uint64_t>& sorted_ids) const;
+
+ private:
+  using NameIndex = std::set<std::pair<std::string, std::uint64_t>>;
+  struct Entry {
+    std::shared_ptr<Export> region;
+    std::weak_ptr<Export> ref;
+    const RegionMemory* memory = nullptr;
+    std::vector<NameIndex::iterator> names;
+  };
+
+  ExportRef first_ref(std::shared_ptr<Export> region);
+  static Match match(const Entry& entry);
+
+  std::shared_ptr<StatusPage> status_;
+  std::shared_ptr<Reclaimer> reclaimer_;
+  mutable std::mutex mutex_;
+  std::unordered_map<std::uint64_t, Entry> entries_;
+  std::unordered_multimap<const RegionMemory*, std::uint64_t> by_memory_;
+  NameIndex by_name_;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "server/names/folder_versions.hpp"
+
+namespace longarm::detail {
+
+/// The regions and folder versions that one session has open, each as often as it was opened.
+class OpenHandles {
+ public:
+  explicit OpenHandles(Holder holder) : holder_(std::move(holder)) {}
+  OpenHandles(const OpenHandles&) = delete;
+  OpenHandles& operator=(const OpenHandles&) = delete;
+  /// Only after the queue pair has gone: a revoke takes a region with no holder to be out of reach.
+  ~OpenHandles();
+
+  /// Returns false if the region has been revoked.
+  [[nodiscard]] bool add(const ExportRef& region);
+  void add(const FolderRef& folder);
+  /// Throws `protocol` if it isn't open.
+  void close(std::uint64_t id);
+  /// Null if it isn't open.
+  [[nodiscard]] ExportRef region(std::uint64_t id) const;
+  /// The memory of an open region. Throws `stale`.
+  [[nodiscard]] const RegionMemory& memory(std::uint64_t id) const;
+
+ private:
+  struct Handle {
+    ExportRef region;  // This, or else the folder.
+    FolderRef folder;
+    std::uint64_t count = 0;
+
+    [[nodiscard]] Holders& holders() const { return region ? region->holders() : folder->holders; }
+  };
+
+  bool add(std::uint64_t id, Handle handle);
+
+  Holder holder_;
+  std::map<std::uint64_t, Handle> handles_;
+};
+
+}  // namespace longarm::detail

@@ -1,0 +1,213 @@
+#include "server/server_core.hpp"
+
+#include "base/fork.hpp"
+#include "base/helper_threads.hpp"
+#include "base/internal.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "wire/reports.hpp"
+
+namespace longarm::detail {
+namespace {
+
+void refuse_on_server_thread(std::string_view method) {
+  if (LoopThread::current() == nullptr) return;
+  fail(Errc::invalid_argument,
+       "Server::{} blocks, so a handler can't call it; make the handler blocking, or call it from another thread",
+       method);
+}
+
+}  // namespace
+
+ServerCore::ServerCore(ServerOptions options)
+    : born_(fork_generation()),
+      state_(std::move(options)),
+      blocking_handlers_("longarm-handler", state_.options.blocking_threads),
+      files_([this](const RegionMemory& memory) {
+        if (!cut_off(state_.catalog.revoke(memory))) return;
+        log(LogLevel::warning,
+            "file {} has changed while it was mapped, so it is no longer served; replace such a "
+            "file by renaming another over it",
+            quote(memory.file_name));
+      }) {
+  if (!state_.options.name.empty()) registry_ = registry::open(state_.options.registry);
+  add_built_in_methods();
+}
+
+void ServerCore::add_built_in_methods() {
+  Handlers& handlers = state_.handlers;
+  handlers.set("echo", {[](Call call) { call.reply(call.args(), call.input()); }});
+  handlers.set(wire::discard_method, {[](Call call) { call.reply(); }});
+  handlers.set(wire::folder_method, {[this](Call call) {
+                 if (call.args().size() < sizeof(std::uint64_t)) fail(Errc::invalid_argument, "it takes a folder's ID");
+                 call.reply({}, state_.catalog.find_folder(wire::Reader(call.args()).get<std::uint64_t>())->listing);
+               }});
+  // These take time in proportion to the names, which a server thread can't spare.
+  handlers.set(wire::list_method,
+               {[this](Call call) { call.reply({}, wire::encode_regions(state_.catalog.list())); }, &reports_});
+  handlers.set(wire::status_method, {[this](Call call) { call.reply({}, wire::encode_status(status())); }, &reports_});
+}
+
+void ServerCore::check_process() const {
+  if (forked_since(born_)) {
+    fail(Errc::invalid_argument, "a server can't be used in a forked child; make a new Server there");
+  }
+}
+
+void ServerCore::publish(std::string_view name, const Region& region) {
+  files_.watch(Internal::memory(region));
+  state_.catalog.publish(name, region);
+}
+
+void ServerCore::publish_folder(std::string_view name, const std::map<std::string, Region>& regions) {
+  for (const auto& [member, region] : regions) files_.watch(Internal::memory(region));
+  state_.catalog.publish_folder(name, regions);
+}
+
+bool ServerCore::revoke(std::string_view name) {
+  refuse_on_server_thread("revoke");
+  return cut_off(state_.catalog.revoke(name));
+}
+
+bool ServerCore::revoke(const RegionMemory& memory) {
+  refuse_on_server_thread("revoke");
+  return cut_off(state_.catalog.revoke(memory));
+}
+
+bool ServerCore::cut_off(const Catalog::Revoked& revoked) {
+  std::vector<std::uint64_t> sessions;
+  for (const auto& match : revoked) {
+    for (const Holder& holder : match.region->holders().list()) sessions.push_back(holder.session_id);
+  }
+  // Cards reissue freed keys, so the queue pairs that know these go before the keys do.
+  if (!sessions.empty()) {
+    const std::lock_guard lock(lifecycle_);
+    if (acceptor_) acceptor_->disconnect(sessions);
+  }
+  std::vector<std::shared_ptr<RegionMemory>> released;
+  released.reserve(revoked.size());
+  for (const auto& match : revoked) released.push_back(state_.catalog.release(*match.region));
+  return std::ranges::any_of(revoked, [](const auto& match) { return match.ref != nullptr; });
+}
+
+void ServerCore::handle(std::string_view method, Server::Handler handler, const HandlerOptions& options) {
+  check_name("method", method);
+  if (method.starts_with(wire::reserved_prefix)) {
+    fail(Errc::invalid_argument, "method name {} is reserved, as it starts with '{}'", quote(method),
+         wire::reserved_prefix);
+  }
+  if (!handler) fail(Errc::invalid_argument, "the handler of method {} is empty", quote(method));
+  state_.handlers.set(method, {std::move(handler), options.blocking ? &blocking_handlers_ : nullptr});
+}
+
+Buffer ServerCore::allocate(std::size_t size) const {
+  Buffer buffer = state_.buffers->allocate(size);
+  std::vector<std::shared_ptr<memory::Domain>> domains;
+  if (const std::lock_guard lock(acceptor_mutex_); acceptor_ && size > 0) domains = acceptor_->listeners().domains();
+  for (const auto& domain : domains) {
+    if (domain->capabilities().needs_registration) Internal::pin(buffer)->keys(*domain);
+  }
+  return buffer;
+}
+
+void ServerCore::start() {
+  refuse_on_server_thread("start");
+  const Reclaimer::Scope under_lock;
+  const std::lock_guard lock(lifecycle_);
+  if (stopped_ || acceptor_) fail(Errc::invalid_argument, "a server starts only once");
+  try {
+    set_acceptor(std::make_unique<Acceptor>(state_));
+    acceptor_->open();
+    if (registry_) {
+      announcement_ = registry_->announce({state_.options.name, state_.id, acceptor_->listeners().advertised()});
+    }
+  } catch (...) {
+    set_acceptor(nullptr);
+    throw;
+  }
+}
+
+void ServerCore::stop() {
+  refuse_on_server_thread("stop");
+  shut_down();
+}
+
+void ServerCore::shut_down() {
+  {
+    const Reclaimer::Scope under_lock;
+    const std::lock_guard lock(lifecycle_);
+    stopped_ = true;
+    announcement_.reset();
+    set_acceptor(nullptr);
+  }
+  files_.stop();
+  reports_.finish();
+  blocking_handlers_.finish();
+  state_.reclaimer->finish();
+  state_.catalog.clear();
+  state_.handlers.clear();
+  state_.buffers->free_idle_now();
+  if (LoopThread::current() == nullptr) flush_log();
+}
+
+void ServerCore::abandon(const std::shared_ptr<ServerCore>& core) noexcept {
+  if (!core || forked_since(core->born_)) return;
+  if (!core->is_on_own_thread()) return core->shut_down();
+  // A thread can't wait for its own end. Another does that, once the handler has returned.
+  core->stop_all_but_this_thread();
+  try {
+    start_thread("longarm-stop", [core] { core->shut_down(); }).detach();
+  } catch (const Error& error) {
+    log(LogLevel::error, "a server that was destroyed in its own handler keeps its last thread: {}", error.what());
+    static auto* const kept = new std::vector<std::shared_ptr<ServerCore>>();
+    static std::mutex keeping;
+    const std::lock_guard lock(keeping);
+    kept->push_back(core);
+  }
+}
+
+// Afterwards no handler starts and no client reaches a region. A blocking handler may still be running.
+void ServerCore::stop_all_but_this_thread() {
+  state_.handlers.clear();
+  blocking_handlers_.withdraw_all();
+  {
+    // A thread that has `lifecycle_` may be waiting for this one. The other threads then stop in `shut_down`.
+    const std::unique_lock lock(lifecycle_, std::try_to_lock);
+    if (lock) acceptor_->stop_other_threads();
+  }
+  for (const auto& match : state_.catalog.revoke_all()) state_.reclaimer->drop(state_.catalog.release(*match.region));
+}
+
+bool ServerCore::is_on_own_thread() const {
+  const std::lock_guard lock(acceptor_mutex_);
+  return acceptor_ && acceptor_->owns_this_thread();
+}
+
+// The old one is destroyed outside the lock, which its handlers may be waiting for.
+void ServerCore::set_acceptor(std::unique_ptr<Acceptor> acceptor) {
+  const std::lock_guard lock(acceptor_mutex_);
+  acceptor_.swap(acceptor);
+}
+
+std::vector<std::string> ServerCore::addresses() const {
+  const std::lock_guard lock(acceptor_mutex_);
+  return acceptor_ ? acceptor_->listeners().addresses() : std::vector<std::string>();
+}
+
+ServerStatus ServerCore::status() const {
+  ServerStatus status;
+  status.version = version();
+  status.name = state_.options.name;
+  status.id = state_.id;
+  status.offers_local = state_.offers_local();
+  status.needs_token = state_.secret != nullptr;
+  status.call_input.limit = state_.options.total_quota;
+  status.regions = state_.catalog.list();
+  status.held = state_.catalog.held();
+  status.buffer_bytes = state_.buffers->bytes();
+  const std::lock_guard lock(acceptor_mutex_);
+  if (acceptor_) acceptor_->describe(status);
+  return status;
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "registry/registry.hpp"
+#include "server/accept/acceptor.hpp"
+#include "server/file_monitor.hpp"
+
+namespace longarm::detail {
+
+/// A server from construction to destruction: it starts and stops the threads, and runs what has to wait for them.
+///
+/// The program's code (handlers, and the destructors of owners and handlers) never runs under a lock of its own,
+/// so that code may call any method, or destroy the server.
+class ServerCore {
+ public:
+  explicit ServerCore(ServerOptions options);
+  ServerCore(const ServerCore&) = delete;
+  ServerCore& operator=(const ServerCore&) = delete;
+  ~ServerCore() { shut_down(); }
+
+  /// Stops the server for its handle's destructor, on any thread. In a forked child it does nothing.
+  static void abandon(const std::shared_ptr<ServerCore>& core) noexcept;
+  /// Throws `invalid_argument` in a forked child.
+  void check_process() const;
+
+  void publish(std::string_view name, const Region& region);
+  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
+  void unpublish(std::string_view name) { state_.catalog.unpublish(name); }
+  bool revoke(std::string_view name);
+  bool revoke(const RegionMemory& memory);
+  void handle(std::string_view method, Server::Handler handler, const HandlerOptions& options);
+  [[nodiscard]] Buffer allocate(std::size_t size) const;
+
+  void start();
+  void stop();
+  [[nodiscard]] std::vector<std::string> addresses() const;
+  [[nodiscard]] const ServerOptions& options() const { return state_.options; }
+  [[nodiscard]] ServerStatus status() const;
+
+ private:
+  void add_built_in_methods();
+  bool cut_off(const Catalog::Revoked& revoked);
+  void shut_down();
+  void stop_all_but_this_thread();
+  [[nodiscard]] bool is_on_own_thread() const;
+  void set_acceptor(std::unique_ptr<Acceptor> acceptor);
+
+  const unsigned born_;
+  ServerState state_;
+  std::shared_ptr<registry::Registry> registry_;
+  JobPool blocking_handlers_;
+  JobPool reports_{"longarm-report", 1};  // Apart, so that `status` answers while every blocking thread is busy.
+  FileMonitor files_;
+
+  std::mutex lifecycle_;               // Held while starting, stopping or disconnecting; never by a server thread.
+  mutable std::mutex acceptor_mutex_;  // Held briefly. Changing `acceptor_` takes both, and reading it either.
+  bool stopped_ = false;
+  std::unique_ptr<Acceptor> acceptor_;
+  std::unique_ptr<registry::Announcement> announcement_;
+};
+
+}  // namespace longarm::detail
