@@ -168,8 +168,9 @@ class Folder {
   }
 
   [[noreturn]] void give_up(std::string_view verb, int reason) const {
-    throw Error(Errc::registry,
-                errno_error(fmt::format("{} registry directory {}", verb, quote(path_)), reason).what());
+    fail(Errc::registry, "{}{}",
+         errno_error(fmt::format("{} registry directory {}", verb, quote(path_)), reason).what(),
+         sharing_ == Sharing::owner_only ? "; name another in LONGARM_REGISTRY" : "");
   }
 
   [[noreturn]] void refuse_as_not_private() const {
@@ -228,6 +229,7 @@ class DirectoryRegistry final : public Registry {
 
   std::unique_ptr<Announcement> announce(const ServiceInfo& service) override {
     check_service_name(service.name);
+    if (sharing_ != Sharing::owner_only) warn_of_loopback(service, location());
     // A newcomer goes behind all that it can see, even if their hosts' clocks are ahead of its own.
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(WallClock::now().time_since_epoch());
     Entry entry{service, static_cast<std::uint64_t>(now.count())};

@@ -93,6 +93,17 @@ std::optional<Entry> decode_entry(std::string_view key, std::string_view text) {
   }
 }
 
+void warn_of_loopback(const ServiceInfo& service, std::string_view registry) {
+  for (const std::string& text : service.addresses) {
+    const std::optional<SocketAddress> address = HostAndPort::parse(text).numeric();
+    if (!address || !address->is_loopback()) continue;
+    return log(LogLevel::warning,
+               "service {} goes into registry {} with the loopback address {}, which no other host can reach; to serve "
+               "other hosts, listen on 0.0.0.0 or on an address of their network",
+               service.name, registry, text);
+  }
+}
+
 std::vector<ServiceInfo> in_join_order(std::vector<Entry> entries) {
   const auto rank = [](const Entry& entry) {
     return std::tie(entry.service.name, entry.joined, entry.service.server_id);

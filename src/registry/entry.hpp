@@ -27,6 +27,9 @@ std::string encode_entry(const Entry& entry);
 /// Nothing, after a log line, if `text` is malformed, is of a newer version or doesn't belong under `key`.
 std::optional<Entry> decode_entry(std::string_view key, std::string_view text);
 
+/// Logs a warning if the service has a loopback address. For a registry that other hosts may share.
+void warn_of_loopback(const ServiceInfo& service, std::string_view registry);
+
 /// By name, and then in the order of joining.
 std::vector<ServiceInfo> in_join_order(std::vector<Entry> entries);
 

@@ -79,11 +79,11 @@ class EtcdAnnouncement final : public Announcement {
     reachable_ = true;
   }
 
+  // Not with `keys_only`: etcd 3.7 then leaves the lease out.
   bool stored() {
-    return ask(*gateway_, "/v3/kv/range", {{"key", key_}, {"keys_only", true}, {"serializable", true}},
-               [&](const Json& answer) {
-                 return answer.contains("kvs") && answer.at("kvs").at(0).value("lease", std::string()) == lease_;
-               });
+    return ask(*gateway_, "/v3/kv/range", {{"key", key_}, {"serializable", true}}, [&](const Json& answer) {
+      return answer.contains("kvs") && answer.at("kvs").at(0).value("lease", std::string()) == lease_;
+    });
   }
 
   std::shared_ptr<EtcdGateway> gateway_;
@@ -109,6 +109,7 @@ class EtcdRegistry final : public Registry {
 
   std::unique_ptr<Announcement> announce(const ServiceInfo& service) override {
     check_service_name(service.name);
+    warn_of_loopback(service, location());
     return std::make_unique<EtcdAnnouncement>(gateway_, service);
   }
 

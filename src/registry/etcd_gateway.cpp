@@ -7,6 +7,7 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -40,6 +41,24 @@ class SigpipeDiscarded {
   bool blocked_here_ = false;
 };
 
+/// For the statuses that come from how etcd is set up. Empty for others.
+std::string_view remedy_for(int status, std::string_view answer, bool tls) {
+  const auto says = [&](std::string_view words) { return answer.find(words) != std::string_view::npos; };
+  if (status == 404) {
+    return " (is it etcd 3.4 or later, with its gateway on? Started with --config-file, 3.4 needs "
+           "`enable-grpc-gateway: true`)";
+  }
+  if (says("CommonName") || says("user name is empty")) {
+    return " (etcd's gateway takes no user from a certificate, and Longarm doesn't log in: use an etcd with "
+           "`etcdctl auth disable`, guarded by --client-cert-auth)";
+  }
+  if (status == 503 && tls && !says("etcdserver:")) {
+    return " (etcd's gateway connects to etcd with etcd's own certificate, which needs the extended key usage "
+           "clientAuth beside serverAuth)";
+  }
+  return {};
+}
+
 }  // namespace
 
 /// A connection to one member, made by its first request and kept for later ones.
@@ -59,6 +78,7 @@ class EtcdGateway::Member {
     } else {
       http_ = std::make_unique<httplib::ClientImpl>(address.host, address.port);
     }
+    http_->set_socket_options([this](socket_t socket) { closed_in_children_ = ForeignDescriptor(socket); });
     http_->set_connection_timeout(member_patience);
     http_->set_read_timeout(member_patience);
     http_->set_write_timeout(member_patience);
@@ -82,7 +102,8 @@ class EtcdGateway::Member {
     const httplib::Result result = http_->send(request);
     if (!result) throw Error(Errc::registry, explain(result.error()));
     if (result->status != 200) {
-      fail(Errc::registry, "HTTP status {}, {}", result->status, quote(trim(answer).substr(0, 200)));
+      fail(Errc::registry, "HTTP status {}, {}{}", result->status, quote(trim(answer).substr(0, 200)),
+           remedy_for(result->status, answer, url_.tls));
     }
     return answer;
   }
@@ -108,6 +129,7 @@ class EtcdGateway::Member {
   }
 
   const EtcdUrl& url_;
+  ForeignDescriptor closed_in_children_;
   std::unique_ptr<httplib::ClientImpl> http_;
 };
 

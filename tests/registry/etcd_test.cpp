@@ -1,3 +1,7 @@
+#include <httplib.h>
+
+#include <atomic>
+
 #include "registry/contract.hpp"
 
 namespace longarm::stage {
@@ -20,12 +24,13 @@ bool found_again(const std::string& url, const Ids& wanted) {
 }
 
 /// Makes NAME.pem and NAME.key, for the cluster's address, signed by the authority in ca.pem unless it is one.
-void make_certificate(const Scratch& folder, const std::string& name, bool authority) {
+void make_certificate(const Scratch& folder, const std::string& name, bool authority, const std::string& more = {}) {
   std::string command = fmt::format(
       "cd {0} && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={1} "
       "-keyout {1}.key -out {1}.pem",
       folder / "", name);
   if (!authority) command += " -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:" + test::own_loopback();
+  command += more;
   ASSERT_EQ(Program({"sh", "-c", command}, folder / "log").wait(), 0) << read_file(folder / "log");
 }
 
@@ -73,6 +78,53 @@ TEST(Etcd, TlsChecksBothSides) {
   etcd.stop();
   EXPECT_TRUE(fails(Errc::registry, [&] { used->list(""); }, {"cannot connect"}));
   dropped.reset();
+}
+
+TEST(Etcd, AGatewayThatIsOffComesWithItsRemedy) {
+  EtcdCluster etcd;
+  etcd.flags = {"--enable-grpc-gateway=false"};
+  EXPECT_TRUE(mentions(etcd.start_and_be_refused(), "enable-grpc-gateway: true"));
+}
+
+TEST(Etcd, AGatewayThatTlsOrAuthenticationStopsComesWithItsRemedy) {
+  const Scratch files;
+  make_certificate(files, "ca", true);
+  make_certificate(files, "client", false);
+  make_certificate(files, "member", false, " -addext extendedKeyUsage=serverAuth");
+  const std::string settings = fmt::format("?cacert={0}ca.pem&cert={0}client.pem&key={0}client.key", files / "");
+  EtcdCluster etcd(1, &files);
+  EXPECT_TRUE(mentions(etcd.start_and_be_refused(settings), "clientAuth"));
+
+  make_certificate(files, "member", false);
+  etcd.start(settings);
+  for (std::vector<std::string> words : {std::vector<std::string>{"user", "add", "root:secret"}, {"auth", "enable"}}) {
+    words.insert(words.end(),
+                 {"--cacert", files / "ca.pem", "--cert", files / "client.pem", "--key", files / "client.key"});
+    etcd.etcdctl(words);
+  }
+  EXPECT_TRUE(fails(Errc::registry, [&] { registry::open(etcd.url() + settings)->list(""); }, {"400", "auth disable"}));
+}
+
+// A stand-in for etcd 3.7, which leaves the lease out of an answer to `keys_only`.
+TEST(EtcdFaults, AnEntryThatIsThereIsNotWrittenAgain) {
+  std::atomic<int> renewals = 0;
+  std::atomic<int> puts = 0;
+  httplib::Server gateway;
+  gateway.set_keep_alive_timeout(1);
+  gateway.Post("/v3/.*", [&](const httplib::Request& request, httplib::Response& response) {
+    if (request.path == "/v3/kv/put") ++puts;
+    if (request.path == "/v3/lease/keepalive") ++renewals;
+    const char* lease = request.body.find("keys_only") == std::string::npos ? R"("lease": "7")" : "";
+    response.set_content(fmt::format(R"({{"header": {{}}, "ID": "7", "TTL": "10", "kvs": [{{{}}}]}})", lease),
+                         "application/json");
+  });
+  const int port = gateway.bind_to_any_port("127.0.0.1");
+  const std::jthread serving([&] { gateway.listen_after_bind(); });
+  auto held = registry::open(fmt::format("etcd://127.0.0.1:{}", port))->announce(entry("a", 1));
+  EXPECT_TRUE(eventually([&] { return renewals > 0; }));
+  held.reset();  // It waits for the renewal that is under way.
+  EXPECT_EQ(puts, 1);
+  gateway.stop();
 }
 
 TEST(EtcdFaults, AnEntryAppearsWhenEtcdStartsAndAfterItRestartsEmpty) {

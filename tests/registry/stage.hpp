@@ -82,6 +82,17 @@ class EtcdCluster {
     for (auto& member : members_) member.reset();
   }
 
+  /// More flags for the next `start`.
+  std::vector<std::string> flags;
+  /// Starts the first member, whatever it then answers, and returns the first refusal that has a status.
+  std::string start_and_be_refused(const std::string& url_settings = {}) {
+    members_[0].emplace(command(0), data_ / "log");
+    std::string why;
+    const auto one = registry::open(url() + url_settings);
+    eventually([&] { return !answers(*one, why) && why.find("HTTP status") != std::string::npos; });
+    return why;
+  }
+
   Program& member(std::size_t index) { return *members_[index]; }
 
   /// Runs etcd's own client against the first member, and returns what it printed.
@@ -126,6 +137,7 @@ class EtcdCluster {
       words.insert(words.end(), {"--client-cert-auth", "--trusted-ca-file=" + *tls_ / "ca.pem",
                                  "--cert-file=" + *tls_ / "member.pem", "--key-file=" + *tls_ / "member.key"});
     }
+    words.insert(words.end(), flags.begin(), flags.end());
     return words;
   }
 
