@@ -65,8 +65,9 @@ struct Capabilities {
   bool preallocates_queues = false;
   /// Each connection takes a descriptor.
   bool uses_sockets = true;
-  /// A listener on this device takes the TCP port of its address, and user-space iWARP peers can reach it.
-  bool owns_tcp_port = false;
+  /// A listener on this device may take the TCP port of its address, where user-space iWARP peers then reach it.
+  /// Soft-iWARP does; a card that goes through the port mapper takes another port.
+  bool may_take_tcp_port = false;
   /// A dying queue pair may take a shared receive with it. Such a device consumes them in posting order.
   bool loses_receives = false;
 };

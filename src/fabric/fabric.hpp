@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <longarm/error.hpp>
+#include <longarm/options.hpp>
 #include <longarm/status.hpp>
 #include <memory>
 #include <vector>
@@ -52,6 +53,8 @@ class Listener {
   [[nodiscard]] virtual std::shared_ptr<Device> device() const = 0;
   /// With port 0 resolved.
   [[nodiscard]] virtual const SocketAddress& address() const = 0;
+  /// Its address has moved to another port, as when a bond fails over. Destroy it, and listen again.
+  [[nodiscard]] virtual bool is_stale() const { return false; }
 };
 
 /// The way to one address, good for one connection attempt. Destroying it gives the search up.
@@ -95,7 +98,9 @@ class ConnectionManager {
 class Fabric {
  public:
   virtual ~Fabric() = default;
-  virtual std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device) = 0;
+  /// `network`, whose values are in range, applies to all that the manager listens for or connects to.
+  virtual std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device,
+                                                            const NetworkOptions& network = {}) = 0;
 };
 
 /// iWARP in user space: one software device, named "tcp". A `::` listener takes IPv6 only.

@@ -7,6 +7,9 @@
 
 namespace longarm::link {
 
+/// Throws `invalid_argument` for a value that is out of range.
+void check_network_options(const NetworkOptions& network);
+
 /// One fabric's connection manager, serviced by an event loop.
 class ManagerWatch {
  public:

@@ -63,7 +63,7 @@ TEST_F(Connecting, APortWhereNobodyListensRefuses) {
 
 TEST_F(Connecting, APortTakesOneListenerAndIsFreeAfterIt) {
   const SocketAddress address = listener->address();
-  const auto listen_too = [&] { client.board->listen(address, [](auto) {}); };
+  const auto listen_too = [&] { client.manager->listen(address, [](auto) {}); };
   EXPECT_NE(address.port(), 0);
   EXPECT_EQ(code_thrown_by(listen_too), Errc::address_in_use);
   listener.reset();
@@ -74,7 +74,7 @@ TEST_F(Connecting, ADeviceIsNeverBehindALoopbackAddress) {
   if (!on_a_device()) GTEST_SKIP() << "tcp does serve loopback";
   for (const char* host : {"127.0.0.1", "::1"}) {
     const SocketAddress loopback = *HostAndPort::parse(host).numeric();
-    EXPECT_EQ(code_thrown_by([&] { client.board->listen(loopback, [](auto) {}); }), Errc::no_device);
+    EXPECT_EQ(code_thrown_by([&] { client.manager->listen(loopback, [](auto) {}); }), Errc::no_device);
     EXPECT_EQ(code_thrown_by([&] { dial(loopback); }), Errc::no_device);
   }
 }
@@ -83,7 +83,7 @@ TEST_F(Connecting, ACallerOutlivesItsListenerAndConnectionManager) {
   Side& near = dial(listener->address());
   const auto caller = next_caller();
   listener.reset();
-  server.board.reset();
+  server.manager.reset();
   Side& far = answer(*caller);
   ASSERT_TRUE(run_until([&] { return near.established > 0; }));
   near.post({copied_send("still there")});
@@ -103,7 +103,7 @@ TEST_F(Connecting, GivingUpWaitsForNoAnswerAndLeavesNoHalfConnection) {
 
 TEST_F(Connecting, GivingUpAtOnceLeavesTheQueueUsable) {
   for (int i = 0; i < 20; ++i) dial(listener->address()).pair.reset();
-  const auto other = server.board->listen(test_address(), [this](auto caller) { answer(*caller); });
+  const auto other = server.manager->listen(test_address(), [this](auto caller) { answer(*caller); });
   listener.reset();
   callers.clear();
   Side& near = dial(other->address());

@@ -70,7 +70,7 @@ Request copied_send(std::string_view text) {
           .local = reinterpret_cast<std::byte*>(const_cast<char*>(text.data()))};
 }
 
-End::End() : board(fabric->create_manager([](const std::shared_ptr<Device>&, DeviceEvent) {})) {}
+End::End() : manager(fabric->create_manager([](const std::shared_ptr<Device>&, DeviceEvent) {})) {}
 
 void End::open_queues(const std::shared_ptr<Device>& found) {
   if (device) return;
@@ -130,7 +130,7 @@ bool End::poll() {
 }
 
 Rig::Rig() {
-  listener = server.board->listen(test_address(), [this](auto caller) { callers.push_back(std::move(caller)); });
+  listener = server.manager->listen(test_address(), [this](auto caller) { callers.push_back(std::move(caller)); });
   server.open_queues(listener->device());
 }
 
@@ -146,13 +146,13 @@ bool Rig::run_until(const std::function<bool()>& done, std::chrono::milliseconds
       End& end = *ends[i];
       const bool has_queue = end.queue && !end.away;
       if (has_queue && (end.poll() || !end.queue->arm())) busy = true;
-      watched[2 * i] = {end.board && !end.away ? end.board->fd() : -1, POLLIN, 0};
+      watched[2 * i] = {end.manager && !end.away ? end.manager->fd() : -1, POLLIN, 0};
       watched[2 * i + 1] = {has_queue ? end.queue->fd() : -1, POLLIN, 0};
     }
     if (done()) break;
     check(::poll(watched.data(), watched.size(), busy ? 0 : static_cast<int>(left.count())), "wait");
     for (std::size_t i = 0; i < ends.size(); ++i) {
-      if (watched[2 * i].revents != 0) ends[i]->board->service();
+      if (watched[2 * i].revents != 0) ends[i]->manager->service();
       if (watched[2 * i + 1].revents == 0) continue;
       ends[i]->queue->service();
       ++ends[i]->wakeups;
@@ -167,7 +167,7 @@ void Rig::run_for(std::chrono::milliseconds time) {
 
 Side& Rig::dial(const SocketAddress& address, ConstBytes data) {
   bool found = false;
-  const auto route = client.board->find_route(address, [&](const Error* error) {
+  const auto route = client.manager->find_route(address, [&](const Error* error) {
     if (error != nullptr) throw *error;
     found = true;
   });

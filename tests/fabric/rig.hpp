@@ -72,7 +72,7 @@ struct End {
   bool poll();
 
   std::shared_ptr<Fabric> fabric = open_fabric();
-  std::unique_ptr<ConnectionManager> board;
+  std::unique_ptr<ConnectionManager> manager;
   std::shared_ptr<Device> device;
   std::unique_ptr<CompletionQueue> queue;
   std::optional<Block> shared_inbox;

@@ -91,8 +91,8 @@ TEST_P(Cards, AServerThatCannotAcceptIsNotTakenForAnImpostor) {
   server_options.token = client_options.token = "a token";
   server();
   strict->fail_call("accept", 1);
-  const std::optional<Error> error = error_of([&] { connection(); });
-  EXPECT_TRUE(!error || error->errc() != Errc::unauthenticated) << error->what();
+  EXPECT_TRUE(fails(Errc::server_full, [&] { connection(); }, {"no resources"}));
+  EXPECT_TRUE(strict->failed());
   EXPECT_EQ(connection().call("echo", "in").result, "in");
 }
 
@@ -292,7 +292,7 @@ TEST(FailingCalls, AServerThreadCarriesOnAfterAFaultOfItsConnectionManager) {
     StrictFabric strict;
     Server server({.listen = {"127.0.0.1:0"}, .transport = Transport::rdma, .threads = 1, .max_clients = 4});
     server.start();
-    strict.fail_call("service_switchboard", 2);  // The client's is first, with its route.
+    strict.fail_call("service_manager", 2);  // The client's is first, with its route.
     EXPECT_EQ(Client({.transport = Transport::rdma}).connect(server.addresses().at(0)).call("echo", "in").result, "in");
   }
   set_log_sink({});

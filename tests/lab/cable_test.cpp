@@ -133,12 +133,24 @@ TEST_P(Cabled, RemovingADeviceAtEitherEndReturnsAndTheOthersGoOn) {
   EXPECT_TRUE(has_pattern(pinned.bytes()));
 
   remove_device(cable.far);
-  EXPECT_NE(far_port_is_up(), true);
+  EXPECT_EQ(far_port_is_up(), false);
   EXPECT_EQ(server.status().clients.size(), 2U);
   EXPECT_TRUE(reads(other));
   EXPECT_TRUE(reads(plain));
   server.publish("later", Region::create(4_KiB));
   EXPECT_EQ(client.connect(address_on(GetParam().address)).open("later").size(), 4_KiB);
+
+  cable.add_device(cable.far);
+  EXPECT_TRUE(eventually(client, [&] { return far_port_is_up() == true; }));
+  EXPECT_TRUE(eventually(client, [&] { return static_cast<bool>(reads(cabled)); }));
+  EXPECT_EQ(connect().open("later").size(), 4_KiB);
+}
+
+TEST_P(Cabled, AClientWithALargerMtuTakesTheServers) {
+  shell("ip link set " + cable.near.name + " mtu 9000");
+  const RemoteRegion remote = connect().open("shared");
+  remote.write(0, pattern(region.size()));
+  EXPECT_TRUE(reads(remote));
 }
 
 // Soft-RoCE numbers a device's queue pairs in order, so the next number tells how many there have been.

@@ -121,7 +121,7 @@ std::ostream& operator<<(std::ostream& out, const Census& census) {
   return out << census.devices << " devices, " << census.registrations << " registrations, " << census.windows
              << " windows, " << census.completion_queues << " completion queues, " << census.receive_queues
              << " receive queues, " << census.queue_pairs << " queue pairs, " << census.set_up_objects
-             << " listeners, routes and callers";
+             << " listeners, routes and requests";
 }
 
 StrictFabric::StrictFabric(const std::vector<CardModel>& cards) : world_(std::make_shared<strict::World>()) {
@@ -137,7 +137,7 @@ StrictFabric::~StrictFabric() {
   EXPECT_EQ(census(), Census()) << "fabric objects were leaked";
   {
     const strict::Lock lock(world_->mutex);
-    EXPECT_TRUE(world_->fabrics.empty() && world_->boards.empty()) << "a fabric or a manager was leaked";
+    EXPECT_TRUE(world_->fabrics.empty() && world_->managers.empty()) << "a fabric or a manager was leaked";
     world_->stopping = true;
     world_->changed.notify_all();
   }
@@ -181,6 +181,16 @@ void StrictFabric::remove(std::size_t card) {
   strict::sever_links(*world_, &gone, "the device was removed");
 }
 
+void StrictFabric::add(const CardModel& model) {
+  const strict::Lock lock(world_->mutex);
+  world_->cards.emplace_back().model = model;
+}
+
+void StrictFabric::fail_over(std::size_t card) {
+  const strict::Lock lock(world_->mutex);
+  ++world_->cards.at(card).failovers;
+}
+
 void StrictFabric::fail_call(const std::string& name, std::uint64_t nth) {
   const strict::Lock lock(world_->mutex);
   world_->doomed_call = name;
@@ -213,7 +223,7 @@ const std::vector<std::string>& StrictFabric::call_names() {
                                               "poll",
                                               "arm",
                                               "service",
-                                              "service_switchboard"};
+                                              "service_manager"};
   return names;
 }
 

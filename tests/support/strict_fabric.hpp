@@ -38,7 +38,7 @@ struct Census {
   std::uint64_t completion_queues = 0;
   std::uint64_t receive_queues = 0;
   std::uint64_t queue_pairs = 0;
-  std::uint64_t set_up_objects = 0;  ///< Listeners, routes and callers.
+  std::uint64_t set_up_objects = 0;  ///< Listeners, routes and requests.
 
   bool operator==(const Census&) const = default;
   friend std::ostream& operator<<(std::ostream& out, const Census& census);
@@ -61,6 +61,10 @@ class StrictFabric {
 
   void set_port(std::size_t card, bool up);
   void remove(std::size_t card);
+  /// Plugs in another card, whose number is the next. A card that comes back is a new one with the old name.
+  void add(const CardModel& model);
+  /// As a bond does: the card's listeners go stale, and take no more requests.
+  void fail_over(std::size_t card);
 
   /// Makes the `nth` call of this name from now on fail, counting from 1.
   void fail_call(const std::string& name, std::uint64_t nth);

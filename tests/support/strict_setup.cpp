@@ -28,15 +28,16 @@ struct Opened {
   std::shared_ptr<fabric::Device> device;
 };
 
-class Domains final : public fabric::Fabric {
+class OpenFabric final : public fabric::Fabric {
  public:
-  explicit Domains(std::shared_ptr<World> all) : world(std::move(all)) { world->fabrics.insert(this); }
-  ~Domains() override {
+  explicit OpenFabric(std::shared_ptr<World> all) : world(std::move(all)) { world->fabrics.insert(this); }
+  ~OpenFabric() override {
     const Lock lock(world->mutex);
-    require(boards == 0, "a fabric outlives its managers");
+    require(managers == 0, "a fabric outlives its managers");
     world->fabrics.erase(this);
   }
-  std::unique_ptr<fabric::ConnectionManager> create_manager(fabric::ConnectionManager::OnDevice on_device) override;
+  std::unique_ptr<fabric::ConnectionManager> create_manager(fabric::ConnectionManager::OnDevice on_device,
+                                                            const NetworkOptions& network) override;
 
   Opened behind(const SocketAddress& address) {
     for (Card& card : world->cards) {
@@ -53,21 +54,21 @@ class Domains final : public fabric::Fabric {
 
   std::shared_ptr<World> world;
   std::map<const Card*, Opened> opened;
-  unsigned boards = 0;
+  unsigned managers = 0;
 };
 
-class ManagerWatch final : public fabric::ConnectionManager {
+class StrictManager final : public fabric::ConnectionManager {
  public:
-  ManagerWatch(Domains& parent, OnDevice on_event)
+  StrictManager(OpenFabric& parent, OnDevice on_event)
       : owner(parent), world(*parent.world), on_device(std::move(on_event)) {
-    ++owner.boards;
-    world.boards.insert(this);
+    ++owner.managers;
+    world.managers.insert(this);
   }
-  ~ManagerWatch() override {
+  ~StrictManager() override {
     const Lock lock(world.mutex);
     require(children == 0, "a manager outlives its listeners and routes");
-    --owner.boards;
-    world.boards.erase(this);
+    --owner.managers;
+    world.managers.erase(this);
   }
 
   std::unique_ptr<fabric::Listener> listen(const SocketAddress& address, OnRequest on_request) override;
@@ -76,7 +77,7 @@ class ManagerWatch final : public fabric::ConnectionManager {
 
   void service() override {
     std::unique_lock lock(world.mutex);
-    world.attempt("service_switchboard");
+    world.attempt("service_manager");
     for (std::size_t left = events_.size(); left > 0 && !events_.empty(); --left) {
       Event event = std::move(events_.front());
       events_.pop_front();
@@ -98,7 +99,7 @@ class ManagerWatch final : public fabric::ConnectionManager {
     --children;
   }
 
-  Domains& owner;
+  OpenFabric& owner;
   World& world;
   OnDevice on_device;
   std::set<const Card*> handed_out;
@@ -113,16 +114,16 @@ class ManagerWatch final : public fabric::ConnectionManager {
   Wakeup wakeup_;
 };
 
-class Knock final : public fabric::ConnectRequest {
+class StrictRequest final : public fabric::ConnectRequest {
  public:
-  Knock(Opened opened, const SocketAddress& local, std::shared_ptr<Link> link, ConstBytes data)
+  StrictRequest(Opened opened, const SocketAddress& local, std::shared_ptr<Link> link, ConstBytes data)
       : opened_(std::move(opened)),
         counted_(*opened_.domain, &Census::set_up_objects),
         local_(local),
         peer_(with_next_port(local)),
         link_(std::move(link)),
         data_(padded(data, fabric::max_connect_data)) {}
-  ~Knock() override { Knock::reject({}); }
+  ~StrictRequest() override { StrictRequest::reject({}); }
 
   [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
   [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
@@ -133,7 +134,7 @@ class Knock final : public fabric::ConnectRequest {
     Domain& domain = *opened_.domain;
     const Lock lock(domain.world.mutex);
     domain.world.attempt("accept", &domain.card);
-    if (!require(link_ != nullptr, "a caller is answered once")) fail(Errc::system, "the caller was answered");
+    if (!require(link_ != nullptr, "a request is answered once")) fail(Errc::system, "the request was answered");
     auto pair = std::make_unique<Pair>(domain, config, std::exchange(link_, nullptr), 1);
     pair->connected = true;
     Pair* caller = pair->link->ends[0];
@@ -165,60 +166,68 @@ class Knock final : public fabric::ConnectRequest {
   std::vector<std::byte> data_;
 };
 
-class Ear final : public fabric::Listener {
+class StrictListener final : public fabric::Listener {
  public:
-  Ear(ManagerWatch& board, Opened opened, const SocketAddress& address, fabric::ConnectionManager::OnRequest on_request)
-      : board_(board),
+  StrictListener(StrictManager& manager, Opened opened, const SocketAddress& address,
+                 fabric::ConnectionManager::OnRequest on_request)
+      : manager_(manager),
         opened_(std::move(opened)),
         counted_(*opened_.domain, &Census::set_up_objects),
         address_(address),
         on_request_(std::move(on_request)) {
-    ++board_.children;
-    board_.world.listeners[address_.to_string()] = this;
+    ++manager_.children;
+    manager_.world.listeners[address_.to_string()] = this;
   }
-  ~Ear() override {
-    const Lock lock(board_.world.mutex);
-    board_.world.listeners.erase(address_.to_string());
-    board_.forget(this);
+  ~StrictListener() override {
+    const Lock lock(manager_.world.mutex);
+    manager_.world.listeners.erase(address_.to_string());
+    manager_.forget(this);
   }
 
   [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
   [[nodiscard]] const SocketAddress& address() const override { return address_; }
+  [[nodiscard]] bool is_stale() const override {
+    const Lock lock(manager_.world.mutex);
+    return failovers_ != opened_.domain->card.failovers;
+  }
 
-  void hear(const std::shared_ptr<Link>& link, ConstBytes data) {
-    auto caller = std::make_shared<std::unique_ptr<Knock>>(std::make_unique<Knock>(opened_, address_, link, data));
-    board_.queue(this, [this, caller] { fabric::ConnectionManager::OnRequest{on_request_}(std::move(*caller)); });
+  void deliver(const std::shared_ptr<Link>& link, ConstBytes data) {
+    auto caller = std::make_shared<std::unique_ptr<StrictRequest>>(
+        std::make_unique<StrictRequest>(opened_, address_, link, data));
+    manager_.queue(this, [this, caller] { fabric::ConnectionManager::OnRequest{on_request_}(std::move(*caller)); });
   }
 
  private:
-  ManagerWatch& board_;
+  StrictManager& manager_;
   Opened opened_;
   Counted counted_;
   SocketAddress address_;
   fabric::ConnectionManager::OnRequest on_request_;
+  const unsigned failovers_ = opened_.domain->card.failovers;
 };
 
-class Way final : public fabric::Route {
+class StrictRoute final : public fabric::Route {
  public:
-  Way(ManagerWatch& board, Opened opened, const SocketAddress& address, fabric::ConnectionManager::OnRoute on_route)
-      : board_(board),
+  StrictRoute(StrictManager& manager, Opened opened, const SocketAddress& address,
+              fabric::ConnectionManager::OnRoute on_route)
+      : manager_(manager),
         opened_(std::move(opened)),
         counted_(*opened_.domain, &Census::set_up_objects),
         address_(address) {
-    ++board_.children;
-    const bool found = !board_.world.fails("route") && opened_.domain->card.port_up;
-    board_.queue(this, [this, found, report = std::move(on_route)] {
+    ++manager_.children;
+    const bool found = !manager_.world.fails("route") && opened_.domain->card.port_up;
+    manager_.queue(this, [this, found, report = std::move(on_route)] {
       const Error lost = make_error(Errc::unreachable, "no route to {}: the port is down", address_.host());
       usable_ = found;
       report(found ? nullptr : &lost);
     });
   }
-  ~Way() override { board_.forget(this); }
+  ~StrictRoute() override { manager_.forget(this); }
 
   [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
 
   std::unique_ptr<fabric::QueuePair> connect(const fabric::QueuePairConfig& config, ConstBytes data) override {
-    World& world = board_.world;
+    World& world = manager_.world;
     const Lock lock(world.mutex);
     world.attempt("connect", &opened_.domain->card);
     require(std::exchange(usable_, false), "a route is used once, after it is found");
@@ -226,29 +235,33 @@ class Way final : public fabric::Route {
     const auto listener = world.listeners.find(address_.to_string());
     if (!opened_.domain->card.port_up) {
       pair->close(Cause::unreachable, "the port is down");
-    } else if (listener == world.listeners.end()) {
+    } else if (listener == world.listeners.end() || listener->second->is_stale()) {
       pair->close(Cause::refused, "nobody listens there");
     } else {
-      listener->second->hear(pair->link, data);
+      listener->second->deliver(pair->link, data);
     }
     return pair;
   }
 
  private:
-  ManagerWatch& board_;
+  StrictManager& manager_;
   Opened opened_;
   Counted counted_;
   SocketAddress address_;
   bool usable_ = false;
 };
 
-std::unique_ptr<fabric::ConnectionManager> Domains::create_manager(fabric::ConnectionManager::OnDevice on_device) {
+std::unique_ptr<fabric::ConnectionManager> OpenFabric::create_manager(fabric::ConnectionManager::OnDevice on_device,
+                                                                      const NetworkOptions& network) {
   const Lock lock(world->mutex);
   world->attempt("create_manager");
-  return std::make_unique<ManagerWatch>(*this, std::move(on_device));
+  require(network.traffic_class <= 255U && network.service_level <= 15U && network.ack_timeout <= 31U &&
+              network.ack_timeout != 0U,
+          "network options are in range");
+  return std::make_unique<StrictManager>(*this, std::move(on_device));
 }
 
-std::unique_ptr<fabric::Listener> ManagerWatch::listen(const SocketAddress& address, OnRequest on_request) {
+std::unique_ptr<fabric::Listener> StrictManager::listen(const SocketAddress& address, OnRequest on_request) {
   const Lock lock(world.mutex);
   world.attempt("listen");
   require(!address.is_wildcard(), "a fabric of autonomous devices is never given a wildcard");
@@ -256,33 +269,33 @@ std::unique_ptr<fabric::Listener> ManagerWatch::listen(const SocketAddress& addr
   const SocketAddress bound = address.port() == 0 ? with_next_port(address) : address;
   if (world.listeners.contains(bound.to_string())) throw errno_error("listen on " + bound.to_string(), EADDRINUSE);
   handed_out.insert(&opened.domain->card);
-  return std::make_unique<Ear>(*this, std::move(opened), bound, std::move(on_request));
+  return std::make_unique<StrictListener>(*this, std::move(opened), bound, std::move(on_request));
 }
 
-std::unique_ptr<fabric::Route> ManagerWatch::find_route(const SocketAddress& address, OnRoute on_route) {
+std::unique_ptr<fabric::Route> StrictManager::find_route(const SocketAddress& address, OnRoute on_route) {
   const Lock lock(world.mutex);
   world.attempt("find_route");
   Opened opened = owner.behind(address);
   handed_out.insert(&opened.domain->card);
-  return std::make_unique<Way>(*this, std::move(opened), address, std::move(on_route));
+  return std::make_unique<StrictRoute>(*this, std::move(opened), address, std::move(on_route));
 }
 
 std::shared_ptr<fabric::Fabric> open_fabric(const std::shared_ptr<World>& world) {
   const Lock lock(world->mutex);
   world->attempt("open");
-  return std::make_shared<Domains>(world);
+  return std::make_shared<OpenFabric>(world);
 }
 
 void announce(World& world, Card& card, fabric::DeviceEvent event) {
-  for (ManagerWatch* board : world.boards) {
-    if (!board->handed_out.contains(&card)) continue;
-    board->queue(nullptr, [board, event, device = board->owner.opened.at(&card).device] {
-      if (board->on_device) board->on_device(device, event);
+  for (StrictManager* manager : world.managers) {
+    if (!manager->handed_out.contains(&card)) continue;
+    manager->queue(nullptr, [manager, event, device = manager->owner.opened.at(&card).device] {
+      if (manager->on_device) manager->on_device(device, event);
     });
-    if (event == fabric::DeviceEvent::removed) board->handed_out.erase(&card);
+    if (event == fabric::DeviceEvent::removed) manager->handed_out.erase(&card);
   }
   if (event != fabric::DeviceEvent::removed) return;
-  for (Domains* fabric : world.fabrics) fabric->opened.erase(&card);
+  for (OpenFabric* fabric : world.fabrics) fabric->opened.erase(&card);
 }
 
 }  // namespace longarm::test::strict

@@ -15,9 +15,9 @@
 
 namespace longarm::test::strict {
 
-class ManagerWatch;
-class Domains;
-class Ear;
+class StrictManager;
+class OpenFabric;
+class StrictListener;
 struct Domain;
 struct Link;
 struct Pair;
@@ -47,6 +47,7 @@ struct Card {
   CardModel model;
   bool port_up = true;
   bool removed = false;
+  unsigned failovers = 0;
   std::map<std::uint32_t, Key*> keys;  ///< By index, which is a key without its tag.
   std::vector<std::uint32_t> free_indexes;
 };
@@ -56,9 +57,9 @@ struct World {
   std::condition_variable_any changed;
   std::deque<Card> cards;
   std::deque<Domain> domains;
-  std::set<Domains*> fabrics;
-  std::set<ManagerWatch*> boards;
-  std::map<std::string, Ear*> listeners;
+  std::set<OpenFabric*> fabrics;
+  std::set<StrictManager*> managers;
+  std::map<std::string, StrictListener*> listeners;
   std::set<Pair*> pairs;
   std::set<std::shared_ptr<Link>> busy;  ///< Links on which something may move.
   std::vector<std::shared_ptr<Link>> held;

@@ -53,7 +53,7 @@ TEST_F(Handshakes, PrivateDataOfFullSizeGoesEachWay) {
 
 TEST_F(Handshakes, APortInUseIsNamed) {
   try {
-    board->listen(listener->address(), {});
+    manager->listen(listener->address(), {});
     FAIL();
   } catch (const Error& error) {
     EXPECT_EQ(error.errc(), Errc::address_in_use);
@@ -178,11 +178,11 @@ TEST_F(Handshakes, GarbageIsDroppedAndMarkersAreRefused) {
 TEST_F(Handshakes, AFloodOfSilentConnectionsIsCappedAndLocksNobodyOut) {
   const std::uint64_t before = descriptors_in_use();
   std::vector<Peer> flood;
-  while (flood.size() < 4 * SoftConnectionManager::max_strangers) flood.push_back(call());
+  while (flood.size() < 4 * SoftConnectionManager::max_pending) flood.push_back(call());
   const TimePoint start = Clock::now();
   expect_service();
   EXPECT_LT(Clock::now() - start, SoftConnectionManager::request_timeout);
-  EXPECT_LE(descriptors_in_use(), before + flood.size() + SoftConnectionManager::max_strangers + 2);
+  EXPECT_LE(descriptors_in_use(), before + flood.size() + SoftConnectionManager::max_pending + 2);
 }
 
 TEST_F(Handshakes, RunningOutOfDescriptorsNeitherSpinsNorStopsTheListener) {
@@ -194,9 +194,9 @@ TEST_F(Handshakes, RunningOutOfDescriptorsNeitherSpinsNorStopsTheListener) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
   int wakes = 0;
   for (const TimePoint end = Clock::now() + 200ms; Clock::now() < end;) {
-    pollfd wait{board->fd(), POLLIN, 0};
+    pollfd wait{manager->fd(), POLLIN, 0};
     wakes += ::poll(&wait, 1, 10);
-    board->service();
+    manager->service();
   }
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   EXPECT_LT(wakes, 20);
@@ -207,7 +207,7 @@ TEST_F(Handshakes, RunningOutOfDescriptorsNeitherSpinsNorStopsTheListener) {
 TEST_F(Handshakes, ACallbackMayDestroyItsListener) {
   std::unique_ptr<Listener> brief;
   int calls = 0;
-  brief = board->listen(listener->address().with_port(0), [&](std::unique_ptr<ConnectRequest>) {
+  brief = manager->listen(listener->address().with_port(0), [&](std::unique_ptr<ConnectRequest>) {
     brief.reset();
     ++calls;
   });

@@ -34,8 +34,8 @@ void End::send(std::string text) const {
 }
 
 void Rig::listen_on(std::string_view host) {
-  listener = board->listen(*HostAndPort::parse(host, 0).numeric(),
-                           [this](std::unique_ptr<ConnectRequest> caller) { callers.push_back(std::move(caller)); });
+  listener = manager->listen(*HostAndPort::parse(host, 0).numeric(),
+                             [this](std::unique_ptr<ConnectRequest> caller) { callers.push_back(std::move(caller)); });
 }
 
 Rig::Rig() {
@@ -78,9 +78,9 @@ void Rig::step() {
   for (const Completion& completion : std::span(completions).first(count)) handle(completion);
 
   const bool idle = count == 0 && !queue->was_busy() && queue->arm();
-  std::array waits{pollfd{board->fd(), POLLIN, 0}, pollfd{queue->fd(), POLLIN, 0}};
+  std::array waits{pollfd{manager->fd(), POLLIN, 0}, pollfd{queue->fd(), POLLIN, 0}};
   ASSERT_GE(::poll(waits.data(), waits.size(), idle ? 2 : 0), 0);
-  if (waits[0].revents != 0) board->service();
+  if (waits[0].revents != 0) manager->service();
   if (waits[1].revents != 0) queue->service();
 }
 
@@ -105,8 +105,8 @@ QueuePairConfig Rig::config_for(End& end) {
 
 End& Rig::dial(const SocketAddress& address, ConstBytes data) {
   bool found = false;
-  const auto route = board->find_route(address, [&](const Error* error) { found = error == nullptr; });
-  while (!found) board->service();
+  const auto route = manager->find_route(address, [&](const Error* error) { found = error == nullptr; });
+  while (!found) manager->service();
   End& end = ends.emplace_back();
   end.pair = route->connect(config_for(end), data);
   return end;

@@ -60,7 +60,7 @@ class Rig : public testing::Test {
   std::vector<std::uint32_t> discarded;
 
   std::shared_ptr<Fabric> fabric = open_tcp();
-  std::unique_ptr<ConnectionManager> board = fabric->create_manager({});
+  std::unique_ptr<ConnectionManager> manager = fabric->create_manager({});
   std::deque<std::unique_ptr<ConnectRequest>> callers;
   std::unique_ptr<Listener> listener;
   std::shared_ptr<Device> device;

@@ -17,7 +17,8 @@ class Connection final : public QueuePair {
   Connection& operator=(const Connection&) = delete;
   ~Connection() override;
 
-  void connect(const SocketAddress& address, const QueuePairConfig& config, ConstBytes data);
+  void connect(const SocketAddress& address, const NetworkOptions& network, const QueuePairConfig& config,
+               ConstBytes data);
   void accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
               const QueuePairConfig& config, ConstBytes data);
 

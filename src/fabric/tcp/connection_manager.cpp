@@ -12,23 +12,23 @@ namespace longarm::fabric::tcp {
 namespace {
 
 constexpr int accepts_per_service = 32;
-/// A stranger keeps its place for this long, so that a crowd of real clients doesn't push itself out.
-constexpr std::chrono::milliseconds stranger_grace(50);
+/// A pending connection is kept for at least this long, so that in a burst of real clients none displaces another.
+constexpr std::chrono::milliseconds pending_grace(50);
 
 void check_private_data(ConstBytes data, std::size_t limit) {
   if (data.size() > limit) fail(Errc::too_large, "{} bytes of private data are more than {}", data.size(), limit);
 }
 
-class SoftCaller final : public ConnectRequest {
+class SoftRequest final : public ConnectRequest {
  public:
-  SoftCaller(std::shared_ptr<Device> device, Socket socket, const SocketAddress& peer, Greeting request)
+  SoftRequest(std::shared_ptr<Device> device, Socket socket, const SocketAddress& peer, Greeting request)
       : device_(std::move(device)),
         socket_(std::move(socket)),
         peer_(peer),
         local_(local_address_of(socket_.fd())),
         request_(std::move(request)),
         probe_target_(ProbeTarget::take_from(request_.data, max_connect_data)) {}
-  ~SoftCaller() override { reject({}); }
+  ~SoftRequest() override { reject({}); }
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
   [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
@@ -64,37 +64,37 @@ class SoftCaller final : public ConnectRequest {
 
 class SoftConnectionManager::SoftListener final : public Listener {
  public:
-  SoftListener(SoftConnectionManager& board, const SocketAddress& address, OnRequest on_request)
-      : board_(board),
-        socket_(open_listening_socket(address)),
+  SoftListener(SoftConnectionManager& manager, const SocketAddress& address, OnRequest on_request)
+      : manager_(manager),
+        socket_(open_listening_socket(address, manager.network_.traffic_class)),
         address_(local_address_of(fd())),
         on_request_(std::make_shared<OnRequest>(std::move(on_request))) {
-    board_.epoll_.add(fd(), board_.resume_at_ == never ? EPOLLIN : 0U, this);
-    board_.listeners_.push_back(this);
+    manager_.epoll_.add(fd(), manager_.resume_at_ == never ? EPOLLIN : 0U, this);
+    manager_.listeners_.push_back(this);
   }
 
   ~SoftListener() override {
-    std::erase(board_.listeners_, this);
-    std::erase_if(board_.notices_, [this](const Notice& notice) { return notice.listener == this; });
-    for (auto next = board_.strangers_.begin(); next != board_.strangers_.end();) {
-      if (const auto stranger = next++; stranger->listener == this) board_.drop(stranger);
+    std::erase(manager_.listeners_, this);
+    std::erase_if(manager_.notices_, [this](const Notice& notice) { return notice.listener == this; });
+    for (auto next = manager_.pending_.begin(); next != manager_.pending_.end();) {
+      if (const auto pending = next++; pending->listener == this) manager_.drop(pending);
     }
-    board_.epoll_.remove(fd());
-    // A forked child's copy would go on listening.
+    manager_.epoll_.remove(fd());
+    // A child that was made without `fork`'s handlers, and has not called exec, would go on listening.
     if (shutdown(fd(), SHUT_RDWR) < 0) log(LogLevel::error, "cannot stop listening: errno {}", errno);
   }
 
-  [[nodiscard]] std::shared_ptr<Device> device() const override { return board_.device_; }
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return manager_.device_; }
   [[nodiscard]] const SocketAddress& address() const override { return address_; }
   [[nodiscard]] int fd() const { return socket_.get(); }
 
-  void announce(std::unique_ptr<ConnectRequest> caller) const {
+  void announce(std::unique_ptr<ConnectRequest> connect_request) const {
     const auto on_request = on_request_;  // It may destroy this listener.
-    (*on_request)(std::move(caller));
+    (*on_request)(std::move(connect_request));
   }
 
  private:
-  SoftConnectionManager& board_;
+  SoftConnectionManager& manager_;
   Descriptor socket_;
   SocketAddress address_;
   std::shared_ptr<OnRequest> on_request_;
@@ -103,22 +103,22 @@ class SoftConnectionManager::SoftListener final : public Listener {
 /// TCP finds its own way, so every route is found at the next `service`.
 class SoftConnectionManager::SoftRoute final : public Route {
  public:
-  SoftRoute(SoftConnectionManager& board, const SocketAddress& address, OnRoute on_route)
-      : board_(board), address_(address), on_route_(std::move(on_route)) {
-    board_.notices_.push_back({.route = this});
-    board_.wakeup_.signal();
+  SoftRoute(SoftConnectionManager& manager, const SocketAddress& address, OnRoute on_route)
+      : manager_(manager), address_(address), on_route_(std::move(on_route)) {
+    manager_.notices_.push_back({.route = this});
+    manager_.wakeup_.signal();
   }
 
   ~SoftRoute() override {
-    if (!announced_) std::erase_if(board_.notices_, [this](const Notice& notice) { return notice.route == this; });
+    if (!announced_) std::erase_if(manager_.notices_, [this](const Notice& notice) { return notice.route == this; });
   }
 
-  [[nodiscard]] std::shared_ptr<Device> device() const override { return board_.device_; }
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return manager_.device_; }
 
   std::unique_ptr<QueuePair> connect(const QueuePairConfig& config, ConstBytes data) override {
     check_private_data(data, max_connect_data);
     auto connection = std::make_unique<Connection>(config);
-    connection->connect(address_, config, data);
+    connection->connect(address_, manager_.network_, config, data);
     return connection;
   }
 
@@ -129,13 +129,14 @@ class SoftConnectionManager::SoftRoute final : public Route {
   }
 
  private:
-  SoftConnectionManager& board_;
+  SoftConnectionManager& manager_;
   SocketAddress address_;
   OnRoute on_route_;
   bool announced_ = false;
 };
 
-SoftConnectionManager::SoftConnectionManager(std::shared_ptr<Device> device) : device_(std::move(device)) {
+SoftConnectionManager::SoftConnectionManager(std::shared_ptr<Device> device, const NetworkOptions& network)
+    : device_(std::move(device)), network_(network) {
   epoll_.add(wakeup_.fd(), EPOLLIN, nullptr);
   epoll_.add(alarm_.fd(), EPOLLIN, nullptr);
 }
@@ -151,15 +152,15 @@ std::unique_ptr<Route> SoftConnectionManager::find_route(const SocketAddress& ad
 void SoftConnectionManager::service() {
   const TimePoint now = Clock::now();
   std::array<epoll_event, 32> found;
-  // An event's tag is only compared, never followed: handling one event may drop the stranger of another.
+  // An event's tag is only compared, never followed: handling one event may drop the pending connection of another.
   for (const epoll_event event : epoll_.wait(found, 0)) {
     const void* tag = event.data.ptr;
     if (const auto listener = std::ranges::find(listeners_, tag); listener != listeners_.end()) {
       accept_from(**listener, now);
       continue;
     }
-    const auto stranger = std::ranges::find_if(strangers_, [tag](const Stranger& each) { return &each == tag; });
-    if (stranger != strangers_.end() && hear(*stranger)) drop(stranger);
+    const auto pending = std::ranges::find_if(pending_, [tag](const Pending& each) { return &each == tag; });
+    if (pending != pending_.end() && read_request(*pending)) drop(pending);
   }
   keep_time(now);
   deliver_notices();
@@ -167,40 +168,42 @@ void SoftConnectionManager::service() {
 
 void SoftConnectionManager::accept_from(SoftListener& listener, TimePoint now) {
   for (int count = 0; count < accepts_per_service; ++count) {
-    if (strangers_.size() >= max_strangers && !make_room(now)) return pause_accepting(now + stranger_grace / 4);
+    if (pending_.size() >= max_pending && !make_room(now)) return pause_accepting(now + pending_grace / 4);
     sockaddr_storage storage{};
     socklen_t length = sizeof storage;
     auto* peer = reinterpret_cast<sockaddr*>(&storage);
-    Socket socket(Descriptor(accept4(listener.fd(), peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC)));
+    Socket socket(
+        Descriptor::make([&] { return accept4(listener.fd(), peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC); }));
     try {
       if (!socket) {
         const int error = errno;
         if (error == EAGAIN) return;
         if (error == ECONNABORTED || error == EINTR) continue;
-        // The kernel reports EMFILE even if nobody waits, so only a first attempt is worth a stranger's place.
+        // The kernel reports EMFILE even if nobody waits, so only a first attempt is worth dropping a pending
+        // connection.
         if (error == EMFILE && (count != 0 || make_room(now))) return;
         throw errno_error("accept a connection", error);
       }
-      Stranger stranger{&listener, std::move(socket), SocketAddress(peer), now};
-      if (hear(stranger)) continue;
-      Strangers added;
-      added.push_back(std::move(stranger));
+      Pending pending{&listener, std::move(socket), SocketAddress(peer), now};
+      if (read_request(pending)) continue;
+      PendingList added;
+      added.push_back(std::move(pending));
       epoll_.add(added.back().socket.fd(), EPOLLIN, &added.back());
       added.back().watched = true;
-      strangers_.splice(strangers_.end(), added);
+      pending_.splice(pending_.end(), added);
     } catch (const Error& error) {
       // The listener stays readable, so trying again at once would spin.
       log(LogLevel::warning, "{}", error.what());
-      return pause_accepting(now + stranger_grace);
+      return pause_accepting(now + pending_grace);
     }
   }
 }
 
-/// Drops the oldest stranger, if it has had its chance.
+/// Drops the oldest pending connection, if its grace has passed.
 bool SoftConnectionManager::make_room(TimePoint now) {
-  if (strangers_.empty() || now < strangers_.front().since + stranger_grace) return false;
-  hear(strangers_.front());
-  drop(strangers_.begin());
+  if (pending_.empty() || now < pending_.front().since + pending_grace) return false;
+  read_request(pending_.front());
+  drop(pending_.begin());
   return true;
 }
 
@@ -209,40 +212,42 @@ void SoftConnectionManager::pause_accepting(TimePoint until) {
   resume_at_ = until;
 }
 
-/// Reads what a stranger has sent. Returns true if there is nothing more to wait for.
-bool SoftConnectionManager::hear(Stranger& stranger) {
+/// Reads what a pending connection has sent. Returns true if there is nothing more to wait for.
+bool SoftConnectionManager::read_request(Pending& pending) {
   int error = 0;
-  const auto state = stranger.socket.receive_greeting(stranger.parser, error);
+  const auto state = pending.socket.receive_greeting(pending.parser, error);
   if (state == GreetingParser::State::incomplete) return error != EAGAIN;
   if (state == GreetingParser::State::invalid) {
-    log(LogLevel::info, "dropped a connection from {} that isn't iWARP", stranger.address.to_string());
+    log(LogLevel::info, "dropped a connection from {} that isn't iWARP", pending.address.to_string());
     return true;
   }
-  unwatch(stranger);
-  Greeting request = stranger.parser.greeting();
+  unwatch(pending);
+  Greeting request = pending.parser.greeting();
+  request.crc = request.crc || network_.crc;  // Either side may ask, and the Reply then says so.
   const bool wants_markers = request.markers;
-  auto caller = std::make_unique<SoftCaller>(device_, std::move(stranger.socket), stranger.address, std::move(request));
+  auto connect_request =
+      std::make_unique<SoftRequest>(device_, std::move(pending.socket), pending.address, std::move(request));
   if (wants_markers) {
-    log(LogLevel::warning, "refused {}: it wants MPA markers, which tcp doesn't send", stranger.address.to_string());
+    log(LogLevel::warning, "refused {}: it wants MPA markers, which tcp doesn't send", pending.address.to_string());
   } else {
-    notices_.push_back({.listener = stranger.listener, .caller = std::move(caller)});
+    notices_.push_back({.listener = pending.listener, .connect_request = std::move(connect_request)});
   }
   return true;
 }
 
-void SoftConnectionManager::unwatch(Stranger& stranger) {
-  if (std::exchange(stranger.watched, false)) epoll_.remove(stranger.socket.fd());
+void SoftConnectionManager::unwatch(Pending& pending) {
+  if (std::exchange(pending.watched, false)) epoll_.remove(pending.socket.fd());
 }
 
-void SoftConnectionManager::drop(Strangers::iterator stranger) {
-  unwatch(*stranger);
-  strangers_.erase(stranger);
+void SoftConnectionManager::drop(PendingList::iterator pending) {
+  unwatch(*pending);
+  pending_.erase(pending);
 }
 
 void SoftConnectionManager::keep_time(TimePoint now) {
-  while (!strangers_.empty() && now >= strangers_.front().since + request_timeout) make_room(now);
+  while (!pending_.empty() && now >= pending_.front().since + request_timeout) make_room(now);
   if (now >= resume_at_) pause_accepting(never);
-  const TimePoint next = std::min(resume_at_, strangers_.empty() ? never : strangers_.front().since + request_timeout);
+  const TimePoint next = std::min(resume_at_, pending_.empty() ? never : pending_.front().since + request_timeout);
   if (std::exchange(alarm_at_, next) != next) alarm_.set(next);
 }
 
@@ -253,7 +258,7 @@ void SoftConnectionManager::deliver_notices() {
     Notice notice = std::move(notices_.front());
     notices_.pop_front();
     try {
-      notice.route != nullptr ? notice.route->announce() : notice.listener->announce(std::move(notice.caller));
+      notice.route != nullptr ? notice.route->announce() : notice.listener->announce(std::move(notice.connect_request));
     } catch (...) {
       wakeup_.signal();
       throw;

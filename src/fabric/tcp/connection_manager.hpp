@@ -13,10 +13,10 @@ namespace longarm::fabric::tcp {
 class SoftConnectionManager final : public ConnectionManager {
  public:
   /// Connections that may wait for their Request at once. Past that, the oldest makes way.
-  static constexpr std::size_t max_strangers = 128;
+  static constexpr std::size_t max_pending = 128;
   static constexpr std::chrono::seconds request_timeout{5};
 
-  explicit SoftConnectionManager(std::shared_ptr<Device> device);
+  SoftConnectionManager(std::shared_ptr<Device> device, const NetworkOptions& network);
 
   std::unique_ptr<Listener> listen(const SocketAddress& address, OnRequest on_request) override;
   std::unique_ptr<Route> find_route(const SocketAddress& address, OnRoute on_route) override;
@@ -28,7 +28,7 @@ class SoftConnectionManager final : public ConnectionManager {
   class SoftRoute;
 
   /// A connection whose Request isn't whole yet.
-  struct Stranger {
+  struct Pending {
     SoftListener* listener;
     Socket socket;
     SocketAddress address;
@@ -36,32 +36,33 @@ class SoftConnectionManager final : public ConnectionManager {
     GreetingParser parser{Greeting::Kind::request};
     bool watched = false;
   };
-  using Strangers = std::list<Stranger>;
+  using PendingList = std::list<Pending>;
 
   /// A callback that is due. It is dropped if its listener or route goes first.
   struct Notice {
     SoftListener* listener = nullptr;
-    std::unique_ptr<ConnectRequest> caller{};
+    std::unique_ptr<ConnectRequest> connect_request{};
     SoftRoute* route = nullptr;
   };
 
   void accept_from(SoftListener& listener, TimePoint now);
   bool make_room(TimePoint now);
   void pause_accepting(TimePoint until);
-  bool hear(Stranger& stranger);
-  void unwatch(Stranger& stranger);
-  void drop(Strangers::iterator stranger);
+  bool read_request(Pending& pending);
+  void unwatch(Pending& pending);
+  void drop(PendingList::iterator pending);
   void keep_time(TimePoint now);
   void deliver_notices();
 
   const std::shared_ptr<Device> device_;
+  const NetworkOptions network_;
   Epoll epoll_;
   Wakeup wakeup_;
   Alarm alarm_;
   TimePoint alarm_at_ = never;
   TimePoint resume_at_ = never;  ///< Set while accepting is paused.
   std::vector<SoftListener*> listeners_;
-  Strangers strangers_;  ///< Oldest first.
+  PendingList pending_;  ///< Oldest first.
   std::deque<Notice> notices_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "fabric/downcast.hpp"
 #include "fabric/tcp/connection.hpp"
 
 namespace longarm::fabric::tcp {
@@ -17,10 +18,11 @@ StreamId new_stream_id() {
 }  // namespace
 
 Connection::Connection(const QueuePairConfig& config)
-    : poller_(*static_cast<Poller*>(config.completions)),
+    : poller_(downcast<Poller>(*config.completions)),
       stream_{.id = new_stream_id(), .owner = config.owner, .keys = poller_.keys(), .events = poller_.events()},
       sender_(stream_),
-      receiver_(stream_, sender_, static_cast<ReceiveStack*>(config.shared_receives)),
+      receiver_(stream_, sender_,
+                config.shared_receives != nullptr ? &downcast<ReceiveStack>(*config.shared_receives) : nullptr),
       timer_(*this) {
   if (const auto depth = std::max(config.initiator_depth, config.responder_depth); depth > max_read_depth) {
     fail(Errc::device_limit, "a read depth of {} is more than the {} that tcp gives", depth, max_read_depth);
@@ -33,11 +35,14 @@ Connection::~Connection() {
   poller_.drop_events(stream_.id, receiver_.uses_shared_receives());
 }
 
-void Connection::connect(const SocketAddress& address, const QueuePairConfig& config, ConstBytes data) {
+void Connection::connect(const SocketAddress& address, const NetworkOptions& network, const QueuePairConfig& config,
+                         ConstBytes data) {
   active_ = true;
-  dialer_ = std::make_unique<Dialer>(address, Greeting{.reads_served = config.responder_depth,
-                                                       .reads_issued = config.initiator_depth,
-                                                       .data = {data.begin(), data.end()}});
+  dialer_ = std::make_unique<Dialer>(address, network.traffic_class,
+                                     Greeting{.crc = network.crc,
+                                              .reads_served = config.responder_depth,
+                                              .reads_issued = config.initiator_depth,
+                                              .data = {data.begin(), data.end()}});
   follow(dialer_->dial(socket_, close_reason_));
   poller_.wake_if_needed();
 }
@@ -54,10 +59,14 @@ void Connection::follow(Dialer::Step step) {
 
 void Connection::take_reply(Greeting reply) {
   peer_data_ = std::move(reply.data);
-  if (reply.rejected) return close(CloseReason::Cause::refused, "the peer refused the connection");
+  if (reply.rejected) {
+    return close(CloseReason::Cause::refused,
+                 dialer_->request().crc ? "the peer refused the connection, as Soft-iWARP does when asked for CRCs"
+                                        : "the peer refused the connection");
+  }
   if (reply.markers) return close(CloseReason::Cause::foreign, "the peer wants MPA markers, which tcp doesn't send");
 
-  stream_.crc = reply.crc;
+  stream_.crc = reply.crc || dialer_->request().crc;
   const std::uint32_t asked = reply.reads_issued == Greeting::unstated ? 0 : reply.reads_issued;
   if (asked > max_read_depth) terminate_for(Fault::read_depth);
   receiver_.set_read_depth(std::max(dialer_->request().reads_served, asked));

@@ -56,8 +56,9 @@ class SoftDevice final : public Device {
 class SoftFabric final : public Fabric {
  public:
   /// The device never has an event.
-  std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice) override {
-    return std::make_unique<SoftConnectionManager>(device_);
+  std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice,
+                                                    const NetworkOptions& network) override {
+    return std::make_unique<SoftConnectionManager>(device_, network);
   }
 
  private:

@@ -16,7 +16,8 @@ class Dialer {
     failed,
   };
 
-  Dialer(const SocketAddress& address, Greeting request) : address_(address), request_(std::move(request)) {}
+  Dialer(const SocketAddress& address, std::optional<unsigned> traffic_class, Greeting request)
+      : address_(address), traffic_class_(traffic_class), request_(std::move(request)) {}
 
   /// Until the handshake ends, both keep `outcome` as it would be if the caller gave up now.
   Step dial(Socket& socket, CloseReason& outcome);
@@ -30,6 +31,7 @@ class Dialer {
   Step give_up(int error, CloseReason& outcome);
 
   SocketAddress address_;
+  std::optional<unsigned> traffic_class_;
   Greeting request_;
   std::vector<std::byte> unsent_;
   GreetingParser parser_{Greeting::Kind::reply};

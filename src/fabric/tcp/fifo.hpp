@@ -37,7 +37,7 @@ class Fifo {
   }
 
  private:
-  [[gnu::noinline]] void grow() {
+  void grow() {
     const std::uint32_t capacity = capacity_ == 0 ? 4 : 2 * capacity_;
     auto slots = std::make_unique<T[]>(capacity);
     for (std::uint32_t at = head_; at != tail_; ++at) slots[at & (capacity - 1)] = (*this)[at];

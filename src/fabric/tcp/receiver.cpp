@@ -58,7 +58,7 @@ inline void Receiver::begin_write(Header header) {
   target_ = reinterpret_cast<std::byte*>(header.address());
 }
 
-[[gnu::always_inline]] inline void Receiver::take_read_request(Header header) {
+inline void Receiver::take_read_request(Header header) {
   if (header.queue() != read_queue) refuse(Fault::queue, header);
   if (header.sequence() != reads_ + 1) refuse(Fault::sequence, header);
   if (header.offset() != 0) refuse(Fault::offset, header);
@@ -74,7 +74,7 @@ inline void Receiver::begin_write(Header header) {
   sender_.enqueue_response(request);
 }
 
-[[gnu::always_inline]] inline std::byte* Receiver::response_target(Header header, std::uint32_t payload, bool last) {
+inline std::byte* Receiver::response_target(Header header, std::uint32_t payload, bool last) {
   if (!sender_.awaits_response()) refuse(Fault::opcode, header);
   if (header.key() != placeholder_key) refuse(Fault::sink_key, header);
   const Bytes sink = sender_.read_sink();

@@ -4,6 +4,8 @@
 #include <climits>
 #include <functional>
 
+#include "fabric/downcast.hpp"
+
 namespace longarm::fabric::tcp {
 namespace {
 
@@ -32,8 +34,7 @@ void Burst::end_part(std::byte* end) {
   part_start_ = end;
 }
 
-[[gnu::always_inline]] inline std::byte* Burst::Pen::add_frame(std::uint32_t header, const std::byte* payload,
-                                                               std::uint32_t length) {
+inline std::byte* Burst::Writer::add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length) {
   std::byte* const start = at_;
   at_ += header;
   // A CRC needs a copy, as the memory may change between our reading it and the kernel's.
@@ -50,7 +51,7 @@ void Burst::end_part(std::byte* end) {
   return start;
 }
 
-std::byte* Burst::Pen::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
+std::byte* Burst::Writer::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
   const auto length = static_cast<std::uint32_t>(payload.size());
   if (!last && length >= pack_below && !crc_) {
     if (std::exchange(burst_.referred_file_, &file) == nullptr) burst_.first_file_part_ = burst_.parts_.size();
@@ -70,7 +71,7 @@ void Burst::check_copied_file() {
   if (copied_file_ != nullptr && !std::exchange(copied_file_, nullptr)->unchanged()) terminate_for(Fault::source_key);
 }
 
-[[gnu::always_inline]] inline void Burst::Pen::finish(const SendCursor& cursor) {
+inline void Burst::Writer::finish(const SendCursor& cursor) {
   for (std::byte* frame = burst_.packed_end_; crc_ && frame != at_; frame += Header(frame).frame_size()) {
     put_crc({frame, Header(frame).frame_size()});
   }
@@ -111,10 +112,10 @@ void Sender::enqueue(std::span<const Request> batch, bool confirm_writes) {
   bool unconfirmed = false;
   for (const Request& request : batch) {
     if (request.opcode == Opcode::bind) {
-      static_cast<SoftWindow*>(request.window)
-          ->bind(stream_.id, request.remote_key, {request.local, request.length}, request.window_writable);
+      downcast<SoftWindow>(*request.window)
+          .bind(stream_.id, request.remote_key, {request.local, request.length}, request.window_writable);
     } else if (request.opcode == Opcode::invalidate) {
-      static_cast<SoftWindow*>(request.window)->invalidate();
+      downcast<SoftWindow>(*request.window).invalidate();
     } else {
       // Any READ's response shows that the writes before it are placed.
       if (request.opcode != Opcode::send) unconfirmed = request.opcode == Opcode::write;
@@ -149,7 +150,7 @@ void Sender::drop_copy(const Work& work) {
   copies_dropped_ += dead;
 }
 
-[[gnu::always_inline]] inline void Sender::frame_response(Burst::Pen& pen, SendCursor& at) const {
+inline void Sender::frame_response(Burst::Writer& writer, SendCursor& at) const {
   const ReadRequest request = responses_[at.response];
   const std::uint32_t length = std::min(request.length - at.offset, frame_payload_);
   const std::uint64_t source = request.source_address + at.offset;
@@ -160,17 +161,17 @@ void Sender::drop_copy(const Work& work) {
   const bool last = at.offset + length == request.length;
   const auto* payload = reinterpret_cast<const std::byte*>(source);
   const MappedFile* file = stream_.keys.file();
-  std::byte* header = file == nullptr || length == 0 ? pen.add_frame(tagged_header_size, payload, length)
-                                                     : pen.add_file_frame(*file, {payload, length}, last);
+  std::byte* header = file == nullptr || length == 0 ? writer.add_frame(tagged_header_size, payload, length)
+                                                     : writer.add_file_frame(*file, {payload, length}, last);
   put_tagged_header(header, Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
   at.offset = last ? 0 : at.offset + length;
   at.response += last ? 1 : 0;
 }
 
-[[gnu::always_inline]] inline void Sender::frame_work(Burst::Pen& pen, SendCursor& at) const {
+inline void Sender::frame_work(Burst::Writer& writer, SendCursor& at) const {
   const Work work = work_[at.work];
   if (work.opcode == Opcode::read) {
-    put_read_request(pen.add_frame(read_request_size, nullptr, 0), ++at.reads,
+    put_read_request(writer.add_frame(read_request_size, nullptr, 0), ++at.reads,
                      {.source_address = work.remote_address,
                       .sink_key = placeholder_key,
                       .source_key = work.remote_key,
@@ -181,11 +182,11 @@ void Sender::drop_copy(const Work& work) {
     const std::uint32_t length = std::min(work.length - at.offset, frame_payload_);
     const bool last = at.offset + length == work.length;
     if (work.opcode == Opcode::write) {
-      put_tagged_header(pen.add_frame(tagged_header_size, source + at.offset, length), Message::write, length, last,
+      put_tagged_header(writer.add_frame(tagged_header_size, source + at.offset, length), Message::write, length, last,
                         work.remote_key, work.remote_address + at.offset);
     } else {
-      put_untagged_header(pen.add_frame(untagged_header_size, source + at.offset, length), Message::send, length, last,
-                          send_queue, at.sends + 1, at.offset);
+      put_untagged_header(writer.add_frame(untagged_header_size, source + at.offset, length), Message::send, length,
+                          last, send_queue, at.sends + 1, at.offset);
       at.sends += last ? 1 : 0;
     }
     at.offset = last ? 0 : at.offset + length;
@@ -209,15 +210,15 @@ void Sender::prepare(Burst& burst) {
     } else if (burst.refers_to_file() && responses_[at.response].length - at.offset <= frame_payload_) {
       break;
     }
-    Burst::Pen pen(burst, between_messages ? Burst::stretch_size : 0, stream_.crc);
+    Burst::Writer writer(burst, between_messages ? Burst::stretch_size : 0, stream_.crc);
     if (at.responding) {
-      do frame_response(pen, at);
-      while (pen.has_room() && can_respond(at));
+      do frame_response(writer, at);
+      while (writer.has_room() && can_respond(at));
     } else {
-      do frame_work(pen, at);
-      while (pen.has_room() && can_work(at));
+      do frame_work(writer, at);
+      while (writer.has_room() && can_work(at));
     }
-    pen.finish(at);
+    writer.finish(at);
   }
   burst.end_part(burst.packed_end_);
   burst.check_copied_file();

@@ -51,9 +51,9 @@ class Burst {
   };
 
   /// Adds the frames of one stretch.
-  class Pen {
+  class Writer {
    public:
-    Pen(Burst& burst, std::uint32_t room, bool crc)
+    Writer(Burst& burst, std::uint32_t room, bool crc)
         : burst_(burst), at_(burst.packed_end_), limit_(at_ + room), crc_(crc) {}
     /// Returns where the frame's header goes.
     std::byte* add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length);
@@ -153,8 +153,8 @@ class Sender {
     return at.work != work_.tail() &&
            (work_[at.work].opcode != Opcode::read || at.reads - reads_answered_ < read_depth_);
   }
-  void frame_response(Burst::Pen& pen, SendCursor& at) const;
-  void frame_work(Burst::Pen& pen, SendCursor& at) const;
+  void frame_response(Burst::Writer& writer, SendCursor& at) const;
+  void frame_work(Burst::Writer& writer, SendCursor& at) const;
 
   /// Drops what has been sent, up to the first READ: that is always at the front when its response comes.
   void retire() {

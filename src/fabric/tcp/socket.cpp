@@ -21,10 +21,14 @@ void set_option(int fd, int level, int name, int value) {
 }
 
 /// Gives no descriptor if the host lacks the address family.
-Descriptor open_socket(int family) {
-  Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+Descriptor open_socket(int family, std::optional<unsigned> traffic_class) {
+  auto socket = Descriptor::make([&] { return ::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket && errno == EAFNOSUPPORT) return socket;
   check(socket.get(), "create a socket");
+  if (traffic_class) {
+    set_option(socket.get(), family == AF_INET ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
+               family == AF_INET ? IP_TOS : IPV6_TCLASS, static_cast<int>(*traffic_class));
+  }
   return socket;
 }
 
@@ -32,8 +36,8 @@ ssize_t count_or_error(ssize_t result) { return result >= 0 ? result : errno == 
 
 }  // namespace
 
-int Socket::connect(const SocketAddress& address) {
-  *this = Socket(open_socket(address.family()));
+int Socket::connect(const SocketAddress& address, std::optional<unsigned> traffic_class) {
+  *this = Socket(open_socket(address.family(), traffic_class));
   if (!descriptor_) return EAFNOSUPPORT;
   // Only on this side, since it also ends a connection whose peer is alive but doesn't read, as a client may be.
   set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, fatal_silence_s * 1000);
@@ -139,8 +143,8 @@ bool Socket::is_connected_to_itself() const {
   return getpeername(fd(), address, &length) == 0 && SocketAddress(address) == local_address_of(fd());
 }
 
-Descriptor open_listening_socket(const SocketAddress& address) {
-  Descriptor socket = open_socket(address.family());
+Descriptor open_listening_socket(const SocketAddress& address, std::optional<unsigned> traffic_class) {
+  Descriptor socket = open_socket(address.family(), traffic_class);
   if (!socket) fail(Errc::no_device, "cannot listen on {}: this host has no IPv6", address.to_string());
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   if (address.family() == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 1);

@@ -33,7 +33,7 @@ class Socket {
   ~Socket() { reset(); }
 
   /// Starts to connect. On failure it returns errno, but throws if the host has no socket to give.
-  int connect(const SocketAddress& address);
+  int connect(const SocketAddress& address, std::optional<unsigned> traffic_class = {});
   /// Sets the options of a connection, which `connect` does by itself.
   void tune_for(const SocketAddress& peer) const;
 
@@ -64,7 +64,7 @@ class Socket {
   Descriptor descriptor_;
 };
 
-/// Throws `no_device` and `address_in_use`.
-Descriptor open_listening_socket(const SocketAddress& address);
+/// Its connections inherit the traffic class. Throws `no_device` and `address_in_use`.
+Descriptor open_listening_socket(const SocketAddress& address, std::optional<unsigned> traffic_class = {});
 
 }  // namespace longarm::fabric::tcp

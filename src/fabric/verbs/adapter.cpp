@@ -21,7 +21,7 @@ std::atomic<unsigned> generation_that_opened = no_generation;
 /// other, and then no queue can be created. A first queue of 1 MiB, which nobody uses, covers it.
 OwnedCq cover_invalid_offset(ibv_context* context) {
   if (!is_soft_iwarp(context)) return nullptr;
-  OwnedCq cover(ibv_create_cq(context, 32768, nullptr, nullptr, 0));
+  OwnedCq cover(core.ibv_create_cq(context, 32768, nullptr, nullptr, 0));
   if (!cover) throw queue_error(*context, "a completion queue", 0);
   return cover;
 }
@@ -64,9 +64,12 @@ bool Adapter::inherited() {
 
 // The sentinel's port is in the datagram space, where it can't be in a listener's way.
 Adapter::Adapter(ibv_context* context, const SocketAddress& local)
-    : context_(context), events_(std::make_shared<EventChannel>()), sentinel_(events_, RDMA_PS_UDP) {
+    : context_(context),
+      closed_in_children_{ForeignDescriptor(context->cmd_fd), ForeignDescriptor(context->async_fd)},
+      events_(std::make_shared<EventChannel>()),
+      sentinel_(events_, RDMA_PS_UDP) {
   const SocketAddress any_port = local.with_port(0);
-  if (rdma_bind_addr(sentinel_.get(), const_cast<sockaddr*>(any_port.get())) != 0 || sentinel_->verbs != context) {
+  if (core.rdma_bind_addr(sentinel_.get(), const_cast<sockaddr*>(any_port.get())) != 0 || sentinel_->verbs != context) {
     fail(Errc::no_device, "RDMA device {} no longer has the address {}", context->device->name, local.host());
   }
   make_non_blocking(context_->async_fd);
@@ -114,8 +117,9 @@ void Adapter::watch() noexcept {
 
 void Adapter::take_device_events() {
   ibv_async_event event{};
-  while (ibv_get_async_event(context_, &event) == 0) {
-    const std::unique_ptr<ibv_async_event, decltype(&ibv_ack_async_event)> acknowledged(&event, ibv_ack_async_event);
+  while (core.ibv_get_async_event(context_, &event) == 0) {
+    const std::unique_ptr<ibv_async_event, decltype(&ibv_ack_async_event)> acknowledged(&event,
+                                                                                        core.ibv_ack_async_event);
     pass_on(event);
   }
   if (errno == EIO) {

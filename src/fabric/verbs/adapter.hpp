@@ -1,6 +1,7 @@
 #pragma once
 // What all users of one device in this process share: librdmacm's one context, and its asynchronous events.
 
+#include <array>
 #include <atomic>
 #include <mutex>
 
@@ -15,7 +16,7 @@ class Adapter;
 /// Names a queue pair for good: its number, which devices reuse, in the low half, and a count in the high half.
 using Ticket = std::uint64_t;
 
-/// News from another thread.
+/// An event that another thread has taken on behalf of its receiver.
 struct Notice {
   enum class Kind : std::uint8_t { port_down, port_up, removed, queue_failed, pair_failed, connect_failed };
   Kind kind{};
@@ -74,6 +75,7 @@ class Adapter {
   void release_device_files() const noexcept;
 
   ibv_context* context_;
+  std::array<ForeignDescriptor, 2> closed_in_children_;
   std::shared_ptr<EventChannel> events_;
   /// An id that is bound to the device hears of its removal, and keeps librdmacm from closing the context.
   CmId sentinel_;

@@ -5,8 +5,8 @@
 
 #include "base/error.hpp"
 #include "base/helper_threads.hpp"
+#include "base/invariant.hpp"
 #include "base/log.hpp"
-#include "fabric/verbs/queue_pair.hpp"
 
 namespace longarm::fabric::verbs {
 namespace {
@@ -25,28 +25,33 @@ VerbsCompletionQueue::VerbsCompletionQueue(std::shared_ptr<VerbsDevice> device, 
   lone_.request.num_sge = 1;
   handles_->device = device;
   ibv_context* context = device->context();
-  handles_->channel.reset(ibv_create_comp_channel(context));
-  if (!handles_->channel) throw errno_error("create a completion channel");
+  {
+    const ForkGuard guard;
+    handles_->channel.reset(core.ibv_create_comp_channel(context));
+    if (!handles_->channel) throw errno_error("create a completion channel");
+    handles_->closed_in_children = ForeignDescriptor(handles_->channel->fd);
+  }
   make_non_blocking(handles_->channel->fd);
 
   // A dead peer holds its probe's entry for seconds, and many may die at once: take more where the device has it.
   const auto most = static_cast<std::uint32_t>(device->capabilities().max_cqe);
   capacity_ = std::min(entries, most - std::max(most / 128, 16U));
   const std::uint32_t size = std::min(capacity_ + capacity_ / 4 + 16, most);
-  handles_->cq.reset(ibv_create_cq(context, static_cast<int>(size), nullptr, handles_->channel.get(),
-                                   next_interrupt_vector(*context)));
+  handles_->cq.reset(core.ibv_create_cq(context, static_cast<int>(size), nullptr, handles_->channel.get(),
+                                        next_interrupt_vector(*context)));
   if (!handles_->cq) throw queue_error(*context, fmt::format("a completion queue of {} entries", size), size * 128ULL);
   cq_ = handles_->cq.get();
-  own_entries_free_ = static_cast<std::uint32_t>(cq_->cqe) - capacity_;
+  probes_.give_entries(static_cast<std::uint32_t>(cq_->cqe) - capacity_);
 
   device->adapter().subscribe(mailbox_, cq_);
   epoll_.add(handles_->channel->fd, EPOLLIN, handles_.get());
   epoll_.add(events_->fd(), EPOLLIN, events_.get());
   epoll_.add(mailbox_->wakeup().fd(), EPOLLIN, mailbox_.get());
-  epoll_.add(alarm_.fd(), EPOLLIN, &alarm_);
+  epoll_.add(probes_.fd(), EPOLLIN, &probes_);
 }
 
 VerbsCompletionQueue::~VerbsCompletionQueue() {
+  LONGARM_INVARIANT(members_.all().empty());
   if (abandoned_.empty()) return;
   try {
     start_thread("longarm-close", [waiting = std::move(abandoned_)]() mutable { waiting.clear(); }).detach();
@@ -55,9 +60,9 @@ VerbsCompletionQueue::~VerbsCompletionQueue() {
   }
 }
 
-VerbsQueuePair* VerbsCompletionQueue::find(Ticket ticket) {
-  const auto found = pairs_.find(static_cast<std::uint32_t>(ticket));
-  return found != pairs_.end() && found->second->ticket() == ticket ? found->second : nullptr;
+QueueMember* MemberTable::look_up(std::uint32_t number) const {
+  const auto found = by_number_.find(number);
+  return found != by_number_.end() ? found->second : nullptr;
 }
 
 void VerbsCompletionQueue::make_room_for(std::uint32_t send_slots) {
@@ -71,33 +76,14 @@ void VerbsCompletionQueue::make_room_for(std::uint32_t send_slots) {
   }
 }
 
-Ticket VerbsCompletionQueue::enrol(VerbsQueuePair& pair, std::uint32_t number) {
+Ticket VerbsCompletionQueue::enrol(QueueMember& member, std::uint32_t number) {
   drain();
-  pairs_[number] = &pair;
-  return Ticket{++enrolled_} << 32U | number;
+  return members_.add(member, number);
 }
 
-void VerbsCompletionQueue::withdraw(Ticket ticket) {
-  pairs_.erase(static_cast<std::uint32_t>(ticket));
-  recent_ = nullptr;
-}
-
-std::shared_ptr<VerbsCompletionQueue::Line> VerbsCompletionQueue::line_for(const SocketAddress& peer) {
-  const std::string name = peer.to_string();
-  if (auto line = lines_[name].lock()) return line;
-  std::erase_if(lines_, [](const auto& entry) { return entry.second.expired(); });
-  auto line = std::make_shared<Line>();
-  lines_[name] = line;
-  return line;
-}
-
-void VerbsCompletionQueue::advance(Line& line) {
-  constexpr unsigned most_under_way = 32;
-  while (line.under_way < most_under_way && !line.waiting.empty()) {
-    VerbsQueuePair* pair = find(line.waiting.front());
-    line.waiting.pop_front();
-    if (pair != nullptr) pair->take_turn();
-  }
+void VerbsCompletionQueue::request_probe(Ticket ticket) {
+  probes_.request_probe(ticket);
+  backlog_ = true;
 }
 
 void VerbsCompletionQueue::service() {
@@ -111,7 +97,8 @@ void VerbsCompletionQueue::service() {
     } else if (event.data.ptr == mailbox_.get()) {
       take_notices();
     } else {
-      take_alarm();
+      drain();  // An answer to a probe counts even if it has not been polled yet.
+      probes_.run();
     }
   }
 }
@@ -124,15 +111,15 @@ bool VerbsCompletionQueue::arm() {
     }
   }
   drain();  // What completed before the request raises no event.
-  sleeping_ = ready_.empty() && !can_probe();
+  sleeping_ = ready_.empty() && !probes_.can_probe();
   return sleeping_;
 }
 
 void VerbsCompletionQueue::take_completion_event() {
   ibv_cq* queue = nullptr;
   void* unused = nullptr;
-  if (ibv_get_cq_event(handles_->channel.get(), &queue, &unused) == 0) {
-    ibv_ack_cq_events(queue, 1);
+  if (core.ibv_get_cq_event(handles_->channel.get(), &queue, &unused) == 0) {
+    core.ibv_ack_cq_events(queue, 1);
     notifying_ = false;
   } else if (errno != EAGAIN && errno != EINTR) {
     const std::string reason = describe_errno(errno);
@@ -148,7 +135,7 @@ void VerbsCompletionQueue::take_connection_events() {
     if (!event) return;
     const auto ticket = reinterpret_cast<Ticket>(event->context);
     drain();  // What a peer sent before it left comes before `closed`.
-    if (VerbsQueuePair* pair = find(ticket)) {
+    if (QueueMember* pair = members_.find(ticket)) {
       pair->on_event(std::move(*event));
     } else {
       abandoned_.erase(ticket);
@@ -159,29 +146,27 @@ void VerbsCompletionQueue::take_connection_events() {
 void VerbsCompletionQueue::take_notices() {
   drain();
   for (const Notice& notice : mailbox_->take()) {
-    VerbsQueuePair* pair = find(notice.ticket);
+    QueueMember* pair = members_.find(notice.ticket);
     const auto event = static_cast<ibv_event_type>(notice.kind == Notice::Kind::connect_failed ? 0 : notice.code);
     if (notice.kind == Notice::Kind::removed) {
       break_down("the device was removed");
     } else if (notice.kind == Notice::Kind::queue_failed) {
-      break_down(ibv_event_type_str(event));
+      break_down(core.ibv_event_type_str(event));
     } else if (notice.kind == Notice::Kind::pair_failed) {
-      if (pair != nullptr) pair->on_fault(ibv_event_type_str(event));
+      if (pair != nullptr) pair->on_fault(core.ibv_event_type_str(event));
     } else if (pair != nullptr) {
       pair->on_connect_failed(notice.code);
     } else {
       abandoned_.erase(notice.ticket);
     }
   }
-  for (const auto& [name, known] : lines_) {
-    if (const auto line = known.lock()) advance(*line);
-  }
+  throttle_.advance_all();
 }
 
 void VerbsCompletionQueue::break_down(const std::string& reason) {
   if (!failure_.empty()) return;
   failure_ = fmt::format("{}: {}", handles_->device->name(), reason);
-  for (const auto& [number, pair] : pairs_) pair->close(CloseReason::Cause::broken, failure_);
+  for (const auto& [number, pair] : members_.all()) pair->close(CloseReason::Cause::broken, failure_);
 }
 
 VerbsReceiveQueue::VerbsReceiveQueue(const VerbsCompletionQueue& completions, std::uint32_t depth)
@@ -190,7 +175,7 @@ VerbsReceiveQueue::VerbsReceiveQueue(const VerbsCompletionQueue& completions, st
   const VerbsDevice& device = *handles_->completions->device;
   ibv_srq_init_attr wanted{.srq_context = handles_->completions->cq.get(),
                            .attr = {.max_wr = depth, .max_sge = 1, .srq_limit = 0}};
-  handles_->srq.reset(ibv_create_srq(device.domain(), &wanted));
+  handles_->srq.reset(core.ibv_create_srq(device.domain(), &wanted));
   if (!handles_->srq) {
     throw queue_error(*device.context(), fmt::format("a shared receive queue of {} entries", depth), depth * 64ULL);
   }

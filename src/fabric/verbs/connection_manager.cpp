@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "fabric/verbs/forking.hpp"
 #include "fabric/verbs/queue_pair.hpp"
 #include "fabric/verbs/survey.hpp"
 
@@ -17,7 +18,8 @@ class VerbsFabric final : public Fabric {
  public:
   explicit VerbsFabric(std::shared_ptr<HelperThreads> helpers) : helpers_(std::move(helpers)) {}
 
-  std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device) override;
+  std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device,
+                                                    const NetworkOptions& network) override;
 
   [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return helpers_; }
 
@@ -44,16 +46,17 @@ class VerbsFabric final : public Fabric {
 };
 
 /// What the context of a connection manager's id points to.
-class Party {
+class IdOwner {
  public:
-  virtual ~Party() = default;
+  virtual ~IdOwner() = default;
   /// It may be destroyed by the callback that this runs.
   virtual void on_event(CmEvent event) = 0;
 };
 
 class VerbsConnectionManager final : public ConnectionManager {
  public:
-  VerbsConnectionManager(VerbsFabric& fabric, OnDevice on_device) : fabric_(fabric), on_device_(std::move(on_device)) {
+  VerbsConnectionManager(VerbsFabric& fabric, OnDevice on_device, const NetworkOptions& network)
+      : fabric_(fabric), network_(network), on_device_(std::move(on_device)) {
     epoll_.add(events_->fd(), EPOLLIN, nullptr);
     epoll_.add(mailbox_->wakeup().fd(), EPOLLIN, nullptr);
   }
@@ -68,10 +71,11 @@ class VerbsConnectionManager final : public ConnectionManager {
     for (int taken = 0; taken < most_at_once; ++taken) {
       auto event = events_->next();
       if (!event) return;
-      if (auto* party = static_cast<Party*>(event->context)) party->on_event(std::move(*event));
+      if (auto* owner = static_cast<IdOwner*>(event->context)) owner->on_event(std::move(*event));
     }
   }
 
+  [[nodiscard]] const NetworkOptions& network() const { return network_; }
   [[nodiscard]] const std::shared_ptr<EventChannel>& events() const { return events_; }
   [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return fabric_.helpers(); }
 
@@ -115,6 +119,7 @@ class VerbsConnectionManager final : public ConnectionManager {
   }
 
   VerbsFabric& fabric_;
+  const NetworkOptions network_;
   OnDevice on_device_;
   std::vector<HandedOut> handed_out_;
   std::shared_ptr<EventChannel> events_ = std::make_shared<EventChannel>();
@@ -123,10 +128,11 @@ class VerbsConnectionManager final : public ConnectionManager {
 };
 
 /// The kernel reports nothing of its id until that is accepted, and refuses the peer if it is destroyed before.
-class VerbsCaller final : public ConnectRequest {
+class VerbsRequest final : public ConnectRequest {
  public:
-  VerbsCaller(std::shared_ptr<VerbsDevice> device, CmId id, CmEvent request)
+  VerbsRequest(std::shared_ptr<VerbsDevice> device, CmId id, CmEvent request, const NetworkOptions& network)
       : device_(std::move(device)),
+        network_(network),
         id_(std::move(id)),
         request_(std::move(request)),
         probe_target_(ProbeTarget::take_from(request_.data, max_connect_data)),
@@ -139,13 +145,15 @@ class VerbsCaller final : public ConnectRequest {
   [[nodiscard]] ConstBytes data() const override { return request_.data; }
 
   std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) override {
+    check_requested_path(id_, network_);
+    apply_network_options(id_, network_);
     auto pair = std::make_unique<VerbsQueuePair>(id_, config);
     pair->accept(config, data, request_, probe_target_);
     return pair;
   }
 
   void reject(ConstBytes data) noexcept override {
-    if (id_ && rdma_reject(id_.get(), data.data(), static_cast<std::uint8_t>(data.size())) != 0) {
+    if (id_ && core.rdma_reject(id_.get(), data.data(), static_cast<std::uint8_t>(data.size())) != 0) {
       log(LogLevel::debug, "cannot reject an RDMA connection: errno {}", errno);
     }
     id_ = {};
@@ -153,6 +161,7 @@ class VerbsCaller final : public ConnectRequest {
 
  private:
   std::shared_ptr<VerbsDevice> device_;
+  NetworkOptions network_;
   CmId id_;
   CmEvent request_;
   std::optional<ProbeTarget> probe_target_;
@@ -160,18 +169,19 @@ class VerbsCaller final : public ConnectRequest {
   SocketAddress local_;
 };
 
-class VerbsListener final : public Listener, Party {
+class VerbsListener final : public Listener, IdOwner {
  public:
-  VerbsListener(VerbsConnectionManager& board, const SocketAddress& address, ConnectionManager::OnRequest on_request)
-      : board_(board), on_request_(std::move(on_request)) {
+  VerbsListener(VerbsConnectionManager& manager, const SocketAddress& address, ConnectionManager::OnRequest on_request)
+      : manager_(manager), on_request_(std::move(on_request)) {
     // The connection manager picks a port that is free in its own space. iWARP needs it to be free in TCP's too.
     for (int tries_left = address.port() == 0 ? 16 : 1; tries_left-- > 0;) {
-      id_ = CmId(board_.events());
-      id_->context = static_cast<Party*>(this);
+      id_ = CmId(manager_.events());
+      id_->context = static_cast<IdOwner*>(this);
       bind_to_device(id_, address);
-      device_ = board_.hand_out(id_);
-      address_ = address.with_port(ntohs(rdma_get_src_port(id_.get())));
-      if (rdma_listen(id_.get(), SHRT_MAX) == 0) return;  // The kernel lowers the backlog to its limit.
+      device_ = manager_.hand_out(id_);
+      apply_network_options(id_, manager_.network());
+      address_ = address.with_port(ntohs(core.rdma_get_src_port(id_.get())));
+      if (core.rdma_listen(id_.get(), SHRT_MAX) == 0) return;  // The kernel lowers the backlog to its limit.
       if (errno != EADDRINUSE) break;
     }
     const int number = errno;
@@ -180,43 +190,39 @@ class VerbsListener final : public Listener, Party {
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
   [[nodiscard]] const SocketAddress& address() const override { return address_; }
+  [[nodiscard]] bool is_stale() const override { return stale_; }
 
  private:
   void on_event(CmEvent event) override {
+    if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) stale_ = true;
     if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) return;
-    CmId id(board_.events(), event.id);
+    CmId id(manager_.events(), event.id);
     id->context = nullptr;
     if (id->verbs != device_->context()) return;
     const ConnectionManager::OnRequest on_request = on_request_;
-    on_request(std::make_unique<VerbsCaller>(device_, std::move(id), std::move(event)));
+    on_request(std::make_unique<VerbsRequest>(device_, std::move(id), std::move(event), manager_.network()));
   }
 
-  VerbsConnectionManager& board_;
+  VerbsConnectionManager& manager_;
   ConnectionManager::OnRequest on_request_;
   std::shared_ptr<VerbsDevice> device_;
   CmId id_;
   SocketAddress address_;
+  bool stale_ = false;
 };
 
-class VerbsRoute final : public Route, Party {
+class VerbsRoute final : public Route, IdOwner {
  public:
-  // Binding first tells at once if no device leads there, and why, with no wait for the peer's link address.
-  VerbsRoute(VerbsConnectionManager& board, const SocketAddress& peer, ConnectionManager::OnRoute on_route)
-      : board_(board), peer_(peer), on_route_(std::move(on_route)), id_(board_.events()) {
-    id_->context = static_cast<Party*>(this);
-    bind_to_device(id_, peer.is_loopback() ? peer : source_address_for(peer));
-    device_ = board_.hand_out(id_);
-    set_ack_timeout(id_);
-    if (rdma_resolve_addr(id_.get(), nullptr, const_cast<sockaddr*>(peer_.get()), resolve_timeout_ms) != 0) {
-      throw no_route(errno);
-    }
+  VerbsRoute(VerbsConnectionManager& manager, const SocketAddress& peer, ConnectionManager::OnRoute on_route)
+      : manager_(manager), peer_(peer), on_route_(std::move(on_route)) {
+    resolve_address();
   }
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
 
   std::unique_ptr<QueuePair> connect(const QueuePairConfig& config, ConstBytes data) override {
     auto pair = std::make_unique<VerbsQueuePair>(id_, config);
-    pair->connect(config, data, board_.helpers());
+    pair->connect(config, data, manager_.helpers());
     return pair;
   }
 
@@ -227,24 +233,51 @@ class VerbsRoute final : public Route, Party {
                       peer_.host(), device_->name(), describe_errno(number));
   }
 
-  void on_event(CmEvent event) override {
-    if (!on_route_ || event.type == RDMA_CM_EVENT_ADDR_CHANGE) return;
-    int number = event.status < -1 ? -event.status : EHOSTUNREACH;
-    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) number = ENODEV;
-    if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
-      if (rdma_resolve_route(id_.get(), resolve_timeout_ms) == 0) return;
-      number = errno;
+  // Binding first tells at once if no device leads there, and why, with no wait for the peer's link address.
+  void resolve_address() {
+    id_ = CmId(manager_.events());
+    id_->context = static_cast<IdOwner*>(this);
+    bind_to_device(id_, peer_.is_loopback() ? peer_ : source_address_for(peer_));
+    device_ = manager_.hand_out(id_);
+    apply_network_options(id_, manager_.network());
+    if (core.rdma_resolve_addr(id_.get(), nullptr, const_cast<sockaddr*>(peer_.get()), resolve_timeout_ms) != 0) {
+      throw no_route(errno);
     }
-    const ConnectionManager::OnRoute on_route = std::exchange(on_route_, nullptr);
-    if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) return on_route(nullptr);
-    const Error error = no_route(number);
-    on_route(&error);
   }
 
-  VerbsConnectionManager& board_;
+  /// Takes the step that follows an event. Returns whether the route is found.
+  bool advance(const CmEvent& event) {
+    if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
+      const int result =
+          path_ ? core.rdma_set_option(id_.get(), RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &*path_, sizeof *path_)
+                : core.rdma_resolve_route(id_.get(), resolve_timeout_ms);
+      if (result != 0) throw no_route(errno);
+      return false;
+    }
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) throw no_route(ENODEV);
+    if (event.type != RDMA_CM_EVENT_ROUTE_RESOLVED) throw no_route(event.status < -1 ? -event.status : EHOSTUNREACH);
+    if (path_) return true;
+    path_ = adjusted_path(id_, manager_.network(), device_->peer_mtus().most_for(peer_));
+    if (path_) resolve_address();  // An id takes a path only while it has no route, so this starts a new one.
+    return !path_;
+  }
+
+  void on_event(CmEvent event) override {
+    if (!on_route_ || event.type == RDMA_CM_EVENT_ADDR_CHANGE) return;
+    std::optional<Error> failure;
+    try {
+      if (!advance(event)) return;
+    } catch (const Error& error) {
+      failure = error;
+    }
+    std::exchange(on_route_, nullptr)(failure ? &*failure : nullptr);
+  }
+
+  VerbsConnectionManager& manager_;
   SocketAddress peer_;
   ConnectionManager::OnRoute on_route_;
   std::shared_ptr<VerbsDevice> device_;
+  std::optional<ibv_path_data> path_;  ///< Set if the route that was found had to be adjusted.
   CmId id_;
 };
 
@@ -256,14 +289,9 @@ std::unique_ptr<Route> VerbsConnectionManager::find_route(const SocketAddress& a
   return std::make_unique<VerbsRoute>(*this, address, std::move(on_route));
 }
 
-std::unique_ptr<ConnectionManager> VerbsFabric::create_manager(ConnectionManager::OnDevice on_device) {
-  return std::make_unique<VerbsConnectionManager>(*this, std::move(on_device));
-}
-
-/// Before Linux 5.12, a fork could move the parent's pinned pages away from under the device.
-void protect_pinned_memory_from_forks() {
-  static const int failure = ibv_is_fork_initialized() == IBV_FORK_DISABLED ? ibv_fork_init() : 0;
-  if (failure != 0) log(LogLevel::warning, "RDMA is not safe from forks on this kernel; set RDMAV_FORK_SAFE=1");
+std::unique_ptr<ConnectionManager> VerbsFabric::create_manager(ConnectionManager::OnDevice on_device,
+                                                               const NetworkOptions& network) {
+  return std::make_unique<VerbsConnectionManager>(*this, std::move(on_device), network);
 }
 
 }  // namespace
@@ -278,7 +306,7 @@ std::shared_ptr<Fabric> open_verbs(std::shared_ptr<HelperThreads> helpers) {
          "transport");
   }
   verbs::require_devices();
-  verbs::protect_pinned_memory_from_forks();
+  verbs::prepare_for_forks();
   try {
     const verbs::EventChannel trial;  // A device control group can forbid what the file's mode allows.
   } catch (const Error& error) {

@@ -4,6 +4,7 @@
 #include "fabric/device.hpp"
 #include "fabric/probe_target.hpp"
 #include "fabric/verbs/adapter.hpp"
+#include "fabric/verbs/path.hpp"
 
 namespace longarm::fabric::verbs {
 
@@ -30,8 +31,10 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
   [[nodiscard]] const ibv_mr& spare_byte() const { return *spare_byte_; }
   /// What peers are to read in place of nothing, if this device needs them to.
   [[nodiscard]] const std::optional<ProbeTarget>& probe_target() const { return probe_target_; }
+  PeerMtus& peer_mtus() { return peer_mtus_; }
 
  private:
+  [[nodiscard]] ibv_mr* pin(ConstBytes memory, unsigned access) const;
   [[nodiscard]] std::uint32_t find_max_inline() const;
   void register_spare_byte();
 
@@ -40,8 +43,9 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
   OwnedDomain domain_;
   Capabilities capabilities_;
   Mapping spare_page_;
-  Owned<ibv_mr, ibv_dereg_mr> spare_byte_;
+  Owned<ibv_mr, &RdmaCore::ibv_dereg_mr> spare_byte_;
   std::optional<ProbeTarget> probe_target_;
+  PeerMtus peer_mtus_;
 };
 
 class VerbsRegistration final : public Registration {
@@ -53,7 +57,7 @@ class VerbsRegistration final : public Registration {
 
  private:
   std::shared_ptr<VerbsDevice> device_;
-  Owned<ibv_mr, ibv_dereg_mr> mr_;
+  Owned<ibv_mr, &RdmaCore::ibv_dereg_mr> mr_;
 };
 
 class VerbsWindow final : public Window {

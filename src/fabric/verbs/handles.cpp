@@ -17,7 +17,7 @@ void log_failed_teardown(int result) noexcept {
 bool is_soft_iwarp(ibv_context* context) {
   constexpr std::uint32_t its_vendor = 0x626d74;
   ibv_device_attr device{};
-  return is_iwarp(*context) && ibv_query_device(context, &device) == 0 && device.vendor_id == its_vendor;
+  return is_iwarp(*context) && core.ibv_query_device(context, &device) == 0 && device.vendor_id == its_vendor;
 }
 
 void make_non_blocking(int fd) {
@@ -42,18 +42,21 @@ Error queue_error(const ibv_context& context, std::string_view what, std::uint64
   return errno_error(action, number);
 }
 
-EventChannel::EventChannel() : channel_(rdma_create_event_channel(), rdma_destroy_event_channel) {
+EventChannel::EventChannel() : channel_(nullptr, core.rdma_destroy_event_channel) {
+  const ForkGuard guard;
+  channel_.reset(core.rdma_create_event_channel());
   if (!channel_) throw errno_error("open the RDMA connection manager");
+  closed_in_children_ = ForeignDescriptor(fd());
   make_non_blocking(fd());
 }
 
 std::optional<CmEvent> EventChannel::next() const {
   rdma_cm_event* raw = nullptr;
-  if (rdma_get_cm_event(get(), &raw) != 0) {
+  if (core.rdma_get_cm_event(get(), &raw) != 0) {
     if (errno == EAGAIN || errno == EINTR) return std::nullopt;
     throw errno_error("read an event of the RDMA connection manager");
   }
-  const Owned<rdma_cm_event, rdma_ack_cm_event> event(raw);
+  const Owned<rdma_cm_event, &RdmaCore::rdma_ack_cm_event> event(raw);
   const rdma_conn_param& offer = event->param.conn;
   const ConstBytes data(offer.private_data, offer.private_data != nullptr ? offer.private_data_len : 0);
   return CmEvent{.type = event->event,
@@ -67,12 +70,12 @@ std::optional<CmEvent> EventChannel::next() const {
 
 CmId::CmId(std::shared_ptr<EventChannel> channel, rdma_port_space space) : channel_(std::move(channel)) {
   rdma_cm_id* id = nullptr;
-  check(rdma_create_id(channel_->get(), &id, nullptr, space), "create an RDMA connection id");
+  check(core.rdma_create_id(channel_->get(), &id, nullptr, space), "create an RDMA connection id");
   id_.reset(id);
 }
 
 void CmId::move_to(std::shared_ptr<EventChannel> channel) {
-  check(rdma_migrate_id(get(), channel->get()), "hand an RDMA connection to its thread");
+  check(core.rdma_migrate_id(get(), channel->get()), "hand an RDMA connection to its thread");
   channel_ = std::move(channel);
 }
 

@@ -1,33 +1,34 @@
 #pragma once
 // Owners for the objects of libibverbs and librdmacm.
 
-#include <infiniband/verbs.h>
-#include <rdma/rdma_cma.h>
-
 #include <longarm/bytes.hpp>
 #include <longarm/error.hpp>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "base/fork.hpp"
+#include "fabric/verbs/rdma_core.hpp"
+
 namespace longarm::fabric::verbs {
 
 /// `result` is an errno, or -1 with `errno` set.
 void log_failed_teardown(int result) noexcept;
 
+/// `Destroy` is a member of `RdmaCore`.
 template <auto Destroy>
 struct Destroyer {
   void operator()(auto* object) const noexcept {
-    if (const int result = Destroy(object)) log_failed_teardown(result);
+    if (const int result = (core.*Destroy)(object)) log_failed_teardown(result);
   }
 };
 
 template <class T, auto Destroy>
 using Owned = std::unique_ptr<T, Destroyer<Destroy>>;
 
-using OwnedDomain = Owned<ibv_pd, ibv_dealloc_pd>;
-using OwnedCq = Owned<ibv_cq, ibv_destroy_cq>;
-using OwnedQp = Owned<ibv_qp, ibv_destroy_qp>;
+using OwnedDomain = Owned<ibv_pd, &RdmaCore::ibv_dealloc_pd>;
+using OwnedCq = Owned<ibv_cq, &RdmaCore::ibv_destroy_cq>;
+using OwnedQp = Owned<ibv_qp, &RdmaCore::ibv_destroy_qp>;
 
 void make_non_blocking(int fd);
 
@@ -54,6 +55,7 @@ class EventChannel {
   [[nodiscard]] std::optional<CmEvent> next() const;
 
  private:
+  ForeignDescriptor closed_in_children_;
   std::unique_ptr<rdma_event_channel, decltype(&rdma_destroy_event_channel)> channel_;
 };
 
@@ -79,7 +81,7 @@ class CmId {
 
  private:
   std::shared_ptr<EventChannel> channel_;
-  Owned<rdma_cm_id, rdma_destroy_id> id_;
+  Owned<rdma_cm_id, &RdmaCore::rdma_destroy_id> id_;
 };
 
 inline bool is_iwarp(const ibv_context& context) { return context.device->transport_type == IBV_TRANSPORT_IWARP; }

@@ -5,20 +5,17 @@
 namespace longarm::fabric::verbs {
 namespace {
 
-constexpr auto tick_length = 500ms;
-/// Queue pairs take turns, so that an eighth of them is probed at each tick: those that have been quiet.
+/// Each tick looks at an eighth of the queue pairs, and probes those that have been quiet.
 constexpr std::uint32_t ticks_between_turns = 8;
 constexpr std::uint32_t ticks_until_quiet = 2;
 constexpr std::uint32_t ticks_to_answer = 8;
 constexpr std::uint32_t ticks_until_dead = 18;
 static_assert(ticks_until_quiet + ticks_between_turns + ticks_to_answer <= ticks_until_dead);
-static_assert(ticks_until_dead * tick_length < 10s);
+static_assert(ticks_until_dead * ProbeSchedule::tick_length < 10s);
 /// For the connection manager to say why a stream has ended.
 constexpr std::uint32_t ticks_to_explain = 2;
 
 constexpr auto first_nudge_wait = 2ms;
-constexpr std::uint32_t entries_kept_for_nudges = 4;
-constexpr int most_probes_at_once = 16;
 
 }  // namespace
 
@@ -30,9 +27,9 @@ void VerbsQueuePair::start(std::uint32_t /*read_depth*/, bool peer_autonomous) {
   // On iWARP the connecting side must speak first, whether its owner has anything to say or not.
   probe_ = Probe::due;
   queue_.request_probe(ticket_);
-  queue_.send_probes();
+  queue_.probes().send_probes();
   nudge_wait_ = first_nudge_wait;
-  queue_.request_nudge(ticket_, Clock::now() + nudge_wait_);
+  queue_.probes().request_nudge(ticket_, Clock::now() + nudge_wait_);
 }
 
 // InfiniBand and RoCE time out by themselves, packet by packet, which is the better judge of a busy connection.
@@ -41,7 +38,7 @@ bool VerbsQueuePair::takes_silence_for_death() const {
 }
 
 void VerbsQueuePair::on_tick() {
-  const std::uint32_t now = queue_.tick_;
+  const std::uint32_t now = queue_.probes().tick();
   const std::uint32_t silence = now - heard_at_;
   if (state_ == State::failing && silence >= ticks_to_explain) return on_fault("the device stopped the connection");
   if (state_ != State::open) return;
@@ -66,8 +63,8 @@ void VerbsQueuePair::on_tick() {
 void VerbsQueuePair::send_probe() {
   if (state_ != State::open) return;
   probe_ = Probe::posted;
-  probed_at_ = queue_.tick_;
-  --queue_.own_entries_free_;
+  probed_at_ = queue_.probes().tick();
+  queue_.probes().take_entry();
   // What is queued ahead of the probe delays it, but stops moving when a dead peer's window is full.
   if (iwarp_) trust_sends_until_ = batches_posted_;
   post_empty(iwarp_ && takes_silence_for_death() ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, Purpose::probe);
@@ -76,70 +73,23 @@ void VerbsQueuePair::send_probe() {
 // A passive Soft-iWARP can leave its first frames unread until more arrive.
 void VerbsQueuePair::send_nudge(TimePoint now) {
   if (state_ != State::open || ever_heard_) return;
-  if (!nudge_posted_ && queue_.own_entries_free_ > 0) {
+  if (!nudge_posted_ && queue_.probes().has_entry()) {
     nudge_posted_ = true;
-    --queue_.own_entries_free_;
+    queue_.probes().take_entry();
     post_empty(IBV_WR_RDMA_WRITE, Purpose::nudge);
   }
   nudge_wait_ *= 2;
-  queue_.nudges_.emplace(now + nudge_wait_, ticket_);
+  queue_.probes().request_nudge(ticket_, now + nudge_wait_);
 }
 
 void VerbsQueuePair::on_own_work_done(Purpose purpose, const ibv_wc& done) {
-  ++queue_.own_entries_free_;
+  queue_.probes().give_entries(1);
   if (purpose == Purpose::nudge) {
     nudge_posted_ = false;
     return;
   }
   probe_ = Probe::none;
-  if (!iwarp_ || done.opcode == IBV_WC_RDMA_READ) hear();
-}
-
-void VerbsCompletionQueue::start_ticking() {
-  if (next_tick_ != never) return;
-  next_tick_ = Clock::now() + tick_length;
-  set_alarm();
-}
-
-void VerbsCompletionQueue::take_alarm() {
-  drain();  // An answer that is waiting to be polled counts.
-  const TimePoint now = Clock::now();
-  while (!nudges_.empty() && nudges_.top().first <= now) {
-    VerbsQueuePair* pair = find(nudges_.top().second);
-    nudges_.pop();
-    if (pair != nullptr) pair->send_nudge(now);
-  }
-  if (now >= next_tick_) {
-    ++tick_;
-    for (const auto& [number, pair] : pairs_) pair->on_tick();
-    next_tick_ = pairs_.empty() ? never : std::max<TimePoint>(next_tick_ + tick_length, now + tick_length / 2);
-  }
-  set_alarm();
-}
-
-void VerbsCompletionQueue::set_alarm() {
-  alarm_.set(nudges_.empty() ? next_tick_ : std::min(next_tick_, nudges_.top().first));
-}
-
-void VerbsCompletionQueue::request_probe(Ticket ticket) {
-  probes_due_.push_back(ticket);
-  backlog_ = true;
-}
-
-bool VerbsCompletionQueue::can_probe() const {
-  return !probes_due_.empty() && own_entries_free_ > entries_kept_for_nudges;
-}
-
-void VerbsCompletionQueue::send_probes() {
-  for (int sent = 0; sent < most_probes_at_once && can_probe(); ++sent) {
-    if (VerbsQueuePair* pair = find(probes_due_.front())) pair->send_probe();
-    probes_due_.pop_front();
-  }
-}
-
-void VerbsCompletionQueue::request_nudge(Ticket ticket, TimePoint when) {
-  nudges_.emplace(when, ticket);
-  if (nudges_.top().second == ticket) set_alarm();
+  if (!iwarp_ || done.opcode == IBV_WC_RDMA_READ) note_life(queue_.probes().tick());
 }
 
 }  // namespace longarm::fabric::verbs

@@ -15,10 +15,7 @@ struct Endpoint {
   std::atomic<bool> abandoned = false;
 };
 
-/// Sets how long InfiniBand and RoCE wait for an acknowledgement. Call it before the route is resolved or accepted.
-void set_ack_timeout(const CmId& id);
-
-class VerbsQueuePair final : public QueuePair {
+class VerbsQueuePair final : public QueuePair, private QueueMember {
  public:
   /// Takes the id, unless it throws. `connect` or `accept` comes next.
   VerbsQueuePair(CmId& id, const QueuePairConfig& config);
@@ -28,7 +25,7 @@ class VerbsQueuePair final : public QueuePair {
 
   void connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<HelperThreads> helpers);
   void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
-              std::optional<ProbeTarget> peer_landmark);
+              std::optional<ProbeTarget> peer_probe_target);
 
   void start(std::uint32_t read_depth, bool peer_autonomous) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
@@ -37,81 +34,60 @@ class VerbsQueuePair final : public QueuePair {
   [[nodiscard]] ConstBytes peer_data() const override { return peer_data_; }
   [[nodiscard]] const CloseReason& close_reason() const override { return close_reason_; }
 
-  [[nodiscard]] Ticket ticket() const { return ticket_; }
-
  private:
-  friend class VerbsCompletionQueue;
-
-  enum class State : std::uint8_t {
-    connecting,
-    open,
-    failing,  ///< An iWARP stream has ended, and the connection manager is about to say how.
-    closed,
-  };
   enum class Probe : std::uint8_t { none, due, posted };
 
   // queue_pair.cpp
-  void take_turn();
+  void start_handshake() override;
   void dial(rdma_conn_param offer, const std::vector<std::byte>& data, HelperThreads& helpers);
-  void leave_line();
-  void on_event(CmEvent event);
-  void on_refused(CmEvent event);
-  void on_established(std::vector<std::byte> data);
-  void on_connect_failed(int number);
-  void on_failed_work(ibv_wc_status status);
-  void on_failed_post(int result) noexcept;
-  void on_fault(std::string_view detail);
-  void on_stream_ended();
-  void close(CloseReason::Cause cause, std::string detail);
+  void leave_backlog();
   void shorten_rnr_timer() const;
   [[nodiscard]] std::vector<std::byte> private_data(ConstBytes data, std::size_t most_data) const;
 
-  // data_path.cpp
+  // queue_pair_events.cpp
+  Outcome take_unusual(const ibv_wc& done, Completion& into) override;
+  void on_event(CmEvent event) override;
+  void on_refused(CmEvent event);
+  void on_established(std::vector<std::byte> data);
+  void on_connect_failed(int number) override;
+  void on_failed_work(ibv_wc_status status);
+  void on_failed_post(int result) noexcept;
+  void on_fault(std::string_view detail) override;
+  void on_stream_ended();
+  void close(CloseReason::Cause cause, std::string detail) override;
+
+  // posting.cpp
   void post_chain(std::span<const Request> batch, bool confirm_writes) noexcept;
   void aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) const;
   void post_empty(ibv_wr_opcode opcode, Purpose purpose);
-  void hear() {
-    heard_at_ = queue_.tick_;
-    ever_heard_ = true;
-  }
 
   // liveness.cpp
-  void on_tick();
-  void send_probe();
-  void send_nudge(TimePoint now);
-  void on_own_work_done(Purpose purpose, const ibv_wc& done);
+  void on_tick() override;
+  void send_probe() override;
+  void send_nudge(TimePoint now) override;
+  void on_own_work_done(Purpose purpose, const ibv_wc& done) override;
   [[nodiscard]] bool takes_silence_for_death() const;
 
   VerbsCompletionQueue& queue_;
   ibv_qp* qp_ = nullptr;
-  void* owner_;
-  State state_ = State::connecting;
   bool iwarp_;
   /// Requests from this length on give a completion of their own.
   std::uint32_t signal_from_;
-  std::uint32_t reading_batches_ = 0;
   std::uint64_t batches_posted_ = 0;
-  std::uint64_t batches_done_ = 0;
-  std::uint64_t parts_done_ = 0;
-  /// A finished write or send is a sign of life while fewer batches than this are done.
-  std::uint64_t trust_sends_until_;
 
-  std::uint32_t heard_at_ = 0;  ///< In ticks, as is the next.
-  std::uint32_t probed_at_ = 0;
+  std::uint32_t probed_at_ = 0;  ///< In ticks.
   Probe probe_ = Probe::none;
   bool nudge_posted_ = false;
-  bool ever_heard_ = false;
   bool started_ = false;
   bool passive_ = false;
   bool peer_autonomous_ = true;
   bool handshake_pending_ = false;
   std::chrono::milliseconds nudge_wait_{};
 
-  Ticket ticket_ = 0;
-  std::shared_ptr<VerbsCompletionQueue::Line> line_;
-  std::function<void()> on_turn_;  ///< Set while it waits in that line.
-  std::optional<ProbeTarget> peer_landmark_;
-  std::vector<VerbsCompletionQueue::Ready> early_receives_;
+  std::shared_ptr<ConnectThrottle::Backlog> backlog_;  ///< Set from `connect` until the handshake ends.
+  std::function<void()> dial_;                         ///< Set while it waits in that backlog.
+  std::optional<ProbeTarget> peer_probe_target_;
+  std::vector<Ready> early_receives_;  ///< Those that completed before `established`.
   std::vector<std::byte> peer_data_;
   CloseReason close_reason_;
   std::shared_ptr<Endpoint> endpoint_;

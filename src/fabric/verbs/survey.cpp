@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <longarm/status.hpp>
 
 #include "base/descriptor.hpp"
@@ -16,21 +15,14 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
+#include "fabric/verbs/path.hpp"
+#include "fabric/verbs/sysfs.hpp"
 
 namespace longarm::fabric::verbs {
 namespace {
 
 using std::filesystem::path;
 using DeviceList = std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list)>;
-
-constexpr const char* sysfs_devices = "/sys/class/infiniband";
-
-std::string first_line(const path& file) {
-  std::string line;
-  std::ifstream lines(file);
-  std::getline(lines, line);
-  return line;
-}
 
 std::string listed(const std::vector<std::string>& names) {
   return printable(fmt::format("{}", fmt::join(names, ", ")));
@@ -67,7 +59,7 @@ void require_device_files() {
 /// for them.
 bool providers_are_absent() {
   Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(&ibv_open_device), &library) == 0) return false;
+  if (dladdr(reinterpret_cast<void*>(core.ibv_open_device), &library) == 0) return false;
   const path file = library.dli_fname;
   const bool from_system = file.string().starts_with("/usr/lib") || file.string().starts_with("/lib");
   if (!from_system || !file.filename().string().starts_with("libibverbs.")) return false;
@@ -84,48 +76,32 @@ void require_some_locked_memory() {
   }
 }
 
+Error no_connections(std::string_view devices) {
+  return make_error(Errc::no_device,
+                    "RDMA device {} has no connection manager and no reliable connections, as with EFA and usNIC; use "
+                    "the tcp transport",
+                    devices);
+}
+
 DeviceList list_devices() {
-  const std::vector<std::string> present = names_in(sysfs_devices);
+  const std::vector<std::string> present = Sysfs().devices();
   if (present.empty()) {
     fail(Errc::no_device,
          "this host has no RDMA device; load the card's driver, add a software one with "
          "`rdma link add rxe0 type rxe netdev INTERFACE`, or use the tcp transport");
   }
+  if (std::none_of(present.begin(), present.end(), [](const auto& name) { return Sysfs().has_connections(name); })) {
+    throw no_connections(listed(present));
+  }
+  load_rdma_core();
   require_device_files();
   require_some_locked_memory();
-  DeviceList list(providers_are_absent() ? nullptr : ibv_get_device_list(nullptr), ibv_free_device_list);
+  DeviceList list(providers_are_absent() ? nullptr : (core.ibv_get_device_list)(nullptr), core.ibv_free_device_list);
   if (!list || list[0] == nullptr) {
     fail(Errc::no_device, "no provider library drives this host's RDMA devices ({}); install ibverbs-providers",
          listed(present));
   }
   return list;
-}
-
-/// The network interface that gives a port its addresses, if there is one.
-std::string interface_of(const std::string& device, unsigned port) {
-  const path folder = path(sysfs_devices) / device;
-  std::string named = first_line(folder / "ports" / std::to_string(port) / "gid_attrs/ndevs/0");
-  if (!named.empty()) return named;
-  // InfiniBand ports name none, nor do RoCE ports that are down.
-  for (const std::string& interface : names_in(folder / "device/net")) {
-    if (first_line(folder / "device/net" / interface / "dev_port") == std::to_string(port - 1)) return interface;
-  }
-  return first_line(folder / "parent");
-}
-
-/// Such as "mlx5_0 on eth2, mlx5_1 on eth3 (down)".
-std::string describe_links() {
-  std::vector<std::string> links;
-  for (const std::string& device : names_in(sysfs_devices)) {
-    const path ports = path(sysfs_devices) / device / "ports";
-    for (const std::string& port : names_in(ports)) {
-      const std::string interface = interface_of(device, static_cast<unsigned>(std::stoul(port)));
-      const bool active = first_line(ports / port / "state").ends_with("ACTIVE");
-      links.push_back(
-          fmt::format("{}{}{}{}", device, interface.empty() ? "" : " on ", interface, active ? "" : " (down)"));
-    }
-  }
-  return links.empty() ? "none" : listed(links);
 }
 
 Error link_is_down(const std::string& interface, const SocketAddress& local) {
@@ -142,26 +118,10 @@ Error no_device_behind(const SocketAddress& local) {
     return make_error(Errc::no_device,
                       "no RDMA device is behind {} (interface {}); use an address of an RDMA link ({}), or the tcp "
                       "transport",
-                      local.host(), printable(own.interface), describe_links());
+                      local.host(), printable(own.interface), Sysfs().describe_links());
   }
   return make_error(Errc::no_device, "{} is not an address of this host; use one of an RDMA link ({})", local.host(),
-                    describe_links());
-}
-
-ibv_device_attr query_device(ibv_context* context) {
-  ibv_device_attr attributes{};
-  if (const int code = ibv_query_device(context, &attributes)) {
-    throw errno_error(fmt::format("query RDMA device {}", context->device->name), code);
-  }
-  return attributes;
-}
-
-ibv_port_attr query_port(ibv_context* context, unsigned port) {
-  ibv_port_attr attributes{};
-  if (const int code = ibv_query_port(context, static_cast<std::uint8_t>(port), &attributes)) {
-    throw errno_error(fmt::format("query port {} of RDMA device {}", port, context->device->name), code);
-  }
-  return attributes;
+                    Sysfs().describe_links());
 }
 
 /// Some drivers claim windows that their providers can't allocate, and some allocate a type that they can't bind.
@@ -176,23 +136,32 @@ bool has_type_2_windows(ibv_pd& domain, const ibv_device_attr& device) {
 PortInfo describe_port(ibv_context* context, unsigned number) {
   const ibv_port_attr port = query_port(context, number);
   const bool ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  const std::vector<std::string> interfaces = Sysfs().interfaces_of(context->device->name, number);
   PortInfo info{.number = number,
                 .active = port.state == IBV_PORT_ACTIVE,
-                .state = lower_case(ibv_port_state_str(port.state)),
+                .state = lower_case(core.ibv_port_state_str(port.state)),
                 .link_layer = is_iwarp(*context) ? "iWARP" : (ethernet ? "RoCE" : "InfiniBand"),
-                .mtu = 128U << port.active_mtu,
-                .interface = interface_of(context->device->name, number),
+                .mtu = mtu_bytes(port.active_mtu),
+                .interface = interfaces.empty() ? "" : interfaces.front(),
                 .addresses = {}};
-  for (const InterfaceAddress& own : host_addresses()) {
-    if (own.interface == info.interface) info.addresses.push_back(own.address.host());
+  // Link-local addresses come last: a port below a VLAN or a bond often has no other of its own.
+  const std::vector<InterfaceAddress> all = host_addresses();
+  for (const bool link_local : {false, true}) {
+    for (const InterfaceAddress& own : all) {
+      if (own.address.is_link_local() != link_local) continue;
+      if (std::find(interfaces.begin(), interfaces.end(), own.interface) == interfaces.end()) continue;
+      if (info.addresses.empty()) info.interface = own.interface;
+      info.addresses.push_back(own.address.host());
+    }
   }
   return info;
 }
 
 DeviceInfo describe_device(ibv_device* device) {
-  const Owned<ibv_context, ibv_close_device> context(ibv_open_device(device));
+  if (!Sysfs().has_connections(device->name)) throw no_connections(device->name);
+  const Owned<ibv_context, &RdmaCore::ibv_close_device> context(core.ibv_open_device(device));
   if (!context) throw errno_error(fmt::format("open RDMA device {}", device->name));
-  const OwnedDomain domain(ibv_alloc_pd(context.get()));
+  const OwnedDomain domain(core.ibv_alloc_pd(context.get()));
   if (!domain) throw queue_error(*context, "a protection domain", 0);
   const Capabilities can = query_limits(*domain);
   DeviceInfo info{.name = device->name,
@@ -213,6 +182,24 @@ DeviceInfo describe_device(ibv_device* device) {
 }  // namespace
 
 void require_devices() { list_devices(); }
+
+ibv_device_attr query_device(ibv_context* context) {
+  ibv_device_attr attributes{};
+  if (const int code = core.ibv_query_device(context, &attributes)) {
+    throw errno_error(fmt::format("query RDMA device {}", context->device->name), code);
+  }
+  return attributes;
+}
+
+ibv_port_attr query_port(ibv_context* context, unsigned port) {
+  ibv_port_attr attributes{};
+  // The exported function fills in the first fields of the structure, which are all that we read.
+  auto* older = reinterpret_cast<_compat_ibv_port_attr*>(&attributes);
+  if (const int code = (core.ibv_query_port)(context, static_cast<std::uint8_t>(port), older)) {
+    throw errno_error(fmt::format("query port {} of RDMA device {}", port, context->device->name), code);
+  }
+  return attributes;
+}
 
 Capabilities query_limits(ibv_pd& domain) {
   const ibv_device_attr device = query_device(domain.context);
@@ -244,11 +231,12 @@ Capabilities query_limits(ibv_pd& domain) {
 }
 
 SocketAddress source_address_for(const SocketAddress& peer) {
-  const Descriptor probe(check(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0), "create a socket"));
+  const auto probe =
+      Descriptor::make([&] { return check(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0), "create a socket"); });
   if (::connect(probe.get(), peer.get(), peer.size()) != 0) {
     const std::string reason = describe_errno(errno);
     fail(Errc::unreachable, "no route leads to {}: {}; check `ip route` and the RDMA links ({})", peer.host(), reason,
-         describe_links());
+         Sysfs().describe_links());
   }
   return local_address_of(probe.get()).with_port(0);
 }
@@ -257,16 +245,17 @@ void bind_to_device(const CmId& id, const SocketAddress& local) {
   // On InfiniBand and RoCE, a loopback address would be a wildcard that takes remote peers.
   if (local.is_loopback() || local.is_wildcard()) {
     fail(Errc::no_device, "no RDMA device is behind {}; use an address of an RDMA link ({}), or the tcp transport",
-         local.host(), describe_links());
+         local.host(), Sysfs().describe_links());
   }
-  if (rdma_bind_addr(id.get(), const_cast<sockaddr*>(local.get())) != 0) {
+  if (core.rdma_bind_addr(id.get(), const_cast<sockaddr*>(local.get())) != 0) {
     const int number = errno;
     if (number == ENODEV || number == EADDRNOTAVAIL || number == ENOENT) throw no_device_behind(local);
     throw errno_error(fmt::format("use {} for RDMA", local.to_string()), number);
   }
   if (id->verbs == nullptr) throw no_device_behind(local);
   if (query_port(id->verbs, id->port_num).state != IBV_PORT_ACTIVE) {
-    throw link_is_down(interface_of(id->verbs->device->name, id->port_num), local);
+    const std::vector<std::string> interfaces = Sysfs().interfaces_of(id->verbs->device->name, id->port_num);
+    throw link_is_down(interfaces.empty() ? "INTERFACE" : interfaces.front(), local);
   }
 }
 

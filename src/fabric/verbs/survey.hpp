@@ -7,8 +7,12 @@
 
 namespace longarm::fabric::verbs {
 
-/// Throws `no_device`, with the cause and the remedy, unless some device can be used. It opens none.
+/// Throws `no_device`, with the cause and the remedy, unless some device can be used.
+/// It loads rdma-core, and opens no device.
 void require_devices();
+
+ibv_device_attr query_device(ibv_context* context);
+ibv_port_attr query_port(ibv_context* context, unsigned port);
 
 /// The limits of the domain's device as it states them, but for windows, which are tried.
 Capabilities query_limits(ibv_pd& domain);

@@ -7,23 +7,10 @@
 namespace longarm::detail {
 namespace {
 
-/// The host's addresses that a wildcard stands for, or else the address itself.
-std::vector<SocketAddress> spell_out(const SocketAddress& address) {
-  if (!address.is_wildcard()) return {address};
-  std::vector<SocketAddress> addresses;
-  for (const InterfaceAddress& own : host_addresses()) {
-    const SocketAddress candidate = own.address.with_port(address.port());
-    if (candidate.family() == address.family() && !candidate.is_link_local() &&
-        std::find(addresses.begin(), addresses.end(), candidate) == addresses.end()) {
-      addresses.push_back(candidate);
-    }
-  }
-  return addresses;
-}
-
 /// A port that was free for TCP a moment ago, on every address.
 std::uint16_t pick_port(int family) {
-  const Descriptor probe(check(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"));
+  const auto probe =
+      Descriptor::make([&] { return check(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"); });
   sockaddr_in6 any{};
   any.sin6_family = static_cast<sa_family_t>(family);
   check(bind(probe.get(), reinterpret_cast<sockaddr*>(&any), sizeof any), "find a free port");
@@ -45,28 +32,57 @@ std::vector<SocketAddress> own_addresses_of(const std::string& text) {
 }  // namespace
 
 Listeners::Listeners(loop::EventLoop& loop, const ServerOptions& options, bool has_token, Events events)
-    : transport_(*options.transport), limits_(options.limits), events_(std::move(events)) {
+    : loop_(loop),
+      transport_(*options.transport),
+      limits_(options.limits),
+      network_(options.network),
+      events_(std::move(events)),
+      check_(loop, [this] { check_host(); }) {
   std::vector<std::vector<SocketAddress>> wanted;
-  bool beyond_loopback = false;
   for (const std::string& text : options.listen) {
     for (const SocketAddress& address : wanted.emplace_back(own_addresses_of(text))) {
-      beyond_loopback |= !address.is_loopback();
-      if (beyond_loopback && !has_token && !options.allow_anyone) {
+      beyond_loopback_ |= !address.is_loopback();
+      if (beyond_loopback_ && !has_token && !options.allow_anyone) {
         fail(Errc::invalid_argument,
              "listening on {} would let anyone in; give a token (`longarm token`, --token-file), or say --allow-anyone",
              quote(text));
       }
     }
   }
-  const link::ManagerWatch::OnDevice tell = std::bind_front(&Listeners::on_device, this);
-  if (transport_ != Transport::rdma) tcp_.emplace(loop, fabric::open_tcp(), options.network, tell);
+  if (transport_ != Transport::rdma) {
+    tcp_.emplace(loop, fabric::open_tcp(), network_, std::bind_front(&Listeners::on_device, this));
+  }
   try {
-    if (transport_ != Transport::tcp) rdma_.emplace(loop, fabric::rdma_opener()(helpers_), options.network, tell);
+    if (transport_ != Transport::tcp) open_rdma_fabric();
   } catch (const Error& error) {
     if (transport_ == Transport::rdma || error.errc() != Errc::no_device) throw;
-    log(beyond_loopback ? LogLevel::info : LogLevel::debug, "serving without RDMA: {}", error.what());
+    log(beyond_loopback_ ? LogLevel::info : LogLevel::debug, "serving without RDMA: {}", error.what());
   }
   for (const auto& addresses : wanted) open_all(addresses);
+  started_ = true;
+  if (transport_ != Transport::tcp) check_.set(Clock::now() + 1s);
+}
+
+std::vector<SocketAddress> Listeners::spell_out(const SocketAddress& address) {
+  if (!address.is_wildcard()) return {address};
+  std::vector<SocketAddress> addresses;
+  for (const InterfaceAddress& own : host_addresses()) {
+    const SocketAddress candidate = own.address.with_port(address.port());
+    if (candidate.family() == address.family() && !candidate.is_link_local() &&
+        std::find(addresses.begin(), addresses.end(), candidate) == addresses.end()) {
+      addresses.push_back(candidate);
+    }
+  }
+  return addresses;
+}
+
+bool Listeners::covers(const SocketAddress& bound, const SocketAddress& address) {
+  return bound == address ||
+         (bound.is_wildcard() && bound.family() == address.family() && bound.port() == address.port());
+}
+
+void Listeners::open_rdma_fabric() {
+  rdma_.emplace(loop_, fabric::rdma_opener()(helpers_), network_, std::bind_front(&Listeners::on_device, this));
 }
 
 void Listeners::open_all(const std::vector<SocketAddress>& addresses) {
@@ -76,7 +92,14 @@ void Listeners::open_all(const std::vector<SocketAddress>& addresses) {
   for (int tries_left = 20;; --tries_left) {
     try {
       const std::uint16_t port = any_port ? pick_port(addresses.front().family()) : addresses.front().port();
-      for (const SocketAddress& address : addresses) open_at(address.with_port(port));
+      for (const SocketAddress& each : addresses) {
+        const SocketAddress address = each.with_port(port);
+        if (std::find(bound_.begin(), bound_.end(), address) != bound_.end()) continue;
+        // RDMA comes first, so that a client that reaches TCP can be told for certain whether there is better.
+        if (rdma_) open_rdma(address);
+        if (tcp_) open_tcp(address);
+        bound_.push_back(address);
+      }
       return;
     } catch (const Error& error) {
       if (!any_port || error.errc() != Errc::address_in_use || tries_left == 0) throw;
@@ -86,25 +109,11 @@ void Listeners::open_all(const std::vector<SocketAddress>& addresses) {
   }
 }
 
-void Listeners::open_at(const SocketAddress& address) {
-  if (std::find(bound_.begin(), bound_.end(), address) != bound_.end()) return;
-  // RDMA comes first, so that a client that reaches TCP can be told for certain whether there is better.
-  const std::vector<SocketAddress> taken = rdma_ ? open_rdma(address) : std::vector<SocketAddress>();
-  if (tcp_) {
-    for (const SocketAddress& each : taken.empty() ? std::vector{address} : spell_out(address)) {
-      if (std::find(taken.begin(), taken.end(), each) == taken.end()) listen(Transport::tcp, each);
-    }
-  }
-  bound_.push_back(address);
-}
-
-// Returns the addresses whose TCP port an iWARP device has taken.
-std::vector<SocketAddress> Listeners::open_rdma(const SocketAddress& address) {
-  std::vector<SocketAddress> taken;
+void Listeners::open_rdma(const SocketAddress& address) {
   const std::size_t entries_before = entries_.size();
   for (const SocketAddress& each : spell_out(address)) {
     try {
-      if (listen(Transport::rdma, each).domain->capabilities().owns_tcp_port) taken.push_back(each);
+      listen(Transport::rdma, each);
     } catch (const Error& error) {
       if (error.errc() != Errc::no_device || (transport_ == Transport::rdma && !address.is_wildcard())) throw;
       log(each.is_loopback() ? LogLevel::debug : LogLevel::info, "no RDMA on {}: {}", each.to_string(), error.what());
@@ -114,53 +123,90 @@ std::vector<SocketAddress> Listeners::open_rdma(const SocketAddress& address) {
     fail(Errc::no_device, "no address behind {} has an RDMA device; give one an address, or use transport auto",
          address.to_string());
   }
-  return taken;
 }
 
-const Listeners::Entry& Listeners::listen(Transport transport, const SocketAddress& address) {
-  const link::ManagerWatch& board = transport == Transport::tcp ? *tcp_ : *rdma_;
-  auto listener = board.manager().listen(address, [this](std::unique_ptr<fabric::ConnectRequest> request) {
+// Only trying to bind tells whether an iWARP device has taken a TCP port. If one has, a wildcard becomes a listener
+// for each of the other addresses.
+void Listeners::open_tcp(const SocketAddress& address) {
+  if (started_ && find(Transport::tcp, address) != nullptr) return;
+  const auto try_listen = [&](const SocketAddress& at) {
+    try {
+      listen(Transport::tcp, at);
+      return true;
+    } catch (const Error& error) {
+      const bool ours = std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+        const bool tcp = entry.domain->transport() == Transport::tcp;
+        return covers(at, entry.listener->address()) &&
+               (tcp ? started_ : entry.domain->capabilities().may_take_tcp_port);
+      });
+      // A new IPv6 address can't be bound until it is known to be unique.
+      if (started_ && error.errc() == Errc::no_device) return false;
+      if (error.errc() != Errc::address_in_use || !ours) throw;
+      return false;
+    }
+  };
+  if (try_listen(address) || !address.is_wildcard()) return;
+  for (const SocketAddress& each : spell_out(address)) {
+    if (find(Transport::tcp, each) == nullptr) try_listen(each);
+  }
+}
+
+void Listeners::listen(Transport transport, const SocketAddress& address) {
+  const link::ManagerWatch& watch = transport == Transport::tcp ? *tcp_ : *rdma_;
+  auto listener = watch.manager().listen(address, [this](std::unique_ptr<fabric::ConnectRequest> request) {
     if (const auto domain = domain_of(*request->device())) events_.on_request(std::move(request), *domain);
   });
   std::shared_ptr<memory::Domain> domain = domain_of(*listener->device());
   if (!domain) {
-    domain = std::make_shared<memory::Domain>(board.fabric(), listener->device(), transport, limits_);
+    domain = std::make_shared<memory::Domain>(watch.fabric(), listener->device(), transport, limits_);
+    std::unique_lock lock(mutex_);
+    domains_.push_back(domain);
+    lock.unlock();
+    try {
+      if (started_ && events_.on_added) events_.on_added(domain);
+    } catch (const Error&) {
+      drop_domain(domain);
+      throw;
+    }
   }
   const std::lock_guard lock(mutex_);
-  return entries_.emplace_back(Entry{std::move(domain), std::move(listener)});
+  entries_.push_back({std::move(domain), std::move(listener)});
 }
 
-void Listeners::on_device(const fabric::Device& device, fabric::DeviceEvent event) {
-  const std::shared_ptr<memory::Domain> domain = domain_of(device);
-  if (!domain) return;
-  domain->note(event);
-  if (event != fabric::DeviceEvent::removed) return;
-  events_.on_removed(*domain);
+void Listeners::drop_entries(const std::function<bool(const Entry&)>& unwanted) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.domain == domain; });
+  std::erase_if(entries_, unwanted);
+}
+
+void Listeners::drop_domain(const std::shared_ptr<memory::Domain>& domain) {
+  events_.on_removed(*domain);
+  drop_entries([&](const Entry& entry) { return entry.domain == domain; });
+  const std::lock_guard lock(mutex_);
+  std::erase(domains_, domain);
 }
 
 std::shared_ptr<memory::Domain> Listeners::domain_of(const fabric::Device& device) const {
+  for (const auto& domain : domains_) {
+    if (&domain->device() == &device) return domain;
+  }
+  return nullptr;
+}
+
+const Listeners::Entry* Listeners::find(Transport transport, const SocketAddress& address) const {
   for (const Entry& entry : entries_) {
-    if (&entry.domain->device() == &device) return entry.domain;
+    if (entry.domain->transport() == transport && entry.listener->address() == address) return &entry;
   }
   return nullptr;
 }
 
 std::vector<std::shared_ptr<memory::Domain>> Listeners::domains() const {
-  std::vector<std::shared_ptr<memory::Domain>> domains;
   const std::lock_guard lock(mutex_);
-  for (const Entry& entry : entries_) {
-    if (std::find(domains.begin(), domains.end(), entry.domain) == domains.end()) domains.push_back(entry.domain);
-  }
-  return domains;
+  return domains_;
 }
 
 bool Listeners::has_rdma_at(const SocketAddress& address) const {
   const std::lock_guard lock(mutex_);
-  return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return entry.domain->transport() == Transport::rdma && entry.listener->address() == address;
-  });
+  return find(Transport::rdma, address) != nullptr;
 }
 
 std::vector<std::string> Listeners::addresses() const {
@@ -192,8 +238,17 @@ std::vector<std::string> Listeners::advertised() const {
 }
 
 void Listeners::describe(ServerStatus& status) const {
-  for (const auto& domain : domains()) status.devices.push_back(domain->status());
   const std::lock_guard lock(mutex_);
+  for (const auto& domain : domains_) status.devices.push_back(domain->status());
+  for (const LostDevice& lost : lost_) {
+    // While a device goes or comes back, it is among both.
+    const auto same = [&](const DeviceStatus& device) { return device.name == lost.name; };
+    if (std::any_of(status.devices.begin(), status.devices.end(), same)) continue;
+    DeviceStatus& device = status.devices.emplace_back();
+    device.name = lost.name;
+    device.transport = Transport::rdma;
+    device.up = false;
+  }
   for (const Entry& entry : entries_) {
     status.listeners.push_back(
         {entry.listener->address().to_string(), entry.domain->transport(), entry.domain->name()});

@@ -32,7 +32,7 @@ class Pinger {
   void serve(const SocketAddress& address) {
     std::unique_ptr<ConnectRequest> caller;
     const auto listener =
-        board_->listen(address, [&](std::unique_ptr<ConnectRequest> given) { caller = std::move(given); });
+        manager_->listen(address, [&](std::unique_ptr<ConnectRequest> given) { caller = std::move(given); });
     while (!caller) service_board();
     pair_ = caller->accept(prepare(caller->device()), {});
     pair_->start(1, true);
@@ -53,7 +53,7 @@ class Pinger {
 
   void ping(const SocketAddress& address, int rounds, std::size_t size) {
     bool found = false;
-    const auto route = board_->find_route(address, [&](const Error*) { found = true; });
+    const auto route = manager_->find_route(address, [&](const Error*) { found = true; });
     while (!found) service_board();
     pair_ = route->connect(prepare(route->device()), {});
     expect(Completion::Kind::established);
@@ -70,8 +70,8 @@ class Pinger {
 
  private:
   void service_board() {
-    await_readable(board_->fd());
-    board_->service();
+    await_readable(manager_->fd());
+    manager_->service();
   }
 
   QueuePairConfig prepare(std::shared_ptr<Device> device) {
@@ -137,7 +137,7 @@ class Pinger {
   Advert inbox_{};
   const Receive receive_{.data = inbox_.data(), .length = sizeof inbox_};
   std::shared_ptr<Fabric> fabric_ = open_tcp();
-  std::unique_ptr<ConnectionManager> board_ = fabric_->create_manager({});
+  std::unique_ptr<ConnectionManager> manager_ = fabric_->create_manager({});
   std::shared_ptr<Device> device_;
   std::unique_ptr<CompletionQueue> queue_;
   std::unique_ptr<QueuePair> pair_;
