@@ -2,11 +2,14 @@
 #include <unistd.h>
 
 #include <fmt/format.h>
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/socket_address.hpp"
 #include "base/units.hpp"
 #include "cli/doctor.hpp"
 #include "cli/terminal.hpp"
@@ -61,10 +64,37 @@ void examine_huge_pages(DoctorReport& report) {
                  "`echo advise > /sys/kernel/mm/transparent_hugepage/shmem_enabled`");
 }
 
-void examine_device_files(DoctorReport& report) {
+std::string first_line_of(const std::string& file) {
+  std::string line;
+  std::ifstream lines(file);
+  std::getline(lines, line);
+  return line;
+}
+
+/// EFA and usNIC have neither a connection manager nor reliable connections.
+bool lacks_connections(const std::string& device) {
+  const std::string type = first_line_of("/sys/class/infiniband/" + device + "/node_type");
+  return type.ends_with("unspecified") || type.find("usNIC") != std::string::npos;
+}
+
+/// Takes out of `devices` those that this container was not given, if it was given any: sysfs shows all the host's.
+void examine_device_files(DoctorReport& report, std::vector<std::string>& devices) {
   std::vector<std::string> needed{"rdma_cm"};
+  std::vector<std::string> absent;
   for (const std::string& name : names_in("/sys/class/infiniband_verbs")) {
-    if (name.starts_with("uverbs")) needed.push_back(name);
+    if (name.starts_with("uverbs"))
+      (access(("/dev/infiniband/" + name).c_str(), F_OK) == 0 ? needed : absent).push_back(name);
+  }
+  if (needed.size() == 1) {
+    needed.insert(needed.end(), absent.begin(), absent.end());
+  } else if (!absent.empty()) {
+    for (std::string& name : absent) {
+      name = first_line_of("/sys/class/infiniband_verbs/" + name + "/ibdev");
+      std::erase(devices, name);
+    }
+    report.add(
+        Level::note, "other devices",
+        "the host also has " + listed(absent) + ", with no file in /dev/infiniband here, as is usual in a container");
   }
   bool usable = true;
   for (const std::string& name : needed) {
@@ -72,7 +102,7 @@ void examine_device_files(DoctorReport& report) {
     if (faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, AT_EACCESS) == 0) continue;
     const int reason = errno;
     usable = false;
-    report.add(Level::problem, "device files",
+    report.add(report.devices.empty() ? Level::problem : Level::warning, "device files",
                fmt::format("cannot open {}: {}; {}", path, describe_errno(reason),
                            reason == ENOENT ? "run `modprobe rdma_ucm`, or pass /dev/infiniband into the container"
                                             : "give this user read and write access, as rdma-core's udev rules do"));
@@ -87,6 +117,13 @@ void examine_providers(DoctorReport& report, bool missed) {
              "no provider library is listed in /etc/libibverbs.d; install ibverbs-providers to use RDMA devices");
 }
 
+bool has_usable_address(const PortInfo& port) {
+  return std::any_of(port.addresses.begin(), port.addresses.end(), [](const std::string& host) {
+    const std::optional<SocketAddress> address = HostAndPort{host, 0}.numeric();
+    return address && !address->is_link_local();
+  });
+}
+
 void examine_port(DoctorReport& report, const DeviceInfo& device, const PortInfo& port, bool any_active) {
   const std::string subject = fmt::format("{} port {}", device.name, port.number);
   const std::string interface = port.interface.empty() ? "INTERFACE" : port.interface;
@@ -95,10 +132,16 @@ void examine_port(DoctorReport& report, const DeviceInfo& device, const PortInfo
     report.add(any_active ? Level::warning : Level::problem, subject,
                fmt::format("the link is down ({}); check the cable{}, and run `ip link set {} up`", state,
                            port.link_layer == "InfiniBand" ? " and the subnet manager" : "", interface));
-  } else if (port.addresses.empty()) {
+  } else if (port.interface.empty()) {
     report.add(Level::warning, subject,
-               fmt::format("{}, but with no IP address, which connections need; run `ip address add ADDRESS dev {}`",
-                           state, interface));
+               fmt::format("{}, but with no network interface here, and connections need an IP address; {}", state,
+                           port.link_layer == "InfiniBand"
+                               ? "run `modprobe ib_ipoib`, and give the IPoIB interface an address"
+                               : "give a container the host's network, or an interface of its own on this port"));
+  } else if (!has_usable_address(port)) {
+    report.add(Level::warning, subject,
+               fmt::format("{}, but with no IP address, which connections need; run `ip address add ADDRESS dev {}`{}",
+                           state, interface, port.link_layer == "InfiniBand" ? " on that IPoIB interface" : ""));
   } else {
     report.add(Level::ok, subject, fmt::format("{}, on {}: {}", state, interface, listed(port.addresses)));
   }
@@ -121,18 +164,24 @@ void examine_devices(DoctorReport& report) {
 
 void examine_host(DoctorReport& report) {
   std::vector<std::string> unusable = names_in("/sys/class/infiniband");
+  const auto foreign = std::stable_partition(unusable.begin(), unusable.end(), std::not_fn(lacks_connections));
+  if (foreign != unusable.begin() && foreign != unusable.end()) {
+    report.add(Level::note, "unsupported devices",
+               listed({foreign, unusable.end()}) + ": no connection manager and no reliable connections, as with EFA");
+  }
+  unusable.erase(foreign, unusable.end());
   const bool has_hardware = !unusable.empty();
   try {
     report.devices = devices();
-    for (const DeviceInfo& device : report.devices) std::erase(unusable, device.name);
-    if (!unusable.empty()) {
-      report.add(Level::warning, "devices",
-                 "the kernel has " + listed(unusable) + ", which can't be opened; check its device file and provider");
-    }
   } catch (const Error& error) {
     report.add(has_hardware ? Level::problem : Level::note, "devices", error.what());
   }
-  if (has_hardware) examine_device_files(report);
+  if (has_hardware) examine_device_files(report, unusable);
+  for (const DeviceInfo& device : report.devices) std::erase(unusable, device.name);
+  if (!report.devices.empty() && !unusable.empty()) {
+    report.add(Level::warning, "devices",
+               "the kernel has " + listed(unusable) + ", which can't be opened; check its device file and provider");
+  }
   examine_providers(report, has_hardware && report.devices.empty());
   examine_locked_memory(report, has_hardware);
   examine_descriptors(report);

@@ -31,6 +31,28 @@ class Doctor(Case):
             self.assertRegex(findings[f"{transport} loopback"]["text"], "64 B write.*KiB read.*KiB call")
         self.assertRegex(self.longarm("doctor").decode(), r"\nok +tcp loopback +connected")
 
+    def with_a_device(self, node_type, *steps):
+        """A prefix that shows the command a host with one device, and runs `steps` first."""
+        self.need_namespaces()
+        script = ["mount -t tmpfs none /sys/class", "mkdir -p /sys/class/infiniband/card0",
+                  f"echo '{node_type}' >/sys/class/infiniband/card0/node_type", *steps, 'exec "$@"']
+        return ["unshare", "--map-root-user", "--mount", "sh", "-ec", "\n".join(script), "-"]
+
+    def test_without_rdma_core_the_command_runs_and_names_the_packages(self):
+        server = self.serve("r=1M")
+        for library in ("libibverbs", "librdmacm"):
+            hide = f"for file in /usr/lib/*/{library}.so.1; do mount --bind /dev/null $file; done"
+            prefix = self.with_a_device("1: CA", hide)
+            self.assertEqual(len(self.longarm("read", server / "r", prefix=prefix)), 1 << 20)
+            self.refused(["ls", server.address, "--transport", "rdma"], f"{library}.so.1", "install libibverbs1",
+                         prefix=prefix)
+            self.assertIn("install libibverbs1", self.doctor(status=1, prefix=prefix)["devices"]["text"])
+
+    def test_a_device_with_no_connections_is_explained_and_is_no_problem(self):
+        finding = self.doctor(prefix=self.with_a_device("7: unspecified"))["devices"]
+        self.assertEqual(finding["level"], "note")
+        self.assertRegex(finding["text"], "card0 has no connection manager.*EFA.*tcp")
+
     def test_low_limits_come_with_their_remedies(self):
         self.need_namespaces()
         findings = self.doctor("--transport", "tcp", status=int(HAS_DEVICE),
