@@ -18,9 +18,12 @@ class LONGARM_API Context {
 
   /// Zeroed, page-aligned, pinned memory.
   [[nodiscard]] Buffer allocate(std::size_t size) const;
-  /// Pins the program's own memory. Keep it alive while the buffer, or an operation on it, is.
+  /// Pins the program's own memory. Keep it alive while the buffer, or an operation on it, is; or give an `owner`,
+  /// which is released, on any thread, once they have all gone.
   /// It may lie inside memory that is pinned already, but not across its edge.
-  [[nodiscard]] Buffer pin(Bytes memory) const;
+  [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner = {}) const;
+  template <detail::TemporaryData Range>
+  Buffer pin(Range&& gone_at_once, std::shared_ptr<const void> owner = {}) const = delete;
 
  private:
   friend struct detail::Internal;
@@ -33,9 +36,10 @@ struct ServiceOptions {
   std::optional<Duration> timeout{};
 };
 
-/// One thread's connections, on shared queues. Copies share it.
+/// Connections on shared queues. Copies share it.
 ///
-/// A client, with all its connections, regions and operations, belongs to one thread at a time.
+/// A client, with all its handles, belongs to one thread at a time, unless `ClientOptions::shared` is set. Use by two
+/// threads at once throws `invalid_argument`, and so does use in a forked child.
 class LONGARM_API Client {
  public:
   explicit Client(ClientOptions options = {});
@@ -56,7 +60,9 @@ class LONGARM_API Client {
   /// As `Context::allocate`.
   [[nodiscard]] Buffer allocate(std::size_t size) const;
   /// As `Context::pin`.
-  [[nodiscard]] Buffer pin(Bytes memory) const;
+  [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner = {}) const;
+  template <detail::TemporaryData Range>
+  Buffer pin(Range&& gone_at_once, std::shared_ptr<const void> owner = {}) const = delete;
 
   /// Does what can be done without blocking, and returns how many callbacks ran.
   std::size_t poll() const;
@@ -65,11 +71,17 @@ class LONGARM_API Client {
   /// One stable descriptor that is readable whenever `poll` has work, deadlines included.
   [[nodiscard]] int fd() const;
 
+  /// With the defaults from the environment filled in.
+  [[nodiscard]] const ClientOptions& options() const;
   [[nodiscard]] ClientStatus status() const;
+
+  /// Closes every connection now, whatever copies and callbacks remain. Operations end with `cancelled`, and their
+  /// callbacks run before it returns. Later operations fail with `closed`, and `on_done` drops its callback.
+  void close() const;
 
  private:
   friend struct detail::Internal;
-  std::shared_ptr<detail::Engine> engine_;
+  detail::EngineRef engine_;
 };
 
 /// Opens `ADDRESS/REGION` on a private client and connection.

@@ -7,9 +7,11 @@
 #include <longarm/client.hpp>
 #include <longarm/connection.hpp>
 #include <longarm/error.hpp>
+#include <longarm/folder.hpp>
 #include <longarm/log.hpp>
 #include <longarm/operation.hpp>
 #include <longarm/options.hpp>
+#include <longarm/promise.hpp>
 #include <longarm/region.hpp>
 #include <longarm/remote_region.hpp>
 #include <longarm/replicas.hpp>

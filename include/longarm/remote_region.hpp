@@ -23,7 +23,7 @@ struct ConstExtent {
   ConstBytes bytes;
 };
 
-/// One dimension of a strided read: `count` steps, `stride` bytes apart in the region.
+/// One dimension of a strided transfer: `count` steps, `stride` bytes apart in the region.
 struct Stride {
   std::uint64_t count = 0;
   std::uint64_t stride = 0;
@@ -36,14 +36,6 @@ struct Stride {
 /// both before anything is sent. After any other error, a write may have landed in part.
 class LONGARM_API RemoteRegion {
  public:
-  RemoteRegion(const RemoteRegion&) = default;
-  RemoteRegion(RemoteRegion&&) noexcept = default;
-  RemoteRegion& operator=(RemoteRegion other) noexcept {  // Assigning member by member would drop the old engine first.
-    engine_.swap(other.engine_);
-    region_.swap(other.region_);
-    return *this;
-  }
-
   [[nodiscard]] const RegionInfo& info() const;
   [[nodiscard]] std::uint64_t size() const { return info().size; }
   /// `local`, `rdma` or `tcp`.
@@ -73,6 +65,17 @@ class LONGARM_API RemoteRegion {
   Operation<void> async_read_strided(std::uint64_t offset, const std::vector<Stride>& dimensions, Bytes into,
                                      WaitOptions options = {}) const;
 
+  /// The reverse: spreads the packed bytes of `from` over a slice.
+  void write_strided(std::uint64_t offset, const std::vector<Stride>& dimensions, ConstBytes from,
+                     WaitOptions options = {}) const;
+  Operation<void> async_write_strided(std::uint64_t offset, const std::vector<Stride>& dimensions, ConstBytes from,
+                                      WaitOptions options = {}) const;
+
+  /// On `local`, the region's `size()` bytes with no copy, mapped for as long as the pointer lives. Writes to them stay
+  /// private, but a page that hasn't been written shows the server's later changes, even after a revoke.
+  /// Fails with `not_supported` on another transport, and for a mapped file.
+  [[nodiscard]] std::shared_ptr<std::byte> view(WaitOptions options = {}) const;
+
   // Atomics act on 8 aligned bytes of a writable region, agree across transports and with the server's own
   // `std::atomic_ref`, and give the value that was there before.
   std::uint64_t fetch_add(std::uint64_t offset, std::uint64_t amount, WaitOptions options = {}) const;
@@ -82,13 +85,15 @@ class LONGARM_API RemoteRegion {
   Operation<std::uint64_t> async_compare_exchange(std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
                                                   WaitOptions options = {}) const;
 
+  /// Closes it now, whatever copies remain. When it returns, its operations have ended, with `cancelled` if they
+  /// weren't done; later ones fail with `closed`.
+  void close() const;
+
  private:
   friend struct detail::Internal;
-  RemoteRegion(std::shared_ptr<detail::Engine> engine, std::shared_ptr<detail::OpenRegion> region)
-      : engine_(std::move(engine)), region_(std::move(region)) {}
+  explicit RemoteRegion(detail::Handle<detail::OpenRegion> region) : handle_(std::move(region)) {}
 
-  std::shared_ptr<detail::Engine> engine_;  // First, so that it outlives the region.
-  std::shared_ptr<detail::OpenRegion> region_;
+  detail::Handle<detail::OpenRegion> handle_;
 };
 
 }  // namespace longarm

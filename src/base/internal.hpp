@@ -1,13 +1,11 @@
 #pragma once
 
-#include <longarm/options.hpp>
 #include <utility>
 
-namespace longarm {
-class Client;
-}
-
 namespace longarm::detail {
+
+class Pending;
+class Task;
 
 /// The library's own way into its public handles.
 struct Internal {
@@ -20,11 +18,11 @@ struct Internal {
   static auto& memory(auto& region) { return region.memory_; }
   static auto& core(auto& context) { return context.core_; }
   static auto& engine(auto& handle) { return handle.engine_; }
-  static auto& region(auto& remote) { return remote.region_; }
+  static auto& handle(auto& object) { return object.handle_; }
   static auto& task(auto& pending) { return pending.task(); }
-
-  /// With the defaults from the environment filled in.
-  static const ClientOptions& options(const Client& client);
+  static auto& options(const auto& client) { return client.options(); }
+  /// Takes the task out of an operation. The caller has another reference to the engine.
+  static Task& release(Pending& pending);
 };
 
 }  // namespace longarm::detail

@@ -1,33 +1,25 @@
 #include <longarm/connection.hpp>
 
 #include "base/text.hpp"
-#include "client/connect/peer.hpp"
+#include "client/engine.hpp"
 #include "client/request/call_task.hpp"
 #include "client/request/open_task.hpp"
 
 namespace longarm {
-namespace {
 
-template <class Request, class... Args>
-detail::Task& start_request(const std::shared_ptr<detail::Peer>& peer, const Args&... args) {
-  auto& request = peer->engine().make<Request>(peer->engine(), peer, args...);
-  peer->requests().add(request);
-  peer->started(request);
-  return request;
+ConnectionInfo Connection::info() const {
+  const detail::Scheduler::Entry entry(handle_.engine().scheduler());
+  return handle_->info();
 }
-
-}  // namespace
-
-ConnectionInfo Connection::info() const { return peer_->info(); }
 
 RemoteRegion Connection::open(std::string_view name, OpenOptions options) const {
   return async_open(name, options).wait();
 }
 
 Operation<RemoteRegion> Connection::async_open(std::string_view name, OpenOptions options) const {
-  return detail::launch<RemoteRegion>(engine_, [&]() -> detail::Task& {
+  return detail::launch<RemoteRegion>(handle_.engine(), [&]() -> detail::Task& {
     check_name("region", name);
-    return start_request<detail::OpenTask>(peer_, name, options);
+    return handle_->start_request<detail::OpenTask>(name, options);
   });
 }
 
@@ -36,30 +28,37 @@ Reply Connection::call(std::string_view method, ConstBytes args, CallOptions opt
 }
 
 Operation<Reply> Connection::async_call(std::string_view method, ConstBytes args, CallOptions options) const {
-  return detail::launch<Reply>(engine_, [&]() -> detail::Task& {
+  return detail::launch<Reply>(handle_.engine(), [&]() -> detail::Task& {
     check_name("method", method);
     if (args.size() > max_args_size) {
       fail(Errc::too_large, "the args of {} are {} bytes, but the limit is {}; send them as input", quote(method),
            args.size(), max_args_size);
     }
-    return start_request<detail::CallTask>(peer_, method, args, options);
+    return handle_->start_request<detail::CallTask>(method, args, options);
   });
 }
 
 std::vector<RegionInfo> Connection::list(WaitOptions options) const { return async_list(options).wait(); }
 
 Operation<std::vector<RegionInfo>> Connection::async_list(WaitOptions options) const {
-  return detail::launch<std::vector<RegionInfo>>(engine_, [&]() -> detail::Task& {
-    return start_request<detail::ReportTask>(peer_, wire::list_method, options.timeout);
+  return detail::launch<std::vector<RegionInfo>>(handle_.engine(), [&]() -> detail::Task& {
+    return handle_->start_request<detail::ListingTask>(wire::list_method, ConstBytes(), 0, options.timeout);
   });
 }
 
 ServerStatus Connection::server_status(WaitOptions options) const { return async_server_status(options).wait(); }
 
 Operation<ServerStatus> Connection::async_server_status(WaitOptions options) const {
-  return detail::launch<ServerStatus>(engine_, [&]() -> detail::Task& {
-    return start_request<detail::ReportTask>(peer_, wire::status_method, options.timeout);
+  return detail::launch<ServerStatus>(handle_.engine(), [&]() -> detail::Task& {
+    return handle_->start_request<detail::StatusTask>(wire::status_method, ConstBytes(), 0, options.timeout);
   });
+}
+
+void Connection::close() const {
+  detail::Scheduler& scheduler = handle_.engine().scheduler();
+  if (scheduler.inherited()) return;
+  const detail::Scheduler::Entry entry(scheduler);
+  handle_->close(make_error(Errc::cancelled, "the connection to {} was closed", handle_->name()));
 }
 
 }  // namespace longarm

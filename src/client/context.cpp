@@ -53,15 +53,26 @@ std::vector<DeviceStatus> ContextCore::status() const {
   return devices;
 }
 
-Buffer ContextCore::allocate(std::size_t size) {
-  if (size == 0) return {};
-  const auto made = make_process_owned<Pin>(size);
-  return register_everywhere(enter(made), made->bytes());
+void ContextCore::check_process() const {
+  if (forked_since(born_))
+    fail(Errc::invalid_argument,
+         "this client or context was made before the process forked, and belongs to the parent; make a new one in the "
+         "child");
 }
 
-Buffer ContextCore::pin(Bytes memory) {
+Buffer ContextCore::allocate(std::size_t size) {
+  check_process();
+  if (size == 0) return {};
+  const auto made = make_process_owned<Pin>(size);
+  return register_everywhere(pins_.enter(made), made->bytes());
+}
+
+Buffer ContextCore::pin(Bytes memory, std::shared_ptr<const void> owner) {
+  check_process();
   if (memory.empty()) return {};
-  return register_everywhere(enter(make_process_owned<Pin>(memory, Pin::buffer_rights)), memory);
+  std::shared_ptr<Pin> pin = pins_.enter(make_process_owned<Pin>(memory, Pin::buffer_rights));
+  if (owner) pin->add_owner(std::move(owner));
+  return register_everywhere(std::move(pin), memory);
 }
 
 // A device that comes into use later registers the memory when it first needs it.
@@ -75,38 +86,12 @@ Buffer ContextCore::register_everywhere(std::shared_ptr<Pin> pin, Bytes bytes) c
   return Internal::make<Buffer>(std::move(pin), bytes);
 }
 
-std::shared_ptr<Pin> ContextCore::enter(const std::shared_ptr<Pin>& made) {
-  const std::byte* const begin = made->bytes().data();
-  const std::byte* const end = begin + made->bytes().size();
-  const std::lock_guard lock(pins_mutex_);
-  if (pins_.size() >= prune_at_) {
-    std::erase_if(pins_, [](const auto& entry) { return entry.second.pin.expired(); });
-    prune_at_ = 2 * pins_.size() + 16;
-  }
-  auto other = pins_.upper_bound(begin);
-  if (other != pins_.begin() && std::prev(other)->second.end > begin) --other;
-  for (; other != pins_.end() && other->first < end; other = pins_.erase(other)) {
-    auto existing = other->second.pin.lock();
-    if (!existing) continue;
-    if (other->first <= begin && end <= other->second.end) return existing;
-    fail(Errc::invalid_argument,
-         "{} bytes to pin lie across the edge of memory that is pinned already; pin the whole once, and slice it",
-         end - begin);
-  }
-  pins_.emplace(begin, Pinned{end, made});
-  ++edition_;
-  return made;
-}
-
-ContextCore::Found ContextCore::find(const std::byte* address) {
-  const std::lock_guard lock(pins_mutex_);
-  const auto after = pins_.upper_bound(address);
-  Found gap{.end = after == pins_.end() ? reinterpret_cast<const std::byte*>(UINTPTR_MAX) : after->first, .pin{}};
-  if (after == pins_.begin()) return gap;
-  const auto& [begin, before] = *std::prev(after);
-  if (address < before.end) return {begin, before.end, before.pin.lock()};
-  gap.begin = before.end;
-  return gap;
+PinTable::Found ContextCore::find(const std::byte* address) {
+  PinTable::Found own = pins_.find(address);
+  if (own.pin) return own;
+  PinTable::Found served = server_buffers_.find(address);
+  if (served.pin) return served;
+  return {std::max(own.begin, served.begin), std::min(own.end, served.end), nullptr};
 }
 
 }  // namespace detail
@@ -115,6 +100,8 @@ Context::Context(const Limits& limits) : core_(make_process_owned<detail::Contex
 
 Buffer Context::allocate(std::size_t size) const { return core_->allocate(size); }
 
-Buffer Context::pin(Bytes memory) const { return core_->pin(memory); }
+Buffer Context::pin(Bytes memory, std::shared_ptr<const void> owner) const {
+  return core_->pin(memory, std::move(owner));
+}
 
 }  // namespace longarm

@@ -2,23 +2,20 @@
 
 #include <map>
 
-#include "memory/pin.hpp"
+#include "memory/pin_table.hpp"
 
 namespace longarm::detail {
 
 /// What the clients of one Context share: fabrics, protection domains and pinned memory. Thread-safe.
 class ContextCore {
  public:
-  /// Pinned memory, or else the gap between pinned memory, around an address.
-  struct Found {
-    const std::byte* begin = nullptr;
-    const std::byte* end = nullptr;
-    std::shared_ptr<Pin> pin;
-  };
-
   explicit ContextCore(const Limits& limits);
 
   [[nodiscard]] HelperThreads& helpers() const { return *helpers_; }
+  /// For large `local` copies, which must not hold up look-ups and connects.
+  HelperThreads& copiers() { return copiers_; }
+  /// Throws `invalid_argument` in a forked child.
+  void check_process() const;
   /// Opens it on first use. Throws `no_device`.
   std::shared_ptr<fabric::Fabric> fabric(Transport transport);
   std::shared_ptr<memory::Domain> domain(Transport transport, const std::shared_ptr<fabric::Device>& device);
@@ -26,19 +23,12 @@ class ContextCore {
   [[nodiscard]] std::vector<DeviceStatus> status() const;
 
   Buffer allocate(std::size_t size);
-  Buffer pin(Bytes memory);
-  [[nodiscard]] Found find(const std::byte* address);
-  /// Changes whenever memory is pinned, and so whenever a gap may have shrunk.
-  [[nodiscard]] std::uint64_t edition() const { return edition_.load(std::memory_order_acquire); }
+  Buffer pin(Bytes memory, std::shared_ptr<const void> owner);
+  /// Among this context's pins, and the buffers of the process's servers.
+  [[nodiscard]] PinTable::Found find(const std::byte* address);
+  [[nodiscard]] std::uint64_t edition() const { return pins_.edition() + server_buffers_.edition(); }
 
  private:
-  struct Pinned {
-    const std::byte* end = nullptr;
-    std::weak_ptr<Pin> pin;
-  };
-
-  /// Returns the pin that covers the memory: `made`, unless it was pinned already.
-  std::shared_ptr<Pin> enter(const std::shared_ptr<Pin>& made);
   Buffer register_everywhere(std::shared_ptr<Pin> pin, Bytes bytes) const;
 
   Limits limits_;
@@ -50,10 +40,10 @@ class ContextCore {
   TimePoint look_for_rdma_again_;
   std::vector<std::shared_ptr<memory::Domain>> domains_;
 
-  std::mutex pins_mutex_;
-  std::map<const std::byte*, Pinned> pins_;  // By start. They never overlap; some have expired.
-  std::size_t prune_at_ = 0;
-  std::atomic<std::uint64_t> edition_ = 0;
+  HelperThreads copiers_;
+  const unsigned born_ = fork_generation();
+  PinTable pins_;
+  PinTable& server_buffers_ = PinTable::server_buffers();
 };
 
 }  // namespace longarm::detail

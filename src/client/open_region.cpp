@@ -11,11 +11,40 @@ OpenRegion::OpenRegion(std::shared_ptr<Peer> its_peer, RegionInfo its_info)
 }
 
 OpenRegion::~OpenRegion() {
+  if (peer.use_count() > 1) release();  // A connection that goes closes its regions.
   unlink();
-  if (!held || peer.use_count() == 1) return;  // A connection that goes closes its regions.
-  peer->requests().close_region(info.id);
-  peer->schedule();
-  peer->engine().kick();
+}
+
+wire::OpenRequest OpenRegion::keys_request() const {
+  return {.region_id = info.id, .first_segment = static_cast<std::uint32_t>(segments.size()), .name{}};
+}
+
+bool OpenRegion::take_keys(const wire::OpenReply& reply) {
+  constexpr std::size_t most_segments = 1U << 24U;
+  if (reply.region_id != info.id || reply.size != info.size || segments.size() > most_segments ||
+      (!segments.empty() && reply.segments.front().end <= segments.back().end)) {
+    fail(Errc::protocol, "the server's account of region {} makes no sense", quote(info.name));
+  }
+  if (segments.empty()) held = true;
+  address = reply.address;
+  segments.insert(segments.end(), reply.segments.begin(), reply.segments.end());
+  return segments.empty() || segments.back().end == info.size;
+}
+
+void OpenRegion::release() {
+  if (held) {
+    peer->requests().close_region(info.id);
+    peer->schedule();
+  }
+  lose_connection();
+}
+
+void OpenRegion::close(const Error& why) {
+  if (closed_.exchange(true)) return;
+  failure = closed_error("region");
+  while (!copies.empty()) copies.front().give_up(why);
+  if (local) local->let_go();
+  release();
 }
 
 void OpenRegion::find_stretch(std::uint64_t offset) {
@@ -40,7 +69,10 @@ void OpenRegion::fail_range(std::uint64_t offset, std::uint64_t length) const {
        quote(info.name), info.size);
 }
 
-void OpenRegion::fail_stale() const { throw stale_error(); }
+void OpenRegion::fail_mapping() const {
+  peer->scheduler().check_process();
+  throw closed_ ? closed_error("region") : stale_error();
+}
 
 void OpenRegion::fail_read_only() const {
   fail(Errc::access_denied, "region {} is read-only; the server must publish it as writable", quote(info.name));

@@ -3,6 +3,8 @@
 #include <longarm/status.hpp>
 
 #include "base/intrusive_list.hpp"
+#include "client/task/scheduler.hpp"
+#include "link/split.hpp"
 #include "local/local_mapping.hpp"
 #include "wire/messages.hpp"
 
@@ -23,6 +25,15 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   OpenRegion(std::shared_ptr<Peer> its_peer, RegionInfo its_info);
   ~OpenRegion();
 
+  /// For the next keys, or for all of them on a new connection.
+  [[nodiscard]] wire::OpenRequest keys_request() const;
+  /// Takes in the keys of an open's reply. Returns true once it has them all. Throws `protocol`.
+  bool take_keys(const wire::OpenReply& reply);
+  /// Lets the server forget it, if it is `held`.
+  void release();
+  /// Makes it fail from now on, and stops its `local` copies with `why`. Its tasks on the connection are the caller's.
+  void close(const Error& why);
+
   void check(std::uint64_t offset, std::uint64_t length) const {
     if (offset > info.size || length > info.size - offset) [[unlikely]]
       fail_range(offset, length);
@@ -34,10 +45,14 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   void check_usable() const {
     if (failure) throw Error(*failure);
   }
+  /// It needs no lock, and so neither does a copy.
+  [[nodiscard]] bool mapping_usable() const {
+    return local->live() && !closed_.load(std::memory_order_acquire) && !forked_since(born_);
+  }
   /// Before and after each use of the mapping.
   void check_mapping() const {
-    if (!local->live()) [[unlikely]]
-      fail_stale();
+    if (!mapping_usable()) [[unlikely]]
+      fail_mapping();
   }
   [[nodiscard]] Error stale_error() const;
 
@@ -48,7 +63,13 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
     }
     return latest_;
   }
-  [[nodiscard]] std::uint32_t latest_key() const { return latest_.key; }
+
+  /// The rest of that stretch, from the offset on.
+  link::KeyedRange range_at(std::uint64_t offset) {
+    const Stretch& stretch = stretch_at(offset);
+    return {address + offset, stretch.end - offset, stretch.key};
+  }
+
   void lose_connection() {
     held = ready = false;
     latest_ = {};
@@ -58,20 +79,23 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   RegionInfo info;
   std::optional<LocalMapping> local;
   std::string why_not_local;
+  IntrusiveList<Task> copies;  ///< Its `local` transfers that run on helper threads.
 
   bool held = false;             ///< The server counts it as open on the current connection.
   bool ready = false;            ///< It is held, and all its keys are here.
-  std::optional<Error> failure;  ///< It could not be opened again, and never works again.
+  std::optional<Error> failure;  ///< It is closed, or could not be opened again, and never works again.
   std::uint64_t address = 0;
   std::vector<wire::Segment> segments;
 
  private:
-  [[gnu::noinline]] void find_stretch(std::uint64_t offset);
+  void find_stretch(std::uint64_t offset);
   [[noreturn]] void fail_range(std::uint64_t offset, std::uint64_t length) const;
   [[noreturn]] void fail_read_only() const;
-  [[noreturn]] void fail_stale() const;
+  [[noreturn]] void fail_mapping() const;
 
   Stretch latest_;
+  std::atomic<bool> closed_ = false;
+  const unsigned born_ = fork_generation();
 };
 
 }  // namespace longarm::detail

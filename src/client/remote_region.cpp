@@ -1,75 +1,146 @@
+// RemoteRegion: each operation is checked, and then goes by the mapping or by the connection.
+
 #include <longarm/remote_region.hpp>
 
-#include "client/connect/peer.hpp"
+#include "client/engine.hpp"
 #include "client/request/call_task.hpp"
-#include "client/transfer/lone_transfer.hpp"
-#include "client/transfer/strided_runs.hpp"
+#include "client/request/open_task.hpp"
+#include "client/transfer/local_copy.hpp"
+#include "client/transfer/transfer_kinds.hpp"
 
 namespace longarm {
 namespace detail {
 namespace {
 
 using fabric::Opcode;
+using RegionHandle = Handle<OpenRegion>;
+
+Bytes as_piece(ConstBytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }  // Only read.
 
 template <Opcode opcode, class Extents>
-[[gnu::always_inline]] inline void check_extents(const OpenRegion& region, const Extents& extents) {
+inline void check_extents(const OpenRegion& region, const Extents& extents) {
   if constexpr (opcode == Opcode::write) region.check_writable();
   for (const auto& extent : extents) region.check(extent.offset, extent.bytes.size());
 }
 
+/// An operation of what `work` does at once, with no lock, or throws.
+Operation<void> finished(Engine& engine, const auto& work) {
+  std::optional<Error> failure;
+  try {
+    work();
+  } catch (const Error& error) {
+    failure = error;
+  }
+  return launch<void>(engine, [&]() -> Task& {
+    if (failure) throw Error(*failure);
+    return engine.scheduler().make_ended();
+  });
+}
+
 template <Opcode opcode, class Extents>
-[[gnu::always_inline]] inline void copy_locally(const OpenRegion& region, const Extents& extents) {
+LocalCopy& copy_on_helper(const RegionHandle& region, Extents extents) {
+  return region.engine().scheduler().make<LocalCopy>(region.part(), opcode,
+                                                     [own = std::move(extents)](const LocalCopy::Visitor& visit) {
+                                                       for (const auto& [offset, bytes] : own) {
+                                                         if (!visit({offset, as_piece(bytes)})) return;
+                                                       }
+                                                     });
+}
+
+template <Opcode opcode, class AnyExtent>
+Operation<void> start_copy(const RegionHandle& region, std::span<const AnyExtent> extents) {
+  std::uint64_t cost = 0;
+  for (const AnyExtent& extent : extents) cost += extent.bytes.size() + LocalCopy::cost_of_extent;
+  if (cost <= LocalCopy::slice + LocalCopy::cost_of_extent) {
+    return finished(region.engine(), [&] {
+      check_extents<opcode>(*region.part(), extents);
+      copy_locally<opcode>(*region.part(), extents);
+    });
+  }
+  return launch<void>(region.engine(), [&]() -> Task& {
+    check_extents<opcode>(*region.part(), extents);
+    LocalCopy& copy = copy_on_helper<opcode>(region, std::vector(extents.begin(), extents.end()));
+    for (const AnyExtent& extent : extents) copy.hold(extent.bytes);
+    return copy;
+  });
+}
+
+template <Opcode opcode, class AnyExtent>
+Operation<void> start_single(const RegionHandle& region, const AnyExtent& extent, const WaitOptions& options) {
+  if (region->local) return start_copy<opcode>(region, std::span(&extent, 1));
+  Engine& engine = region.engine();
+  return launch<void>(engine, [&]() -> Task& {
+    const std::shared_ptr<OpenRegion>& open = region.part();
+    check_extents<opcode>(*open, std::span(&extent, 1));
+    open->check_usable();
+    if (extent.bytes.empty()) return engine.scheduler().make_ended();
+    return engine.scheduler()
+        .make<SingleTransfer>(open, opcode, ConstExtent{extent.offset, extent.bytes}, options)
+        .start();
+  });
+}
+
+template <Opcode opcode, class AnyExtent>
+Operation<void> start_many(const RegionHandle& region, std::span<const AnyExtent> extents, const WaitOptions& options) {
+  if (region->local) return start_copy<opcode>(region, extents);
+  return launch<void>(region.engine(), [&]() -> Task& {
+    check_extents<opcode>(*region.part(), extents);
+    region->check_usable();
+    return region.engine().scheduler().make<BatchTransfer>(region.part(), opcode, extents, options).enqueue();
+  });
+}
+
+template <Opcode opcode, class AnyExtent>
+void run_many(const RegionHandle& region, std::span<const AnyExtent> extents, const WaitOptions& options) {
+  if (!region->local) return start_many<opcode>(region, extents, options).wait();
+  check_extents<opcode>(*region.part(), extents);
+  copy_locally<opcode>(*region.part(), extents);
+}
+
+template <Opcode opcode, class AnyExtent>
+inline void copy_single(const OpenRegion& region, const AnyExtent& extent) {
+  const std::array extents{extent};
   check_extents<opcode>(region, extents);
-  region.check_mapping();
-  std::byte* const mapped = region.local->data();
-  for (const auto& [offset, bytes] : extents) {
-    if (bytes.empty()) continue;
-    if constexpr (opcode == Opcode::write) {
-      std::memcpy(mapped + offset, bytes.data(), bytes.size());
-    } else {
-      std::memcpy(bytes.data(), mapped + offset, bytes.size());
+  copy_locally<opcode>(region, extents);
+}
+
+struct Slice {
+  template <Opcode opcode>
+  [[nodiscard]] StridedRuns runs(const OpenRegion& region) const {
+    if constexpr (opcode == Opcode::write) region.check_writable();
+    return {region, offset, dimensions, packed};
+  }
+
+  std::uint64_t offset;
+  const std::vector<Stride>& dimensions;
+  Bytes packed;
+};
+
+template <Opcode opcode>
+Operation<void> start_strided(const RegionHandle& region, const Slice& slice, const WaitOptions& options) {
+  const OpenRegion& open = *region.part();
+  // Even as single bytes, so few are soon copied.
+  if (open.local && slice.packed.size() <= LocalCopy::slice / 8) {
+    return finished(region.engine(), [&] { copy_locally<opcode>(open, slice.runs<opcode>(open)); });
+  }
+  Scheduler& scheduler = region.engine().scheduler();
+  return launch<void>(region.engine(), [&]() -> Task& {
+    StridedRuns runs = slice.runs<opcode>(open);
+    if (open.local) {
+      LocalCopy& copy = copy_on_helper<opcode>(region, std::move(runs));
+      copy.hold(slice.packed);
+      return copy;
     }
-  }
-  region.check_mapping();
+    open.check_usable();
+    if (slice.packed.empty()) return scheduler.make_ended();
+    return scheduler.make<StridedTransfer>(region.part(), opcode, std::move(runs), options).enqueue();
+  });
 }
 
-template <Opcode opcode, class Extents>
-Task& start_transfer(Engine& engine, const std::shared_ptr<OpenRegion>& region, const Extents& extents,
-                     WaitOptions options) {
-  if (region->local) {
-    copy_locally<opcode>(*region, extents);
-    return engine.make_ended();
-  }
-  check_extents<opcode>(*region, extents);
-  region->check_usable();
-  return engine.make<BatchTransfer>(engine, region, opcode, extents, options).enqueue();
-}
-
-template <Opcode opcode, class Extents>
-Operation<void> async_transfer(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region,
-                               const Extents& extents, WaitOptions options) {
-  return launch<void>(engine, [&]() -> Task& { return start_transfer<opcode>(*engine, region, extents, options); });
-}
-
-/// A local copy needs no operation at all.
-template <Opcode opcode, class Extents>
-void transfer(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region, const Extents& extents,
-              WaitOptions options) {
-  if (region->local) return copy_locally<opcode>(*region, extents);
-  async_transfer<opcode>(engine, region, extents, options).wait();
-}
-
-// These two are out of line, so that a transfer over the connection doesn't pay for their stack frames.
-template <Opcode opcode, class OneExtent>
-[[gnu::noinline]] void copy_one(const OpenRegion& region, std::uint64_t offset, decltype(OneExtent::bytes) bytes) {
-  copy_locally<opcode>(region, std::array{OneExtent{offset, bytes}});
-}
-
-template <Opcode opcode, class OneExtent>
-[[gnu::noinline]] Operation<void> async_copy_one(const RemoteRegion& handle, std::uint64_t offset,
-                                                 decltype(OneExtent::bytes) bytes) {
-  return async_transfer<opcode>(Internal::engine(handle), Internal::region(handle),
-                                std::array{OneExtent{offset, bytes}}, {});
+template <Opcode opcode>
+void run_strided(const RegionHandle& region, const Slice& slice, const WaitOptions& options) {
+  if (!region->local) return start_strided<opcode>(region, slice, options).wait();
+  copy_locally<opcode>(*region.part(), slice.runs<opcode>(*region.part()));
 }
 
 void check_atomic(const OpenRegion& region, std::uint64_t offset) {
@@ -83,36 +154,40 @@ std::uint64_t apply_locally(const OpenRegion& region, const wire::AtomicRequest&
   check_atomic(region, request.offset);
   region.check_mapping();
   const std::uint64_t before = request.apply(region.local->data() + request.offset);
-  if (!region.local->live()) throw Error(Errc::stale, region.stale_error().what(), true);
+  try {
+    region.check_mapping();
+  } catch (const Error& error) {
+    throw Error(error.errc(), error.what(), true);
+  }
   return before;
 }
 
-Operation<std::uint64_t> async_atomic(const std::shared_ptr<Engine>& engine, const std::shared_ptr<OpenRegion>& region,
-                                      const wire::AtomicRequest& request, WaitOptions options) {
-  return launch<std::uint64_t>(engine, [&]() -> Task& {
+Operation<std::uint64_t> start_atomic(const RegionHandle& region, const wire::AtomicRequest& request,
+                                      WaitOptions options) {
+  return launch<std::uint64_t>(region.engine(), [&]() -> Task& {
     if (region->local) {
-      const std::uint64_t before = apply_locally(*region, request);
-      auto& done = engine->make<AtomicTask>(*engine, region, request, options.timeout);
-      done.before = before;
-      done.end();
-      return done;
+      const std::uint64_t before = apply_locally(*region.part(), request);
+      auto& task = region.engine().scheduler().make<AtomicTask>(*region->peer, region.part(), request, options.timeout);
+      task.succeed(before);
+      return task;
     }
-    check_atomic(*region, request.offset);
+    check_atomic(*region.part(), request.offset);
     region->check_usable();
-    auto& task = engine->make<AtomicTask>(*engine, region, request, options.timeout);
-    region->peer->requests().add(task);
-    region->peer->started(task);
-    return task;
+    return region->peer->start_request<AtomicTask>(region.part(), request, options.timeout);
   });
 }
 
-wire::AtomicRequest addition(const OpenRegion& region, std::uint64_t offset, std::uint64_t amount) {
-  return {wire::AtomicRequest::Kind::fetch_add, region.info.id, offset, amount};
+std::uint64_t run_atomic(const RegionHandle& region, const wire::AtomicRequest& request, WaitOptions options) {
+  return region->local ? apply_locally(*region.part(), request) : start_atomic(region, request, options).wait();
 }
 
-wire::AtomicRequest exchange(const OpenRegion& region, std::uint64_t offset, std::uint64_t expected,
+wire::AtomicRequest addition(const RegionHandle& region, std::uint64_t offset, std::uint64_t amount) {
+  return {wire::AtomicRequest::Kind::fetch_add, region->info.id, offset, amount};
+}
+
+wire::AtomicRequest exchange(const RegionHandle& region, std::uint64_t offset, std::uint64_t expected,
                              std::uint64_t desired) {
-  return {wire::AtomicRequest::Kind::compare_exchange, region.info.id, offset, desired, expected};
+  return {wire::AtomicRequest::Kind::compare_exchange, region->info.id, offset, desired, expected};
 }
 
 }  // namespace
@@ -120,95 +195,140 @@ wire::AtomicRequest exchange(const OpenRegion& region, std::uint64_t offset, std
 
 using fabric::Opcode;
 
-const RegionInfo& RemoteRegion::info() const { return region_->info; }
+const RegionInfo& RemoteRegion::info() const { return handle_->info; }
 
 Transport RemoteRegion::transport() const {
-  return region_->local ? Transport::local : region_->peer->info().transport;
+  if (handle_->local) return Transport::local;
+  const detail::Scheduler::Entry entry(handle_.engine().scheduler());
+  return handle_->peer->info().transport;
 }
 
 std::string RemoteRegion::fallback_reason() const {
-  if (region_->local) return {};
-  const std::string not_rdma = region_->peer->info().fallback_reason;
-  if (not_rdma.empty()) return region_->why_not_local;
-  return fmt::format("{}; {}", region_->why_not_local, not_rdma);
+  if (handle_->local) return {};
+  const detail::Scheduler::Entry entry(handle_.engine().scheduler());
+  const std::string not_rdma = handle_->peer->info().fallback_reason;
+  if (not_rdma.empty()) return handle_->why_not_local;
+  return fmt::format("{}; {}", handle_->why_not_local, not_rdma);
 }
 
 void RemoteRegion::read(std::uint64_t offset, Bytes into, WaitOptions options) const {
-  if (region_->local) return detail::copy_one<Opcode::read, Extent>(*region_, offset, into);
-  detail::run_lone<Opcode::read>(*this, offset, into, options);
+  if (handle_->local) return detail::copy_single<Opcode::read>(*handle_.part(), Extent{offset, into});
+  async_read(offset, into, options).wait();
 }
 
 Operation<void> RemoteRegion::async_read(std::uint64_t offset, Bytes into, WaitOptions options) const {
-  if (region_->local) return detail::async_copy_one<Opcode::read, Extent>(*this, offset, into);
-  return detail::start_lone<Opcode::read>(*this, offset, into, options);
+  return detail::start_single<Opcode::read>(handle_, Extent{offset, into}, options);
 }
 
 void RemoteRegion::write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
-  if (region_->local) return detail::copy_one<Opcode::write, ConstExtent>(*region_, offset, from);
-  detail::run_lone<Opcode::write>(*this, offset, from, options);
+  if (handle_->local) return detail::copy_single<Opcode::write>(*handle_.part(), ConstExtent{offset, from});
+  async_write(offset, from, options).wait();
 }
 
 Operation<void> RemoteRegion::async_write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
-  if (region_->local) return detail::async_copy_one<Opcode::write, ConstExtent>(*this, offset, from);
-  return detail::start_lone<Opcode::write>(*this, offset, from, options);
+  return detail::start_single<Opcode::write>(handle_, ConstExtent{offset, from}, options);
 }
 
 void RemoteRegion::read_many(std::span<const Extent> extents, WaitOptions options) const {
-  detail::transfer<Opcode::read>(engine_, region_, extents, options);
+  detail::run_many<Opcode::read>(handle_, extents, options);
 }
 
 Operation<void> RemoteRegion::async_read_many(std::span<const Extent> extents, WaitOptions options) const {
-  return detail::async_transfer<Opcode::read>(engine_, region_, extents, options);
+  return detail::start_many<Opcode::read>(handle_, extents, options);
 }
 
 void RemoteRegion::write_many(std::span<const Extent> extents, WaitOptions options) const {
-  detail::transfer<Opcode::write>(engine_, region_, extents, options);
+  detail::run_many<Opcode::write>(handle_, extents, options);
 }
 
 Operation<void> RemoteRegion::async_write_many(std::span<const Extent> extents, WaitOptions options) const {
-  return detail::async_transfer<Opcode::write>(engine_, region_, extents, options);
+  return detail::start_many<Opcode::write>(handle_, extents, options);
 }
 
 void RemoteRegion::write_many(std::span<const ConstExtent> extents, WaitOptions options) const {
-  detail::transfer<Opcode::write>(engine_, region_, extents, options);
+  detail::run_many<Opcode::write>(handle_, extents, options);
 }
 
 Operation<void> RemoteRegion::async_write_many(std::span<const ConstExtent> extents, WaitOptions options) const {
-  return detail::async_transfer<Opcode::write>(engine_, region_, extents, options);
+  return detail::start_many<Opcode::write>(handle_, extents, options);
 }
 
 void RemoteRegion::read_strided(std::uint64_t offset, const std::vector<Stride>& dimensions, Bytes into,
                                 WaitOptions options) const {
-  async_read_strided(offset, dimensions, into, options).wait();
+  detail::run_strided<Opcode::read>(handle_, {offset, dimensions, into}, options);
 }
 
 Operation<void> RemoteRegion::async_read_strided(std::uint64_t offset, const std::vector<Stride>& dimensions,
                                                  Bytes into, WaitOptions options) const {
-  return detail::launch<void>(engine_, [&]() -> detail::Task& {
-    const detail::StridedRuns runs(*region_, offset, dimensions, into);
-    return detail::start_transfer<Opcode::read>(*engine_, region_, runs, options);
-  });
+  return detail::start_strided<Opcode::read>(handle_, {offset, dimensions, into}, options);
+}
+
+void RemoteRegion::write_strided(std::uint64_t offset, const std::vector<Stride>& dimensions, ConstBytes from,
+                                 WaitOptions options) const {
+  detail::run_strided<Opcode::write>(handle_, {offset, dimensions, detail::as_piece(from)}, options);
+}
+
+Operation<void> RemoteRegion::async_write_strided(std::uint64_t offset, const std::vector<Stride>& dimensions,
+                                                  ConstBytes from, WaitOptions options) const {
+  return detail::start_strided<Opcode::write>(handle_, {offset, dimensions, detail::as_piece(from)}, options);
+}
+
+std::shared_ptr<std::byte> RemoteRegion::view(WaitOptions options) const {
+  const auto start = [&]() -> detail::Task& {
+    if (!handle_->local) {
+      fail(Errc::not_supported,
+           "region {} has no view, because it isn't reached by the local transport; read it instead",
+           quote(info().name));
+    }
+    handle_->check_mapping();
+    return handle_->peer->start_request<detail::ViewTask>(info(), options);
+  };
+  return detail::launch<std::shared_ptr<std::byte>>(handle_.engine(), start).wait();
 }
 
 std::uint64_t RemoteRegion::fetch_add(std::uint64_t offset, std::uint64_t amount, WaitOptions options) const {
-  if (region_->local) return detail::apply_locally(*region_, detail::addition(*region_, offset, amount));
-  return async_fetch_add(offset, amount, options).wait();
+  return detail::run_atomic(handle_, detail::addition(handle_, offset, amount), options);
 }
 
 Operation<std::uint64_t> RemoteRegion::async_fetch_add(std::uint64_t offset, std::uint64_t amount,
                                                        WaitOptions options) const {
-  return detail::async_atomic(engine_, region_, detail::addition(*region_, offset, amount), options);
+  return detail::start_atomic(handle_, detail::addition(handle_, offset, amount), options);
 }
 
 std::uint64_t RemoteRegion::compare_exchange(std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
                                              WaitOptions options) const {
-  if (region_->local) return detail::apply_locally(*region_, detail::exchange(*region_, offset, expected, desired));
-  return async_compare_exchange(offset, expected, desired, options).wait();
+  return detail::run_atomic(handle_, detail::exchange(handle_, offset, expected, desired), options);
 }
 
 Operation<std::uint64_t> RemoteRegion::async_compare_exchange(std::uint64_t offset, std::uint64_t expected,
                                                               std::uint64_t desired, WaitOptions options) const {
-  return detail::async_atomic(engine_, region_, detail::exchange(*region_, offset, expected, desired), options);
+  return detail::start_atomic(handle_, detail::exchange(handle_, offset, expected, desired), options);
+}
+
+void RemoteRegion::close() const {
+  const detail::RegionHandle region = handle_;  // The program's code may drop this one meanwhile.
+  detail::Scheduler& scheduler = region.engine().scheduler();
+  if (scheduler.inherited()) return;
+  const detail::Scheduler::Entry entry(scheduler);
+  const Error why = make_error(Errc::cancelled, "region {} was closed", quote(region->info.name));
+  const auto users = [&] {
+    std::vector<detail::PeerTask*> tasks = region->peer->tasks();
+    std::erase_if(tasks, [&](const detail::PeerTask* task) { return !task->uses(*region.part()); });
+    return tasks;
+  };
+  // The server may free the region once it is told, so that waits until nothing for it is on the wire.
+  if (!region->failure) region->failure = detail::closed_error("region");
+  for (detail::PeerTask* task : users()) task->give_up(why);
+  std::optional<std::uint64_t> ended_when_last_looked;
+  bool unused = false;
+  scheduler.run_until(
+      [&] {
+        if (std::exchange(ended_when_last_looked, scheduler.tasks_ended()) != scheduler.tasks_ended())
+          unused = users().empty();
+        return unused;
+      },
+      never, detail::Scheduler::Runs::cancellations);
+  region->close(why);
 }
 
 }  // namespace longarm

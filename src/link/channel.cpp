@@ -51,6 +51,7 @@ void Channel::release() {
   lane_.promised_receives_ -= receives_;
   lane_.free_entries_ += slots_out_;
   lane_.released(Resource::receives);
+  lane_.released(Resource::control_receives);
   lane_.released(Resource::entries);
 }
 
@@ -62,6 +63,12 @@ void Channel::guarded(Step step) {
   } catch (const std::exception& error) {
     close(error.what());
   }
+}
+
+void Channel::set_window(std::uint64_t bytes) {
+  window_ = bytes;
+  limits_.longest =
+      static_cast<std::uint32_t>(std::min({lane_.domain().capabilities().max_msg_sz, max_request_bytes, bytes / 4}));
 }
 
 void Channel::wait_for(Resource resource) {
@@ -103,7 +110,7 @@ std::uint64_t Channel::add(std::size_t requests, std::uint64_t bytes, bool confi
   open_bytes_ += static_cast<std::uint32_t>(bytes);
   open_confirms_ |= confirm_writes;
   bytes_out_ += bytes;
-  if (open_requests_ == Lane::max_batch || open_bytes_ >= max_batch_bytes) flush();
+  if (open_requests_ == Lane::max_batch || open_bytes_ >= std::min(max_batch_bytes, window_ / 4)) flush();
   return number;
 }
 
@@ -119,15 +126,15 @@ bool Channel::send(ConstBytes message) {
     request.local = lane_.inline_messages_[open_inline_messages_++].data();
   } else {
     if (send_buffers_held_ == max_send_buffers) return false;
-    if (lane_.free_send_buffers_ == 0) {
+    // A channel's first doesn't count against the lane, so that slow peers can't hold up a healthy one's reply.
+    if (send_buffers_held_ > 0 && lane_.free_send_buffers_ == 0) {
       wait_for(Resource::send_buffers);
       return false;
     }
     MessageBuffer& buffer = lane_.buffers_.take();
     buffer.order = open_batch();
     send_buffers_.push_back(buffer);
-    ++send_buffers_held_;
-    --lane_.free_send_buffers_;
+    if (send_buffers_held_++ > 0) --lane_.free_send_buffers_;
     request.local = buffer.receive.data;
     request.local_key = buffer.receive.local_key;
   }
@@ -154,8 +161,7 @@ void Channel::grow_ring() {
 void Channel::free_send_buffers(std::uint64_t through_batch) {
   while (!send_buffers_.empty() && send_buffers_.front().order <= through_batch) {
     lane_.buffers_.give_back(send_buffers_.front());
-    --send_buffers_held_;
-    ++lane_.free_send_buffers_;
+    if (--send_buffers_held_ > 0) ++lane_.free_send_buffers_;
     lane_.released(Resource::send_buffers);
   }
 }
@@ -202,6 +208,7 @@ void Channel::keep_receives(std::uint32_t count) {
   if (!lane_.shared_receives_ || count >= receives_) return;
   lane_.promised_receives_ -= std::exchange(receives_, count) - count;
   lane_.released(Resource::receives);
+  lane_.released(Resource::control_receives);
 }
 
 }  // namespace longarm::link

@@ -46,9 +46,14 @@ class Channel {
   [[nodiscard]] const RequestLimits& limits() const { return limits_; }
   void hand_to(ChannelOwner& owner) { owner_ = &owner; }
 
+  /// Sets how much payload may be on the wire. It is cut into at least four batches, so that they overlap.
+  void set_window(std::uint64_t bytes);
+  static constexpr std::uint64_t default_window = 8_MiB;
+
   /// Has the owner pumped soon.
   void schedule() {
     if (!scheduled_.linked()) lane_.scheduled_.push_back(scheduled_);
+    lane_.loop_.request_flush();
   }
   /// Has the owner pumped when it is this channel's turn at `resource`.
   void wait_for(Resource resource);
@@ -64,9 +69,7 @@ class Channel {
   /// Requests to fill in and then `add`.
   std::span<fabric::Request> room();
   /// As `room`, but empty while much payload is on the wire: giving up has to wait for all of that.
-  std::span<fabric::Request> payload_room() {
-    return bytes_out_ < max_bytes_out ? room() : std::span<fabric::Request>();
-  }
+  std::span<fabric::Request> payload_room() { return bytes_out_ < window_ ? room() : std::span<fabric::Request>(); }
 
   /// Returns the number of the batch that they went into.
   std::uint64_t add(std::size_t requests, std::uint64_t bytes = 0, bool confirm_writes = false);
@@ -77,8 +80,8 @@ class Channel {
   /// Outside `pump`: posts one read or write as a batch of its own, and returns its number. Returns 0 if there is
   /// no room, or if others are in line for it.
   std::uint64_t post_alone(const fabric::Request& request) {
-    if (std::min(send_slots_ - slots_out_, lane_.free_entries_) <= fabric::batch_overhead ||
-        bytes_out_ >= max_bytes_out || lane_.has_work()) {
+    if (std::min(send_slots_ - slots_out_, lane_.free_entries_) <= fabric::batch_overhead || bytes_out_ >= window_ ||
+        lane_.has_work()) {
       return 0;
     }
     bytes_out_ += request.length;
@@ -104,7 +107,7 @@ class Channel {
   // Larger requests would gain nothing, and make progress harder to see.
   static constexpr std::uint64_t max_request_bytes = 1_MiB;
   static constexpr std::uint64_t max_batch_bytes = 2_MiB;
-  static constexpr std::uint64_t max_bytes_out = 8_MiB;
+
   static constexpr std::uint32_t max_send_buffers = 4;  // So that a peer that doesn't read can't hold the lane's.
 
   struct Batch {
@@ -122,9 +125,9 @@ class Channel {
     lane_.loop_.expect_work();
     queue_pair_->post(requests, confirm_writes);
   }
-  [[gnu::noinline]] void grow_ring();
+  void grow_ring();
   void run();
-  [[gnu::always_inline]] void batch_done() {
+  void batch_done() {
     const Batch batch = ring_[++batches_done_ & ring_mask_];
     slots_out_ -= batch.slots;
     bytes_out_ -= batch.bytes;
@@ -155,6 +158,7 @@ class Channel {
   std::uint32_t most_receives_;
   std::uint32_t slots_out_ = 0;
   std::uint64_t bytes_out_ = 0;
+  std::uint64_t window_ = default_window;
   std::uint64_t batches_posted_ = 0;
   std::uint64_t batches_done_ = 0;
   std::vector<Batch> ring_ = std::vector<Batch>(2);  // The posted batches, by number.

@@ -62,7 +62,7 @@ bool Lane::poll() {
   return true;
 }
 
-[[gnu::noinline]] void Lane::dispatch_all(std::size_t count) {
+void Lane::dispatch_all(std::size_t count) {
   for (const fabric::Completion& completion : std::span(polled_.data(), count)) dispatch(completion);
 }
 

@@ -12,8 +12,18 @@ namespace longarm::link {
 
 class Channel;
 
-/// What a lane's channels share, and take turns at when it runs out.
-enum class Resource : std::uint8_t { entries, receives, send_buffers, small_staging, large_staging, keys, count };
+/// What a lane's channels share, and take turns at when it runs out. A turn ends at the first channel that can't have
+/// what it waits for, so those that may take the last receives have a line of their own.
+enum class Resource : std::uint8_t {
+  entries,
+  receives,
+  control_receives,
+  send_buffers,
+  small_staging,
+  large_staging,
+  keys,
+  count
+};
 
 /// A channel's place in one of its lane's lists.
 struct ChannelHook : ListHook {
@@ -47,11 +57,11 @@ class Lane final : loop::Pollable {
   [[nodiscard]] memory::Domain& domain() const { return *domain_; }
   [[nodiscard]] bool shares_receives() const { return shared_receives_.has_value(); }
 
-  /// Runs the second phase now. Not from within either phase.
-  void pump();
   /// Gives channels that wait for `resource` their turn at the next pump.
   void released(Resource resource) {
-    if (!waiting_[static_cast<std::size_t>(resource)].empty()) freed_ |= 1U << static_cast<unsigned>(resource);
+    if (waiting_[static_cast<std::size_t>(resource)].empty()) return;
+    freed_ |= 1U << static_cast<unsigned>(resource);
+    loop_.request_flush();
   }
   /// Closes every channel, and tells their owners.
   void close_all(const std::string& reason);
@@ -61,8 +71,11 @@ class Lane final : loop::Pollable {
   static constexpr std::size_t max_batch = 64;
   static constexpr std::size_t max_inline_messages = 16;
 
-  [[gnu::noinline]] bool poll() override;
+  bool poll() override;
   bool arm() override;
+  void flush() override { pump(); }
+  /// The second phase. Not from within either phase.
+  void pump();
   void service();
   void dispatch_all(std::size_t count);
   void dispatch(const fabric::Completion& completion);

@@ -1,5 +1,7 @@
 #include "loop/event_loop.hpp"
 
+#include <climits>
+
 #include "base/log.hpp"
 
 namespace longarm::loop {
@@ -7,7 +9,7 @@ namespace longarm::loop {
 bool Mailbox::post(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
   if (closed_) return false;
-  letters_.push_back(std::move(work));
+  steps_.push_back(std::move(work));
   if (!has_mail_.exchange(true)) wakeup_.signal();
   return true;
 }
@@ -23,7 +25,7 @@ void EventLoop::close_mailbox() {
   std::vector<std::function<void()>> unread;
   const std::lock_guard lock(mailbox_->mutex_);
   mailbox_->closed_ = true;
-  unread.swap(mailbox_->letters_);
+  unread.swap(mailbox_->steps_);
 }
 
 void EventLoop::add(Pollable& source) {
@@ -42,6 +44,12 @@ void EventLoop::poll() {
   for (int round = 0; round < most_rounds && poll_sources(); ++round) expect_work();
 }
 
+void EventLoop::flush() {
+  if (!flush_due_) return;
+  for (std::size_t index = 0; index < sources_.size(); ++index) sources_[index]->flush();
+  flush_due_ = false;
+}
+
 bool EventLoop::prepare_to_sleep() {
   for (std::size_t index = 0; index < sources_.size(); ++index) {
     if (!sources_[index]->arm()) return false;
@@ -58,7 +66,10 @@ void EventLoop::check_or_sleep(TimePoint limit) {
   int timeout_ms = 0;
   if (spinner_.exhausted()) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(limit - Clock::now()).count();
-    if (left > 0 && prepare_to_sleep()) timeout_ms = left > 1'000'000 ? -1 : static_cast<int>(left);
+    if (left > 0 && prepare_to_sleep()) {
+      timeout_ms = limit == never ? -1 : static_cast<int>(std::min<std::int64_t>(left, INT_MAX));
+      if (sleep_) sleep_(std::exchange(timeout_ms, 0));
+    }
   }
   check(timeout_ms);
 }
@@ -85,16 +96,16 @@ void EventLoop::check(int timeout_ms) {
 }
 
 void EventLoop::read_mail() {
-  std::vector<std::function<void()>> letters;
+  std::vector<std::function<void()>> steps;
   {
     const std::lock_guard lock(mailbox_->mutex_);
     mailbox_->wakeup_.clear();
     mailbox_->has_mail_ = false;
-    letters.swap(mailbox_->letters_);
+    steps.swap(mailbox_->steps_);
   }
-  for (std::function<void()>& letter : letters) {
+  for (std::function<void()>& step : steps) {
     try {
-      std::exchange(letter, nullptr)();
+      std::exchange(step, nullptr)();
     } catch (const std::exception& error) {
       log(LogLevel::error, "a queued step failed: {}", error.what());
     }

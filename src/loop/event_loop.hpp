@@ -23,7 +23,7 @@ class Mailbox {
   friend class EventLoop;
 
   std::mutex mutex_;
-  std::vector<std::function<void()>> letters_;
+  std::vector<std::function<void()>> steps_;
   bool closed_ = false;
   std::atomic<bool> has_mail_ = false;
   Wakeup wakeup_;
@@ -36,6 +36,8 @@ class Pollable {
   virtual bool poll() = 0;
   /// Arranges for a watched descriptor to show the next work. Returns false if there is work already.
   virtual bool arm() = 0;
+  /// Posts what has been scheduled, and takes nothing in.
+  virtual void flush() {}
 
  protected:
   ~Pollable() = default;
@@ -68,7 +70,15 @@ class EventLoop {
   void poll();
   /// Spins from here, because an answer is due soon.
   void expect_work() { spinner_.restart(); }
-  [[nodiscard]] bool spinning() const { return !spinner_.spent(); }
+
+  /// For a source that has work to post, which a turn would do anyway.
+  void request_flush() { flush_due_ = true; }
+  [[nodiscard]] bool flush_due() const { return flush_due_; }
+  /// Posts what the sources have scheduled.
+  void flush();
+  /// Replaces the sleep in `turn`. `sleep` returns once `fd` is readable, or sooner; a timeout of -1 is none.
+  /// While it runs, other threads may use the loop in any way but to sleep in it.
+  void sleep_with(std::function<void(int timeout_ms)> sleep) { sleep_ = std::move(sleep); }
 
   /// Makes `fd` readable when next there is work. Returns false if there is some already.
   bool prepare_to_sleep();
@@ -98,7 +108,7 @@ class EventLoop {
     for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
     return worked;
   }
-  [[gnu::noinline]] void check_or_sleep(TimePoint limit);
+  void check_or_sleep(TimePoint limit);
   void check(int timeout_ms);
   void read_mail();
   /// Returns whether any was due.
@@ -114,6 +124,8 @@ class EventLoop {
   std::array<epoll_event, 64> events_{};
   Spinner spinner_;
   int turns_to_check_ = 0;
+  bool flush_due_ = false;
+  std::function<void(int)> sleep_;
 };
 
 /// Calls back while a descriptor is readable. The callback may destroy the watch. It goes before the descriptor.
@@ -140,7 +152,7 @@ class Timer {
   Timer& operator=(const Timer&) = delete;
   ~Timer() { cancel(); }
 
-  [[gnu::noinline]] void set(TimePoint when);
+  void set(TimePoint when);
   void set_no_later_than(TimePoint when) {
     if (when < when_) set(when);
   }

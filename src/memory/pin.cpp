@@ -37,16 +37,22 @@ const memory::Keys& Pin::find_or_register(memory::Domain& domain) {
   memory::Keys made(domain, bytes_, rights_);
   domains_.push_back(domain.weak_from_this());
   const memory::Keys& kept = domain.keep_keys(this, std::move(made));
-  if (first_keys_ == nullptr) {
-    first_keys_ = &kept;
-    first_domain_.store(domain.serial(), std::memory_order_release);
+  if (const auto free = std::ranges::find(cache_, nullptr, &Cached::keys); free != cache_.end()) {
+    free->keys = &kept;
+    free->domain.store(domain.serial(), std::memory_order_release);
   }
   return kept;
 }
 
+void Pin::add_owner(std::shared_ptr<const void> owner) {
+  const std::lock_guard lock(mutex_);
+  owners_.insert(std::move(owner));
+  has_owner_ = true;
+}
+
 void Pin::deregister() {
   const std::lock_guard lock(mutex_);
-  first_domain_ = 0;
+  for (Cached& entry : cache_) entry.domain = 0;
   for (const auto& known : std::exchange(domains_, {})) {
     if (const auto domain = known.lock()) domain->drop_keys(this);
   }

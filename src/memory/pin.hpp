@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <longarm/buffer.hpp>
+#include <set>
 
 #include "base/mapping.hpp"
 #include "memory/domain.hpp"
@@ -17,14 +19,27 @@ class Pin {
   Pin(Bytes memory, fabric::Rights rights) : bytes_(memory), rights_(rights) {}
   /// Zeroed memory of its own. Throws `host_limit`.
   explicit Pin(std::size_t size);
-  ~Pin() { deregister(); }
+  ~Pin() { deregister(); }  // Before the owners go.
 
   [[nodiscard]] Bytes bytes() const { return bytes_; }
 
   /// Registers on first use. The keys last as long as both the domain and the pin, or until `deregister`.
   const memory::Keys& keys(memory::Domain& domain) {
-    return first_domain_.load(std::memory_order_acquire) == domain.serial() ? *first_keys_ : find_or_register(domain);
+    const memory::Keys* const known = known_keys(domain.serial());
+    return known != nullptr ? *known : find_or_register(domain);
   }
+  /// Takes no lock. Null if the memory isn't registered there, or so many domains came before that it isn't cached.
+  [[nodiscard]] const memory::Keys* known_keys(std::uint64_t domain_serial) const {
+    for (const Cached& entry : cache_) {
+      if (entry.domain.load(std::memory_order_acquire) == domain_serial) return entry.keys;
+    }
+    return nullptr;
+  }
+
+  /// Keeps something of the program's for as long as the pin lives.
+  void add_owner(std::shared_ptr<const void> owner);
+  [[nodiscard]] bool has_owner() const { return has_owner_.load(std::memory_order_relaxed); }
+
   void deregister();
 
  private:
@@ -33,11 +48,16 @@ class Pin {
   Mapping mapping_;
   Bytes bytes_;
   fabric::Rights rights_;
-  // The keys in the first domain to use it, which are found with no lock.
-  std::atomic<std::uint64_t> first_domain_ = 0;
-  const memory::Keys* first_keys_ = nullptr;
+  // An entry is written once, its domain last. A host has up to eight cards, and tcp.
+  struct Cached {
+    std::atomic<std::uint64_t> domain = 0;
+    const memory::Keys* keys = nullptr;
+  };
+  std::array<Cached, 9> cache_;
+  std::atomic<bool> has_owner_ = false;
   std::mutex mutex_;
   std::vector<std::weak_ptr<memory::Domain>> domains_;
+  std::set<std::shared_ptr<const void>, std::owner_less<>> owners_;
 };
 
 /// Throws `host_limit` unless the host has `size` bytes to spare for `purpose`.

@@ -1,6 +1,7 @@
 #include "memory/staging.hpp"
 
 #include "base/log.hpp"
+#include "memory/pin.hpp"
 
 namespace longarm::detail {
 
@@ -27,8 +28,8 @@ void StagingPool::give_back(StagingBlock& block) {
 }
 
 void StagingPool::grow() {
-  const memory::Slab& slab = slabs_.emplace_back(domain_, shape_.block_size * shape_.blocks_per_slab,
-                                                 fabric::Rights{.local_write = true, .read_sink = true});
+  const memory::Slab& slab =
+      slabs_.emplace_back(domain_, shape_.block_size * shape_.blocks_per_slab, Pin::buffer_rights);
   for (std::size_t index = 0; index < shape_.blocks_per_slab; ++index) {
     StagingBlock& block = blocks_.emplace_back();
     block.pool = this;

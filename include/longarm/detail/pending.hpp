@@ -3,18 +3,21 @@
 
 #include <array>
 #include <cstddef>
-#include <longarm/export.hpp>
+#include <longarm/detail/handle.hpp>
+#include <longarm/error.hpp>
+#include <longarm/options.hpp>
 #include <memory>
 #include <new>
+#include <optional>
 #include <utility>
 #include <vector>
 
 namespace longarm::detail {
 
-class Engine;
 class Pending;
 class Task;
-struct Internal;
+
+inline constexpr Duration default_grace{1000};
 
 /// A move-only function that holds small closures without allocating.
 class Callback {
@@ -63,14 +66,34 @@ class Callback {
   alignas(void*) std::array<std::byte, capacity> storage_;
 };
 
+/// A value that the program gave an operation, of the type that only `Operation<T>` knows.
+class Value {
+ public:
+  virtual ~Value() = default;
+  /// `slot` is a `std::optional<T>`.
+  virtual void move_to(void* slot) = 0;
+};
+
+template <class T>
+class ValueOf final : public Value {
+ public:
+  explicit ValueOf(T value) : value_(std::move(value)) {}
+  void move_to(void* slot) override { static_cast<std::optional<T>*>(slot)->emplace(std::move(value_)); }
+
+ private:
+  T value_;
+};
+
+/// Owns a task, and a reference to its engine. It has both or neither.
 class LONGARM_API Pending {
  public:
   Pending() = default;
-  Pending(std::shared_ptr<Engine> engine, Task* task) : engine_(std::move(engine)), task_(task) {}
-  Pending(Pending&& other) noexcept : engine_(std::move(other.engine_)), task_(std::exchange(other.task_, nullptr)) {}
+  explicit Pending(Task& task) noexcept;
+  /// One that has succeeded already. A null value is that of an `Operation<void>`.
+  Pending(Engine& engine, std::unique_ptr<Value> value);
+  Pending(Pending&& other) noexcept : task_(std::exchange(other.task_, nullptr)) {}
   Pending& operator=(Pending&& other) noexcept {
     Pending dropped(std::move(other));
-    engine_.swap(dropped.engine_);
     std::swap(task_, dropped.task_);
     return *this;
   }
@@ -78,23 +101,28 @@ class LONGARM_API Pending {
     if (task_ != nullptr) drop();
   }
 
+  [[nodiscard]] Engine& engine() const;
   [[nodiscard]] bool done() const;
-  void cancel();
+  void cancel(Duration grace);
   void wait();
-  void finish();  // Waits, and takes an outcome that has no value.
+  bool wait_for(Duration limit);
+  /// Waits, and takes an outcome that has no value.
+  void finish();
+  /// Empties one that has ended: it returns the error, or else moves the value to `slot`, a `std::optional<T>`.
+  std::optional<Error> take(void* slot);
   void throw_if_failed() const;
   void notify(Callback&& callback);
-  void detach(Callback&& callback);
+  /// `handles` is how many references to the engine the callback holds.
+  void detach(Callback&& callback, unsigned handles);
+  /// After a success, `step` takes the outcome and puts another operation in its place, whose outcome is the result.
+  Pending chain(Callback&& step, unsigned handles);
   static std::size_t wait_any(const std::vector<Pending*>& all);
 
  private:
   friend struct Internal;
   [[nodiscard]] Task& task() const;
-  void wait_with_callbacks();
-  void throw_outcome();
   void drop() noexcept;
 
-  std::shared_ptr<Engine> engine_;
   Task* task_ = nullptr;
 };
 

@@ -6,14 +6,14 @@ namespace longarm::detail {
 
 using Verdict = wire::Answer::Verdict;
 
-Attempt::Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done)
-    : engine_(engine),
+Attempt::Attempt(Network& network, const Plan& plan, std::function<void()> on_done)
+    : network_(network),
       plan_(plan),
       where_(plan.address.to_string()),
       on_done_(std::move(on_done)),
-      timer_(engine.loop(), [this] { on_time(); }) {
+      timer_(network.loop(), [this] { on_time(); }) {
   hello_.predecessor = plan.predecessor;
-  if (engine.secret() != nullptr) {
+  if (network.secret() != nullptr) {
     hello_.stage = wire::Hello::Stage::first;
     fill_random(hello_.nonce);
   }
@@ -23,7 +23,7 @@ Attempt::Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done
 
 void Attempt::find_route() {
   try {
-    route_ = engine_.manager(plan_.transport).find_route(plan_.address, [this](const Error* error) {
+    route_ = network_.manager(plan_.transport).find_route(plan_.address, [this](const Error* error) {
       error != nullptr ? give_up(*error) : connect();
     });
   } catch (const Error& error) {
@@ -33,13 +33,15 @@ void Attempt::find_route() {
 
 void Attempt::connect() {
   try {
-    link_.queues = &engine_.queues(plan_.transport, route_->device());
+    link_.queues = &network_.queues(plan_.transport, route_->device());
     link::Lane& lane = link_.queues->lane;
     choose_depths(lane.domain());
     const link::ChannelShape shape{.send_slots = link_.info.queue_depth,
                                    .initiator_depth = hello_.read_depth,
                                    .responder_depth = hello_.served_depth,
-                                   .receives = lane.shares_receives() ? 0 : wire::initial_credits};
+                                   .receives = lane.shares_receives() ? 0 : wire::initial_credits,
+                                   // One for each call, one for control, and one for a notice.
+                                   .most_receives = network_.options().call_depth + 2};
     link_.channel = std::make_unique<link::Channel>(
         lane, static_cast<ChannelOwner&>(*this), shape,
         [&](const fabric::QueuePairConfig& config) { return route_->connect(config, hello_.encode()); });
@@ -52,7 +54,7 @@ void Attempt::choose_depths(const memory::Domain& domain) {
   constexpr unsigned default_queue_depth = 128;
   constexpr std::uint64_t served_depth = 16;
   const fabric::Capabilities& device = domain.capabilities();
-  const ClientOptions& options = engine_.options();
+  const ClientOptions& options = network_.options();
   const auto most = std::bit_floor(std::min<std::uint64_t>(device.max_qp_init_rd_atom, wire::max_read_depth));
   if (options.read_depth > most) {
     fail(Errc::device_limit, "read depth is {}, but the client's device {} allows {} (max_qp_rd_atom); lower it",
@@ -68,7 +70,7 @@ void Attempt::choose_depths(const memory::Domain& domain) {
   hello_.served_depth = static_cast<std::uint32_t>(std::bit_floor(std::min(device.max_qp_rd_atom, served_depth)));
   link_.info.queue_depth = options.queue_depth.value_or(std::min<std::uint64_t>(default_queue_depth, device.max_qp_wr));
   if (hello_.stage == wire::Hello::Stage::proving)
-    hello_.proof = engine_.secret()->prove(hello_, link_.answer.server_id);
+    hello_.proof = network_.secret()->prove(hello_, link_.answer.server_id);
 }
 
 // Gives up, and returns nothing, unless the data is from the Longarm server that is wanted.
@@ -94,13 +96,13 @@ std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
 }
 
 bool Attempt::proves_token(const wire::Answer& answer) const {
-  return engine_.secret() != nullptr && wire::Secret::same(answer.proof, engine_.secret()->prove(answer, hello_));
+  return network_.secret() != nullptr && wire::Secret::same(answer.proof, network_.secret()->prove(answer, hello_));
 }
 
 void Attempt::on_established() {
   const std::optional<wire::Answer> answer = read_answer(link_.channel->queue_pair().peer_data());
   if (!answer) return;
-  if (engine_.secret() != nullptr && (hello_.stage != wire::Hello::Stage::proving || !proves_token(*answer))) {
+  if (network_.secret() != nullptr && (hello_.stage != wire::Hello::Stage::proving || !proves_token(*answer))) {
     return give_up(Failure::Kind::refused,
                    make_error(Errc::unauthenticated,
                               "the server at {} did not prove that it has the token; check the address", where_));

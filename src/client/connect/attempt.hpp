@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/engine.hpp"
+#include "client/connect/network.hpp"
 #include "link/channel.hpp"
 
 namespace longarm::detail {
@@ -37,7 +37,7 @@ class Attempt final : link::ChannelOwner {
   };
 
   /// `on_done` runs once, from a timer, and may destroy the attempt.
-  Attempt(Engine& engine, const Plan& plan, std::function<void()> on_done);
+  Attempt(Network& network, const Plan& plan, std::function<void()> on_done);
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   /// How far it has got, for a message.
@@ -61,7 +61,7 @@ class Attempt final : link::ChannelOwner {
   void give_up(const Error& error);
   void on_time();
 
-  Engine& engine_;
+  Network& network_;
   Plan plan_;
   std::string where_;
   std::function<void()> on_done_;

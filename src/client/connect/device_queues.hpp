@@ -12,7 +12,8 @@ struct DeviceQueues {
         lane(loop, domain, size),
         keys(lane, max_keys),
         small_staging(*domain, {.block_size = 4_KiB, .blocks_per_slab = 16, .most_blocks = 256}),
-        large_staging(*domain, {.block_size = 256_KiB, .blocks_per_slab = 1, .most_blocks = 16}) {}
+        large_staging(*domain, {.block_size = 256_KiB, .blocks_per_slab = 1, .most_blocks = 16}),
+        call_staging(*domain, {.block_size = 32_KiB, .blocks_per_slab = 2, .most_blocks = 32}) {}
 
   static link::LaneSize size_for(const fabric::Capabilities& device) {
     // A card's queue is locked memory. But without a shared receive queue, even idle connections take entries.
@@ -33,6 +34,7 @@ struct DeviceQueues {
   KeyPool keys;
   StagingPool small_staging;
   StagingPool large_staging;
+  StagingPool call_staging;  ///< Apart from the others, because a slow call holds its blocks for long.
 };
 
 }  // namespace longarm::detail

@@ -2,42 +2,39 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
-#include "client/request/open_task.hpp"
+#include "client/request/reopen.hpp"
 
 namespace longarm::detail {
 namespace {
 
-constexpr auto grace = 1s;
 // A server that can't be reached again this soon is dead or restarting, and its regions are lost either way.
 constexpr auto handle_patience = 5s;
 
 }  // namespace
 
-void PeerTask::give_up(const Error& why) {
-  if (ended() || giving_up) return;
-  giving_up = true;
-  error = why;
-  if (withdraw()) {
-    end();
-  } else {
-    grace_ends = Clock::now() + grace;
-    peer->watch_until(grace_ends);
+Error closed_error(std::string_view kind) { return make_error(Errc::closed, "this {} has been closed", kind); }
+
+void PeerTask::stop(const Error& why, Duration grace) {
+  if (!std::exchange(giving_up, true)) {
+    error = why;
+    grace_ends = never;
+    if (withdraw()) end();
+    peer->schedule();
   }
-  peer->schedule();
+  if (ended()) return;
+  grace_ends = std::min(grace_ends, deadline_after(Clock::now(), grace));
+  peer->watch_until(grace_ends);
 }
 
-Peer::Peer(Engine& engine, Target target)
-    : engine_(engine), target_(std::move(target)), watchdog_(engine.loop(), [this] { check_deadlines(); }) {
-  engine.peers().push_back(*this);
-}
+Peer::Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, Target target)
+    : scheduler_(scheduler),
+      network_(network),
+      memory_(memory),
+      target_(std::move(target)),
+      requests_(network.options().call_depth + 1),
+      watchdog_(scheduler.loop(), [this] { check_deadlines(); }) {}
 
-Peer::~Peer() {
-  unlink();
-  watchdog_.cancel();
-  dialer_.reset();
-  channel_.reset();
-  engine_.kick();  // Others may have been waiting for what it held.
-}
+Peer::~Peer() { LONGARM_INVARIANT(any_task() == nullptr && regions_.empty() && folders_.empty()); }
 
 ConnectionInfo Peer::info() const {
   ConnectionInfo info = info_;
@@ -58,7 +55,7 @@ void Peer::dial() {
   if (dialer_) return;
   dialing_since_ = Clock::now();
   dialer_ = std::make_unique<Dialer>(
-      engine_, target_,
+      network_, target_,
       Dialer::Plan{.predecessor = connection_id_, .last_server = info_.server_id, .deadline = task->deadline()},
       [this](Result<Established> outcome) { on_dialed(std::move(outcome)); });
 }
@@ -78,15 +75,26 @@ void Peer::on_dialed(Result<Established> outcome) {
   progress_seen_ = channel_->progress();
   last_progress_ = Clock::now();
   while (!connecting_.empty()) connecting_.front().end();
-  for (OpenRegion& region : regions_) {
-    if (!region.failure) OpenTask::reopen(region);
-  }
+  why_not_local.clear();
+  for (OpenFolder& folder : folders_) reopen(folder);
+  for (OpenRegion& region : regions_) reopen(region);
   channel_->schedule();
 }
 
 void Peer::on_message(ConstBytes message) {
   requests_.on_message(message, *channel_);
+  if (requests_.shortest_round_trip() != round_trip_) fit_window();
   if (requests_.has_work() || transfers_.has_waiting()) channel_->schedule();
+}
+
+// A small transfer waits behind all that is on the wire, and so does giving up; but a long link needs much there.
+void Peer::fit_window() {
+  round_trip_ = requests_.shortest_round_trip();
+  const auto microseconds = static_cast<std::uint64_t>(std::min<Clock::duration>(round_trip_, 1s) / 1us);
+  const bool keep_short = network_.options().shared && info_.transport == Transport::tcp;
+  const std::uint64_t least = keep_short ? std::clamp(microseconds * 4_KiB, 1_MiB, link::Channel::default_window)
+                                         : link::Channel::default_window;
+  channel_->set_window(std::clamp(microseconds * 1_KiB, least, 32_MiB));
 }
 
 void Peer::on_batch(std::uint64_t batches_done) noexcept { transfers_.on_batch(batches_done, *queues_); }
@@ -109,46 +117,46 @@ void Peer::on_closed() {
 }
 
 void Peer::reset(const Error& why) {
-  ++resets_;
-  last_loss_ = why;
   const std::vector<PeerTask*> running = tasks();
-  for (const IntrusiveList<Task>* list : requests_.lists()) {
-    for (Task& task : *list) static_cast<Request&>(task).before_reset();
+  for (const auto* list : requests_.lists()) {
+    for (Request& request : *list) request.before_reset();
   }
   channel_.reset();
-  if (queues_ != nullptr) transfers_.drop_staged(*std::exchange(queues_, nullptr));
+  if (queues_ != nullptr) transfers_.reset(*std::exchange(queues_, nullptr));
+  round_trip_ = {};
   requests_.reset();
   for (OpenRegion& region : regions_) region.lose_connection();
+  for (OpenFolder& folder : folders_) folder.held = false;
   for (PeerTask* task : running) task->on_lost(why);
   dial();  // For opens, which try again.
 }
 
-void Peer::shut_down(const Error& why) {
-  for (PeerTask* task : tasks()) {
-    task->giving_up = true;
-    task->error = why;
-  }
+void Peer::close(const Error& why) {
+  closed_ = true;
+  for_each_task([&](PeerTask& task) {
+    task.giving_up = true;
+    task.error = why;
+  });
   reset(why);
-}
-
-std::array<const IntrusiveList<Task>*, Peer::list_count> Peer::task_lists() const {
-  std::array<const IntrusiveList<Task>*, list_count> all{&connecting_};
-  std::ranges::copy(requests_.lists(), std::ranges::copy(transfers_.lists(), all.begin() + 1).out);
-  return all;
+  for (OpenRegion& region : regions_) region.close(why);
+  for (OpenFolder& folder : folders_) folder.close();
+  watchdog_.cancel();
 }
 
 const PeerTask* Peer::any_task() const {
-  for (const IntrusiveList<Task>* list : task_lists()) {
-    if (!list->empty()) return &static_cast<const PeerTask&>(list->front());
+  if (!connecting_.empty()) return &connecting_.front();
+  for (const auto* list : transfers_.lists()) {
+    if (!list->empty()) return &list->front();
+  }
+  for (const auto* list : requests_.lists()) {
+    if (!list->empty()) return &list->front();
   }
   return nullptr;
 }
 
 std::vector<PeerTask*> Peer::tasks() const {
   std::vector<PeerTask*> all;
-  for (const IntrusiveList<Task>* list : task_lists()) {
-    for (Task& task : *list) all.push_back(&static_cast<PeerTask&>(task));
-  }
+  for_each_task([&](PeerTask& task) { all.push_back(&task); });
   return all;
 }
 
@@ -190,14 +198,12 @@ void Peer::check_deadlines() {
 
 TimePoint Peer::next_check(TimePoint now) const {
   TimePoint next = never;
-  for (const IntrusiveList<Task>* list : task_lists()) {
-    for (const Task& entry : *list) {
-      const auto& task = static_cast<const PeerTask&>(entry);
-      next = std::min(next, due(task));
-      if (task.kind == PeerTask::Kind::transfer && !task.giving_up)
-        next = std::min(next, deadline_after(now, task.timeout / samples_per_timeout));
+  for_each_task([&](const PeerTask& task) {
+    next = std::min(next, due(task));
+    if (task.kind == PeerTask::Kind::transfer && !task.giving_up) {
+      next = std::min(next, deadline_after(now, task.timeout / samples_per_timeout));
     }
-  }
+  });
   return next;
 }
 

@@ -1,33 +1,50 @@
 #pragma once
 
 #include "client/connect/dialer.hpp"
+#include "client/open_folder.hpp"
 #include "client/request/request_queue.hpp"
-#include "client/transfer/transfer.hpp"
+#include "client/transfer/transfer_memory.hpp"
+#include "client/transfer/transfer_queue.hpp"
 
 namespace longarm::detail {
 
 /// What is behind a Connection: one queue pair after another to the same target, and the deadlines of its tasks.
 class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, link::ChannelOwner {
  public:
-  Peer(Engine& engine, Target target);
+  Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, Target target);
   ~Peer();
 
-  [[nodiscard]] Engine& engine() const { return engine_; }
+  [[nodiscard]] Scheduler& scheduler() const { return scheduler_; }
+  [[nodiscard]] Network& network() const { return network_; }
+  [[nodiscard]] TransferMemory& memory() const { return memory_; }
   [[nodiscard]] const std::string& name() const { return target_.name(); }
   [[nodiscard]] ConnectionInfo info() const;
   [[nodiscard]] std::uint64_t max_payload() const { return info_.max_payload; }
   /// Only while it is connected.
   [[nodiscard]] link::Channel& channel() const { return *channel_; }
 
-  /// How many queue pairs it has lost, and, if any, why it lost the last.
-  [[nodiscard]] std::uint64_t resets() const { return resets_; }
-  [[nodiscard]] const Error& last_loss() const { return *last_loss_; }
+  /// Why no region of this server can be had by `local`. Empty if one may.
+  std::string why_not_local;
 
   TransferQueue& transfers() { return transfers_; }
   RequestQueue& requests() { return requests_; }
   IntrusiveList<OpenRegion>& regions() { return regions_; }
+  IntrusiveList<OpenFolder>& folders() { return folders_; }
 
   void start_connect(PeerTask& task);
+  /// Throws `closed`.
+  void check_open() const {
+    if (closed_) throw closed_error("connection");
+  }
+  /// Makes a request, from this peer and `args`, and queues it.
+  template <class T, class... Args>
+  T& start_request(Args&&... args) {
+    check_open();
+    T& request = scheduler_.make<T>(*this, std::forward<Args>(args)...);
+    requests_.add(request);
+    started(request);
+    return request;
+  }
   /// For a task that has just been queued.
   void started(const PeerTask& task) {
     watch(task);
@@ -41,14 +58,17 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   }
   /// Has queued work posted soon, connecting first if need be.
   void schedule() { channel_ ? channel_->schedule() : dial(); }
+  void schedule_if_connected() {
+    if (channel_) channel_->schedule();
+  }
   void watch_until(TimePoint deadline) { watchdog_.set_no_later_than(deadline); }
-  /// Ends everything, for good.
-  void shut_down(const Error& why);
+  /// Ends every task with `why`, and closes the regions and folders, for good.
+  void close(const Error& why);
+  /// A copy, for steps that move tasks between the lists. It allocates, so it is not for the data path.
+  [[nodiscard]] std::vector<PeerTask*> tasks() const;
 
  private:
   static constexpr int samples_per_timeout = 16;
-  static constexpr std::size_t list_count =
-      1 + std::tuple_size_v<TransferQueue::Lists> + std::tuple_size_v<RequestQueue::Lists>;
 
   void on_message(ConstBytes message) override;
   void on_batch(std::uint64_t batches_done) noexcept override;
@@ -67,23 +87,31 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   void expire(TimePoint now);
   [[nodiscard]] TimePoint due(const PeerTask& task) const;
   [[nodiscard]] Error expiry(const PeerTask& task, TimePoint now) const;
-  [[nodiscard]] std::array<const IntrusiveList<Task>*, list_count> task_lists() const;
-  /// A copy, for steps that move tasks between the lists. It allocates, so it is only for when something has failed.
-  [[nodiscard]] std::vector<PeerTask*> tasks() const;
+  void for_each_task(const auto& visit) const {
+    for (PeerTask& task : connecting_) visit(task);
+    for (const auto* list : transfers_.lists())
+      for (PeerTask& task : *list) visit(task);
+    for (const auto* list : requests_.lists())
+      for (PeerTask& task : *list) visit(task);
+  }
   [[nodiscard]] const PeerTask* any_task() const;
+  void fit_window();
 
-  Engine& engine_;
+  Scheduler& scheduler_;
+  Network& network_;
+  TransferMemory& memory_;
   Target target_;
   ConnectionInfo info_;
   std::uint64_t connection_id_ = 0;  // Of the latest queue pair, which the next one names as its predecessor.
 
-  std::uint64_t resets_ = 0;
-  std::optional<Error> last_loss_;
+  bool closed_ = false;
+  Clock::duration round_trip_{};  // What the window was last fitted to.
 
-  IntrusiveList<Task> connecting_;
+  IntrusiveList<PeerTask> connecting_;
   TransferQueue transfers_;
   RequestQueue requests_;
   IntrusiveList<OpenRegion> regions_;
+  IntrusiveList<OpenFolder> folders_;
 
   loop::Timer watchdog_;
   std::uint64_t progress_seen_ = 0;
@@ -94,5 +122,12 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   DeviceQueues* queues_ = nullptr;
   std::unique_ptr<link::Channel> channel_;
 };
+
+inline PeerTask::PeerTask(Peer& its_peer, Kind its_kind, const std::optional<Duration>& its_timeout)
+    : Task(its_peer.scheduler()),
+      peer(&its_peer),
+      kind(its_kind),
+      timeout(its_timeout.value_or(its_peer.network().options().timeout)),
+      started(scheduler().start_of(timeout)) {}
 
 }  // namespace longarm::detail

@@ -3,11 +3,15 @@
 #include <longarm/options.hpp>
 
 #include "base/clock.hpp"
-#include "client/engine.hpp"
+#include "client/task/scheduler.hpp"
 
 namespace longarm::detail {
 
+class OpenRegion;
 class Peer;
+
+/// What a later operation on a closed `kind` of handle fails with.
+Error closed_error(std::string_view kind);
 
 /// A task on a connection, which watches its deadline.
 class PeerTask : public Task {
@@ -19,22 +23,17 @@ class PeerTask : public Task {
     transfer,  ///< Bound likewise. Its timeout starts again whenever the connection makes progress.
   };
 
-  /// The derived task keeps the peer alive.
-  PeerTask(Engine& engine, Peer& its_peer, Kind its_kind, const std::optional<Duration>& its_timeout)
-      : Task(engine),
-        peer(&its_peer),
-        kind(its_kind),
-        timeout(its_timeout.value_or(engine.options().timeout)),
-        started(engine.start_of(timeout)) {}
+  /// The derived task keeps the peer alive. With no timeout, it has the client's.
+  PeerTask(Peer& its_peer, Kind its_kind, const std::optional<Duration>& its_timeout);
 
-  /// What isn't on the wire is dropped. What is gets a second, and then the connection is reset.
-  void give_up(const Error& why) final;
   /// The queue pair has gone.
   virtual void on_lost(const Error& why) { fail(giving_up ? *error : why); }
   /// Such as "reading region 'weights'".
   [[nodiscard]] virtual std::string activity() const = 0;
   /// What it last saw, if it knows better than that the server didn't answer.
   [[nodiscard]] virtual std::string last_seen() const { return {}; }
+  /// Whether closing the region must end it.
+  [[nodiscard]] virtual bool uses(const OpenRegion& /*region*/) const { return false; }
 
   /// Unless progress or giving up has moved it.
   [[nodiscard]] TimePoint deadline() const { return deadline_after(started, timeout); }
@@ -49,6 +48,10 @@ class PeerTask : public Task {
  protected:
   /// Takes back what it can. Returns true if nothing of it is left on the wire.
   virtual bool withdraw() { return true; }
+
+ private:
+  /// What isn't on the wire is dropped. What is gets `grace`, and then the connection is reset.
+  void stop(const Error& why, Duration grace) final;
 };
 
 }  // namespace longarm::detail

@@ -3,24 +3,26 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "wire/messages.hpp"
 
 namespace longarm::detail {
 
-ServicesTask::ServicesTask(Engine& engine, std::shared_ptr<registry::Registry> registry, std::string_view prefix,
+ServicesTask::ServicesTask(Scheduler& scheduler, Network& network, std::string_view prefix,
                            const ServiceOptions& options)
-    : Task(engine),
-      registry_(std::move(registry)),
+    : Task(scheduler),
+      helpers_(network.context().helpers()),
+      registry_(network.registry()),
       prefix_(prefix),
       wanted_(options.wait_for),
-      timeout_(options.timeout.value_or(engine.options().timeout)),
-      deadline_(engine.loop(),
+      timeout_(options.timeout.value_or(network.options().timeout)),
+      deadline_(scheduler.loop(),
                 [this] {
                   fail(make_error(Errc::timed_out, "timed out after {} waiting for {}: {}", format_duration(timeout_),
                                   goal(), last_seen_));
                 }),
-      pause_(engine.loop(), [this] { look(); }) {
+      pause_(scheduler.loop(), [this] { look(); }) {
   deadline_.set(deadline_after(started_, timeout_));
-  engine.loose_tasks().push_back(*this);
+  scheduler.loose_tasks().push_back(*this);
 }
 
 std::string ServicesTask::goal() const {
@@ -33,7 +35,7 @@ std::string ServicesTask::goal() const {
 void ServicesTask::look() {
   try {
     job_.start(
-        engine(), [registry = registry_, prefix = prefix_] { return registry->list(prefix); },
+        helpers_, scheduler().loop(), [registry = registry_, prefix = prefix_] { return registry->list(prefix); },
         [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); });
   } catch (const Error& why) {
     fail(why);
@@ -42,12 +44,12 @@ void ServicesTask::look() {
 
 void ServicesTask::on_listing(Result<std::vector<ServiceInfo>> listing) {
   if (listing) {
-    found = listing.value();
+    found_ = listing.value();
     if (!prefix_.starts_with(wire::reserved_prefix)) {
-      std::erase_if(found, [](const ServiceInfo& entry) { return entry.name.starts_with(wire::reserved_prefix); });
+      std::erase_if(found_, [](const ServiceInfo& entry) { return entry.name.starts_with(wire::reserved_prefix); });
     }
-    if (found.size() >= wanted_) return end();
-    last_seen_ = fmt::format("found {}", found.size());
+    if (found_.size() >= wanted_) return end();
+    last_seen_ = fmt::format("found {}", found_.size());
   } else {
     if (wanted_ == 0) return fail(listing.error());
     last_seen_ = listing.error().what();

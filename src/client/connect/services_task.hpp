@@ -1,25 +1,28 @@
 #pragma once
 
+#include <longarm/client.hpp>
+
 #include "client/connect/backoff.hpp"
+#include "client/connect/network.hpp"
 #include "client/task/background_job.hpp"
+#include "client/task/scheduler.hpp"
 
 namespace longarm::detail {
 
 /// Lists the registry, again and again until enough servers are there.
 class ServicesTask final : public Task {
  public:
-  ServicesTask(Engine& engine, std::shared_ptr<registry::Registry> registry, std::string_view prefix,
-               const ServiceOptions& options);
+  ServicesTask(Scheduler& scheduler, Network& network, std::string_view prefix, const ServiceOptions& options);
 
   void look();
 
-  std::vector<ServiceInfo> found;
-
  private:
+  void move_value(void* slot) override { put_value(slot, std::move(found_)); }
   void on_listing(Result<std::vector<ServiceInfo>> listing);
   void on_end() override;
   [[nodiscard]] std::string goal() const;
 
+  HelperThreads& helpers_;
   std::shared_ptr<registry::Registry> registry_;
   std::string prefix_;
   std::size_t wanted_;
@@ -31,6 +34,7 @@ class ServicesTask final : public Task {
   loop::Timer deadline_;
   loop::Timer pause_;
   BackgroundJob<std::vector<ServiceInfo>> job_;
+  std::vector<ServiceInfo> found_;
 };
 
 }  // namespace longarm::detail

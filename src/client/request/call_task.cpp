@@ -4,18 +4,22 @@
 #include "client/connect/peer.hpp"
 
 namespace longarm::detail {
+namespace {
 
-CallTask::CallTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view method, ConstBytes args,
-                   const CallOptions& options)
-    : Request(engine, std::move(its_peer), Kind::request, options.timeout, wire::MessageType::call),
+constexpr std::uint64_t largest_report = 256_MiB;
+
+}  // namespace
+
+CallTask::CallTask(Peer& its_peer, std::string_view method, ConstBytes args, const CallOptions& options)
+    : Request(its_peer, Kind::request, options.timeout, wire::MessageType::call),
       space_(options.output),
       input_(options.input),
-      keys_(engine.small_memory()) {
+      keys_(its_peer.memory().short_lists) {
   method_ = {copies_.data(), method.copy(copies_.data(), method.size())};
   char* const rest = copies_.data() + method.size();
   args_ = {rest, args.text().copy(rest, args.size())};
-  if (!input_.empty()) leases_[0] = engine.pins().hold(input_);
-  if (!space_.empty()) leases_[1] = engine.pins().hold(space_);
+  if (!input_.empty()) leases_[0] = peer->memory().pins.hold(input_);
+  if (!space_.empty()) leases_[1] = peer->memory().pins.hold(space_);
 }
 
 std::string CallTask::activity() const { return "calling " + quote(method_); }
@@ -49,8 +53,9 @@ void CallTask::on_reply(wire::Reader& in) {
   if (answer.output_size > space_offered_)
     longarm::fail(Errc::protocol, "the server's output overruns the space for it");
   std::copy(answer.inline_output.begin(), answer.inline_output.end(), space_.begin());
-  if (!answer.result.empty()) reply.result = answer.result.text();
-  reply.output = space_.first(answer.output_size);
+  if (!answer.result.empty()) reply_.result = answer.result.text();
+  reply_.output = space_.first(answer.output_size);
+  if (answer.inline_output.empty()) keys_.deliver(reply_.output);
   on_answer();
 }
 
@@ -100,14 +105,14 @@ void CallTask::on_end() {
   }
 }
 
-ReportTask::ReportTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view method,
+ReportTask::ReportTask(Peer& its_peer, std::string_view method, ConstBytes args, std::uint64_t likely_size,
                        std::optional<Duration> limit)
-    : CallTask(engine, std::move(its_peer), method, {}, {.timeout = limit}), storage_(wire::max_inline_payload) {
+    : CallTask(its_peer, method, args, {.timeout = limit}),
+      storage_(std::clamp<std::uint64_t>(likely_size, wire::max_inline_payload, largest_report)) {
   space_ = storage_;
 }
 
 void ReportTask::conclude(std::uint64_t needed) {
-  constexpr std::uint64_t largest_report = 256_MiB;
   if (giving_up || !error || error->errc() != Errc::output_too_small || needed <= storage_.size() ||
       needed > largest_report) {
     return end();
@@ -119,11 +124,9 @@ void ReportTask::conclude(std::uint64_t needed) {
   peer->schedule();
 }
 
-AtomicTask::AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
+AtomicTask::AtomicTask(Peer& its_peer, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
                        std::optional<Duration> limit)
-    : Request(engine, region->peer, Kind::bound, limit, wire::MessageType::atomic),
-      region_(std::move(region)),
-      request_(request) {}
+    : Request(its_peer, Kind::bound, limit, wire::MessageType::atomic), region_(std::move(region)), request_(request) {}
 
 std::string AtomicTask::activity() const { return "running an atomic on region " + quote(region_->info.name); }
 
@@ -132,8 +135,10 @@ bool AtomicTask::prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) {
   return region_->ready;
 }
 
-void AtomicTask::on_reply(wire::Reader& in) {
-  in.get_into(before);
+void AtomicTask::on_reply(wire::Reader& in) { succeed(in.get<std::uint64_t>()); }
+
+void AtomicTask::succeed(std::uint64_t before) {
+  before_ = before;
   error.reset();
   end();
 }

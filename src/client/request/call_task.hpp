@@ -1,28 +1,30 @@
 #pragma once
 // Requests that the server's CPU carries out: calls and atomics.
 
+#include <longarm/call.hpp>
+
 #include "base/text.hpp"
 #include "client/open_region.hpp"
 #include "client/request/payload_keys.hpp"
-#include "client/request/request_queue.hpp"
+#include "client/request/request.hpp"
+#include "wire/reports.hpp"
 
 namespace longarm::detail {
 
 class CallTask : public Request {
  public:
   /// The method and the arguments have been checked.
-  CallTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view method, ConstBytes args,
-           const CallOptions& options);
-
-  Reply reply;
+  CallTask(Peer& its_peer, std::string_view method, ConstBytes args, const CallOptions& options);
 
  protected:
   /// The server has answered, and every key is dead. `needed` is the output's size, if it didn't fit.
   virtual void conclude(std::uint64_t /*needed*/) { end(); }
 
   Bytes space_;
+  Reply reply_;
 
  private:
+  void move_value(void* slot) override { put_value(slot, std::move(reply_)); }
   bool prepare(link::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override;
   void on_reply(wire::Reader& in) override;
@@ -50,9 +52,10 @@ class CallTask : public Request {
 };
 
 /// A built-in call whose output is of unknown size. It asks again with more space if it must.
-class ReportTask final : public CallTask {
+class ReportTask : public CallTask {
  public:
-  ReportTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view method, std::optional<Duration> limit);
+  ReportTask(Peer& its_peer, std::string_view method, ConstBytes args, std::uint64_t likely_size,
+             std::optional<Duration> limit);
 
  private:
   void conclude(std::uint64_t needed) override;
@@ -60,14 +63,29 @@ class ReportTask final : public CallTask {
   std::vector<std::byte> storage_;
 };
 
-class AtomicTask final : public Request {
+/// A report, and the function that decodes it.
+template <auto decode>
+class DecodedReport final : public ReportTask {
  public:
-  AtomicTask(Engine& engine, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
-             std::optional<Duration> limit);
-
-  std::uint64_t before = 0;
+  using ReportTask::ReportTask;
 
  private:
+  void move_value(void* slot) override { put_value(slot, decode(reply_.output)); }
+};
+
+using ListingTask = DecodedReport<wire::decode_regions>;
+using StatusTask = DecodedReport<wire::decode_status>;
+
+class AtomicTask final : public Request {
+ public:
+  AtomicTask(Peer& its_peer, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
+             std::optional<Duration> limit);
+
+  void succeed(std::uint64_t before);
+
+ private:
+  void move_value(void* slot) override { put_value(slot, before_); }
+  [[nodiscard]] bool uses(const OpenRegion& region) const override { return region_.get() == &region; }
   bool prepare(link::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override { request_.encode(out); }
   void on_reply(wire::Reader& in) override;
@@ -76,6 +94,7 @@ class AtomicTask final : public Request {
 
   std::shared_ptr<OpenRegion> region_;
   wire::AtomicRequest request_;
+  std::uint64_t before_ = 0;
 };
 
 }  // namespace longarm::detail

@@ -1,49 +1,53 @@
 #pragma once
 
-#include "client/connect/backoff.hpp"
 #include "client/open_region.hpp"
-#include "client/request/request_queue.hpp"
+#include "client/request/local_fetch.hpp"
+#include "client/request/name_request.hpp"
 
 namespace longarm::detail {
 
-/// Opens a region: asks for it, maps it if it is on this host, and otherwise fetches all its keys.
-class OpenTask final : public Request {
+/// Opens a region: maps it if it is on this host, and otherwise fetches all its keys.
+class OpenTask final : public NameRequest {
  public:
-  OpenTask(Engine& engine, std::shared_ptr<Peer> its_peer, std::string_view name, const OpenOptions& options);
-
-  /// Opens a region again on a new connection. It has no deadline: those who wait for it have their own.
-  static void reopen(OpenRegion& region);
-
-  [[nodiscard]] const std::shared_ptr<OpenRegion>& region() const { return region_; }
+  /// With a `region_id`, the name is only what the region is called.
+  OpenTask(Peer& its_peer, std::string_view name, const OpenOptions& options, std::uint64_t region_id = 0)
+      : NameRequest(its_peer, wire::MessageType::open, name, options), region_id_(region_id) {}
 
  private:
+  [[nodiscard]] bool wants_ticket() const override;
+  bool prepare(link::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override;
   void on_reply(wire::Reader& in) override;
-  void on_refusal(const Error& refusal, std::uint64_t needed) override;
-  void on_lost(const Error& why) override;
-  void on_end() override;
-  [[nodiscard]] std::string activity() const override;
-  [[nodiscard]] std::string last_seen() const override { return last_seen_; }
+  void forget() override;
+  void move_value(void* slot) override;
 
-  [[nodiscard]] bool wants_local() const;
-  void take_keys(const wire::OpenReply& reply);
-  void fetch_descriptors(const wire::LocalOffer& offer);
-  void map_region(std::uint32_t slot);
-  void stop_fetching();
+  void map(Result<std::optional<local::LocalDescriptors>> fetched, std::uint32_t slot);
   void go_without_local(const Error& why);
   void fetch_more_keys();
-  void start_over();
 
-  std::string name_;
-  bool waits_;
-  bool reopening_ = false;
-  bool said_so_ = false;
+  std::uint64_t region_id_;
+  bool asked_for_ticket_ = false;
+  bool has_all_keys_ = false;
   std::shared_ptr<OpenRegion> region_;
-  std::string last_seen_;
-  Backoff backoff_;
-  loop::Timer pause_;
-  Descriptor socket_;
-  std::optional<loop::Watch> watch_;
+  std::optional<LocalFetch> fetch_;
+};
+
+/// Opens a `local` region once more, for a descriptor to map privately.
+class ViewTask final : public NameRequest {
+ public:
+  ViewTask(Peer& its_peer, const RegionInfo& region, const WaitOptions& options)
+      : NameRequest(its_peer, wire::MessageType::open, region.name, {.timeout = options.timeout}), region_(region) {}
+
+ private:
+  [[nodiscard]] bool wants_ticket() const override { return true; }
+  void encode(wire::Writer& out) const override;
+  void on_reply(wire::Reader& in) override;
+  void forget() override { fetch_.reset(); }
+  void move_value(void* slot) override { put_value(slot, std::move(view_)); }
+
+  RegionInfo region_;
+  std::optional<LocalFetch> fetch_;
+  std::shared_ptr<std::byte> view_;
 };
 
 }  // namespace longarm::detail

@@ -29,13 +29,11 @@ bool PayloadKeys::acquire(const Payload& input, const Payload& output, link::Cha
     pool_ = &queues.keys;
     try {
       for (const Payload* payload : {&input, &output}) {
-        const bool writable = payload == &output;
-        if (!payload->bytes.empty() && !lend_by_windows(*payload, writable, domain))
-          lend_by_registration(*payload, writable, domain);
+        if (!payload->bytes.empty()) lend(*payload, payload == &output, queues);
       }
       if (windows_ < keys_.size())
         std::stable_partition(keys_.begin(), keys_.end(),
-                              [](const LentKey& loan) { return loan.window.window != nullptr; });
+                              [](const LentKey& lent) { return lent.window.window != nullptr; });
       return complete_ = true;
     } catch (const Error& error) {
       release();
@@ -47,12 +45,45 @@ bool PayloadKeys::acquire(const Payload& input, const Payload& output, link::Cha
   return false;
 }
 
-bool PayloadKeys::lend_by_windows(const Payload& payload, bool writable, memory::Domain& domain) {
-  if (payload.lease == nullptr || !pool_->has_windows()) return false;
-  const std::byte* const end = payload.bytes.data() + payload.bytes.size();
+// A registration takes a card tens of microseconds, and a window next to none. But a block that stayed open to
+// peers would outlast its call, so on a device with no windows even a small payload is registered.
+void PayloadKeys::lend(const Payload& payload, bool writable, DeviceQueues& queues) {
+  memory::Domain& domain = queues.lane.domain();
+  if (pool_->has_windows()) {
+    if (payload.lease != nullptr) {
+      if (lend_by_windows(payload.bytes, payload.lease->keys(domain), writable)) return;
+    } else if (domain.capabilities().needs_registration &&
+               lend_by_staging(payload.bytes, writable, queues.call_staging)) {
+      return;
+    }
+  }
+  lend_by_registration(payload, writable, domain);
+}
+
+bool PayloadKeys::lend_by_staging(ConstBytes bytes, bool writable, StagingPool& staging) {
+  if (bytes.size() > staging.shape().block_size) return false;
+  StagingBlock*& block = staged_[writable ? 1 : 0];
+  try {
+    block = staging.take();
+  } catch (const Error&) {
+    return false;  // The payload alone may still fit the locked memory that is left.
+  }
+  if (block == nullptr) return false;
+  if (!writable) std::ranges::copy(bytes, block->bytes.begin());
+  if (lend_by_windows(block->bytes.first(bytes.size()), *block->keys, writable)) return true;
+  staging.give_back(*std::exchange(block, nullptr));
+  return false;
+}
+
+void PayloadKeys::deliver(Bytes output) const {
+  if (staged_[1] != nullptr) std::ranges::copy(staged_[1]->bytes.first(output.size()), output.begin());
+}
+
+bool PayloadKeys::lend_by_windows(ConstBytes bytes, const memory::Keys& registered, bool writable) {
+  const std::byte* const end = bytes.data() + bytes.size();
   const std::size_t before = keys_.size();
-  for (const std::byte* begin = payload.bytes.data(); begin != end;) {
-    const memory::Keys::Piece& piece = payload.lease->registration_at(begin, domain);
+  for (const std::byte* begin = bytes.data(); begin != end;) {
+    const memory::Keys::Piece& piece = registered.at(begin);
     KeyPool::Window window = keys_.size() - before < wire::max_spans ? pool_->take_window() : KeyPool::Window();
     if (!window.window) {
       for (; keys_.size() > before; keys_.pop_back(), --windows_) {
@@ -88,14 +119,14 @@ bool PayloadKeys::bind(link::Channel& channel) {
   for (; bound_ < windows_; ++bound_) {
     const std::span<fabric::Request> room = channel.room();
     if (room.empty()) return false;
-    const LentKey& loan = keys_[bound_];
+    const LentKey& lent = keys_[bound_];
     room.front() = {.opcode = fabric::Opcode::bind,
-                    .window_writable = loan.writable,
-                    .length = loan.span.length,
-                    .local = reinterpret_cast<std::byte*>(loan.span.address),
-                    .remote_key = loan.span.key,
-                    .window = loan.window.window.get(),
-                    .parent = loan.parent};
+                    .window_writable = lent.writable,
+                    .length = lent.span.length,
+                    .local = reinterpret_cast<std::byte*>(lent.span.address),
+                    .remote_key = lent.span.key,
+                    .window = lent.window.window.get(),
+                    .parent = lent.parent};
     channel.add(1);
   }
   return true;
@@ -105,29 +136,33 @@ bool PayloadKeys::invalidate(link::Channel& channel) {
   for (; invalidated_ < bound_; ++invalidated_) {
     const std::span<fabric::Request> room = channel.room();
     if (room.empty()) return false;
-    const LentKey& loan = keys_[invalidated_];
+    const LentKey& lent = keys_[invalidated_];
     room.front() = {
-        .opcode = fabric::Opcode::invalidate, .remote_key = loan.span.key, .window = loan.window.window.get()};
+        .opcode = fabric::Opcode::invalidate, .remote_key = lent.span.key, .window = lent.window.window.get()};
     last_batch_ = channel.add(1);
   }
   return last_batch_ <= channel.batches_done();
 }
 
 void PayloadKeys::describe(wire::CallRequest& request) const {
-  for (const LentKey& loan : keys_) (loan.writable ? request.output_spans : request.input_spans).push_back(loan.span);
+  for (const LentKey& lent : keys_) (lent.writable ? request.output_spans : request.input_spans).push_back(lent.span);
 }
 
 void PayloadKeys::destroy_windows() {
-  for (LentKey& loan : keys_) loan.window = {};
+  for (LentKey& lent : keys_) lent.window = {};
 }
 
 void PayloadKeys::release() {
   if (pool_ == nullptr) return;
-  for (LentKey& loan : keys_) {
-    if (loan.window.window) pool_->give_back(std::move(loan.window));
+  for (LentKey& lent : keys_) {
+    if (lent.window.window) pool_->give_back(std::move(lent.window));
   }
   for (auto& registration : registrations_) registration.reset();
-  // Keys that never left wake nobody, or a call that waits for more would wake itself.
+  for (StagingBlock*& block : staged_) {
+    if (block != nullptr) block->pool->give_back(*block);
+    block = nullptr;
+  }
+  // An `acquire` that failed half-way wakes no waiting call: it would wake its own, which would fail again at once.
   std::exchange(pool_, nullptr)->take_back(keys_.size(), std::exchange(complete_, false));
   keys_.clear();
   windows_ = bound_ = invalidated_ = 0;

@@ -32,6 +32,9 @@ class PayloadKeys {
 
   void describe(wire::CallRequest& request) const;
 
+  /// If the output went to a staging block, copies that much of it to where the program wants it.
+  void deliver(Bytes output) const;
+
   /// Frees the windows, whatever their state: for when the queue pair is about to be destroyed.
   void destroy_windows();
   /// Only when no window is bound.
@@ -45,12 +48,15 @@ class PayloadKeys {
     const fabric::Registration* parent = nullptr;
   };
 
-  bool lend_by_windows(const Payload& payload, bool writable, memory::Domain& domain);
+  void lend(const Payload& payload, bool writable, DeviceQueues& queues);
+  bool lend_by_staging(ConstBytes bytes, bool writable, StagingPool& staging);
+  bool lend_by_windows(ConstBytes bytes, const memory::Keys& registered, bool writable);
   void lend_by_registration(const Payload& payload, bool writable, memory::Domain& domain);
 
   KeyPool* pool_ = nullptr;
   std::pmr::vector<LentKey> keys_;  // Those with windows come first, by the time that they are bound.
   std::array<std::optional<memory::Keys>, 2> registrations_;
+  std::array<StagingBlock*, 2> staged_{};  // Like those: the input's, and the output's.
   bool complete_ = false;
   std::size_t windows_ = 0;
   std::size_t bound_ = 0;

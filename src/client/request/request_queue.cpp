@@ -3,18 +3,23 @@
 #include "base/text.hpp"
 
 namespace longarm::detail {
+namespace {
 
 using wire::MessageType;
 
-Error Request::with_fate(const Error& why, bool may_have_run) {
-  return {why.errc(), fmt::format("{} ({})", why.what(), may_have_run ? "it may have run" : "it was not sent"),
-          may_have_run};
+// Credits stay with their connection, so a burst of opens takes only so many of the server's.
+constexpr std::uint32_t most_credits_for_opens = 32;
+
+/// A later release may have codes that this one doesn't know. Its message still says what happened.
+Errc known_errc(std::uint16_t status) {
+  return status <= static_cast<int>(Errc::closed) ? static_cast<Errc>(status) : Errc::system;
 }
 
-void Request::on_lost(const Error& why) { fail(giving_up ? *error : with_fate(why, sent)); }
+}  // namespace
 
 template <class Encode>
-bool RequestQueue::send(link::Channel& channel, MessageType type, Encode encode) {
+bool RequestQueue::send(link::Channel& channel, MessageType type, Credit credit, Encode encode) {
+  LONGARM_INVARIANT(channel.receives() > expected() && (credit == Credit::data ? has_data_credit() : !control_out_));
   const wire::Header header{.type = type, .id = last_id_ + 1};
   wire::MessageSpace space;
   wire::Writer out(space);
@@ -22,67 +27,104 @@ bool RequestQueue::send(link::Channel& channel, MessageType type, Encode encode)
   encode(out);
   if (!channel.send(out.written())) return false;
   ++last_id_;
-  if (type == MessageType::call || type == MessageType::atomic) {
+  if (credit == Credit::data) {
     ++data_out_;
   } else {
     control_out_ = header;
+    control_sent_ = Clock::now();
   }
   return true;
 }
 
 bool RequestQueue::reserve_receive(link::Channel& channel, std::uint32_t leave) const {
-  if (channel.receives() > unanswered() || channel.promise_receives(1, leave)) return true;
-  channel.keep_receives(unanswered());
-  channel.wait_for(link::Resource::receives);
+  if (channel.receives() > expected() || channel.promise_receives(1, leave)) return true;
+  // A channel at its own limit is pumped by its next reply. In the lane's line, it would end the others' turn.
+  if (channel.receives() == channel.most_receives()) return false;
+  channel.keep_receives(expected());
+  channel.wait_for(leave == 0 ? link::Resource::control_receives : link::Resource::receives);
   return false;
 }
 
+std::uint32_t RequestQueue::credits_wanted(std::uint32_t most) const {
+  most = std::min(most, most_credits_ - credits_);
+  std::uint32_t wanted = 0;
+  for (auto call = calls_.begin(); call != calls_.end() && wanted < most; ++call) ++wanted;
+  if (opens_.empty() || &opens_.front() == &opens_.back() || opens_.front().wants_ticket()) return wanted;
+  for (auto open = opens_.begin(); open != opens_.end() && wanted < most && credits_ + wanted < most_credits_for_opens;
+       ++open)
+    ++wanted;
+  return wanted;
+}
+
 void RequestQueue::pump(link::Channel& channel, DeviceQueues& queues) {
-  for (Task& task : finishing_) static_cast<Request&>(task).finish(channel);
-  const bool has_control = !opens_.empty() || !closes_.empty() || !cancels_.empty();
-  if (!control_out_ && has_control) send_control(channel, queues);
-  // Slow calls leave some of the receives to control requests, which may be needed to cancel them.
-  while (!waiting_.empty() && data_out_ + 1 < credits_ && reserve_receive(channel, queues.size.receives / 8) &&
-         send_request(static_cast<Request&>(waiting_.front()), channel, queues)) {
+  for (Request& request : finishing_) request.finish(channel);
+  if (has_control_work()) {
+    send_on_data_credits(opens_, channel, queues);
+    send_control(channel, queues);
   }
-  if (!control_out_ && !waiting_.empty()) send_control(channel, queues);
-  channel.keep_receives(unanswered());
+  send_on_data_credits(calls_, channel, queues);
+  if (!calls_.empty() || features_wanted_) send_control(channel, queues);
+  channel.keep_receives(expected());
+}
+
+// Slow calls leave some of the lane's receives to control requests, which may be needed to cancel them.
+void RequestQueue::send_on_data_credits(IntrusiveList<Request>& waiting, link::Channel& channel, DeviceQueues& queues) {
+  while (!waiting.empty() && has_data_credit() && !waiting.front().wants_ticket() &&
+         reserve_receive(channel, queues.size.receives / 8) &&
+         send_request(waiting.front(), Credit::data, channel, queues)) {
+  }
 }
 
 void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
-  const bool may_open = !opens_.empty() && !opens_held_;
+  if (control_out_) return;
+  if (needs_subscription() && cancels_.empty()) subscribe(channel, queues);
+  if (control_out_) return;
+
+  const bool may_open = !opens_.empty() && !(ticket_in_use_ && opens_.front().wants_ticket());
   const bool needs_credits = next_credit_request() != never && Clock::now() >= next_credit_request();
   if ((cancels_.empty() && closes_.empty() && !may_open && !needs_credits) || !reserve_receive(channel, 0)) return;
 
   if (!cancels_.empty()) {
     send_ids(channel, MessageType::cancel, cancels_);
+  } else if (needs_credits || features_wanted_) {
+    send_credits(channel, needs_credits ? credits_wanted(most_credits_) : 0);
   } else if (!closes_.empty()) {
     send_ids(channel, MessageType::close, closes_);
-  } else if (may_open) {
-    send_request(static_cast<Request&>(opens_.front()), channel, queues);
-  } else {
-    std::uint32_t wanted = 0;
-    for (auto next = waiting_.begin(); next != waiting_.end() && credits_ + wanted < wire::default_credits; ++next)
-      ++wanted;
-    send(channel, MessageType::credits, [&](wire::Writer& out) { out.put(wanted); });
+  } else if (send_request(opens_.front(), Credit::control, channel, queues) && !control_out_) {
+    channel.schedule();  // It has ended unsent, and the next may go.
   }
+}
+
+// A notice holds its receive for as long as the wait lasts, so notices get at most half of the lane's.
+void RequestQueue::subscribe(link::Channel& channel, const DeviceQueues& queues) {
+  const std::uint32_t needed = expected() + 2;
+  if (channel.receives() < needed && !channel.promise_receives(needed - channel.receives(), queues.size.receives / 2)) {
+    return watches_.give_up_all();
+  }
+  subscribed_ = send(channel, MessageType::subscribe, Credit::control, [](wire::Writer&) {});
 }
 
 void RequestQueue::send_ids(link::Channel& channel, MessageType type, std::vector<std::uint64_t>& ids) {
   const auto first = ids.end() - static_cast<std::ptrdiff_t>(std::min(ids.size(), wire::IdList::most));
   const wire::IdList list{{first, ids.end()}};
-  if (send(channel, type, [&](wire::Writer& out) { list.encode(out); })) ids.erase(first, ids.end());
+  if (send(channel, type, Credit::control, [&](wire::Writer& out) { list.encode(out); })) ids.erase(first, ids.end());
+}
+
+void RequestQueue::send_credits(link::Channel& channel, std::uint32_t wanted) {
+  send(channel, MessageType::credits, Credit::control, [&](wire::Writer& out) {
+    wire::Credits{wanted, wire::feature::all}.encode(out);
+  });
 }
 
 // Returns true if the request has left the head of its list.
-bool RequestQueue::send_request(Request& request, link::Channel& channel, DeviceQueues& queues) {
+bool RequestQueue::send_request(Request& request, Credit credit, link::Channel& channel, DeviceQueues& queues) {
   try {
-    if (!request.prepare(channel, queues)) return false;
+    if (!request.prepare(channel, queues)) return request.ended();
   } catch (const Error& error) {
     request.give_up(error);
     return true;
   }
-  if (!send(channel, request.type, [&](wire::Writer& out) { request.encode(out); })) return false;
+  if (!send(channel, request.type, credit, [&](wire::Writer& out) { request.encode(out); })) return false;
   request.id = last_id_;
   request.sent = true;
   sent_.push_back(request);
@@ -92,30 +134,46 @@ bool RequestQueue::send_request(Request& request, link::Channel& channel, Device
 void RequestQueue::on_message(ConstBytes message, link::Channel& channel) {
   wire::Reader in(message);
   const wire::Header header = wire::Header::decode(in);
-  const bool is_control = control_out_ && control_out_->id == header.id && control_out_->type == header.type;
-  if (is_control && header.type != MessageType::open) {
-    if (header.type == MessageType::credits) {
-      const std::uint32_t granted = header.status == 0 ? in.get<std::uint32_t>() : 0;
-      credits_ += std::min(granted, wire::default_credits - credits_);
-      if (granted == 0) ask_for_credits_after_ = Clock::now() + 250ms;
-    }
-    control_out_.reset();
-    return channel.keep_receives(unanswered());
+  if (header.type == MessageType::notice && subscribed_) {
+    subscribed_ = false;
+    for (const std::uint64_t hash : wire::IdList::decode(in).ids) watches_.changed(hash);
+  } else if (control_out_ && control_out_->id == header.id && control_out_->type == header.type) {
+    on_control_reply(header, in);
+  } else {
+    on_request_reply(header, in);
+    --data_out_;
   }
+  channel.keep_receives(expected());
+}
 
-  for (Task& task : sent_) {
-    auto& request = static_cast<Request&>(task);
+void RequestQueue::on_control_reply(const wire::Header& header, wire::Reader& in) {
+  const TimePoint now = Clock::now();
+  if (shortest_round_trip_.count() == 0 || now - control_sent_ < shortest_round_trip_)
+    shortest_round_trip_ = now - control_sent_;
+
+  if (header.type == MessageType::credits) {
+    const wire::Credits granted = header.status == 0 ? wire::Credits::decode(in) : wire::Credits();
+    credits_ += std::min(granted.count, most_credits_ - credits_);
+    if (granted.count == 0 && !features_wanted_) ask_for_credits_after_ = now + 250ms;
+    features_ = granted.features.value_or(0);
+    features_wanted_ = false;
+  } else if (header.type == MessageType::open || header.type == MessageType::open_folder) {
+    on_request_reply(header, in);
+  }
+  control_out_.reset();
+}
+
+void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in) {
+  for (Request& request : sent_) {
     if (request.id != header.id || request.type != header.type) continue;
     if (header.status == 0) {
       request.on_reply(in);
     } else {
       const wire::Failure failure = wire::Failure::decode(in);
-      request.on_refusal({static_cast<Errc>(header.status), printable(failure.message), failure.may_have_run},
-                         failure.needed);
+      request.on_refusal({known_errc(header.status), printable(failure.message), failure.may_have_run}, failure.needed);
     }
     request.sent = false;
-    is_control ? control_out_.reset() : static_cast<void>(--data_out_);
-    return channel.keep_receives(unanswered());
+    return;
   }
   fail(Errc::protocol, "the server answered a request that wasn't made");
 }
@@ -126,6 +184,9 @@ void RequestQueue::reset() {
   credits_ = wire::initial_credits;
   data_out_ = 0;
   control_out_.reset();
+  shortest_round_trip_ = {};
+  subscribed_ = features_wanted_ = false;
+  features_.reset();
 }
 
 }  // namespace longarm::detail

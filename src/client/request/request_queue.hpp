@@ -1,67 +1,47 @@
 #pragma once
-// One connection's requests: each takes a credit and a receive, and gets one reply.
 
-#include "client/connect/device_queues.hpp"
-#include "client/connect/peer_task.hpp"
-#include "link/channel.hpp"
+#include "client/request/name_watches.hpp"
+#include "client/request/request.hpp"
 
 namespace longarm::detail {
 
-class Request : public PeerTask {
- public:
-  Request(Engine& engine, std::shared_ptr<Peer> its_peer, Kind its_kind, std::optional<Duration> limit,
-          wire::MessageType its_type)
-      : PeerTask(engine, *its_peer, its_kind, limit), type(its_type), held_peer_(std::move(its_peer)) {}
-
-  /// Posts what must go before the message. Returns false to wait; what it throws ends the request.
-  virtual bool prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) { return true; }
-  virtual void encode(wire::Writer& out) const = 0;
-  /// Each must end the request, or put it in another list.
-  virtual void on_reply(wire::Reader& in) = 0;
-  virtual void on_refusal(const Error& refusal, std::uint64_t /*needed*/) { fail(refusal); }
-  /// For one that has asked to finish: posts what must follow the reply, and ends it once that is done.
-  virtual void finish(link::Channel& /*channel*/) {}
-  /// The queue pair is about to be destroyed.
-  virtual void before_reset() {}
-
-  void on_lost(const Error& why) override;
-
-  wire::MessageType type;
-  bool sent = false;  ///< And not yet answered.
-  std::uint32_t id = 0;
-
- protected:
-  bool withdraw() override { return !sent; }
-  /// `why`, saying whether the server may have run the request.
-  [[nodiscard]] static Error with_fate(const Error& why, bool may_have_run);
-
- private:
-  std::shared_ptr<Peer> held_peer_;
-};
-
+/// Sends one connection's requests as its credits allow, and hands each its reply.
+///
+/// One credit is kept for control requests, which the server answers at once, so that slow calls can always be
+/// cancelled. Calls and atomics use the others. Opens use either kind.
 class RequestQueue {
  public:
-  void add(Request& request) { (request.type == wire::MessageType::open ? opens_ : waiting_).push_back(request); }
+  explicit RequestQueue(std::uint32_t most_credits) : most_credits_(most_credits) {}
+
+  void add(Request& request) {
+    const bool is_open = request.type == wire::MessageType::open || request.type == wire::MessageType::open_folder;
+    (is_open ? opens_ : calls_).push_back(request);
+  }
   /// For one that waits for something other than the connection.
   void park(Request& request) { parked_.push_back(request); }
   void finish(Request& request) { finishing_.push_back(request); }
-  /// The server keeps one ticket for each connection, so no open is sent while another uses its ticket.
-  void hold_opens(bool hold) { opens_held_ = hold; }
-
-  void close_region(std::uint64_t region_id) { closes_.push_back(region_id); }
+  /// While a ticket is in use, no open that may get another is sent.
+  void set_ticket_in_use(bool in_use) { ticket_in_use_ = in_use; }
+  void close_region(std::uint64_t id) { closes_.push_back(id); }
   void cancel_call(std::uint32_t id) { cancels_.push_back(id); }
+  NameWatches& watches() { return watches_; }
+  /// The server's. If they aren't known yet, they are asked for, and the connection is pumped when they are.
+  std::optional<std::uint64_t> features() {
+    features_wanted_ = !features_;
+    return features_;
+  }
 
   [[nodiscard]] std::uint32_t credits() const { return credits_; }
+  /// Of a control request on this queue pair. Zero until one has been answered.
+  [[nodiscard]] Clock::duration shortest_round_trip() const { return shortest_round_trip_; }
   /// When to ask for more credits: `never` if no request is waiting for one, or while the control credit is in use.
   [[nodiscard]] TimePoint next_credit_request() const {
-    const bool short_of_credits = !waiting_.empty() && data_out_ + 1 == credits_ && credits_ < wire::default_credits;
-    return short_of_credits && !control_out_ ? ask_for_credits_after_ : never;
+    return !control_out_ && !has_data_credit() && credits_wanted(1) > 0 ? ask_for_credits_after_ : never;
   }
-  [[nodiscard]] bool has_work() const {
-    return !waiting_.empty() || !opens_.empty() || !finishing_.empty() || !closes_.empty() || !cancels_.empty();
+  [[nodiscard]] bool has_work() const { return !calls_.empty() || !finishing_.empty() || has_control_work(); }
+  [[nodiscard]] std::array<const IntrusiveList<Request>*, 5> lists() const {
+    return {&sent_, &finishing_, &opens_, &calls_, &parked_};
   }
-  using Lists = std::array<const IntrusiveList<Task>*, 5>;
-  [[nodiscard]] Lists lists() const { return {&sent_, &finishing_, &opens_, &waiting_, &parked_}; }
 
   void pump(link::Channel& channel, DeviceQueues& queues);
   void on_message(ConstBytes message, link::Channel& channel);
@@ -69,26 +49,50 @@ class RequestQueue {
   void reset();
 
  private:
-  void send_control(link::Channel& channel, DeviceQueues& queues);
-  void send_ids(link::Channel& channel, wire::MessageType type, std::vector<std::uint64_t>& ids);
-  bool send_request(Request& request, link::Channel& channel, DeviceQueues& queues);
-  template <class Encode>
-  bool send(link::Channel& channel, wire::MessageType type, Encode encode);
-  bool reserve_receive(link::Channel& channel, std::uint32_t leave) const;
-  [[nodiscard]] std::uint32_t unanswered() const { return data_out_ + (control_out_ ? 1 : 0); }
+  enum class Credit : bool { control, data };
 
-  IntrusiveList<Task> opens_;
-  IntrusiveList<Task> waiting_;  // Calls and atomics.
-  IntrusiveList<Task> sent_;
-  IntrusiveList<Task> finishing_;
-  IntrusiveList<Task> parked_;
+  [[nodiscard]] bool has_data_credit() const { return data_out_ + 1 < credits_; }
+  [[nodiscard]] bool needs_subscription() const { return !subscribed_ && !watches_.empty(); }
+  [[nodiscard]] bool has_control_work() const {
+    return !opens_.empty() || !closes_.empty() || !cancels_.empty() || needs_subscription();
+  }
+  /// For the requests that wait, counted up to `most`.
+  [[nodiscard]] std::uint32_t credits_wanted(std::uint32_t most) const;
+  /// The messages that the server may send: each has a receive.
+  [[nodiscard]] std::uint32_t expected() const { return data_out_ + (control_out_ ? 1 : 0) + (subscribed_ ? 1 : 0); }
+
+  void send_on_data_credits(IntrusiveList<Request>& waiting, link::Channel& channel, DeviceQueues& queues);
+  void send_control(link::Channel& channel, DeviceQueues& queues);
+  void subscribe(link::Channel& channel, const DeviceQueues& queues);
+  void send_ids(link::Channel& channel, wire::MessageType type, std::vector<std::uint64_t>& ids);
+  void send_credits(link::Channel& channel, std::uint32_t wanted);
+  bool send_request(Request& request, Credit credit, link::Channel& channel, DeviceQueues& queues);
+  template <class Encode>
+  bool send(link::Channel& channel, wire::MessageType type, Credit credit, Encode encode);
+  bool reserve_receive(link::Channel& channel, std::uint32_t leave) const;
+
+  void on_control_reply(const wire::Header& header, wire::Reader& in);
+  void on_request_reply(const wire::Header& header, wire::Reader& in);
+
+  IntrusiveList<Request> opens_;
+  IntrusiveList<Request> calls_;  // And atomics.
+  IntrusiveList<Request> sent_;
+  IntrusiveList<Request> finishing_;
+  IntrusiveList<Request> parked_;
   std::vector<std::uint64_t> closes_;
   std::vector<std::uint64_t> cancels_;
+  NameWatches watches_;
 
+  const std::uint32_t most_credits_;
   std::uint32_t credits_ = wire::initial_credits;
   std::uint32_t data_out_ = 0;
   std::optional<wire::Header> control_out_;
-  bool opens_held_ = false;
+  TimePoint control_sent_;
+  Clock::duration shortest_round_trip_{};
+  bool subscribed_ = false;  // The server may send one notice.
+  bool ticket_in_use_ = false;
+  bool features_wanted_ = false;
+  std::optional<std::uint64_t> features_;
   std::uint32_t last_id_ = 0;
   TimePoint ask_for_credits_after_;
 };

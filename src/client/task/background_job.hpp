@@ -1,26 +1,28 @@
 #pragma once
 
-#include "client/engine.hpp"
+#include <longarm/operation.hpp>
+
+#include "base/helper_threads.hpp"
+#include "loop/event_loop.hpp"
 
 namespace longarm::detail {
 
 /// Runs a step that can block on a helper thread, and hands its outcome to the client's loop.
-/// Destroying the errand, or starting it again, drops the outcome.
+/// Destroying it, or starting it again, drops the outcome.
 template <class T>
 class BackgroundJob {
  public:
   using OnDone = std::function<void(Result<T>)>;
 
   /// `job` owns all that it uses.
-  void start(Engine& engine, std::function<T()> job, OnDone on_done) {
+  void start(HelperThreads& helpers, loop::EventLoop& loop, std::function<T()> job, OnDone on_done) {
     on_done_ = std::make_shared<OnDone>(std::move(on_done));
-    engine.context().helpers().run(
-        [run = std::move(job), mailbox = engine.loop().mailbox(), waiter = std::weak_ptr(on_done_)] {
-          if (waiter.expired()) return;
-          mailbox->post([waiter, outcome = outcome_of(run)]() mutable {
-            if (const auto callback = waiter.lock()) (*callback)(std::move(outcome));
-          });
-        });
+    helpers.run([run = std::move(job), mailbox = loop.mailbox(), waiter = std::weak_ptr(on_done_)] {
+      if (waiter.expired()) return;
+      mailbox->post([waiter, outcome = outcome_of(run)]() mutable {
+        if (const auto callback = waiter.lock()) (*callback)(std::move(outcome));
+      });
+    });
   }
   void cancel() { on_done_.reset(); }
 

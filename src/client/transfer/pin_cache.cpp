@@ -2,13 +2,8 @@
 
 namespace longarm::detail {
 
-const memory::Keys::Piece& Lease::registration_at(const std::byte* address, memory::Domain& domain) {
-  if (keys_domain_ != domain.serial()) {
-    keys_ = &held_->keys(domain);
-    keys_domain_ = domain.serial();
-  }
-  return keys_->at(address);
-}
+// The pin may go with this reference, and its owner's destructor is the program's code.
+void Lease::retire() { scheduler_->retire_owner(std::move(held_)); }
 
 Lease* PinCache::search(ConstBytes bytes) {
   if (const auto after = leases_.upper_bound(bytes.data()); after != leases_.begin()) {
@@ -21,25 +16,29 @@ Lease* PinCache::search(ConstBytes bytes) {
   }
 
   const std::uint64_t edition = context_.edition();
-  const ContextCore::Found found = context_.find(bytes.data());
+  PinTable::Found found = context_.find(bytes.data());
   if (!found.pin) {
     gap_ = found;
     gap_edition_ = edition;
     return nullptr;
   }
-  if (bytes.data() + bytes.size() > found.end) return nullptr;
+  if (bytes.data() + bytes.size() > found.end) {
+    scheduler_.retire_owner(std::move(found.pin));
+    return nullptr;
+  }
 
   if (leases_.size() >= prune_at_) {
     std::erase_if(leases_, [](const auto& entry) { return entry.second.pin_.expired(); });
     prune_at_ = 2 * leases_.size() + 16;
   }
   Lease& lease = leases_[found.begin];
-  if (lease.pin_.expired()) {
+  if (lease.uses_ == 0) {
     lease.begin_ = found.begin;
     lease.end_ = found.end;
     lease.pin_ = found.pin;
-    lease.keys_domain_ = 0;
+    lease.scheduler_ = &scheduler_;
   }
+  if (!lease.covers(bytes)) return nullptr;  // Another pin that starts there is in use.
   lease.acquire();
   return latest_ = &lease;
 }

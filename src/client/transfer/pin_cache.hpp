@@ -2,36 +2,36 @@
 // One client's view of pinned memory, so that finding and holding it takes no lock.
 
 #include "client/context.hpp"
+#include "client/task/scheduler.hpp"
 
 namespace longarm::detail {
 
 /// Keeps a pin alive while any of the client's operations uses it.
 class Lease {
  public:
-  struct Release {
-    void operator()(Lease* lease) const { lease->release(); }
-  };
-
   [[nodiscard]] bool covers(ConstBytes bytes) const {
     return bytes.data() >= begin_ && bytes.data() + bytes.size() <= end_;
   }
   [[nodiscard]] ConstBytes bytes() const { return {begin_, static_cast<std::size_t>(end_ - begin_)}; }
   void release() {
-    if (--uses_ == 0) held_.reset();
+    LONGARM_INVARIANT(uses_ > 0);
+    if (--uses_ > 0) return;
+    held_->has_owner() ? retire() : held_.reset();
   }
 
-  /// The registration that holds a byte of the memory. The first use in a domain makes them, and may throw.
-  const memory::Keys::Piece& registration_at(const std::byte* address, memory::Domain& domain);
-  /// The registration that holds all the bytes. Null if none does, or the latest use was in another domain.
-  [[nodiscard]] const memory::Keys::Piece* known_registration(ConstBytes bytes, std::uint64_t domain_serial) const {
-    if (keys_domain_ != domain_serial) return nullptr;
-    const memory::Keys::Piece& piece = keys_->at(bytes.data());
-    return bytes.data() + bytes.size() <= piece.end ? &piece : nullptr;
+  /// The first use in a domain registers the memory, and may throw.
+  const memory::Keys& keys(memory::Domain& domain) const { return held_->keys(domain); }
+  /// The registration that holds a byte of the memory, or null if there is none yet.
+  [[nodiscard]] const memory::Keys::Piece* known_registration(const std::byte* address,
+                                                              std::uint64_t domain_serial) const {
+    const memory::Keys* const keys = held_->known_keys(domain_serial);
+    return keys != nullptr ? &keys->at(address) : nullptr;
   }
 
  private:
   friend class PinCache;
 
+  void retire();
   bool acquire() {
     if (uses_ == 0) {
       std::construct_at(&held_, pin_.lock());  // It is empty, so there is nothing to assign over.
@@ -46,13 +46,12 @@ class Lease {
   std::weak_ptr<Pin> pin_;
   std::shared_ptr<Pin> held_;
   std::size_t uses_ = 0;
-  std::uint64_t keys_domain_ = 0;
-  const memory::Keys* keys_ = nullptr;
+  Scheduler* scheduler_ = nullptr;
 };
 
 class PinCache {
  public:
-  explicit PinCache(ContextCore& context) : context_(context) {}
+  PinCache(Scheduler& scheduler, ContextCore& context) : scheduler_(scheduler), context_(context) {}
 
   /// Null unless one pin covers all the bytes, which aren't empty. Release it when the operation ends.
   Lease* hold(ConstBytes bytes) {
@@ -62,13 +61,15 @@ class PinCache {
   }
 
  private:
-  [[gnu::noinline]] Lease* search(ConstBytes bytes);
+  Lease* search(ConstBytes bytes);
+
+  Scheduler& scheduler_;
 
   ContextCore& context_;
   std::map<const std::byte*, Lease> leases_;
   std::size_t prune_at_ = 0;
   Lease* latest_ = nullptr;
-  ContextCore::Found gap_;
+  PinTable::Found gap_;
   std::uint64_t gap_edition_ = 0;
 };
 

@@ -2,28 +2,37 @@
 
 namespace longarm::detail {
 
-StridedRuns::StridedRuns(const OpenRegion& region, std::uint64_t offset, std::span<const Stride> dimensions, Bytes into)
-    : dimensions_(dimensions) {
+StridedRuns::StridedRuns(const OpenRegion& region, std::uint64_t offset, std::vector<Stride> dimensions, Bytes packed)
+    : dimensions_(std::move(dimensions)) {
   std::uint64_t runs = 1;
   std::uint64_t reach = 0;
   bool overflow = false;
-  for (const auto& [count, stride] : dimensions) {
+  for (const auto& [count, stride] : dimensions_) {
     std::uint64_t span = 0;
-    if (__builtin_mul_overflow(runs, count, &runs)) fail(Errc::invalid_argument, "a strided read has too many runs");
+    if (__builtin_mul_overflow(runs, count, &runs))
+      fail(Errc::invalid_argument, "a strided transfer has too many runs");
     overflow |=
         count > 0 && (__builtin_mul_overflow(count - 1, stride, &span) || __builtin_add_overflow(reach, span, &reach));
   }
-  if (overflow) fail(Errc::out_of_range, "a strided read's counts and strides reach past any region");
-  if (runs == 0 ? !into.empty() : into.size() % runs != 0) {
-    fail(Errc::invalid_argument, "a strided read has {} runs, which don't divide its {} bytes evenly", runs,
-         into.size());
+  if (overflow) fail(Errc::out_of_range, "a strided transfer's counts and strides reach past any region");
+  if (runs == 0 ? !packed.empty() : packed.size() % runs != 0) {
+    fail(Errc::invalid_argument, "a strided transfer has {} runs, which don't divide its {} bytes evenly", runs,
+         packed.size());
   }
-  if (into.empty()) return;
+  if (packed.empty()) return;
   size_ = runs;
-  first_ = {offset, into.first(into.size() / runs)};
-  if (!dimensions.empty()) row_ = dimensions.back();
+  first_ = {offset, packed.first(packed.size() / runs)};
+
   region.check(offset, reach);
   region.check(offset + reach, first_.bytes.size());
+
+  for (; !dimensions_.empty(); dimensions_.pop_back()) {
+    const auto [count, stride] = dimensions_.back();
+    if (count != 1 && stride != first_.bytes.size()) break;
+    first_.bytes = packed.first(first_.bytes.size() * count);
+    size_ /= count;
+  }
+  if (!dimensions_.empty()) row_ = dimensions_.back();
 }
 
 void StridedRuns::Iterator::start_row() {

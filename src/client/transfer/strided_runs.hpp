@@ -1,12 +1,13 @@
 #pragma once
 
+#include <iterator>
 #include <longarm/remote_region.hpp>
 
 #include "client/open_region.hpp"
 
 namespace longarm::detail {
 
-/// The runs of a strided read, as a range of extents in the order that they are packed. It keeps no list of them.
+/// The runs of a strided transfer, as a range of extents in the order that they are packed. It keeps no list of them.
 class StridedRuns {
  public:
   class Iterator {
@@ -31,15 +32,15 @@ class StridedRuns {
     std::uint64_t row_end_;
   };
 
-  /// `dimensions` outlive it. Throws `invalid_argument` or `out_of_range`.
-  StridedRuns(const OpenRegion& region, std::uint64_t offset, std::span<const Stride> dimensions, Bytes into);
+  /// Checks every run against the region, and joins those that adjoin. Throws `invalid_argument` or `out_of_range`.
+  StridedRuns(const OpenRegion& region, std::uint64_t offset, std::vector<Stride> dimensions, Bytes packed);
 
-  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] Bytes packed() const { return {first_.bytes.data(), first_.bytes.size() * size_}; }
   [[nodiscard]] Iterator begin() const { return Iterator(*this); }
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
  private:
-  std::span<const Stride> dimensions_;
+  std::vector<Stride> dimensions_;
   Stride row_{.count = 1};  // The innermost dimension.
   Extent first_;
   std::size_t size_ = 0;

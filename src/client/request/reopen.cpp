@@ -1,0 +1,84 @@
+#include "client/request/reopen.hpp"
+
+#include "base/text.hpp"
+#include "client/connect/peer.hpp"
+
+namespace longarm::detail {
+namespace {
+
+class ReopenRegion final : public Request {
+ public:
+  ReopenRegion(Peer& its_peer, std::shared_ptr<OpenRegion> region)
+      : Request(its_peer, Kind::request, Duration::max(), wire::MessageType::open), region_(std::move(region)) {}
+
+ private:
+  void encode(wire::Writer& out) const override { region_->keys_request().encode(out); }
+
+  void on_reply(wire::Reader& in) override {
+    const bool has_all_keys = region_->take_keys(wire::OpenReply::decode(in));
+    if (!giving_up && !has_all_keys && !region_->local) return peer->requests().add(*this);
+    region_->ready = !giving_up;
+    end();
+  }
+
+  void on_refusal(const Error& refusal, std::uint64_t /*needed*/) override {
+    if (!region_->failure) region_->failure = refusal.errc() == Errc::stale ? region_->stale_error() : refusal;
+    end();
+  }
+
+  [[nodiscard]] bool uses(const OpenRegion& region) const override { return region_.get() == &region; }
+  [[nodiscard]] std::string activity() const override { return "opening region " + quote(region_->info.name); }
+
+  std::shared_ptr<OpenRegion> region_;
+};
+
+/// If the version has gone, those who open its regions find that out.
+class ReopenFolder final : public Request {
+ public:
+  ReopenFolder(Peer& its_peer, std::shared_ptr<OpenFolder> folder)
+      : Request(its_peer, Kind::request, Duration::max(), wire::MessageType::open_folder), folder_(std::move(folder)) {}
+
+ private:
+  bool prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) override {
+    return server_has(wire::feature::folders);
+  }
+
+  void encode(wire::Writer& out) const override {
+    wire::OpenRequest{.region_id = folder_->id, .name = folder_->name}.encode(out);
+  }
+
+  void on_reply(wire::Reader& /*in*/) override {
+    folder_->held = true;
+    if (folder_->closed) folder_->close();
+    end();
+  }
+
+  [[nodiscard]] std::string activity() const override { return "opening folder " + quote(folder_->name); }
+
+  std::shared_ptr<OpenFolder> folder_;
+};
+
+template <class Reopen, class Part>
+void start_reopening(Part& part) {
+  // Its last handle may have gone on another thread, which waits for the lock to destroy it.
+  std::shared_ptr<Part> alive = part.weak_from_this().lock();
+  if (!alive) return;
+  Peer& peer = *part.peer;
+  auto& task = peer.scheduler().make<Reopen>(peer, std::move(alive));
+  peer.requests().add(task);
+  peer.scheduler().set_callback(task, {}, true);
+}
+
+}  // namespace
+
+void reopen(OpenRegion& region) {
+  if (region.failure) return;
+  region.segments.clear();
+  start_reopening<ReopenRegion>(region);
+}
+
+void reopen(OpenFolder& folder) {
+  if (!folder.closed) start_reopening<ReopenFolder>(folder);
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,26 @@
+#include "client/request/request.hpp"
+
+#include "client/connect/peer.hpp"
+
+namespace longarm::detail {
+
+Request::Request(Peer& its_peer, Kind its_kind, std::optional<Duration> limit, wire::MessageType its_type)
+    : PeerTask(its_peer, its_kind, limit), type(its_type), held_peer_(its_peer.shared_from_this()) {}
+
+Error Request::with_fate(const Error& why, bool may_have_run) {
+  return {why.errc(), fmt::format("{} ({})", why.what(), may_have_run ? "it may have run" : "it was not sent"),
+          may_have_run};
+}
+
+bool Request::server_has(std::uint64_t feature) {
+  const std::optional<std::uint64_t> features = peer->requests().features();
+  if (features && (*features & feature) == 0) end();
+  return features && !ended();
+}
+
+void Request::on_lost(const Error& why) {
+  if (!giving_up) return fail(with_fate(why, sent));
+  fail(sent && !error->may_have_run() ? with_fate(*error, true) : *error);
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,128 @@
+#include <longarm/promise.hpp>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
+#include "client/engine.hpp"
+
+namespace longarm::detail {
+
+class PromiseTask;
+
+/// What a promise and its task share. Whichever of them claims it first decides the outcome.
+struct Settlement {
+  std::mutex mutex;
+  bool claimed = false;
+  std::unique_ptr<Value> value;
+  std::optional<Error> error;
+
+  std::shared_ptr<loop::Mailbox> mailbox;
+  const unsigned born = fork_generation();
+  PromiseTask* task = nullptr;  ///< While it runs. Under the client's lock.
+};
+
+class PromiseTask final : public Task {
+ public:
+  PromiseTask(Scheduler& scheduler, std::shared_ptr<Settlement> settlement, Duration timeout)
+      : Task(scheduler), settlement_(std::move(settlement)), deadline_(scheduler.loop(), [this, timeout] {
+          give_up(make_error(Errc::timed_out, "timed out after {} waiting for a promise to be set",
+                             format_duration(timeout)));
+        }) {
+    deadline_.set(deadline_after(Clock::now(), timeout));
+    settlement_->task = this;
+    scheduler.loose_tasks().push_back(*this);
+  }
+  ~PromiseTask() override {
+    if (value_) scheduler().retire_owner(std::move(value_));
+  }
+
+  /// After the promise has claimed the settlement.
+  void take_outcome() {
+    value_ = std::move(settlement_->value);
+    error = settlement_->error;
+    end();
+  }
+
+  HeldCallback on_cancel;
+
+ private:
+  void stop(const Error& why, Duration grace) override {
+    grace_ = std::min(grace_, grace);
+    if (error) return;  // Its cancellation is queued, or running.
+    std::unique_lock lock(settlement_->mutex);
+    const bool was_set = std::exchange(settlement_->claimed, true);
+    lock.unlock();
+    if (was_set) return take_outcome();
+    error = why;
+    on_cancel.function ? scheduler().queue_cancellation(*this) : end();
+  }
+
+  void run_program_step() override {
+    Callback cancel = scheduler().release(on_cancel);
+    step_thread_ = pthread_self();
+    {
+      const GraceLimit limit(grace_);  // For the operations that it stops in turn.
+      const Scheduler::Outside outside(scheduler());
+      try {
+        Pending none;
+        cancel(none);
+      } catch (const std::exception& failure) {
+        log(LogLevel::error, "a promise's on_cancel threw: {}", failure.what());
+      }
+      cancel = {};
+    }
+    step_thread_.reset();
+    end();
+  }
+  [[nodiscard]] bool in_program_step() const override { return step_thread_ == pthread_self(); }
+
+  void move_value(void* slot) override { value_->move_to(slot); }
+
+  void on_end() override {
+    deadline_.cancel();
+    settlement_->task = nullptr;
+    if (on_cancel.function) scheduler().retire(on_cancel);
+  }
+
+  std::shared_ptr<Settlement> settlement_;
+  loop::Timer deadline_;
+  std::unique_ptr<Value> value_;
+  std::optional<pthread_t> step_thread_;
+  Duration grace_ = Duration::max();
+};
+
+PromiseCore::PromiseCore(const Client& client, const WaitOptions& options)
+    : settlement_(std::make_shared<Settlement>()) {
+  Engine& engine = Internal::engine(client).get();
+  Scheduler& scheduler = engine.scheduler();
+  const Scheduler::Entry entry(scheduler);
+  settlement_->mailbox = scheduler.loop().mailbox();
+  Task& task = scheduler.make<PromiseTask>(scheduler, settlement_, options.timeout.value_or(engine.options().timeout));
+  operation_ = Pending(task);
+  if (scheduler.closed()) task.give_up(closed_error("client"));
+}
+
+PromiseCore::~PromiseCore() { settle(nullptr, Error(Errc::cancelled, "the promise was dropped with nothing set")); }
+
+Pending PromiseCore::take_operation(Callback&& on_cancel) {
+  Scheduler& scheduler = Internal::task(operation_).scheduler();
+  const Scheduler::Entry entry(scheduler);
+  if (settlement_->task != nullptr) settlement_->task->on_cancel = scheduler.hold(std::move(on_cancel), 0);
+  return std::move(operation_);
+}
+
+bool PromiseCore::settle(std::unique_ptr<Value> value, std::optional<Error> error) {
+  if (forked_since(settlement_->born)) return false;
+  {
+    const std::lock_guard lock(settlement_->mutex);
+    if (std::exchange(settlement_->claimed, true)) return false;
+    settlement_->value = std::move(value);
+    settlement_->error = std::move(error);
+  }
+  settlement_->mailbox->post([settlement = settlement_] {
+    if (settlement->task != nullptr) settlement->task->take_outcome();
+  });
+  return true;
+}
+
+}  // namespace longarm::detail

@@ -1,0 +1,182 @@
+#include "client/transfer/transfer_queue.hpp"
+
+#include <cstring>
+
+namespace longarm::detail {
+namespace {
+
+/// Takes what has been posted off the transfer's next piece.
+void advance(Transfer& transfer, std::uint64_t length) {
+  Piece& piece = *transfer.next;
+  piece.offset += length;
+  piece.local += length;
+  piece.length -= length;
+  if (piece.length == 0) ++transfer.next;
+}
+
+}  // namespace
+
+void TransferQueue::stop_posting(Transfer& transfer) {
+  const IntrusiveList<Transfer>& waiting = transfer.small ? small_ : bulk_;
+  if (!waiting.empty() && &waiting.front() == &transfer) flying_.push_back(transfer);
+}
+
+void TransferQueue::pump(link::Channel& channel, DeviceQueues& queues) {
+  // A stream of small transfers could take every slot, so the others go first when they have nothing on the wire.
+  const bool bulk_first = last_bulk_batch_ <= channel.batches_done() && small_went_first_;
+  small_went_first_ = !bulk_first && !small_.empty();
+  post_from(bulk_first ? bulk_ : small_, channel, queues);
+  post_from(bulk_first ? small_ : bulk_, channel, queues);
+}
+
+void TransferQueue::post_from(IntrusiveList<Transfer>& waiting, link::Channel& channel, DeviceQueues& queues) {
+  while (!waiting.empty()) {
+    Transfer& transfer = waiting.front();
+    if (!transfer.region->ready) {
+      if (!transfer.region->failure) return;  // It is being opened again.
+      transfer.give_up(*transfer.region->failure);
+      continue;
+    }
+    try {
+      const bool whole = post(transfer, channel, queues);
+      if (!transfer.small) last_bulk_batch_ = std::max(last_bulk_batch_, transfer.last_batch);
+      if (!whole) return;
+      flying_.push_back(transfer);
+    } catch (const Error& error) {
+      transfer.give_up(error);
+    }
+  }
+}
+
+bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
+  while (transfer.next != transfer.last || transfer.refill()) {
+    const std::span<fabric::Request> room = transfer.small ? channel.room() : channel.payload_room();
+    if (room.empty()) return false;
+    if (channel.limits().needs_keys && transfer.next->lease == nullptr) {
+      if (!post_staged(transfer, channel, queues, room.front())) return false;
+    } else {
+      post_direct(transfer, channel, room);
+    }
+  }
+  return true;
+}
+
+// Posts as much of the next piece as a request takes, and then the short pieces after it under the same two keys.
+void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
+  const link::RequestLimits limits = channel.limits();
+  const Piece& first = *transfer.next;
+  const memory::Keys::Piece* const registration =
+      limits.needs_keys ? &first.lease->keys(channel.lane().domain()).at(first.local) : nullptr;
+  const OpenRegion::Stretch remote = transfer.region->stretch_at(first.offset);
+  const fabric::Request model =
+      link::first_request(transfer.opcode, link::local_range(first.local, first.length, registration),
+                          transfer.region->range_at(first.offset), limits);
+  advance(transfer, model.length);
+
+  fabric::Request* request = room.data();
+  *request++ = model;
+  std::uint64_t bytes = model.length;
+  const bool writing = model.opcode == fabric::Opcode::write;
+  const std::uint64_t longest_copied = writing ? limits.longest_copied : 0;
+  const std::uint64_t longest = std::min<std::uint64_t>(limits.longest, 16_KiB);
+  const std::byte* const local_begin = registration != nullptr ? registration->begin : nullptr;
+  const auto* const local_end =
+      registration != nullptr ? registration->end : reinterpret_cast<const std::byte*>(INTPTR_MAX);
+  const std::uint64_t address = transfer.region->address;
+
+  Piece* piece = transfer.next;
+  for (const Piece* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size() - 1); piece != stop;
+       ++piece) {
+    const Piece part = *piece;
+    if (part.length > longest || part.local < local_begin || part.local + part.length > local_end ||
+        part.offset < remote.begin || part.offset + part.length > remote.end) {
+      break;
+    }
+    request->opcode = model.opcode;
+    request->copied = part.length <= longest_copied;
+    request->length = static_cast<std::uint32_t>(part.length);
+    request->local = part.local;
+    request->local_key = model.local_key;
+    request->remote_key = model.remote_key;
+    request->remote_address = address + part.offset;
+    ++request;
+    bytes += part.length;
+  }
+  transfer.next = piece;
+  transfer.last_batch = channel.add(request - room.data(), bytes, writing);
+}
+
+// For memory that isn't pinned, on a device that needs it to be. Returns false to wait for a staging block.
+bool TransferQueue::post_staged(Transfer& transfer, link::Channel& channel, DeviceQueues& queues,
+                                fabric::Request& request) {
+  const Piece& piece = *transfer.next;
+  const link::KeyedRange remote = transfer.region->range_at(piece.offset);
+  const bool writing = transfer.opcode == fabric::Opcode::write;
+  request = link::first_request(transfer.opcode, link::local_range(piece.local, piece.length, nullptr), remote,
+                                channel.limits());
+
+  bool block_full = false;
+  if (!request.copied) {
+    StagingBlock* const block = block_for(transfer, channel, queues);
+    if (block == nullptr) return false;
+    const Bytes space = block->bytes.subspan(block->used);
+    const link::KeyedRange staged = link::local_range(space.data(), std::min<std::uint64_t>(space.size(), piece.length),
+                                                      &block->keys->at(space.data()));
+    request = link::first_request(transfer.opcode, staged, remote, channel.limits());
+    if (writing) {
+      std::memcpy(request.local, piece.local, request.length);
+    } else {
+      block->deliveries.push_back({piece.local, request.local, request.length});
+    }
+    block->used += request.length;
+    block_full = block->used == block->bytes.size();
+  }
+  const std::uint32_t length = request.length;
+  advance(transfer, length);
+  transfer.last_batch = channel.add(1, length, writing);
+  if (block_full) channel.flush();  // The device works on this block while the next is copied.
+  return true;
+}
+
+StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
+  if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
+
+  const bool large =
+      transfer.next + 1 != transfer.last || transfer.next->length > queues.small_staging.shape().block_size;
+  StagingPool& pool = large ? queues.large_staging : queues.small_staging;
+  std::size_t& held = blocks_held_[large ? 1 : 0];
+  // In case it stalls, a connection takes at most half of what the others have left. Its own batches wake it.
+  if (held > 0 && held >= pool.blocks_left()) return nullptr;
+  StagingBlock* const block = pool.take();
+  if (block == nullptr) {
+    channel.wait_for(large ? link::Resource::large_staging : link::Resource::small_staging);
+    return nullptr;
+  }
+  ++held;
+  block->batch = channel.open_batch();
+  staged_.push_back(*block);
+  return block;
+}
+
+void TransferQueue::free_block(DeviceQueues& queues) {
+  StagingBlock& block = staged_.front();
+  const bool large = block.pool == &queues.large_staging;
+  --blocks_held_[large ? 1 : 0];
+  block.pool->give_back(block);
+  queues.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
+}
+
+void TransferQueue::on_batch(std::uint64_t batches_done, DeviceQueues& queues) {
+  while (!staged_.empty() && staged_.front().batch <= batches_done) {
+    for (const auto& [to, from, length] : staged_.front().deliveries) std::memcpy(to, from, length);
+    free_block(queues);
+  }
+  while (!flying_.empty() && flying_.front().last_batch <= batches_done) flying_.front().end();
+}
+
+void TransferQueue::reset(DeviceQueues& queues) {
+  while (!staged_.empty()) free_block(queues);
+  last_bulk_batch_ = 0;
+}
+
+}  // namespace longarm::detail
