@@ -4,6 +4,7 @@ project(longarm VERSION 0.2.0 LANGUAGES CXX
 
 option(LONGARM_COMMAND "Build the longarm command" ${PROJECT_IS_TOP_LEVEL})
 option(LONGARM_INSTALL "Add install rules and packages" ${PROJECT_IS_TOP_LEVEL})
+option(LONGARM_PYTHON "Build the Python package, for Python_EXECUTABLE, which must have nanobind" OFF)
 option(LONGARM_WERROR "Treat warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests, examples and benchmarks" ON)
@@ -28,6 +29,9 @@ find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 
 add_subdirectory(src)
+if(LONGARM_PYTHON)
+  add_subdirectory(python)
+endif()
 if(LONGARM_INSTALL)
   add_subdirectory(packaging)
 endif()

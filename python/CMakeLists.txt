@@ -1,0 +1,35 @@
+# The extension. In an ordinary build, PYTHONPATH=BUILD/python then finds the package.
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
+  set(stable_abi OPTIONAL_COMPONENTS Development.SABIModule)
+endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${stable_abi})
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# The project's warnings are not for nanobind's own sources.
+get_directory_property(warnings COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(longarm_python STABLE_ABI NB_SUPPRESS_WARNINGS PROTECT_STACK NB_DOMAIN longarm ${sources})
+get_target_property(nanobind_library longarm_python LINK_LIBRARIES)
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(longarm_python PRIVATE ${warnings})
+target_link_libraries(longarm_python PRIVATE longarm_internal)
+target_link_options(longarm_python PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+set_target_properties(longarm_python PROPERTIES OUTPUT_NAME _native
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/longarm)
+
+if(SKBUILD)
+  install(TARGETS longarm_python LIBRARY DESTINATION longarm)
+  install(TARGETS longarm_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} longarm/*)
+list(FILTER entries EXCLUDE REGEX __pycache__)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/longarm)
+foreach(entry ${entries})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)
+endforeach()

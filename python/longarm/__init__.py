@@ -1,0 +1,86 @@
+"""Named memory regions and calls with bulk data, over RDMA, shared memory or TCP.
+
+    with longarm.Server(listen="127.0.0.1:0") as server:
+        server.publish("table", array)
+        with longarm.open(f"{server.addresses[0]}/table") as table:
+            table.read_into(0, tensor)
+
+Sizes and offsets are in bytes, and times in seconds. Every handle works from any number of threads.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._client import Client, async_connect, async_open, connect
+from ._client import open as open
+from ._connection import Connection, Folder, Reply
+from ._errors import Errc, Error
+from ._handlers import Call
+from ._memory import Buffer, Region
+from ._operation import Operation, wait_all, wait_any
+from ._remote import RemoteRegion
+from ._replicas import Replicas, copy_regions
+from ._server import Server
+from ._status import (
+    ClientStatus,
+    ConnectionInfo,
+    DeviceInfo,
+    DeviceStatus,
+    HeldRegion,
+    ListenerInfo,
+    PortInfo,
+    RegionInfo,
+    ResourceUse,
+    ServerCounters,
+    ServerStatus,
+    ServiceInfo,
+    devices,
+)
+
+__version__: str = _native.version
+
+# `open` is left out, so that `from longarm import *` doesn't hide the built-in.
+__all__ = [
+    "Buffer",
+    "Call",
+    "Client",
+    "ClientStatus",
+    "Connection",
+    "ConnectionInfo",
+    "DeviceInfo",
+    "DeviceStatus",
+    "Errc",
+    "Error",
+    "Folder",
+    "HeldRegion",
+    "ListenerInfo",
+    "Operation",
+    "PortInfo",
+    "Region",
+    "RegionInfo",
+    "RemoteRegion",
+    "Replicas",
+    "Reply",
+    "ResourceUse",
+    "Server",
+    "ServerCounters",
+    "ServerStatus",
+    "ServiceInfo",
+    "async_connect",
+    "async_open",
+    "connect",
+    "copy_regions",
+    "devices",
+    "wait_all",
+    "wait_any",
+]
+
+if TYPE_CHECKING:
+    from . import weights as weights
+else:
+
+    def __getattr__(name):
+        if name == "weights":
+            return importlib.import_module(".weights", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,132 @@
+"""Any array as a contiguous buffer of plain bytes, with no copy, or else an error that says why not.
+
+numpy and torch are never imported here: an object can only be theirs if the program has imported them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any, Protocol, TypeAlias
+
+from . import _native
+from ._errors import Errc, Error, error
+
+
+class SupportsBuffer(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
+Data: TypeAlias = SupportsBuffer | SupportsDLPack
+
+
+def readable(data: Any, *, copy: bool = True, lasting: bool = False) -> Any:
+    """The bytes of `data` in C order. If it isn't contiguous they are a copy, or if `copy` is False, refused.
+
+    `lasting` says that the program runs on while the bytes are in use.
+    """
+    if type(data) is bytes or _native.is_plain(data, False):
+        return data
+    return _convert(data, "the data", copy, lasting)
+
+
+def writable(data: Any, *, lasting: bool = False) -> Any:
+    """The bytes of `data` themselves, to be written."""
+    if type(data) is bytearray or _native.is_plain(data, True):
+        return data
+    converted = _convert(data, "the destination", False, lasting)
+    if not _native.is_plain(converted, True):
+        raise _refusal("the destination", data, "is read-only; use a bytearray, or an array that can be written")
+    return converted
+
+
+def payload(data: Any, *, lasting: bool = False) -> Any:
+    """As `readable`, for a part of a call: text is sent as UTF-8, and None as nothing."""
+    if data is None:
+        return b""
+    return data.encode() if isinstance(data, str) else readable(data, lasting=lasting)
+
+
+def _refusal(role: str, data: object, why: str, code: Errc = Errc.invalid_argument) -> Error:
+    return error(code, f"{role} ({type(data).__name__}) {why}")
+
+
+def _not_contiguous(role: str, data: object) -> Error:
+    return _refusal(role, data, "is not C-contiguous; use a contiguous copy of it")
+
+
+def _convert(data: Any, role: str, copy: bool, lasting: bool) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(data, torch.Tensor):
+        return _from_torch(torch, data, role, copy, lasting)
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(data, numpy.ndarray):
+        return _from_numpy(numpy, data, role, copy)
+    try:
+        view = memoryview(data)
+    except TypeError:
+        return _from_dlpack(data, role)
+    with view:
+        if any("O" in types for types in view.format.split(":")[::2]):
+            raise _refusal(role, data, "holds Python objects, not plain data")
+        if view.c_contiguous:
+            return data
+        if not copy:
+            raise _not_contiguous(role, data)
+        return view.tobytes()
+
+
+def _from_numpy(numpy: Any, array: Any, role: str, copy: bool) -> Any:
+    if array.dtype.hasobject:
+        raise _refusal(role, array, "holds Python objects, not plain data")
+    if not array.flags.c_contiguous and not copy:
+        raise _not_contiguous(role, array)
+    # Some types, such as datetime64 and bfloat16, have no buffer of their own.
+    return numpy.ascontiguousarray(array).reshape(-1).view(numpy.uint8)
+
+
+def _from_torch(torch: Any, tensor: Any, role: str, copy: bool, lasting: bool) -> Any:
+    if not tensor.is_cpu:
+        why = f"is on device {tensor.device}, but only host memory can be used; use .cpu()"
+        raise _refusal(role, tensor, why, Errc.not_supported)
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise _refusal(role, tensor, "is sparse, quantized or nested; use a dense tensor")
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        if not copy:
+            raise _not_contiguous(role, tensor)
+        tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    if tensor.numel() == 0:
+        return bytearray()
+    try:
+        # A tensor keeps its shape when its storage is shrunk, as FSDP does, and a DTensor has no storage of its own.
+        storage = tensor.untyped_storage()
+        whole = storage.data_ptr() != 0 and (
+            storage.nbytes() >= (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
+        )
+    except RuntimeError:
+        whole = False
+    if not whole:
+        raise _refusal(role, tensor, "has no memory of its own for its elements; for a DTensor, use .to_local()")
+    if lasting and storage.resizable():
+        # Resizing would free the bytes under the transfer. Taking a numpy view is torch's one way to forbid that.
+        with contextlib.suppress(RuntimeError):  # There is no numpy.
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    try:
+        return _native.from_dlpack(torch.to_dlpack(tensor))
+    except (BufferError, RuntimeError):  # DLPack has no code for its type.
+        return _native.from_dlpack(torch.to_dlpack(tensor.detach().reshape(-1).view(torch.uint8)))
+
+
+def _from_dlpack(data: Any, role: str) -> Any:
+    if not hasattr(data, "__dlpack__"):
+        hint = "; use .encode()" if isinstance(data, str) else ""
+        raise TypeError(f"{role} must have a buffer or DLPack, and {type(data).__name__} has neither{hint}")
+    try:
+        capsule = data.__dlpack__(max_version=(1, 0))
+    except TypeError:  # It is from before DLPack had versions.
+        capsule = data.__dlpack__()
+    return _native.from_dlpack(capsule)

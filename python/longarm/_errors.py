@@ -1,0 +1,111 @@
+"""The one exception type, and the built-in that each kind of it also is."""
+
+from __future__ import annotations
+
+import enum
+import errno
+from typing import Any
+
+from . import _native
+
+
+class Errc(str, enum.Enum):
+    """What went wrong. Each code is equal to its name, so `error.code == "stale"` works."""
+
+    # In the order of their numbers in C++, from 1.
+    invalid_argument = "invalid_argument"
+    not_found = "not_found"
+    out_of_range = "out_of_range"
+    access_denied = "access_denied"
+    timed_out = "timed_out"
+    cancelled = "cancelled"
+    connection_lost = "connection_lost"
+    unreachable = "unreachable"
+    stale = "stale"
+    server_full = "server_full"
+    unauthenticated = "unauthenticated"
+    protocol = "protocol"
+    no_device = "no_device"
+    device_limit = "device_limit"
+    host_limit = "host_limit"
+    address_in_use = "address_in_use"
+    unknown_method = "unknown_method"
+    handler_failed = "handler_failed"
+    too_large = "too_large"
+    output_too_small = "output_too_small"
+    registry = "registry"
+    corrupt = "corrupt"
+    system = "system"
+    not_supported = "not_supported"
+    closed = "closed"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Error(Exception):
+    """What Longarm raises. It is also the built-in that fits, such as `TimeoutError` or `FileNotFoundError`.
+
+    `code` says what went wrong. For a call or an atomic, `may_have_run` is False if the server is known not to have
+    run it, so that it is safe to repeat.
+    """
+
+    __module__ = "longarm"
+    code: Errc = Errc.system
+    may_have_run: bool = False
+
+    def __str__(self) -> str:
+        return BaseException.__str__(self)  # OSError's would show the errno in place of the message.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return error, (self.code, str(self)), self.__dict__
+
+
+_BUILT_INS: dict[Errc, tuple[type[Exception], int | None]] = {
+    Errc.invalid_argument: (ValueError, None),
+    Errc.not_found: (FileNotFoundError, errno.ENOENT),
+    Errc.out_of_range: (ValueError, None),
+    Errc.access_denied: (PermissionError, errno.EACCES),
+    Errc.timed_out: (TimeoutError, errno.ETIMEDOUT),
+    Errc.cancelled: (OSError, errno.ECANCELED),
+    Errc.connection_lost: (ConnectionResetError, errno.ECONNRESET),
+    Errc.unreachable: (ConnectionRefusedError, errno.ECONNREFUSED),
+    Errc.stale: (OSError, errno.ESTALE),
+    Errc.server_full: (ConnectionRefusedError, errno.ECONNREFUSED),
+    Errc.unauthenticated: (PermissionError, errno.EACCES),
+    Errc.protocol: (ConnectionError, errno.EPROTO),
+    Errc.no_device: (OSError, errno.ENODEV),
+    Errc.address_in_use: (OSError, errno.EADDRINUSE),
+    Errc.unknown_method: (LookupError, None),
+    Errc.handler_failed: (RuntimeError, None),
+    Errc.too_large: (ValueError, None),
+    Errc.output_too_small: (ValueError, None),
+    Errc.not_supported: (NotImplementedError, None),
+    Errc.closed: (ValueError, None),
+}
+
+
+def _class_for(code: Errc) -> type[Error]:
+    built_in, number = _BUILT_INS.get(code, (OSError, None))
+    members: dict[str, object] = {"code": code, "__module__": "longarm"}
+    if number is not None:
+        members["errno"] = number
+    return type(code.name.title().replace("_", "") + "Error", (Error, built_in), members)
+
+
+_CLASSES = {code: _class_for(code) for code in Errc}
+_BY_NUMBER = dict(enumerate(Errc, start=1))
+
+
+def error(code: Errc, message: str, may_have_run: bool = False) -> Error:
+    """The exception to raise for `code`."""
+    made = _CLASSES[code](message)
+    made.may_have_run = may_have_run
+    return made
+
+
+def _from_native(number: int, message: str, may_have_run: bool) -> Error:
+    return error(_BY_NUMBER.get(number, Errc.system), message, may_have_run)
+
+
+_native.makers["Error"] = _from_native

@@ -1,0 +1,178 @@
+"""Reports. Their fields are those of the C++ structures of the same names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from . import _native
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def _made_natively(cls: _Class) -> _Class:
+    _native.makers[cls.__name__] = cls
+    return cls
+
+
+@_made_natively
+@dataclass(frozen=True)
+class RegionInfo:
+    """A published region. `id` differs when the name moves to other memory, and after a restart."""
+
+    name: str
+    size: int
+    writable: bool
+    id: int
+    digest: str
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ConnectionInfo:
+    """One connection, as either end sees it. `transport` is "rdma" or "tcp"; "local" is chosen for each region."""
+
+    peer: str
+    transport: str
+    device: str
+    fallback_reason: str
+    connected: bool
+    read_depth: int
+    server_read_depth: int
+    queue_depth: int
+    credits: int
+    max_payload: int
+    server_id: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ResourceUse:
+    """How much of something is used, and how much there is."""
+
+    used: int
+    limit: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class DeviceStatus:
+    """What one server or client uses of one device."""
+
+    name: str
+    transport: str
+    up: bool
+    queue_pairs: ResourceUse
+    registrations: ResourceUse
+    windows: ResourceUse
+    completion_queues: ResourceUse
+    shared_receive_queues: ResourceUse
+    registered_bytes: int
+    registrations_made: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ListenerInfo:
+    """One address that a server listens at, on one transport."""
+
+    address: str
+    transport: str
+    device: str
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ServerCounters:
+    """Totals since the server started. Reads and writes pass the server by, so they are not here."""
+
+    connections_accepted: int
+    refused_full: int
+    refused_unauthenticated: int
+    refused_other: int
+    clients_dropped: int
+    calls: int
+    calls_failed: int
+    call_input_bytes: int
+    call_output_bytes: int
+    atomics: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class HeldRegion:
+    """A region that has lost its names, and the addresses of the clients that keep its memory alive."""
+
+    region: RegionInfo
+    holders: list[str]
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ServerStatus:
+    """What a server has and does. `uptime` is in seconds."""
+
+    version: str
+    name: str
+    id: int
+    uptime: float
+    threads: int
+    max_clients: int
+    offers_local: bool
+    needs_token: bool
+    call_input: ResourceUse
+    counters: ServerCounters
+    listeners: list[ListenerInfo]
+    regions: list[RegionInfo]
+    clients: list[ConnectionInfo]
+    devices: list[DeviceStatus]
+    held: list[HeldRegion]
+    buffer_bytes: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ClientStatus:
+    """A client's connections, and what it uses of each device."""
+
+    connections: list[ConnectionInfo]
+    devices: list[DeviceStatus]
+
+
+@_made_natively
+@dataclass(frozen=True)
+class ServiceInfo:
+    """One server in the registry. `Client.connect` takes it."""
+
+    name: str
+    server_id: int
+    addresses: list[str]
+
+
+@_made_natively
+@dataclass(frozen=True)
+class PortInfo:
+    """One port of an RDMA device."""
+
+    number: int
+    active: bool
+    state: str
+    link_layer: str
+    mtu: int
+    interface: str
+    addresses: list[str]
+
+
+@_made_natively
+@dataclass(frozen=True)
+class DeviceInfo:
+    """An RDMA device of this host. The keys of `limits` are those of the option `limits`."""
+
+    name: str
+    limits: dict[str, int]
+    ports: list[PortInfo]
+
+
+def devices() -> list[DeviceInfo]:
+    """The host's usable RDMA devices. Raises `no_device`, with the cause and the remedy, if there is none."""
+    return _native.devices()
