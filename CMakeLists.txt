@@ -20,8 +20,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
-  $<$<BOOL:${LONGARM_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion
+  $<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor> $<$<BOOL:${LONGARM_WERROR}>:-Werror>)
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
@@ -36,6 +36,7 @@ if(LONGARM_INSTALL)
   add_subdirectory(packaging)
 endif()
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_language(C)
   enable_testing()
   add_subdirectory(tests)
 endif()
