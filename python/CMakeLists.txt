@@ -33,3 +33,8 @@ file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/longarm)
 foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)
 endforeach()
+
+if(BUILD_TESTING)
+  add_executable(python_peer ${PROJECT_SOURCE_DIR}/bench/python_peer.cpp)
+  target_link_libraries(python_peer PRIVATE longarm::longarm)
+endif()

@@ -104,7 +104,8 @@ longarm_errc longarm_server_revoke(longarm_server* server, const char* name);
 
 /// It owns the call, and answers it once, now or later and from any thread.
 typedef void (*longarm_handler)(longarm_call* call, void* context);
-/// The handler runs on several threads at once, and may block only if `blocking`. Keep `context` until the server stops.
+/// The handler runs on several threads at once, and may block only if `blocking`. Keep `context` until the server
+/// stops.
 longarm_errc longarm_server_handle(longarm_server* server, const char* method, longarm_handler handler, void* context,
                                    bool blocking);
 

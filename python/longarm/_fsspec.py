@@ -148,7 +148,9 @@ class LongarmFile(AbstractBufferedFile):  # type: ignore[misc]
         self._region = region
         self._cache_type = cache_type
         self._details = _file_entry(path, region.info)
-        super().__init__(fs, path, "rb", block_size, cache_type=cache_type, cache_options=cache_options, size=region.size)
+        super().__init__(
+            fs, path, "rb", block_size, cache_type=cache_type, cache_options=cache_options, size=region.size
+        )
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         start = min(start, self.size)

@@ -56,4 +56,6 @@ class ServerOptions(_CommonOptions, total=False):
 
 def plain(options: Mapping[str, Any]) -> dict[str, Any]:
     """With paths made absolute strings, so that they mean the same in another process."""
-    return {name: os.path.abspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
+    return {
+        name: os.path.abspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()
+    }

@@ -33,7 +33,8 @@ class Keywords {
     for (const auto [key, value] : given_) {
       const std::string name = to_text(key, "an option's name");
       if (std::find(known_.begin(), known_.end(), name) != known_.end()) continue;
-      throw nb::type_error(fmt::format("{} has no option {}; it has {}", owner_, quote(name), name_some(known_)).c_str());
+      throw nb::type_error(
+          fmt::format("{} has no option {}; it has {}", owner_, quote(name), name_some(known_)).c_str());
     }
   }
 

@@ -52,8 +52,10 @@ struct VersionedCapsule {
 
 Bytes bytes_of(const Tensor& tensor, bool padded) {
   if (std::find(host_devices.begin(), host_devices.end(), tensor.device_type) == host_devices.end()) {
-    fail(Errc::not_supported, "the array is on a device of DLPack type {}, but only host memory can be used; copy it "
-         "to the CPU", tensor.device_type);
+    fail(Errc::not_supported,
+         "the array is on a device of DLPack type {}, but only host memory can be used; copy it "
+         "to the CPU",
+         tensor.device_type);
   }
   std::uint64_t count = 1;
   bool contiguous = true;

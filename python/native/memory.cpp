@@ -41,7 +41,8 @@ Block slice_block(const Block& block, nb::handle start, nb::handle length) {
   const std::uint64_t size = to_u64(length, "size");
   if (const char* why = why_hidden(block)) throw nb::buffer_error(why);
   if (offset > block.bytes.size() || size > block.bytes.size() - offset) {
-    fail(Errc::out_of_range, "{} bytes at offset {} go past the end of a buffer of {}", size, offset, block.bytes.size());
+    fail(Errc::out_of_range, "{} bytes at offset {} go past the end of a buffer of {}", size, offset,
+         block.bytes.size());
   }
   return {block.owner, block.bytes.subspan(offset, size), block.readonly,
           block.pinned.empty() ? Buffer() : block.pinned.slice(offset, size)};
@@ -101,8 +102,9 @@ void bind_memory(nb::module_& module) {
     return Block{memory, memory->bytes()};
   });
   module.def("from_dlpack", from_dlpack);
-  module.def("is_plain", [](nb::handle object, bool writable) { return Memory::of(object, writable).has_value(); },
-             nb::arg().none(), nb::arg());
+  module.def(
+      "is_plain", [](nb::handle object, bool writable) { return Memory::of(object, writable).has_value(); },
+      nb::arg().none(), nb::arg());
 }
 
 }  // namespace longarm::python

@@ -141,7 +141,8 @@ void bind_regions(nb::module_& module) {
       .def("writable", [](const HeldMemory& self) { return self->access() == Access::read_write; })
       .def("digest", [](const HeldMemory& self) { return to_python(self->digest()); })
       .def("hash", [](const HeldMemory& self) { without_gil([&] { self->set_digest(); }); })
-      .def("set_digest", [](const HeldMemory& self, nb::handle digest) { self->set_digest(to_text(digest, "digest")); });
+      .def("set_digest",
+           [](const HeldMemory& self, nb::handle digest) { self->set_digest(to_text(digest, "digest")); });
 }
 
 }  // namespace
@@ -177,8 +178,8 @@ void bind_server(nb::module_& module) {
            [](HeldServer& self, nb::handle name) {
              return without_gil([&, text = to_text(name, "a name")] { return self->revoke(text); });
            })
-      .def("revoke",
-           [](HeldServer& self, const HeldMemory& region) { return without_gil([&] { return self->revoke(*region); }); })
+      .def("revoke", [](HeldServer& self,
+                        const HeldMemory& region) { return without_gil([&] { return self->revoke(*region); }); })
       .def("handle",
            [](HeldServer& self, nb::handle method, const SharedCalls& queue) {
              const auto enqueue = [calls = queue.calls](Call call) { calls->push(std::move(call)); };

@@ -28,8 +28,8 @@ bool copy_directly(const HeldRemote& region, nb::handle start, nb::handle object
   if (!memory || memory->bytes().size() > longest_direct_copy) return false;
   const std::uint64_t offset = to_u64(start, "offset");
   const Bytes bytes = memory->bytes();
-  without_gil_if_bulk(bytes.size(),
-                      [&] { direction == Direction::read ? region->read(offset, bytes) : region->write(offset, bytes); });
+  without_gil_if_bulk(
+      bytes.size(), [&] { direction == Direction::read ? region->read(offset, bytes) : region->write(offset, bytes); });
   return true;
 }
 

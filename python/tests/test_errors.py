@@ -126,7 +126,9 @@ def test_the_librarys_events_go_to_logging(caplog, wait_until):
     with longarm.Server(listen="127.0.0.1:0", token="right") as server, caplog.at_level(logging.DEBUG, "longarm"):
         with pytest.raises(PermissionError):
             longarm.connect(server.addresses[0])
-        wait_until(lambda: any("token" in record.getMessage() and record.name == "longarm" for record in caplog.records))
+        wait_until(
+            lambda: any("token" in record.getMessage() and record.name == "longarm" for record in caplog.records)
+        )
 
 
 def test_everything_public_has_a_docstring():

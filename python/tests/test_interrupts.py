@@ -49,7 +49,9 @@ WAITS = {
     "call": lambda node, region, replicas, into: node.call("echo", input=bytes(len(into)), output=into),
     "open": lambda node, region, replicas, into: node.open("scratch"),
     "replicas": lambda node, region, replicas, into: replicas.read_into("scratch", 0, into),
-    "wait_all": lambda node, region, replicas, into: longarm.wait_all([node.async_list(), region.async_read_into(0, into)]),
+    "wait_all": lambda node, region, replicas, into: longarm.wait_all(
+        [node.async_list(), region.async_read_into(0, into)]
+    ),
     "wait_any": lambda node, region, replicas, into: longarm.wait_any([region.async_read_into(0, into)]),
     "dropping": lambda node, region, replicas, into: region.async_read_into(0, into) and None,
     "asyncio": lambda node, region, replicas, into: asyncio.run(awaiting(lambda: region.async_read_into(0, into))),

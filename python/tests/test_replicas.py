@@ -36,7 +36,9 @@ def test_reads_go_on_when_a_replica_dies(origins, transport):
 
 def test_a_copy_can_be_served_again(origins, server, address, transport):
     steps = []
-    copies = longarm.copy_regions(longarm.Client(transport=transport), "@origin/model", progress=lambda *s: steps.append(s))
+    copies = longarm.copy_regions(
+        longarm.Client(transport=transport), "@origin/model", progress=lambda *s: steps.append(s)
+    )
     assert steps[-1] == (len(DATA) + 10,) * 2 and sorted(copies) == ["/a", "/b"]
     server.publish("again", copies["/a"])
     with longarm.open(f"{address}/again") as again:

@@ -108,7 +108,8 @@ longarm_errc longarm_client_connect(longarm_client* client, const char* address,
 longarm_errc longarm_connection_open(longarm_connection* connection, const char* name, bool wait, uint64_t timeout_ms,
                                      longarm_remote** remote) {
   return give(remote, [&] {
-    return connection_of(connection).open(required(name, "name"), {.wait = wait, .timeout = to_wait(timeout_ms).timeout});
+    return connection_of(connection)
+        .open(required(name, "name"), {.wait = wait, .timeout = to_wait(timeout_ms).timeout});
   });
 }
 
@@ -196,7 +197,8 @@ longarm_errc longarm_operation_on_ready(longarm_operation* operation, void (*cal
 }
 
 longarm_errc longarm_operation_cancel(longarm_operation* operation) {
-  return guarded([&] { std::visit([](auto& running) { running.cancel(); }, required(operation, "operation")->running); });
+  return guarded(
+      [&] { std::visit([](auto& running) { running.cancel(); }, required(operation, "operation")->running); });
 }
 
 // The operation leaves its handle first, and loses its callback, which could otherwise free the handle during the wait.

@@ -159,7 +159,8 @@ longarm_errc longarm_call_reply(longarm_call* call, const void* result, size_t r
                                 size_t output_size) {
   const std::unique_ptr<longarm_call> owned(call);
   return guarded([&] {
-    required(call, "call")->call.reply(to_bytes(result, result_size, "result"), to_bytes(output, output_size, "output"));
+    required(call, "call")
+        ->call.reply(to_bytes(result, result_size, "result"), to_bytes(output, output_size, "output"));
   });
 }
 
