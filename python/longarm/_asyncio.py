@@ -74,7 +74,7 @@ def _after_ctrl_c() -> bool:
 
 
 def until_ended(operation: _native.Operation[Any], client: _native.Client) -> Generator[Any, None, None]:
-    """Waits for the operation. If the task is cancelled, so is the operation, and it has ended before that is raised."""
+    """Waits for the operation. A cancelled task cancels it, and goes on waiting until it has ended."""
     cancelled: asyncio.CancelledError | None = None
     while not operation.done():
         try:

@@ -111,7 +111,8 @@ def test_a_handler_learns_that_its_caller_gave_up(server, node, wait_until):
     started, noticed = threading.Event(), threading.Event()
     server.handle("slow", lambda call: (started.set(), wait_until(lambda: call.cancelled), noticed.set())[0])
     calling = node.async_call("slow")
-    wait_until(lambda: calling.wait_for(0) or started.is_set())
+    while not started.is_set():
+        assert not calling.wait_for(0.01)
     del calling
     assert noticed.wait(30)
 

@@ -46,7 +46,7 @@ def test_many_extents_and_strided_slices(remote, memory):
 
     remote.write_many((100 * i, bytes([i]) * 3) for i in range(50))
     pieces = [bytearray(3) for _ in range(50)]
-    remote.read_many(zip(range(0, 5000, 100), pieces))
+    remote.read_many(zip(range(0, 5000, 100), pieces, strict=True))
     assert pieces == [bytes([i]) * 3 for i in range(50)]
 
 
