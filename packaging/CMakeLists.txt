@@ -45,14 +45,16 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
+set(rdma_packages "libibverbs1, librdmacm1, ibverbs-providers")  # Loaded at run time, so shlibdeps misses them.
+
 set(CPACK_DEBIAN_COMMAND_PACKAGE_NAME longarm)
 set(CPACK_DEBIAN_COMMAND_PACKAGE_SECTION net)
-set(CPACK_DEBIAN_COMMAND_PACKAGE_RECOMMENDS "ibverbs-providers, rdma-core")
+set(CPACK_DEBIAN_COMMAND_PACKAGE_RECOMMENDS "${rdma_packages}, rdma-core")
 set(CPACK_DEBIAN_COMMAND_DESCRIPTION "The longarm command, which serves, reads, measures and diagnoses.")
 
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME ${library_package})
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libs)
-set(CPACK_DEBIAN_LIBRARY_PACKAGE_RECOMMENDS ibverbs-providers)
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_RECOMMENDS "${rdma_packages}")
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The shared library.")
 
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME liblongarm-dev)

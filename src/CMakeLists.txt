@@ -1,4 +1,5 @@
-pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libibverbs librdmacm libsodium libisal libxxhash cpp-httplib)
+pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libsodium libisal libxxhash cpp-httplib)
+pkg_check_modules(longarm_rdma REQUIRED libibverbs librdmacm)  # Headers only: the libraries are loaded at run time.
 find_package(nlohmann_json REQUIRED)
 
 # Each layer is compiled once, and goes into both the shared library and the archive.
@@ -16,13 +17,14 @@ foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry 
   target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
   list(APPEND layer_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
+target_include_directories(longarm_fabric_verbs SYSTEM PRIVATE ${longarm_rdma_INCLUDE_DIRS})
 
 add_library(longarm SHARED ${layer_objects})
 add_library(longarm::longarm ALIAS longarm)
 target_include_directories(longarm PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(longarm PUBLIC cxx_std_20)
-target_link_libraries(longarm PRIVATE fmt::fmt PkgConfig::longarm_needs Threads::Threads)
+target_link_libraries(longarm PRIVATE fmt::fmt PkgConfig::longarm_needs Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(longarm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(longarm PRIVATE LINKER:--as-needed "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
@@ -30,7 +32,7 @@ target_link_options(longarm PRIVATE LINKER:--as-needed "LINKER:--version-script=
 # For the command and the tests, which also use what the shared library hides.
 add_library(longarm_internal STATIC EXCLUDE_FROM_ALL ${layer_objects})
 target_include_directories(longarm_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(longarm_internal PUBLIC fmt::fmt PkgConfig::longarm_needs Threads::Threads)
+target_link_libraries(longarm_internal PUBLIC fmt::fmt PkgConfig::longarm_needs Threads::Threads ${CMAKE_DL_LIBS})
 
 if(LONGARM_COMMAND)
   add_subdirectory(cli)
