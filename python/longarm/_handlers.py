@@ -88,7 +88,8 @@ class Dispatcher:
     def __init__(self, most_threads: int) -> None:
         self.calls = _native.Calls()
         self._handlers: dict[str, tuple[Handler, asyncio.AbstractEventLoop | None]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector may run `close` on a thread that holds it.
+        self._closed = False
         self._threads_left = most_threads
         self._idle = 0
         self._own_loop: asyncio.AbstractEventLoop | None = None
@@ -107,10 +108,12 @@ class Dispatcher:
             return
         self.calls.close()
         self._handlers.clear()
-        for future in list(self._awaited):
-            with contextlib.suppress(RuntimeError):  # Its loop has been closed.
-                future.cancel()
-        loop, self._own_loop = self._own_loop, None
+        with self._lock:
+            self._closed = True
+            awaited = list(self._awaited)
+            loop, self._own_loop = self._own_loop, None
+        for future in awaited:
+            future.cancel()
         if loop is not None:
             loop.call_soon_threadsafe(loop.stop)
 
@@ -144,19 +147,22 @@ class Dispatcher:
         return True
 
     def _await(self, call: Call, awaitable: Awaitable[Any], loop: asyncio.AbstractEventLoop | None) -> None:
-        if loop is None or loop.is_closed():
-            loop = self._start_own_loop()
-        future = asyncio.run_coroutine_threadsafe(_finish(call, awaitable), loop)
-        self._awaited.add(future)
+        with self._lock:
+            if self._closed:
+                if inspect.iscoroutine(awaitable):
+                    awaitable.close()
+                return call.fail("the server is stopping")
+            if loop is None or loop.is_closed():
+                loop = self._own_loop = self._own_loop or _start_loop()
+            future = asyncio.run_coroutine_threadsafe(_finish(call, awaitable), loop)
+            self._awaited.add(future)
         future.add_done_callback(self._awaited.discard)
 
-    def _start_own_loop(self) -> asyncio.AbstractEventLoop:
-        with self._lock:
-            if self._own_loop is None:
-                loop = asyncio.new_event_loop()
-                threading.Thread(target=_run_loop, args=(loop,), name="longarm-asyncio", daemon=True).start()
-                self._own_loop = loop
-            return self._own_loop
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=_run_loop, args=(loop,), name="longarm-asyncio", daemon=True).start()
+    return loop
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

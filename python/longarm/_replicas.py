@@ -21,7 +21,7 @@ def _contents(regions: list[RegionInfo]) -> list[tuple[str, int, str | int]]:
     return [(region.name, region.size, region.digest or region.id) for region in regions]
 
 
-class Replicas(_process.Reopening[_native.Replicas]):
+class Replicas(_process.Reopening["_native.Replicas"]):
     """A region, or a folder of them, read from all the servers of a service that have the same contents.
 
     `location` is `ADDRESS/NAME`. The contents are settled by the first server that answers, and others are never
