@@ -45,7 +45,11 @@ void ServerCore::add_built_in_methods() {
   // These take time in proportion to the names, which a server thread can't spare.
   handlers.set(wire::list_method,
                {[this](Call call) { call.reply({}, wire::encode_regions(state_.catalog.list())); }, &reports_});
-  handlers.set(wire::status_method, {[this](Call call) { call.reply({}, wire::encode_status(status())); }, &reports_});
+  handlers.set(wire::status_method, {[this](Call call) {
+                                       const Reclaimer::Scope runs_no_program_code;
+                                       call.reply({}, wire::encode_status(status()));
+                                     },
+                                     &reports_});
 }
 
 void ServerCore::check_process() const {

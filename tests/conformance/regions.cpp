@@ -163,18 +163,25 @@ TEST_P(Regions, AReaderSeesOneWholeVersionWhileTheNameKeepsMoving) {
     fill_pattern(region.bytes(), version);
     server().publish("data", region);
   };
-  publish(0);
+  std::atomic<std::uint64_t> latest = 0;
+  publish(latest);
   const std::jthread publisher([&](const std::stop_token& stop) {
-    for (std::uint64_t version = 1; !stop.stop_requested(); ++version) {
-      publish(version);
-      std::this_thread::sleep_for(1ms);
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) {
+      publish(latest + 1);
+      ++latest;
     }
   });
+  std::uint64_t least = 0;
   for (int i = 0; i < 30; ++i) {
     const RemoteRegion data = connection().open("data");
+    const std::uint64_t version = data.size() - 8_KiB;
+    ASSERT_GE(version, least) << "the open gave a version that had been replaced";
     std::vector<std::byte> bytes(data.size());
-    data.read(0, bytes);
-    ASSERT_TRUE(has_pattern(bytes, data.size() - 8_KiB));
+    data.read(0, Bytes(bytes).first(4_KiB));
+    least = version + 2;  // The name moves, and the memory could be reused, between the two halves.
+    ASSERT_TRUE(eventually(client(), [&] { return latest >= least; }));
+    data.read(4_KiB, Bytes(bytes).subspan(4_KiB));
+    ASSERT_TRUE(has_pattern(bytes, version));
   }
 }
 

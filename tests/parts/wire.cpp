@@ -139,13 +139,26 @@ TEST(Wire, OtherMessagesAreRefusedOrReadWithinTheirBytes) {
   ServerStatus status;
   status.regions.emplace_back();
   status.clients.emplace_back();
+  status.held.push_back({{}, {"holder"}});
   expect_sound(encode_status(status),
                [](ConstBytes bytes) { RC_ASSERT(decode_status(bytes).regions.size() <= bytes.size() / 24); });
 }
 
-struct GateTest : testing::Test {
+TEST(Wire, AStatusOfTheFirstReleaseEndsBeforeTheBufferBytes) {
+  ServerStatus status;
+  status.counters.atomics = 3;
+  status.buffer_bytes = 7;
+  std::string report = encode_status(status);
+  EXPECT_EQ(decode_status(report).buffer_bytes, 7U);
+  report.resize(report.size() - sizeof status.buffer_bytes);
+  report[1] = static_cast<char>(report.size() - 3);  // The record's length.
+  EXPECT_EQ(decode_status(report).counters.atomics, 3U);
+  EXPECT_EQ(decode_status(report).buffer_bytes, 0U);
+}
+
+struct AuthenticatorTest : testing::Test {
   Verdict judge(const Hello& hello, Clock::duration later = {}) {
-    gate.judge(hello, answer, Clock::now() + later);
+    authenticator.judge(hello, answer, Clock::now() + later);
     return answer.verdict;
   }
   Hello proof_for_next_challenge(const Secret& token, std::uint64_t server_id) {
@@ -156,18 +169,18 @@ struct GateTest : testing::Test {
   }
 
   Secret secret{"token"};
-  detail::Authenticator gate{&secret, 42};
+  detail::Authenticator authenticator{&secret, 42};
   Answer answer;
 };
 
-TEST_F(GateTest, AProofWorksOnceAndNeverAgainAfterItsChallengeIsForgotten) {
+TEST_F(AuthenticatorTest, AProofWorksOnceAndNeverAgainAfterItsChallengeIsForgotten) {
   const Hello hello = proof_for_next_challenge(secret, 42);
   EXPECT_EQ(judge(hello), Verdict::welcome);
   EXPECT_EQ(judge(hello), Verdict::bad_proof);
   EXPECT_EQ(judge(hello, 31s), Verdict::challenge);
 }
 
-TEST_F(GateTest, AProofIsForOneTokenOneServerAndOneHello) {
+TEST_F(AuthenticatorTest, AProofIsForOneTokenOneServerAndOneHello) {
   EXPECT_EQ(judge(proof_for_next_challenge(Secret("other"), 42)), Verdict::bad_proof);
   EXPECT_EQ(judge(proof_for_next_challenge(secret, 43)), Verdict::bad_proof);
   Hello altered = proof_for_next_challenge(secret, 42);

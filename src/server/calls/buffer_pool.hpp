@@ -19,7 +19,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
 
   Buffer allocate(std::size_t size);
   /// Frees the buffers that have lain idle since the last sweep, or all idle ones.
-  void sweep(bool everything = false) { reclaimer_->drop(take_idle(everything)); }
+  void sweep(bool everything = false) {
+    if (std::vector<Buffer> idle = take_idle(everything); !idle.empty()) reclaimer_->drop(std::move(idle));
+  }
   /// Frees all idle ones before it returns, on any thread.
   void free_idle_now() { take_idle(true); }
 
