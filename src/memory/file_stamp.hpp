@@ -21,8 +21,8 @@ struct FileStamp {
 
   /// False too if the file can't be inspected.
   [[nodiscard]] bool matches(int fd) const noexcept;
-  /// File times come from a coarse clock. This waits until it has moved past the stamp, so that the next write shows.
-  void wait_for_next_tick() const;
+  /// Returns when any further write to the file will show. Call it before the first read.
+  void settle(int fd) const;
 };
 
 /// Reads with no mapping, so a file that has been cut short raises no SIGBUS. False unless all of `into` was filled.

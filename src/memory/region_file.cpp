@@ -32,7 +32,7 @@ std::shared_ptr<RegionMemory> try_load(const std::filesystem::path& path, Access
   struct stat facts {};
   check(fstat(source.get(), &facts), action);
   const FileStamp stamp = FileStamp::of(facts);
-  if (S_ISREG(facts.st_mode)) stamp.wait_for_next_tick();
+  if (S_ISREG(facts.st_mode)) stamp.settle(source.get());
   std::uint64_t checked = stamp.size;
   check_memory_available(checked, "a copy of " + name);
 
@@ -104,7 +104,7 @@ std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path) {
   memory->kind = RegionMemory::Kind::file;
   memory->file_name = path.native();
   memory->file_stamp = FileStamp::of(facts);
-  memory->file_stamp->wait_for_next_tick();
+  memory->file_stamp->settle(fd);
   try {
     memory->mapping = Mapping::shared(fd, memory->file_stamp->size, false);
   } catch (const Error& error) {
