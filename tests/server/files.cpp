@@ -68,7 +68,7 @@ TEST_P(Files, AnExportKeepsTheDigestThatItWasPublishedWith) {
   EXPECT_EQ(connection().open("without").info().digest, "");
   EXPECT_EQ(connection().open("with").info().digest, Region::load(file.path()).digest());
   EXPECT_TRUE(server().revoke(region));
-  EXPECT_TRUE(connection().list().empty());
+  EXPECT_TRUE(server().status().regions.empty());
 }
 
 TEST(RegionFiles, ADigestIsCheckedAndOnlyForReadOnlyRegions) {

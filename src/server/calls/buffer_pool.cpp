@@ -1,12 +1,19 @@
 #include "server/calls/buffer_pool.hpp"
 
 #include <bit>
+#include <unordered_map>
 
 #include "base/fork.hpp"
 #include "base/host.hpp"
 #include "base/internal.hpp"
 
 namespace longarm::detail {
+namespace {
+
+/// Small blocks share a mapping and a registration.
+std::uint64_t blocks_in_slab(std::uint64_t block_size) { return std::max<std::uint64_t>(1, 128_KiB / block_size); }
+
+}  // namespace
 
 struct BufferPool::GiveBack {
   std::shared_ptr<BufferPool> pool;
@@ -49,18 +56,23 @@ Buffer BufferPool::take(std::uint64_t block_size) {
     Buffer block = std::move(shelf.idle.back());
     shelf.idle.pop_back();
     shelf.untouched = std::min(shelf.untouched, shelf.idle.size());
+    idle_ -= block_size;
+    idle_after_sweep_ = std::min(idle_after_sweep_, idle_);
     return block;
   }
-  // Small blocks share a registration.
-  const std::uint64_t slab_size = std::max(block_size, 128_KiB / block_size * block_size);
-  const bool crowded = total_ + slab_size > target_;
+  const std::uint64_t slab_size = blocks_in_slab(block_size) * block_size;
+  // Blocks that share slabs with kept ones stay idle, and looking through them at each growth would be quadratic.
+  const bool crowded = total_ + slab_size > target_ && idle_ > idle_after_sweep_;
+  // Growing while much lies idle means that the sizes in demand have changed.
+  const bool wasteful = idle_ > std::max(8_MiB, total_ / 8) && Clock::now() - last_sweep_ > 250ms;
   lock.unlock();
-  if (crowded) sweep(true);
+  if (crowded || wasteful) sweep(crowded);
   const auto pin = make_process_owned<Pin>(slab_size);
   const auto slab = Internal::make<Buffer>(pin, pin->bytes());
 
   lock.lock();
   total_ += slab_size;
+  idle_ += slab_size - block_size;
   for (std::uint64_t offset = block_size; offset < slab_size; offset += block_size) {
     shelves_[block_size].idle.push_back(slab.slice(offset, block_size));
   }
@@ -69,20 +81,29 @@ Buffer BufferPool::take(std::uint64_t block_size) {
 
 void BufferPool::give_back(Buffer block) {
   const std::lock_guard lock(mutex_);
+  idle_ += block.size();
   shelves_[block.size()].idle.push_back(std::move(block));
 }
 
+// A slab is freed whole, so an idle block stays for reuse while any other block of its slab does.
 std::vector<Buffer> BufferPool::take_idle(bool everything) {
   std::vector<Buffer> dropped;
   const std::lock_guard lock(mutex_);
   for (auto& [block_size, shelf] : shelves_) {
-    const std::size_t count = everything ? shelf.idle.size() : shelf.untouched;
-    const auto end = shelf.idle.begin() + static_cast<std::ptrdiff_t>(count);
-    std::move(shelf.idle.begin(), end, std::back_inserter(dropped));
-    shelf.idle.erase(shelf.idle.begin(), end);
+    const std::span candidates = std::span(shelf.idle).first(everything ? shelf.idle.size() : shelf.untouched);
+    std::unordered_map<const Pin*, std::uint64_t> idle_in_slab;
+    for (const Buffer& block : candidates) ++idle_in_slab[Internal::pin(block).get()];
+    for (Buffer& block : candidates) {
+      if (idle_in_slab[Internal::pin(block).get()] < blocks_in_slab(block_size)) continue;
+      dropped.push_back(std::exchange(block, {}));
+      total_ -= block_size;
+      idle_ -= block_size;
+    }
+    std::erase_if(shelf.idle, [](const Buffer& block) { return block.empty(); });
     shelf.untouched = shelf.idle.size();
-    total_ -= count * block_size;
   }
+  last_sweep_ = Clock::now();
+  if (everything) idle_after_sweep_ = idle_;
   return dropped;
 }
 

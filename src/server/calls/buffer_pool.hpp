@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/clock.hpp"
 #include "memory/pin.hpp"
 #include "server/reclaimer.hpp"
 
@@ -47,6 +48,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   mutable std::mutex mutex_;
   std::map<std::uint64_t, Shelf> shelves_;
   std::uint64_t total_ = 0;
+  std::uint64_t idle_ = 0;
+  std::uint64_t idle_after_sweep_ = 0;  // What the last sweep of everything could not free.
+  TimePoint last_sweep_;
 };
 
 }  // namespace longarm::detail
