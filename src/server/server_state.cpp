@@ -2,6 +2,7 @@
 
 #include "base/random.hpp"
 #include "base/settings.hpp"
+#include "link/manager_watch.hpp"
 #include "registry/registry.hpp"
 
 namespace longarm::detail {
@@ -15,6 +16,7 @@ ServerState::ServerState(ServerOptions given)
   check_at_least("read_depth", options.read_depth, 1);
   check_at_least("blocking_threads", options.blocking_threads, 1);
   check_limits(options.limits);
+  link::check_network_options(options.network);
   if (!options.name.empty()) registry::check_service_name(options.name);
   if (options.listen.empty()) options.listen = {"127.0.0.1"};
   options.transport = effective_transport(options.transport);

@@ -6,7 +6,7 @@
 namespace longarm::detail {
 
 Worker::Worker(ServerState& state, const Budget& budget, const std::vector<std::shared_ptr<memory::Domain>>& domains)
-    : calls_(loop_, state.options, budget, state.handlers, state.buffers, *state.reclaimer, counters_,
+    : reclaimer_(*state.reclaimer), calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_, counters_,
              [this, limit = state.options.payload_timeout](TimePoint now) {
                for (const auto& [id, session] : sessions_) session->expel_if_stalled(now, limit);
              }),
@@ -78,13 +78,18 @@ void Worker::wake(std::uint64_t session_id) {
   });
 }
 
+void Worker::add_device(const std::shared_ptr<memory::Domain>& domain, const Budget& budget) {
+  if (thread_) thread_->run([&] { lanes_.push_back(std::make_unique<ServerLane>(loop_, domain, budget)); });
+}
+
 void Worker::drop_device(const memory::Domain& domain) {
-  loop_.mailbox()->post([this, serial = domain.serial()] {
+  loop_.mailbox()->post([this, removed = domain.shared_from_this()]() mutable {
     std::erase_if(lanes_, [&](const auto& known) {
-      if (known->lane().domain().serial() != serial) return false;
+      if (&known->lane().domain() != removed.get()) return false;
       known->lane().close_all("its device was removed");
       return true;
     });
+    reclaimer_.drop(std::move(removed));  // The last reference deregisters every region.
   });
 }
 

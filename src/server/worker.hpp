@@ -16,6 +16,8 @@ class Worker {
   void admit(Admission admission);
   /// Returns when those of these sessions that it has are gone.
   void disconnect(const std::vector<std::uint64_t>& session_ids);
+  /// Returns when the device has its queues, or throws what can't be had.
+  void add_device(const std::shared_ptr<memory::Domain>& domain, const Budget& budget);
   /// Lets go of a device that is being removed.
   void drop_device(const memory::Domain& domain);
   void drop_recent_buffers();
@@ -30,6 +32,7 @@ class Worker {
   void accept(Admission admission);
   void wake(std::uint64_t session_id);
 
+  Reclaimer& reclaimer_;
   Counters counters_;
   loop::EventLoop loop_;
   std::vector<std::unique_ptr<ServerLane>> lanes_;

@@ -14,7 +14,7 @@ Acceptor::Acceptor(ServerState& state)
                   .on_removed =
                       [this](const memory::Domain& domain) {
                         for (const auto& worker : workers_) worker->drop_device(domain);
-                      }}),
+                      }, .on_added = [this](const auto& domain) { add_device(domain); }}),
       sweep_(loop_, [this] { sweep_buffers(); }) {
   const auto domains = listeners_.domains();
   // Regions come first: the queues are sized by the locked memory that they leave.
@@ -31,6 +31,12 @@ void Acceptor::open() {
   sweep_buffers();
   thread_.emplace(loop_, "longarm-accept");
   thread_->run([this] { running_.emplace(state_.catalog.status_page()); });
+}
+
+void Acceptor::add_device(const std::shared_ptr<memory::Domain>& domain) {
+  budget_.check_device(*domain);
+  state_.catalog.attach(listeners_.domains());
+  for (const auto& worker : workers_) worker->add_device(domain, budget_);
 }
 
 void Acceptor::sweep_buffers() {

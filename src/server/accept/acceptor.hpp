@@ -30,6 +30,7 @@ class Acceptor {
   void judge(Admission& admission, const memory::Domain& domain);
   void agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const;
   void note_refusal(const Admission& admission);
+  void add_device(const std::shared_ptr<memory::Domain>& domain);
   void sweep_buffers();
 
   ServerState& state_;

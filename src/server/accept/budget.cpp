@@ -59,10 +59,13 @@ void add_device_ceilings(std::vector<Ceiling>& ceilings, const memory::Domain& d
 void fit_locked_memory(Budget& budget, const Domains& domains, bool clients_explicit) {
   const auto limit = locked_memory_limit();
   budget.locked_deep_credits = deep_credits;
-  if (!limit || locked_for_queues(budget, domains) == 0) return;
+  if (!limit) return;
   const std::uint64_t room = *limit - std::min(*limit, locked_memory_in_use());
+  const bool is_short = room / budget.threads < 64_MiB;
+  if (is_short) budget.locked_deep_credits = 0;
+  if (locked_for_queues(budget, domains) == 0) return;
   // Each recent buffer may hold a whole slab, which a thread that is short of locked memory can't take from another.
-  if (room / budget.threads < 64_MiB) budget.recent_bytes = budget.locked_deep_credits = 0;
+  if (is_short) budget.recent_bytes = 0;
   const unsigned wanted = budget.max_clients;
   // Left to itself, it keeps half of the room for calls and for regions to come.
   while (!clients_explicit && budget.max_clients > 16 &&
@@ -113,6 +116,16 @@ Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
   }
   fit_locked_memory(budget, domains, options.max_clients.has_value());
   return budget;
+}
+
+void Budget::check_device(const memory::Domain& domain) const {
+  std::vector<Ceiling> ceilings;
+  add_device_ceilings(ceilings, domain, threads);
+  for (const Ceiling& ceiling : ceilings) {
+    if (ceiling.code == Errc::device_limit && ceiling.clients < max_clients) {
+      fail(ceiling.code, "max_clients is {}, but only {} fit: {}", max_clients, ceiling.clients, ceiling.reason);
+    }
+  }
 }
 
 link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {

@@ -20,6 +20,9 @@ struct Budget {
   /// Throws `device_limit` or `host_limit` for what was asked for and can't be had.
   static Budget plan(const ServerOptions& options, const std::vector<std::shared_ptr<memory::Domain>>& domains);
 
+  /// For a device that comes after the start. Throws `device_limit` unless it can take `max_clients`.
+  void check_device(const memory::Domain& domain) const;
+
   /// The clients that one thread takes.
   [[nodiscard]] unsigned clients_per_thread() const { return (max_clients + threads - 1) / threads; }
   /// Each lane's pool of credits up to `wire::default_credits`.

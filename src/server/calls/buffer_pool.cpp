@@ -6,6 +6,7 @@
 #include "base/fork.hpp"
 #include "base/host.hpp"
 #include "base/internal.hpp"
+#include "memory/pin_table.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -68,6 +69,7 @@ Buffer BufferPool::take(std::uint64_t block_size) {
   lock.unlock();
   if (crowded || wasteful) sweep(crowded);
   const auto pin = make_process_owned<Pin>(slab_size);
+  PinTable::server_buffers().enter(pin);
   const auto slab = Internal::make<Buffer>(pin, pin->bytes());
 
   lock.lock();
