@@ -6,7 +6,8 @@
 namespace longarm::detail {
 
 Worker::Worker(ServerState& state, const Budget& budget, const std::vector<std::shared_ptr<memory::Domain>>& domains)
-    : reclaimer_(*state.reclaimer), calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_, counters_,
+    : reclaimer_(*state.reclaimer),
+      calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_, counters_,
              [this, limit = state.options.payload_timeout](TimePoint now) {
                for (const auto& [id, session] : sessions_) session->expel_if_stalled(now, limit);
              }),

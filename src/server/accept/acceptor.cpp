@@ -14,7 +14,8 @@ Acceptor::Acceptor(ServerState& state)
                   .on_removed =
                       [this](const memory::Domain& domain) {
                         for (const auto& worker : workers_) worker->drop_device(domain);
-                      }, .on_added = [this](const auto& domain) { add_device(domain); }}),
+                      },
+                  .on_added = [this](const auto& domain) { add_device(domain); }}),
       sweep_(loop_, [this] { sweep_buffers(); }) {
   const auto domains = listeners_.domains();
   // Regions come first: the queues are sized by the locked memory that they leave.
