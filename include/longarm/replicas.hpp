@@ -7,31 +7,64 @@
 
 namespace longarm {
 
-namespace detail {
+namespace replica {
 class ReplicaReader;
 }
+
+/// Local memory, and the bytes of one region of `Replicas` that fill it.
+struct ReplicaExtent {
+  std::size_t region = 0;  ///< An index into `Replicas::regions`.
+  std::uint64_t offset = 0;
+  Bytes bytes{};
+  std::vector<Stride> dimensions{};  ///< As in `RemoteRegion::read_strided`. Empty means one run.
+};
 
 /// A region, or a folder of them, read from all the servers of a service that have the same contents.
 ///
 /// The contents are settled when it is made, by the first server that answers, and others are never mixed in.
-/// A region with no digest is read from that server alone. It belongs to its client's thread; copies share it.
+/// A region with no digest is read from that server alone. Copies share it. Any number of reads may be in flight,
+/// and on a shared client it works from any number of threads.
 class LONGARM_API Replicas {
  public:
-  /// `location` is `ADDRESS/NAME`: the region NAME or, if there is none or NAME ends in a slash, all the regions
-  /// under `NAME/`. An address other than `@service` stands for one server. Throws `not_found`.
+  /// `location` is `ADDRESS/NAME`: the region NAME or, if there is none or NAME ends in a slash, one version of the
+  /// folder `NAME/`. An address other than `@service` stands for one server. Throws `not_found`.
+  ///
+  /// IDs are each server's own. So with `options.after`, the server that joined first decides, of those that answer
+  /// and have NAME; if another one gave that ID, the result may be the same contents once more.
   Replicas(const Client& client, std::string_view location, OpenOptions options = {});
+  static Operation<Replicas> async_open(const Client& client, std::string_view location, OpenOptions options = {});
 
   /// At least one, under their full names, sorted.
   [[nodiscard]] const std::vector<RegionInfo>& regions() const;
+  /// Of the folder or the single region, on the server that settled the contents. It is for `OpenOptions::after`.
+  [[nodiscard]] std::uint64_t id() const;
   /// As those of `RemoteRegion`, for the first region on the server that settled the contents.
   [[nodiscard]] Transport transport() const;
   [[nodiscard]] std::string fallback_reason() const;
 
-  /// As `RemoteRegion::read`, for one of `regions()`. It fails only when no server with these contents is left.
+  // As those of `RemoteRegion`, for one of `regions()`. They fail only when no server with these contents is left.
   void read(const RegionInfo& region, std::uint64_t offset, Bytes into, WaitOptions options = {}) const;
+  Operation<void> async_read(const RegionInfo& region, std::uint64_t offset, Bytes into,
+                             WaitOptions options = {}) const;
+  void read_strided(const RegionInfo& region, std::uint64_t offset, const std::vector<Stride>& dimensions, Bytes into,
+                    WaitOptions options = {}) const;
+  Operation<void> async_read_strided(const RegionInfo& region, std::uint64_t offset,
+                                     const std::vector<Stride>& dimensions, Bytes into, WaitOptions options = {}) const;
+  /// Any number of extents, of any of the regions, as one operation. All are checked before a byte moves.
+  void read_many(std::span<const ReplicaExtent> extents, WaitOptions options = {}) const;
+  Operation<void> async_read_many(std::span<const ReplicaExtent> extents, WaitOptions options = {}) const;
+
+  /// One of `regions()` on the server that settled the contents, for what only a `RemoteRegion` can do.
+  [[nodiscard]] RemoteRegion open(const RegionInfo& region, WaitOptions options = {}) const;
+
+  /// Lets go of the contents and the connections now, whatever copies remain. When it returns, nothing touches the
+  /// memory of reads in flight, which end with `cancelled`; later ones fail with `closed`.
+  void close() const;
 
  private:
-  std::shared_ptr<detail::ReplicaReader> reader_;
+  explicit Replicas(std::shared_ptr<replica::ReplicaReader> reader) : reader_(std::move(reader)) {}
+
+  std::shared_ptr<replica::ReplicaReader> reader_;
 };
 
 struct CopyOptions {

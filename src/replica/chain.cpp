@@ -2,12 +2,12 @@
 
 #include "base/log.hpp"
 
-namespace longarm::detail {
+namespace longarm::replica {
 namespace {
 
 /// How many elders a copier tries in a row, and how far beyond its parent it looks for a faster one.
 constexpr std::size_t reach = 3;
-/// After this long without a byte, the trouble is further up than passing over elders will mend.
+/// After this long without a byte, a copier leaves the chain and reads from the replicas.
 constexpr Duration chain_patience = 10s;
 /// A copier waits for an elder that has up to this much less than itself.
 constexpr std::uint64_t head_start = 4_MiB;
@@ -18,8 +18,8 @@ double Chain::Mark::rate_until(const Mark& later) const {
   return static_cast<double>(later.copied - copied) / std::chrono::duration<double>(later.time - time + 1us).count();
 }
 
-Chain::Chain(const Client& client, std::string service, std::uint64_t own_id, std::uint64_t total)
-    : client_(client), copiers_(client, std::move(service)), own_id_(own_id), total_(total) {
+Chain::Chain(const Client& client, std::string service, std::uint64_t own_id, const std::vector<CopyPart>& parts)
+    : client_(client), copiers_(client, std::move(service)), own_id_(own_id), parts_(parts) {
   copiers_.look_up_now();
 }
 
@@ -63,26 +63,34 @@ std::vector<ServiceInfo> Chain::elders() const {
   return elders;
 }
 
-std::shared_ptr<RelayLink> Chain::link_to(const ServiceInfo& elder, Duration patience) {
-  try {
-    return std::make_shared<RelayLink>(client_, elder, patience);
-  } catch (const Error& error) {
-    log(LogLevel::debug, "cannot reach another copier: {}", error.what());
-    return nullptr;
-  }
+std::shared_ptr<RelayLink> Chain::link_to(const ServiceInfo& elder, Duration patience) const {
+  return std::make_shared<RelayLink>(client_, elder, patience, parts_);
 }
 
 void Chain::follow_nearest_elder(std::uint64_t copied) {
-  std::size_t tried = 0;
-  for (const ServiceInfo& elder : elders()) {
-    if (parent_ && parent_->server_id() == elder.server_id) return;
-    std::shared_ptr<RelayLink> link = tried++ < reach ? link_to(elder, relay_patience) : nullptr;
-    if (link && link->offered() >= copied - std::min(copied, head_start)) {
-      parent_ = std::move(link);
-      last_trial_ = {.copied = copied};
-      return;
+  const auto is_parent = [&](const ServiceInfo& elder) { return parent_ && parent_->server_id() == elder.server_id; };
+  std::vector<ServiceInfo> nearer = elders();
+  nearer.erase(std::find_if(nearer.begin(), nearer.end(), is_parent), nearer.end());
+
+  // One that is slow to answer doesn't hold up the attempt on the next, so silent ones cost one patience together.
+  std::vector<std::shared_ptr<RelayLink>> links;
+  const auto link_next = [&] {
+    if (links.size() == std::min(reach, nearer.size())) return false;
+    links.push_back(link_to(nearer[links.size()], relay_patience));
+    return true;
+  };
+  for (std::size_t index = 0; index < nearer.size(); ++index) {
+    if (index < links.size() || link_next()) {
+      const std::shared_ptr<RelayLink> link = links[index];
+      while (!link->answers_within(250ms) && link_next()) {
+      }
+      if (link->establish() && link->offered() >= copied - std::min(copied, head_start)) {
+        parent_ = link;
+        last_trial_ = {.copied = copied};
+        return;
+      }
     }
-    passed_over_.insert(elder.server_id);
+    passed_over_.insert(nearer[index].server_id);
   }
 }
 
@@ -100,13 +108,13 @@ void Chain::begin_trial(const Mark& now) {
   }
   if (distance < ahead.size()) {
     trial.link = link_to(ahead[distance], 250ms);  // The copy stands still meanwhile, and the elder may just have left.
-    if (!trial.link) return;
+    if (!trial.link->establish()) return;
   }
 
   // A trial needs several pieces for a fair measure, and pays only at a place that is well ahead.
   trial.length = trial.rate_to_beat < 8_MiB ? 1s : 300ms;
   const double worthwhile = 5 * trial.rate_to_beat * std::chrono::duration<double>(trial.length).count();
-  const std::uint64_t offered = trial.link ? trial.link->offered() : total_;
+  const std::uint64_t offered = trial.link ? trial.link->offered() : parts_.back().start + parts_.back().source.size;
   if (static_cast<double>(offered) < static_cast<double>(now.copied + 1_MiB) + worthwhile) return;
   trial_ = std::move(trial);
 }
@@ -125,4 +133,4 @@ void Chain::end_trial(const Mark& now) {
   }
 }
 
-}  // namespace longarm::detail
+}  // namespace longarm::replica

@@ -5,22 +5,23 @@
 #include "replica/relay.hpp"
 #include "replica/service_watch.hpp"
 
-namespace longarm::detail {
+namespace longarm::replica {
 
 /// Chooses where a copier reads from.
 ///
 /// Its parent is the copier that joined just before it, so each link carries the bytes once in each direction;
-/// the first has no parent, and reads from the replicas. It passes over an elder that has died or fallen silent.
+/// the first has no parent, and reads from the replicas. Its elders are all who joined before it, and it passes over
+/// one that has died or fallen silent.
 /// A slow one can't be told from a slow source, so now and then it tries reading from further up, and stays
 /// there if that is much faster. Copiers only ever read from their elders, so they can't wait on each other.
 class Chain {
  public:
   /// `own_id` is that of the copier's relay, or 0 if it has none.
-  Chain(const Client& client, std::string service, std::uint64_t own_id, std::uint64_t total);
+  Chain(const Client& client, std::string service, std::uint64_t own_id, const std::vector<CopyPart>& parts);
 
   /// Where to read from now; null for the replicas. Call it often, also in the middle of a read.
   std::shared_ptr<RelayLink> choose(std::uint64_t copied);
-  /// The pieces from the place before have all arrived, so what comes now is the chosen one's doing.
+  /// Says that no piece is in flight from the previous choice, so that the new one's rate is measured from here.
   void switched(std::uint64_t copied) { stint_start_ = {.copied = copied}; }
 
  private:
@@ -33,7 +34,7 @@ class Chain {
 
   /// Those who joined earlier and weren't passed over, the latest first.
   [[nodiscard]] std::vector<ServiceInfo> elders() const;
-  std::shared_ptr<RelayLink> link_to(const ServiceInfo& elder, Duration patience);
+  [[nodiscard]] std::shared_ptr<RelayLink> link_to(const ServiceInfo& elder, Duration patience) const;
   void review(std::uint64_t copied);
   void follow_nearest_elder(std::uint64_t copied);
   void begin_trial(const Mark& now);
@@ -42,7 +43,7 @@ class Chain {
   Client client_;
   ServiceWatch copiers_;
   std::uint64_t own_id_;
-  std::uint64_t total_;
+  const std::vector<CopyPart>& parts_;
   std::set<std::uint64_t> passed_over_;
   std::shared_ptr<RelayLink> parent_;
 
@@ -64,4 +65,4 @@ class Chain {
   std::size_t trials_ = 0;
 };
 
-}  // namespace longarm::detail
+}  // namespace longarm::replica

@@ -1,19 +1,40 @@
 #pragma once
 
 #include <longarm/client.hpp>
+#include <optional>
 
-namespace longarm::detail {
+namespace longarm::replica {
+
+/// What one server keeps open for a reader, so that a name that moves there changes nothing for it.
+struct Holding {
+  Connection connection;
+  std::optional<Folder> folder{};       ///< Unset unless the contents are a folder.
+  std::optional<RemoteRegion> first{};  ///< The first region, if it has been opened.
+};
 
 /// What a location stands for, according to one server.
 struct Contents {
   std::string service;  ///< Empty if the location names a host.
   std::string name;     ///< Of the region or folder, without a final slash.
-  Connection server;
-  std::vector<RegionInfo> regions;
-  RemoteRegion first;  ///< Held open, so that a single region can't be replaced under the reader.
+  std::uint64_t id = 0;
+  std::vector<RegionInfo> regions;  ///< Under their full names.
+  Holding origin;
+
+  /// Whether other servers may stand in for the origin.
+  [[nodiscard]] bool is_spread(std::size_t region) const { return !service.empty() && !regions[region].digest.empty(); }
+  /// A region's name within the folder.
+  [[nodiscard]] std::string_view inner_name(std::size_t region) const {
+    return std::string_view(regions[region].name).substr(name.empty() ? 0 : name.size() + 1);
+  }
 };
 
-/// As the constructor of `Replicas`.
-Contents find_contents(const Client& client, std::string_view location, const OpenOptions& options);
+/// The search that `Replicas` describes.
+Operation<Contents> find_contents(const Client& client, std::string_view location, const OpenOptions& options);
 
-}  // namespace longarm::detail
+/// One of `regions`, which are sorted by name. Null if there is none of this name.
+const RegionInfo* find_region(const std::vector<RegionInfo>& regions, std::string_view name);
+
+/// A region with no digest is known by its ID, or by its size alone if `wanted` has no ID either.
+bool same_contents(const RegionInfo& found, const RegionInfo& wanted);
+
+}  // namespace longarm::replica

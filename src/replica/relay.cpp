@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 
-namespace longarm::detail {
+namespace longarm::replica {
 namespace {
 
 constexpr std::string_view offer_method = "offer";
@@ -72,59 +72,46 @@ void Relay::show_signs_of_life() {
   while (!woken_.wait_for(lock, sign_of_life, [&] { return stopping_; })) answer_held(lock);
 }
 
-RelayLink::RelayLink(const Client& client, const ServiceInfo& relay, Duration patience)
+RelayLink::RelayLink(const Client& client, const ServiceInfo& relay, Duration patience,
+                     const std::vector<CopyPart>& parts)
     : client_(client),
       server_id_(relay.server_id),
-      connection_(client.connect(relay, {.timeout = patience})),
-      news_(client.connect(relay, {.timeout = patience})),
-      offered_(parse_count(news_.call(offer_method, {}, {.timeout = patience}).result)) {}
-
-std::size_t RelayLink::read(const CopyPart& part, std::uint64_t offset, Bytes into, const Watcher& watcher) {
-  const std::uint64_t first = part.start + offset;
-  std::size_t started = 0;
-  std::size_t arrived = 0;
-  bool ending = false;
-
-  const auto step = [&] {
-    if (!region_ || region_index_ != part.index) {
-      region_ = connection_.open(std::to_string(part.index), {.timeout = relay_patience});
-      region_index_ = part.index;
-    }
-    bool moved = learn_offer(first + into.size());
-    for (; pipeline_.has_ended_piece(); moved = true) arrived += pipeline_.take();
-    for (; !ending && !pipeline_.full() && started < into.size() && first + started < offered_; moved = true) {
-      const auto size = std::min<std::size_t>({piece_size, into.size() - started, offered_ - first - started});
-      pipeline_.add(started, size,
-                    region_->async_read(offset + started, into.subspan(started, size), {.timeout = relay_patience}));
-      started += size;
-    }
-    return moved;
-  };
-
-  // However this ends, nothing may go on writing to `into`.
-  const std::unique_ptr<Pipeline, void (*)(Pipeline*)> guard(&pipeline_, [](Pipeline* left) { left->abandon(); });
-  while (true) {
-    bool moved = false;
-    try {
-      moved = step();
-    } catch (const Error& error) {
-      log(LogLevel::info, "copying on without the copier at {}: {}", connection_.info().peer, error.what());
-      failed_ = true;
-      return arrived;
-    }
-    if (!watcher(arrived)) ending = true;
-    if (arrived == into.size() || (ending && pipeline_.empty())) return arrived;
-    if (!moved) client_.wait(reader_nap);
-  }
+      parts_(parts),
+      connecting_(client.async_connect(relay, {.timeout = patience})) {
+  asking_ = client.async_connect(relay, {.timeout = patience}).then([this, patience](const Connection& news) {
+    return news_.emplace(news).async_call(offer_method, {}, {.timeout = patience});
+  });
 }
 
-bool RelayLink::learn_offer(std::uint64_t needed) {
-  const bool answered = asking_ && asking_->done();
-  if (answered) offered_ = std::max(offered_, parse_count(std::exchange(asking_, std::nullopt)->wait().result));
-  if (!asking_ && offered_ < needed) {
-    asking_ = news_.async_call(offer_method, std::to_string(offered_), {.timeout = relay_patience});
+bool RelayLink::establish() try {
+  if (!connecting_) return !failed_;
+  Contents contents{.service{}, .name{}, .regions{}, .origin{std::exchange(connecting_, std::nullopt)->wait()}};
+  offered_ = parse_count(std::exchange(asking_, std::nullopt)->wait().result);
+  for (const CopyPart& part : parts_) {
+    contents.regions.push_back({.name = std::to_string(part.index), .size = part.source.size, .digest{}});
   }
-  return answered;
+  reader_ = ReplicaReader::make(client_, std::move(contents));
+  return true;
+} catch (const Error& error) {
+  log(LogLevel::debug, "cannot reach another copier: {}", error.what());
+  failed_ = true;
+  return false;
 }
 
-}  // namespace longarm::detail
+void RelayLink::learn_offer() try {
+  if (asking_ && asking_->done()) {
+    offered_ = std::max(offered_, parse_count(std::exchange(asking_, std::nullopt)->wait().result));
+  }
+  if (!asking_ && !failed_ && offered_ < parts_.back().start + parts_.back().source.size) {
+    asking_ = news_->async_call(offer_method, std::to_string(offered_), {.timeout = relay_patience});
+  }
+} catch (const Error& error) {
+  note_failure(error);
+}
+
+void RelayLink::note_failure(const Error& error) {
+  if (std::exchange(failed_, true)) return;
+  log(LogLevel::info, "copying on without the copier at {}: {}", news_->info().peer, error.what());
+}
+
+}  // namespace longarm::replica

@@ -10,9 +10,9 @@
 #include <mutex>
 #include <thread>
 
-#include "replica/pipeline.hpp"
+#include "replica/replica_reader.hpp"
 
-namespace longarm::detail {
+namespace longarm::replica {
 
 /// A relay that is silent for this long is taken for dead.
 inline constexpr Duration relay_patience{1500};
@@ -56,31 +56,38 @@ class Relay {
 /// The reading end.
 class RelayLink {
  public:
-  /// Connects, and learns how much the relay has. Throws if a step takes longer than `patience`.
-  RelayLink(const Client& client, const ServiceInfo& relay, Duration patience);
+  /// Starts to connect and to learn how much the relay has. Each step may take `patience`.
+  RelayLink(const Client& client, const ServiceInfo& relay, Duration patience, const std::vector<CopyPart>& parts);
+  RelayLink(const RelayLink&) = delete;
+  RelayLink& operator=(const RelayLink&) = delete;
+
+  /// Whether `establish` would return at once, after waiting up to `limit` for that.
+  bool answers_within(Duration limit) { return !connecting_ || asking_->wait_for(limit); }
+  /// Waits for what the constructor started, and says whether the link works. Call it before the methods below.
+  bool establish();
 
   [[nodiscard]] std::uint64_t server_id() const { return server_id_; }
   [[nodiscard]] std::uint64_t offered() const { return offered_; }
   [[nodiscard]] bool failed() const { return failed_; }
 
-  /// Fills `into`, which is `part` from `offset` on, as the relay gets it. Returns how many bytes at its start
-  /// it filled: all, unless `watcher` ended it early or the link failed.
-  std::size_t read(const CopyPart& part, std::uint64_t offset, Bytes into, const Watcher& watcher);
+  /// Takes in a new offer, and asks for the next one while the relay lacks anything. It doesn't wait.
+  void learn_offer();
+  /// Only for bytes that have been offered.
+  Operation<void> read(std::vector<ReplicaExtent> extents) {
+    return reader_->read(std::move(extents), {relay_patience});
+  }
+  void note_failure(const Error& error);
 
  private:
-  /// Whether there was news.
-  bool learn_offer(std::uint64_t needed);
-
   Client client_;
   std::uint64_t server_id_;
-  Connection connection_;
-  Connection news_;  // Apart, since an offer that queued behind the pieces would let the link run dry.
-  std::uint64_t offered_ = 0;
+  const std::vector<CopyPart>& parts_;
+  std::optional<Operation<Connection>> connecting_;
+  std::shared_ptr<ReplicaReader> reader_;
+  std::optional<Connection> news_;  // Apart, since an offer that queued behind the pieces would let the link run dry.
   std::optional<Operation<Reply>> asking_;
-  std::optional<RemoteRegion> region_;
-  std::size_t region_index_ = 0;
-  Pipeline pipeline_;
+  std::uint64_t offered_ = 0;
   bool failed_ = false;
 };
 
-}  // namespace longarm::detail
+}  // namespace longarm::replica

@@ -1,30 +1,29 @@
 #include "replica/service_watch.hpp"
 
+#include "base/clock.hpp"
 #include "base/log.hpp"
-#include "replica/pipeline.hpp"
 
-namespace longarm::detail {
+namespace longarm::replica {
 
-void ServiceWatch::start() {
-  if (!lookup_) lookup_ = client_.async_services(name_, {.timeout = 10s});
+void ServiceWatch::start(const Waker& waker, Duration timeout) {
+  if (!lookup_.started()) lookup_.start(client_.async_services(name_, {.timeout = timeout}), waker);
 }
 
 bool ServiceWatch::collect() {
-  if (!lookup_ || !lookup_->done()) return false;
-  auto found = std::exchange(lookup_, std::nullopt)->result();
-  if (found) {
-    servers_ = found.value();
+  if (!lookup_.ended()) return false;
+  try {
+    servers_ = lookup_.take();
     std::erase_if(servers_, [&](const ServiceInfo& server) { return server.name != name_; });
-  } else {
-    log(LogLevel::debug, "cannot look up @{}: {}", name_, found.error().what());
+  } catch (const Error& error) {
+    log(LogLevel::debug, "cannot look up @{}: {}", name_, error.what());
   }
   return true;
 }
 
 void ServiceWatch::look_up_now() {
-  collect();  // That one is old news.
+  collect();  // A look-up that has ended may be old, and would keep a new one from starting.
   start();
-  for (const TimePoint deadline = Clock::now() + 2s; !collect() && Clock::now() < deadline;) client_.wait(reader_nap);
+  for (const TimePoint deadline = Clock::now() + patience; !collect() && Clock::now() < deadline;) client_.wait(50ms);
 }
 
-}  // namespace longarm::detail
+}  // namespace longarm::replica

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <longarm/client.hpp>
-#include <optional>
 
-namespace longarm::detail {
+#include "replica/state_machine.hpp"
+
+namespace longarm::replica {
 
 /// Looks up the servers of one service without holding up the transfers that go on meanwhile.
 class ServiceWatch {
  public:
+  /// How long to stand still for a look-up. After that the registry counts as down.
+  static constexpr Duration patience = 2s;
+
   ServiceWatch(Client client, std::string name) : client_(std::move(client)), name_(std::move(name)) {}
 
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -15,17 +19,18 @@ class ServiceWatch {
   [[nodiscard]] const std::vector<ServiceInfo>& servers() const { return servers_; }
 
   /// Starts a look-up, unless one is under way.
-  void start();
+  void start(const Waker& waker = {}, Duration timeout = 10s);
   /// Takes in a look-up that has ended, and says whether there was one. A registry that is down changes nothing.
   bool collect();
-  /// Looks up, and waits a short while for the answer.
+  void stop() { lookup_.give_up(); }
+  /// Looks up, and waits up to `patience` for the answer.
   void look_up_now();
 
  private:
   Client client_;
   std::string name_;
   std::vector<ServiceInfo> servers_;
-  std::optional<Operation<std::vector<ServiceInfo>>> lookup_;
+  Step<std::vector<ServiceInfo>> lookup_;
 };
 
-}  // namespace longarm::detail
+}  // namespace longarm::replica

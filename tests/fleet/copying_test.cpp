@@ -87,6 +87,27 @@ TEST_F(Copying, ACopyOfAWritableRegionGetsTheDigestOfWhatWasRead) {
   EXPECT_EQ(region.digest(), loaded(data_).digest());
 }
 
+TEST_F(Copying, ARegionThatIsWrittenMeanwhileIsCopiedAgainOrRefused) {
+  const Region source = Region::create(8_MiB);
+  const std::string location = serve({{"data", source}}).addresses()[0] + "/data";
+  const RemoteRegion writer = longarm::open(location, {.transport = Transport::tcp});
+  std::uint64_t version = 0;
+  const auto write_both_ends = [&] {
+    ++version;
+    for (const std::uint64_t offset : {0_MiB, 8_MiB - 8}) writer.write(offset, std::span(&version, 1));
+  };
+  const Progress once = [&](std::uint64_t copied, std::uint64_t) {
+    if (copied > 0 && version == 0) write_both_ends();
+  };
+  const Region copy = copy_regions(client(), location, {.progress = once}).at("");
+  EXPECT_EQ(copy.bytes().front(), std::byte{1});
+  EXPECT_EQ(copy.bytes()[8_MiB - 8], std::byte{1});
+
+  const Progress always = [&](std::uint64_t, std::uint64_t) { write_both_ends(); };
+  const auto copy_in_vain = [&] { std::ignore = copy_regions(client(), location, {.progress = always}); };
+  EXPECT_TRUE(fails(Errc::corrupt, copy_in_vain, {"'data'", "changed"}));
+}
+
 TEST_F(Copying, ContentsThatDoNotMatchTheirDigestAreRefused) {
   const Region region = loaded(data_);
   region.bytes()[5_MiB] ^= std::byte{1};

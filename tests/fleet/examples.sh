@@ -61,6 +61,9 @@ echo "ok: 02_client"
 "$bin/03_async" | sort | diff - <(printf '%s\n' "hello, ticket "{0,1,2} "read: longarm")
 echo "ok: 03_async"
 
+"$bin/08_folders" | tr -d '\n' | grep -qxE '(11)?(22)?33'
+echo "ok: 08_folders"
+
 mkfifo ready
 "$bin/07_replicas" mirror "$listen" >ready &
 exec 3<ready

@@ -101,12 +101,14 @@ TEST_F(Spreading, ANameIsARegionOrElseAFolder) {
   EXPECT_TRUE(fails(Errc::not_found, [&] { Replicas(client(), "@origin/wx/"); }, {"'w/b/c'"}));
 }
 
-TEST_F(Spreading, AFileThatChangedSinceTheListingIsNotTakenForTheOldOne) {
-  Server& server = serve({{"w/a", loaded("A")}, {"w/b", loaded("B")}});
+TEST_F(Spreading, AFileThatIsReplacedIsStillReadAndOneThatIsRevokedIsNot) {
+  Server& server = serve({{"w/a", loaded("A")}, {"w/b", loaded("B")}, {"w/c", loaded("C")}});
   const Replicas folder(client(), server.addresses()[0] + "/w/");
   server.publish("w/b", loaded("b"));
-  EXPECT_TRUE(fails(Errc::stale, [&] { read_whole(folder, 1); }, {"other contents"}));
-  EXPECT_EQ(read_whole(folder, 0), "A");
+  EXPECT_EQ(read_whole(folder, 1) + read_whole(folder, 0), "BA");
+  server.revoke("w/c");
+  server.publish("w/c", loaded("c"));
+  EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { read_whole(folder, 2); }));
 }
 
 TEST_F(Spreading, ARegionIsFoundOnWhicheverReplicaHasItAndCanBeWaitedFor) {
