@@ -4,7 +4,13 @@ pkg_check_modules(longarm_command_needs REQUIRED IMPORTED_TARGET tomlplusplus pr
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(longarm_command ${sources})
-set_target_properties(longarm_command PROPERTIES OUTPUT_NAME longarm)
+set_target_properties(longarm_command PROPERTIES OUTPUT_NAME longarm UNITY_BUILD_MODE GROUP)
+# In a unity build each large third-party header is parsed once, and only for the files that use it.
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP commands)
+set_source_files_properties(command_line.cpp PROPERTIES UNITY_GROUP cli11)
+set_source_files_properties(config.cpp PROPERTIES UNITY_GROUP toml)
+set_source_files_properties(json.cpp tensors.cpp PROPERTIES UNITY_GROUP json)
+set_source_files_properties(logging.cpp metrics.cpp PROPERTIES UNITY_GROUP monitoring)
 target_link_libraries(longarm_command PRIVATE
   longarm_internal CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::longarm_command_needs)
 target_link_options(longarm_command PRIVATE LINKER:--as-needed)

@@ -24,20 +24,23 @@ std::uint64_t to_size(Text text) {
 Duration to_duration(Text text) {
   const auto duration = parse_duration(text);
   if (!duration || *duration == 0s) {
-    fail(Errc::invalid_argument, "{} is not a duration above zero; write one like 500ms, 5s or 2min", quote(text));
+    fail(Errc::invalid_argument, "{} is not a duration from 1ms to {}ms; write one like 500ms, 5s or 2min", quote(text),
+         Duration::max().count());
   }
   return *duration;
 }
 
-unsigned to_count(Text text, unsigned most = 1'000'000) {
+unsigned to_number(Text text, unsigned least, unsigned most) {
   const std::string_view digits = trim(text);
   unsigned count = 0;
   const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
-  if (error != std::errc() || stop != digits.data() + digits.size() || count == 0 || count > most) {
-    fail(Errc::invalid_argument, "{} is not a whole number from 1 to {}", quote(text), most);
+  if (error != std::errc() || stop != digits.data() + digits.size() || count < least || count > most) {
+    fail(Errc::invalid_argument, "{} is not a whole number from {} to {}", quote(text), least, most);
   }
   return count;
 }
+
+unsigned to_count(Text text, unsigned most = 1'000'000) { return to_number(text, 1, most); }
 
 bool to_flag(Text text) {
   const std::string word = lower_case(trim(text));
@@ -87,6 +90,16 @@ constexpr auto settings = std::to_array<Setting>({
     {"read-depth", Kind::value, "N", "READs on the wire per connection (default: what the devices give)",
      [](Arguments& to, Text text) { to.read_depth = to_count(text); }},
     {"limit", Kind::list, "NAME=VALUE", "Use less of each device, such as max_qp=1000; may be repeated", add_limit},
+    {"no-wait", Kind::flag, "", "Fail at once if nobody accepts the connection",
+     [](Arguments& to, Text text) { to.no_wait = to_flag(text); }},
+    {"traffic-class", Kind::value, "N", "The IP traffic class, 0 to 255: the DSCP value times four",
+     [](Arguments& to, Text text) { to.network.traffic_class = to_number(text, 0, 255); }},
+    {"service-level", Kind::value, "N", "The InfiniBand service level, 0 to 15",
+     [](Arguments& to, Text text) { to.network.service_level = to_number(text, 0, 15); }},
+    {"ack-timeout", Kind::value, "N", "RoCE and InfiniBand resend after 4.096 us times 2^N; 1 to 31 (default 17)",
+     [](Arguments& to, Text text) { to.network.ack_timeout = to_number(text, 1, 31); }},
+    {"crc", Kind::flag, "", "On tcp, put a CRC on every frame",
+     [](Arguments& to, Text text) { to.network.crc = to_flag(text); }},
     {"log-level", Kind::value, "LEVEL", "debug, info (the default), warning or error",
      [](Arguments& to, Text text) { to.log_level = to_log_level(text); }},
     {"json", Kind::flag, "", "Print the result as one line of JSON",
@@ -169,13 +182,22 @@ Source Source::parse(std::string_view name, std::string_view text, const std::fi
   return source;
 }
 
+ServerLocation ServerLocation::parse(std::string_view text) {
+  constexpr std::string_view scheme = "longarm://";
+  if (lower_case(text.substr(0, scheme.size())) == scheme) text.remove_prefix(scheme.size());
+  const std::size_t slash = std::min(text.find('/'), text.size());
+  return {std::string(trim(text.substr(0, slash))), std::string(text.substr(std::min(slash + 1, text.size())))};
+}
+
 ClientOptions Arguments::client_options() const {
   return {.token = token_file.empty() ? std::string() : read_token_file(token_file),
           .transport = transport,
           .timeout = timeout.value_or(ClientOptions().timeout),
           .registry = registry,
           .read_depth = read_depth,
-          .limits = limits};
+          .limits = limits,
+          .wait_for_server = !no_wait,
+          .network = network};
 }
 
 ServerOptions Arguments::server_options() const {
@@ -185,6 +207,7 @@ ServerOptions Arguments::server_options() const {
   options.registry = registry;
   options.read_depth = read_depth;
   options.limits = limits;
+  options.network = network;
   return options;
 }
 

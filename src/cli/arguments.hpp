@@ -23,6 +23,14 @@ struct Source {
   static Source parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
 };
 
+/// `ADDRESS`, `ADDRESS/` or `ADDRESS/NAME`, with or without `longarm://` in front.
+struct ServerLocation {
+  std::string address;
+  std::string name;
+
+  static ServerLocation parse(std::string_view text);
+};
+
 struct Arguments {
   std::string target;  ///< ADDRESS, ADDRESS/REGION or PREFIX.
   std::string method;
@@ -35,6 +43,8 @@ struct Arguments {
   std::string registry;
   std::optional<unsigned> read_depth;
   Limits limits;
+  NetworkOptions network;
+  bool no_wait = false;
   LogLevel log_level = LogLevel::info;
   bool json = false;
 

@@ -2,41 +2,37 @@
 
 namespace longarm::cli {
 
-BackgroundWriter::BackgroundWriter(const OutputFile& file)
-    : thread_([this, &file](const std::stop_token& stop) { run(file, stop); }) {}
+BackgroundWriter::BackgroundWriter() : thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-void BackgroundWriter::wait_for_room(std::size_t capacity) {
-  std::unique_lock lock(mutex_);
-  wait_until_at_most(waiting_.size() < capacity ? capacity : capacity / 2, lock);
-}
-
-void BackgroundWriter::finish() {
-  std::unique_lock lock(mutex_);
-  wait_until_at_most(0, lock);
-}
-
-void BackgroundWriter::add(ConstBytes piece) {
+void BackgroundWriter::add(std::function<void()> write) {
   const std::lock_guard lock(mutex_);
-  waiting_.push_back(piece);
+  waiting_.push_back(std::move(write));
   changed_.notify_all();
 }
 
-void BackgroundWriter::wait_until_at_most(std::size_t count, std::unique_lock<std::mutex>& lock) {
-  awaited_count_ = count;
-  changed_.wait(lock, [&] { return failure_ || waiting_.size() <= count; });
+std::size_t BackgroundWriter::backlog() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  return waiting_.size();
+}
+
+void BackgroundWriter::wait_until_at_most(std::size_t backlog) {
+  std::unique_lock lock(mutex_);
+  awaited_backlog_ = backlog;
+  changed_.wait(lock, [&] { return failure_ || waiting_.size() <= backlog; });
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void BackgroundWriter::run(const OutputFile& file, const std::stop_token& stop) {
+void BackgroundWriter::run(const std::stop_token& stop) {
   try {
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [&] { return !waiting_.empty(); }) && !stop.stop_requested()) {
-      const ConstBytes piece = waiting_.front();
+      const std::function<void()> write = std::move(waiting_.front());
       lock.unlock();
-      file.write(piece);
+      write();
       lock.lock();
       waiting_.pop_front();
-      if (waiting_.size() <= awaited_count_) changed_.notify_all();
+      if (waiting_.size() <= awaited_backlog_) changed_.notify_all();
     }
   } catch (...) {
     const std::lock_guard lock(mutex_);

@@ -161,14 +161,16 @@ class Bench {
  private:
   static constexpr std::uint64_t most_in_flight = 4'000'000;
 
-  /// Starts an operation for every connection at once, and returns their values.
+  /// Starts an operation for every connection, and returns their values. The first goes alone, so that only one
+  /// waits for the server or the region, and says so.
   template <class Start, class T = decltype(std::declval<Start>()(0U).wait())>
   std::vector<T> all(const Start& start) {
+    std::vector<T> values;
+    values.reserve(arguments_.clients);
+    values.push_back(start(0U).wait());
     std::vector<Operation<T>> operations;
     operations.reserve(arguments_.clients);
-    for (unsigned index = 0; index < arguments_.clients; ++index) operations.push_back(start(index));
-    std::vector<T> values;
-    values.reserve(operations.size());
+    for (unsigned index = 1; index < arguments_.clients; ++index) operations.push_back(start(index));
     for (Operation<T>& operation : operations) values.push_back(operation.wait());
     return values;
   }

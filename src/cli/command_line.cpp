@@ -20,6 +20,7 @@ struct Operand {
   const char* help;
   std::string Arguments::*field;
   bool required = true;
+  bool server_only = false;  ///< An address, which may be written as a location with no region.
 };
 
 struct Command {
@@ -31,12 +32,13 @@ struct Command {
   const char* examples;
 };
 
-const Operand address_operand{"ADDRESS", "host, host:port, [ipv6]:port or @service", &Arguments::target};
+const Operand address_operand{"ADDRESS", "host, host:port, [ipv6]:port or @service", &Arguments::target, true, true};
 const Operand region_operand{"ADDRESS/REGION", "Such as node1/weights or @origin/weights", &Arguments::target};
 const Operand file_operand{"FILE", "What to send (default: standard input)", &Arguments::input, false};
 
-const Names shared_options{"transport",  "timeout", "token-file", "registry",
-                           "read-depth", "limit",   "log-level",  "json"};
+const Names shared_options{"transport",  "timeout",   "no-wait",       "token-file",    "registry",
+                           "read-depth", "limit",     "traffic-class", "service-level", "ack-timeout",
+                           "crc",        "log-level", "json"};
 const Names serve_options{"listen",      "writable",     "threads", "max-clients",
                           "max-payload", "allow-anyone", "name",    "metrics"};
 
@@ -54,8 +56,10 @@ std::vector<Command> all_commands() {
        "  longarm serve weights=model.bin scratch=2G\n"
        "  longarm serve weights=checkpoint/ --listen 0.0.0.0 --token-file token --name origin\n"
        "  longarm serve weights=@origin/weights --listen 0.0.0.0 --token-file token --name origin"},
-      {"ls", "List a server's regions", run_ls, {address_operand}, {},
-       "  longarm ls node1"},
+      {"ls", "List a server's regions", run_ls,
+       {{"ADDRESS", "A server; add /NAME for one region or folder on it", &Arguments::target}}, {},
+       "  longarm ls node1\n"
+       "  longarm ls @origin/weights/"},
       {"read", "Copy a region, or a folder of them, to a file or standard output", run_read,
        {region_operand}, {"offset", "length", "output", "wait"},
        "  longarm read node1/weights -o model.bin\n"
@@ -86,7 +90,7 @@ std::vector<Command> all_commands() {
        {{"PREFIX", "Only names that start like this", &Arguments::target, false}}, {"wait-for"},
        "  longarm services origin --wait-for 1 --timeout 2min"},
       {"doctor", "Check this host and its devices, and the way to a server", run_doctor,
-       {{"ADDRESS", "A server to try each transport on", &Arguments::target, false}}, {},
+       {{"ADDRESS", "A server to try each transport on", &Arguments::target, false, true}}, {},
        "  longarm doctor\n"
        "  longarm doctor node1"},
       {"token", "Make a shared secret; with -o, in a new file that only you can read", run_token, {}, {"output"},
@@ -130,8 +134,11 @@ class Parser {
       refuse(error.what());
     }
     if (chosen() == nullptr) refuse(bench_->parsed() ? "choose read, write, atomic or call" : "a command is needed");
+    for (const Operand& operand : chosen()->operands) {
+      if (operand.server_only && !(arguments_.*operand.field).empty()) reduce_to_address(arguments_.*operand.field);
+    }
     apply_options();
-    return {chosen()->run, std::move(arguments_)};
+    return {chosen()->run, std::move(arguments_), std::move(warnings_)};
   }
 
  private:
@@ -199,9 +206,36 @@ class Parser {
     added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
 
+  void reduce_to_address(std::string& text) const {
+    const ServerLocation location = ServerLocation::parse(text);
+    if (!location.name.empty() || location.address.empty()) {
+      refuse(quote(text) + " is not a server's address; give one with no region, such as node1 or @origin");
+    }
+    text = location.address;
+  }
+
+  /// The last value wins, as wrapper scripts expect, but not silently. A file that would be dropped is an error.
+  void check_repeats(std::string_view name, const std::vector<std::string>& texts) {
+    const bool keyed = name == "limit";
+    if (setting(name).kind == Setting::Kind::list && !keyed) return;
+    std::map<std::string, std::string> latest;
+    for (const std::string& text : texts) {
+      const auto [known, first] =
+          latest.try_emplace(keyed ? lower_case(trim(text.substr(0, text.find('=')))) : "", text);
+      if (first || known->second == text) continue;
+      if (name == "token-file" || name == "config") {
+        refuse(fmt::format("--{} is given twice, as {} and {}, but only one can be used", name, quote(known->second),
+                           quote(text)));
+      }
+      warnings_.push_back(fmt::format("--{} is given twice: {} replaces {}", name, quote(text), quote(known->second)));
+      known->second = text;
+    }
+  }
+
   void apply_options() {
     const std::vector<std::string> sources = std::move(given_["sources"]);
     given_.erase("sources");
+    for (const auto& [name, texts] : given_) check_repeats(name, texts);
     if (given_.contains("config")) {
       const auto overridden = [this](std::string_view name) { return given_.contains(name); };
       read_config(given_["config"].back(), joined(serve_options, shared_options), overridden, arguments_);
@@ -233,6 +267,7 @@ class Parser {
   std::vector<std::pair<const CLI::App*, const Command*>> parsers_;
   std::map<std::string_view, std::vector<std::string>> given_;
   Arguments arguments_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ void run_token(const Arguments& arguments);
 struct Invocation {
   void (*run)(const Arguments&) = nullptr;  ///< Null if help or the version was asked for, and has been printed.
   Arguments arguments;
+  std::vector<std::string> warnings;  ///< About the command line, to be logged.
 };
 
 /// Throws `invalid_argument` for wrong usage.

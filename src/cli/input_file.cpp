@@ -5,11 +5,23 @@
 #include <sys/stat.h>
 
 #include <cstring>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace longarm::cli {
+namespace {
+
+/// File times come from a coarse clock, so a write shows only if it comes in a later tick than the one before it.
+void wait_for_tick_after(const timespec& modified) {
+  timespec now{};
+  if (clock_gettime(CLOCK_REALTIME_COARSE, &now) != 0 || modified.tv_sec != now.tv_sec) return;
+  const std::chrono::nanoseconds ahead(modified.tv_nsec - now.tv_nsec);
+  if (ahead >= 0ns && ahead <= longest_tick) std::this_thread::sleep_for(ahead + longest_tick);
+}
+
+}  // namespace
 
 InputFile::InputFile(const std::string& path) {
   const bool standard = path.empty() || path == "-";
@@ -18,14 +30,15 @@ InputFile::InputFile(const std::string& path) {
   fd_ = Descriptor(
       check(standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC), action));
 
-  struct stat file {};
-  check(fstat(fd_.get(), &file), action);
+  check(fstat(fd_.get(), &opened_), action);
+  const struct stat& file = opened_;
   if (S_ISDIR(file.st_mode)) throw errno_error(action, EISDIR);
   if (S_ISBLK(file.st_mode) || (S_ISREG(file.st_mode) && file.st_size > 0)) {  // Files in /proc claim to be empty.
     const off_t start = check(lseek(fd_.get(), 0, SEEK_CUR), action);
     const off_t end = check(lseek(fd_.get(), 0, SEEK_END), action);
     check(lseek(fd_.get(), start, SEEK_SET), action);
     length_ = std::max(start, end) - start;
+    wait_for_tick_after(file.st_mtim);
   }
 }
 
@@ -39,11 +52,25 @@ bool InputFile::wait_until_ready(int timeout_ms) const {
 std::size_t InputFile::read(Bytes into) {
   while (true) {
     const ssize_t count = ::read(fd_.get(), into.data(), into.size());
-    if (count >= 0) return count;
+    if (count >= 0) {
+      check_unchanged();
+      return count;
+    }
     const int reason = errno;
     if (reason == EINTR || (reason == EAGAIN && wait_until_ready(-1))) continue;
     throw errno_error("read " + name_, reason);
   }
+}
+
+void InputFile::check_unchanged() const {
+  if (!length_ || !S_ISREG(opened_.st_mode)) return;
+  struct stat now {};
+  if (fstat(fd_.get(), &now) < 0) throw errno_error("look at the input");
+  if (now.st_size == opened_.st_size && now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
+      now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec) {
+    return;
+  }
+  fail(Errc::corrupt, "{} changed while it was read; try again once its writer is done", name_);
 }
 
 InputFile::Contents InputFile::read_all(std::uint64_t limit) {

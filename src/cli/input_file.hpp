@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <optional>
 #include <string>
 
@@ -27,16 +29,19 @@ class InputFile {
   [[nodiscard]] bool ready() const;
 
   /// Waits for some bytes, and returns how many. 0 is the end.
+  /// Throws `corrupt` if a regular file has been written since it was opened, so its bytes are all of one version.
   std::size_t read(Bytes into);
   /// All that is left, or `limit` and one more byte if there is more than that.
   Contents read_all(std::uint64_t limit);
 
  private:
   [[nodiscard]] bool wait_until_ready(int timeout_ms) const;
+  void check_unchanged() const;
 
   std::string name_;
   Descriptor fd_;
   std::optional<std::uint64_t> length_;
+  struct stat opened_ {};
 };
 
 }  // namespace longarm::cli

@@ -29,6 +29,12 @@ Json encode(const RegionInfo& region) {
           {"digest", region.digest.empty() ? Json() : Json(region.digest)}};
 }
 
+Json encode(const HeldRegion& held) {
+  Json value = encode(held.region);
+  value["holders"] = held.holders;
+  return value;
+}
+
 Json encode(const ServiceInfo& service) {
   return {{"name", service.name}, {"server_id", format_id(service.server_id)}, {"addresses", service.addresses}};
 }
@@ -108,6 +114,8 @@ Json encode(const ServerStatus& status) {
           {"counters", encode(status.counters)},
           {"listeners", encode(status.listeners)},
           {"regions", encode(status.regions)},
+          {"held", encode(status.held)},
+          {"buffer_bytes", status.buffer_bytes},
           {"clients", encode(status.clients)},
           {"devices", encode(status.devices)}};
 }

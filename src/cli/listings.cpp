@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <longarm/client.hpp>
+#include <longarm/replicas.hpp>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
@@ -16,7 +17,11 @@
 namespace longarm::cli {
 
 void run_ls(const Arguments& arguments) {
-  print(format_report(Client(arguments.client_options()).connect(arguments.target).list(), arguments.json));
+  const ServerLocation location = ServerLocation::parse(arguments.target);
+  const Client client(arguments.client_options());
+  print(format_report(
+      location.name.empty() ? client.connect(location.address).list() : Replicas(client, arguments.target).regions(),
+      arguments.json));
 }
 
 void run_status(const Arguments& arguments) {
@@ -24,7 +29,12 @@ void run_status(const Arguments& arguments) {
 }
 
 void run_services(const Arguments& arguments) {
-  const std::string prefix = arguments.target.substr(arguments.target.starts_with('@') ? 1 : 0);
+  const ServerLocation location = ServerLocation::parse(arguments.target);
+  if (!location.name.empty()) {
+    fail(Errc::invalid_argument, "{} is not the start of a service's name, which has no slash",
+         quote(arguments.target));
+  }
+  const std::string prefix = location.address.substr(location.address.starts_with('@') ? 1 : 0);
   const Client client(arguments.client_options());
   print(format_report(client.services(prefix, {.wait_for = arguments.wait_for}), arguments.json));
 }

@@ -68,6 +68,7 @@ void add_calls(Samples& samples, const ServerStatus& status) {
   samples.add("call_output_bytes_total", "Payload sent by calls.", total.call_output_bytes);
   samples.add("call_input_held_bytes", "Input held for unanswered calls.", status.call_input.used);
   samples.add("call_input_limit_bytes", "The quota for that input.", status.call_input.limit);
+  samples.add("buffer_bytes", "Memory in the buffers of calls, in use or idle.", status.buffer_bytes);
   samples.add("atomics_total", "Atomics run for clients, other than local ones.", total.atomics);
 }
 
@@ -76,6 +77,10 @@ void add_regions(Samples& samples, const ServerStatus& status) {
   for (const RegionInfo& region : status.regions) bytes += region.size;
   samples.add("regions", "Published names.", status.regions.size());
   samples.add("region_bytes", "The sum of their sizes.", bytes);
+  std::uint64_t held_bytes = 0;
+  for (const HeldRegion& held : status.held) held_bytes += held.region.size;
+  samples.add("held_regions", "Regions that have lost their names, and that clients still hold.", status.held.size());
+  samples.add("held_region_bytes", "The sum of their sizes.", held_bytes);
 }
 
 // A server never sees one-sided traffic, but the device counts it, along with that of every other process.
@@ -103,14 +108,23 @@ void add_device(Samples& samples, const DeviceStatus& device) {
     samples.add("device_resources", "What the server uses of a device.", use.used, {name, {"resource", resource}});
     samples.add("device_resources_limit", "What it may use.", use.limit, {name, {"resource", resource}});
   }
-  if (device.transport == Transport::rdma) add_port_counters(samples, device.name);
+  if (device.transport == Transport::rdma && device.up) add_port_counters(samples, device.name);
+}
+
+/// Empty if it is ready.
+std::string why_not_ready(const Server& server, const ServerStatus& status) {
+  if (server.addresses().empty()) return "not ready";
+  for (const DeviceStatus& device : status.devices) {
+    if (!device.up) return "not ready: device " + device.name + " is down";
+  }
+  return "";
 }
 
 std::string scrape(const Server& server) {
   const ServerStatus status = server.status();
   Samples samples;
   samples.add("info", "The version and the service name.", 1, {{"version", status.version}, {"service", status.name}});
-  samples.add("ready", "Whether clients can connect.", !server.addresses().empty());
+  samples.add("ready", "Whether clients can connect, on every device.", why_not_ready(server, status).empty());
   samples.add("uptime_seconds", "Time since the start.", std::chrono::duration<double>(status.uptime).count());
   samples.add("pinned_bytes", "Memory that counts against the locked-memory limit.", locked_memory_in_use());
   add_clients(samples, status);
@@ -128,9 +142,9 @@ MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server)
     response.set_content(scrape(server), "text/plain; version=0.0.4; charset=utf-8");
   });
   http_->Get("/ready", [&server](const httplib::Request&, httplib::Response& response) {
-    const bool ready = !server.addresses().empty();
-    response.status = ready ? 200 : 503;
-    response.set_content(ready ? "ready\n" : "not ready\n", "text/plain");
+    const std::string obstacle = why_not_ready(server, server.status());
+    response.status = obstacle.empty() ? 200 : 503;
+    response.set_content((obstacle.empty() ? "ready" : obstacle) + "\n", "text/plain");
   });
   http_->set_pre_routing_handler([](const httplib::Request& request, httplib::Response& response) {
     if (request.method == "GET" || request.method == "HEAD") return httplib::Server::HandlerResponse::Unhandled;

@@ -10,7 +10,7 @@ class Server;
 
 namespace longarm::cli {
 
-/// Answers HTTP: /metrics for Prometheus, and /ready with 200 while clients can connect and 503 otherwise.
+/// Answers HTTP: /metrics for Prometheus, and /ready with 200 while clients can connect on every device, else 503.
 class MetricsEndpoint {
  public:
   /// `server` must outlive it.

@@ -1,6 +1,7 @@
 #include "cli/output_file.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <atomic>
@@ -10,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "cli/process.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -24,8 +26,7 @@ void remove_draft() {
 
 void remove_draft_and_die(int signal) {
   remove_draft();
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
+  die_of(signal);
 }
 
 const char* name_draft(int folder) {
@@ -49,14 +50,36 @@ std::optional<std::filesystem::path> follow_links(std::filesystem::path path) {
   return path;
 }
 
-constexpr int folder_flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
-
 }  // namespace
 
-bool stays_inside(std::string_view relative) {
-  const std::string enclosed = fmt::format("/{}/", relative);
-  const auto has = [&](std::string_view part) { return enclosed.find(part) != std::string::npos; };
-  return !has("//") && !has("/./") && !has("/../") && !has({"\0", 1});
+Descriptor open_draft(int folder, const std::string& leaf, bool unnamed, const std::function<const char*()>& take_name,
+                      const std::string& action) {
+  struct stat old {};
+  const bool replaces = fstatat(folder, leaf.c_str(), &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
+  const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+
+  // A file with no name vanishes however the process ends. NFS has none.
+  int fd = unnamed ? openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode) : -1;
+  if (!unnamed || (fd < 0 && errno == EOPNOTSUPP)) {
+    fd = openat(folder, take_name(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+  }
+  Descriptor draft(check(fd, action));
+  if (replaces) {
+    // Only root may give a file away, and some file systems keep neither owners nor modes.
+    std::ignore = fchown(fd, old.st_uid, old.st_gid);
+    std::ignore = fchmod(fd, mode);
+  }
+  return draft;
+}
+
+int link_draft(const Descriptor& draft, int folder, const char* name) {
+  std::array<char, 32> path{};
+  fmt::format_to_n(path.data(), path.size() - 1, "/proc/self/fd/{}", draft.get());
+  return linkat(AT_FDCWD, path.data(), folder, name, AT_SYMLINK_FOLLOW);
+}
+
+void check_written(const Descriptor& file, const std::string& action) {
+  check(::close(check(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), action)), action);
 }
 
 OutputFile::OutputFile(const std::string& path)
@@ -77,61 +100,21 @@ OutputFile::OutputFile(const std::string& path)
   if (exists) check(faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS), action_);
   folder_ = Descriptor(check(::open(("." / *target).parent_path().c_str(), folder_flags), action_));
   leaf_ = target->filename();
-  begin_replacement();
-}
-
-OutputFile::OutputFile(const std::string& folder, std::string_view relative)
-    : name_(quote((std::filesystem::path(folder) / "").string().append(relative))), action_("write " + name_) {
-  if (!stays_inside(relative)) fail(Errc::access_denied, "cannot {}: it is outside {}", action_, quote(folder));
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) throw errno_error("make folder " + quote(folder), error.value());
-  folder_ = Descriptor(check(::open(folder.c_str(), folder_flags), action_));
-
-  const std::filesystem::path path(relative);
-  for (const std::filesystem::path& part : path.parent_path()) {
-    if (mkdirat(folder_.get(), part.c_str(), 0777) < 0 && errno != EEXIST) throw errno_error(action_);
-    const int inner = openat(folder_.get(), part.c_str(), folder_flags | O_NOFOLLOW);
-    if (inner < 0 && errno == ENOTDIR) {
-      fail(Errc::access_denied, "cannot {}: {} is a file or a symbolic link, not a folder; remove it", action_,
-           quote(part.string()));
-    }
-    folder_ = Descriptor(check(inner, action_));
-  }
-  leaf_ = path.filename();
-  begin_replacement();
+  const auto take_name = [this] { return name_draft(folder_.get()); };
+  fd_ = open_draft(folder_.get(), leaf_, true, take_name, action_);
 }
 
 OutputFile::~OutputFile() { remove_draft(); }
 
-void OutputFile::begin_replacement() {
-  struct stat old {};
-  const bool replaces = fstatat(folder_.get(), leaf_.c_str(), &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
-  const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
-
-  // A file with no name vanishes however the process ends. NFS has none, so there it gets a hidden name.
-  int fd = openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-  if (fd < 0 && errno == EOPNOTSUPP) {
-    fd = openat(folder_.get(), name_draft(folder_.get()), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
-  }
-  fd_ = Descriptor(check(fd, action_));
-  if (!replaces) return;
-  // Only root may give a file away, and some file systems keep neither owners nor modes.
-  std::ignore = fchown(fd, old.st_uid, old.st_gid);
-  std::ignore = fchmod(fd, mode);
-}
-
 void OutputFile::write(ConstBytes bytes) const { write_all(fd_.get(), bytes, name_); }
 
 void OutputFile::commit() {
-  // Network file systems report a failed write when a descriptor is closed.
-  check(::close(check(fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0), action_)), action_);
+  check_written(fd_, action_);
   if (!folder_) return;
   if (draft_folder < 0) {
-    const std::string unnamed = fmt::format("/proc/self/fd/{}", fd_.get());
-    if (linkat(AT_FDCWD, unnamed.c_str(), folder_.get(), leaf_.c_str(), AT_SYMLINK_FOLLOW) == 0) return;
+    if (link_draft(fd_, folder_.get(), leaf_.c_str()) == 0) return;
     if (errno != EEXIST) throw errno_error(action_);
-    check(linkat(AT_FDCWD, unnamed.c_str(), folder_.get(), name_draft(folder_.get()), AT_SYMLINK_FOLLOW), action_);
+    check(link_draft(fd_, folder_.get(), name_draft(folder_.get())), action_);
   }
   check(renameat(folder_.get(), draft_name.data(), folder_.get(), leaf_.c_str()), action_);
   draft_folder = -1;

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <sys/stat.h>
+#include <fcntl.h>
 
+#include <functional>
 #include <longarm/bytes.hpp>
 #include <string>
 
@@ -15,9 +16,6 @@ class OutputFile {
  public:
   /// An empty path, or "-", is standard output. A symbolic link is followed.
   explicit OutputFile(const std::string& path);
-  /// A file under `folder`, which is made if need be. `relative` came from a server: it is checked, and no symbolic
-  /// link in it is followed.
-  OutputFile(const std::string& folder, std::string_view relative);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -26,8 +24,6 @@ class OutputFile {
   void commit();
 
  private:
-  void begin_replacement();
-
   std::string name_;  // For messages.
   std::string action_;
   Descriptor folder_;  // Closed if the output is written as it is.
@@ -37,7 +33,15 @@ class OutputFile {
 
 inline bool is_standard_output(std::string_view path) { return path.empty() || path == "-"; }
 
-/// Whether a name is a path that stays under the folder that it is taken from.
-bool stays_inside(std::string_view relative);
+inline constexpr int folder_flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
+
+/// Opens a new file in `folder` that is to replace `leaf`, with that one's mode and owner. It has no name if `unnamed`
+/// is set and the file system allows it, and otherwise the one that `take_name` gives.
+Descriptor open_draft(int folder, const std::string& leaf, bool unnamed, const std::function<const char*()>& take_name,
+                      const std::string& action);
+/// Gives a name to a draft that has none. Returns what `linkat` does.
+int link_draft(const Descriptor& draft, int folder, const char* name);
+/// Throws an error that a network file system would report only when the file is closed.
+void check_written(const Descriptor& file, const std::string& action);
 
 }  // namespace longarm::cli

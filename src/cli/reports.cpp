@@ -1,8 +1,7 @@
 #include "cli/reports.hpp"
 
-#include <fmt/core.h>
-
 #include <fmt/format.h>
+
 #include <array>
 #include <map>
 
@@ -38,6 +37,20 @@ std::string clients_text(const std::vector<ConnectionInfo>& clients) {
                     std::to_string(client.queue_depth), std::to_string(client.credits)});
   }
   return format_table(rows);
+}
+
+/// Nothing if there are none, and otherwise a table with a blank line after it.
+std::string held_text(const std::vector<HeldRegion>& regions) {
+  if (regions.empty()) return "";
+  Table rows{{"UNPUBLISHED", "SIZE", "ID", "HELD BY"}};
+  for (const HeldRegion& held : regions) {
+    constexpr std::size_t most_shown = 4;
+    const std::size_t shown = std::min(held.holders.size(), most_shown);
+    std::string holders = fmt::format("{}", fmt::join(std::span(held.holders).first(shown), " "));
+    if (shown < held.holders.size()) holders += fmt::format(" and {} more", held.holders.size() - shown);
+    rows.push_back({held.region.name, format_size(held.region.size), format_id(held.region.id), holders});
+  }
+  return format_table(rows) + "\n";
 }
 
 std::string devices_text(const std::vector<DeviceStatus>& devices) {
@@ -111,9 +124,10 @@ std::string as_text(const ServerStatus& status) {
       {"calls", fmt::format("{} ({} failed); {} in, {} out; holding {} of {}", total.calls, total.calls_failed,
                             format_size(total.call_input_bytes), format_size(total.call_output_bytes),
                             format_size(status.call_input.used), format_size(status.call_input.limit))},
+      {"buffers", format_size(status.buffer_bytes)},
       {"atomics", std::to_string(total.atomics)}};
-  return fmt::format("{}\n{}\n{}\n{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
-                     devices_text(status.devices), clients_text(status.clients));
+  return fmt::format("{}\n{}\n{}\n{}{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
+                     held_text(status.held), devices_text(status.devices), clients_text(status.clients));
 }
 
 std::string as_text(const ServeReport& report) {

@@ -8,6 +8,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -30,7 +31,10 @@ void write_message(const std::string& text) { std::fputs(text.c_str(), stderr); 
 
 void print(std::string_view text) { write_all(STDOUT_FILENO, text, "standard output"); }
 
-void say(std::string_view message) { write_message("longarm: " + printable(message) + "\n"); }
+void say(std::string_view message) {
+  flush_log();  // So that an error comes after the warnings that led to it.
+  write_message("longarm: " + printable(message) + "\n");
+}
 
 std::string format_table(const Table& rows) {
   std::vector<std::size_t> widths;
@@ -72,7 +76,7 @@ Progress::Progress(std::optional<std::uint64_t> total, bool shown)
 
 void Progress::add(std::uint64_t bytes) {
   done_ += bytes;
-  if (!shown_ || Clock::now() < next_drawing_) return;
+  if (!shown_ || Clock::now() < next_drawing_ || (bytes == 0 && !drawn_)) return;
   next_drawing_ = Clock::now() + 100ms;
 
   std::string line = fmt::format("{}  {}", format_size(done_), format_rate(done_, elapsed()));

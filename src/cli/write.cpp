@@ -1,11 +1,13 @@
+#include <deque>
 #include <longarm/client.hpp>
 
 #include "base/error.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
+#include "base/transfer_window.hpp"
 #include "cli/commands.hpp"
 #include "cli/input_file.hpp"
-#include "cli/pieces.hpp"
+#include "cli/piece_pool.hpp"
 #include "cli/reports.hpp"
 #include "cli/terminal.hpp"
 
@@ -48,26 +50,54 @@ class Upload {
     progress_.add(contents.bytes.size());
   }
 
+  struct PieceInFlight {
+    Bytes memory;
+    TimePoint started;
+    Operation<void> write;
+  };
+
   void stream() {
-    const Pieces pieces(client_, region_.transport(), 4, 1_MiB);
-    std::vector<std::optional<Operation<void>>> writes(pieces.count());
-    const auto finish = [](std::optional<Operation<void>>& write) {
-      if (write) std::exchange(write, std::nullopt)->wait();
+    PiecePool pool(client_, region_.transport(), input_.length().value_or(room_) / PiecePool::piece_size + 1);
+    TransferWindow window(4 * PiecePool::piece_size);
+    std::deque<PieceInFlight> in_flight;
+    const auto finish_oldest = [&] {
+      in_flight.front().write.wait();
+      if (region_.transport() != Transport::local) window.note(PiecePool::piece_size, in_flight.front().started);
+      pool.give_back(in_flight.front().memory);
+      in_flight.pop_front();
     };
-    for (std::uint64_t turn = 0; progress_.bytes() < room_; ++turn) {
+    const auto must_finish = [&] {
       // The client makes no progress while this thread waits for input.
-      if (!input_.ready()) std::for_each(writes.begin(), writes.end(), finish);
-      auto& write = writes[turn % writes.size()];
-      finish(write);
-      const Bytes piece = pieces.at(turn, room_ - progress_.bytes());
-      const std::size_t length = input_.read(piece);
-      if (length == 0) break;
-      write = region_.async_write(arguments_.offset + progress_.bytes(), piece.first(length));
-      progress_.add(length);
-      client_.poll();
+      return pool.empty() || in_flight.size() * PiecePool::piece_size >= window.size() ||
+             in_flight.front().write.done() || !input_.ready();
+    };
+    try {
+      while (progress_.bytes() < room_) {
+        while (!in_flight.empty() && must_finish()) finish_oldest();
+        const Bytes memory = pool.take();
+        const Bytes piece = fill(memory.first(std::min<std::uint64_t>(memory.size(), room_ - progress_.bytes())));
+        if (piece.empty()) break;
+        in_flight.push_back({memory, Clock::now(), region_.async_write(arguments_.offset + progress_.bytes(), piece)});
+        progress_.add(piece.size());
+        client_.poll();
+      }
+      while (!in_flight.empty()) finish_oldest();
+      if (std::byte more{}; progress_.bytes() == room_ && input_.read({&more, 1}) > 0) refuse_overrun();
+    } catch (const Error& error) {
+      if (error.errc() != Errc::corrupt || progress_.bytes() == 0) throw;
+      fail(Errc::corrupt, "{}; region {} has been written in part", error.what(), quote(location_.region));
     }
-    std::for_each(writes.begin(), writes.end(), finish);
-    if (progress_.bytes() == room_ && input_.read(pieces.at(0, 1)) > 0) refuse_overrun();
+  }
+
+  /// Waits for some input, and then takes all that is ready. Empty at the end.
+  Bytes fill(Bytes memory) {
+    std::size_t filled = 0;
+    while (!input_ended_ && filled < memory.size() && (filled == 0 || input_.ready())) {
+      const std::size_t count = input_.read(memory.subspan(filled));
+      input_ended_ = count == 0;
+      filled += count;
+    }
+    return memory.first(filled);
   }
 
   [[noreturn]] void refuse_overrun() const {
@@ -80,6 +110,7 @@ class Upload {
   const Arguments& arguments_;
   Location location_;
   InputFile input_;
+  bool input_ended_ = false;  // A terminal tells of its end only once.
   Client client_;
   RemoteRegion region_;
   std::uint64_t room_;

@@ -4,6 +4,7 @@ import os
 import pathlib
 import random
 import select
+import signal
 import socket
 import subprocess
 import tempfile
@@ -132,6 +133,13 @@ class Case(unittest.TestCase):
 
     def regions(self, server):
         return {region["name"]: region for region in self.json("ls", server.address)["regions"]}
+
+    def reload(self, server):
+        """Returns what the server says of it."""
+        before = server.log().count("reloaded:")
+        server.process.send_signal(signal.SIGHUP)
+        self.eventually(lambda: server.log().count("reloaded:") > before)
+        return server.log().split("reloaded: ")[-1].splitlines()[0]
 
     def eventually(self, condition):
         deadline = time.monotonic() + PATIENCE

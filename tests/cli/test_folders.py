@@ -1,5 +1,6 @@
 """Folders, reloading on SIGHUP, and copies."""
 import os
+import pathlib
 import signal
 import subprocess
 import unittest
@@ -14,13 +15,6 @@ class FolderCase(Case):
         super().setUp()
         for name, contents in FILES.items():
             self.file(f"in/{name}", contents)
-
-    def reload(self, server):
-        """Returns what the server says of it."""
-        before = server.log().count("reloaded:")
-        server.process.send_signal(signal.SIGHUP)
-        self.eventually(lambda: server.log().count("reloaded:") > before)
-        return server.log().split("reloaded: ")[-1].splitlines()[0]
 
 
 class Folders(FolderCase):
@@ -61,7 +55,19 @@ class Folders(FolderCase):
         (self.folder / "out/file").symlink_to("../outside/file")
         (self.folder / "out/sub").symlink_to("../outside")
         self.refused(["read", self.serve("w/file=1", "w/sub/file=1") / "w/", "-o", "out"], "'sub'", "symbolic link")
-        self.assertEqual((self.tree("outside"), self.tree("out")["file"]), ({"file": b"mine"}, b"\0"))
+        self.assertTrue((self.folder / "out/file").is_symlink())
+        (self.folder / "out/sub").unlink()
+        self.longarm("read", self.serve("w/file=1") / "w/", "-o", "out")
+        self.assertEqual((self.tree("outside"), self.tree("out")), ({"file": b"mine"}, {"file": b"\0"}))
+
+    def test_ls_takes_what_read_takes(self):
+        server = self.serve("w=in", "w2=1K", "--name", "origin")
+        everything = set(self.regions(server))
+        for target, names in {server / "w/deep/": {"w/deep/er/b c.txt"}, server / "w2": {"w2"}, server / "": everything,
+                              f"longarm://{server.address}": everything,
+                              "LONGARM://@origin/w": everything - {"w2"}}.items():
+            self.assertEqual({region["name"] for region in self.json("ls", target)["regions"]}, names, target)
+        self.refused(["ls", server / "x/"], "'x/'", "'w2'")
 
 
 class Reloading(FolderCase):
@@ -77,6 +83,16 @@ class Reloading(FolderCase):
         self.assertTrue(self.tree("out") == self.tree("in"))
         self.assertEqual(self.regions(server)["w/a.bin"], before["w/a.bin"])
         self.assertEqual(self.longarm("read", server / "scratch"), b"keep")
+
+    def test_a_folder_leaves_other_sources_under_its_name_alone_and_may_become_a_file(self):
+        (self.folder / "link").symlink_to("in")
+        server = self.serve("w/scratch=4", "w=link", "w/deep=in/deep/er")
+        others = {"w/scratch", "w/deep/b c.txt"}
+        for target, names in (("in/empty", {"w"}), ("in", {f"w/{name}" for name in FILES})):
+            (self.folder / "link").unlink()
+            (self.folder / "link").symlink_to(target)
+            self.assertEqual(self.reload(server), "6 regions changed, 0 sources failed")
+            self.assertEqual(set(self.regions(server)), names | others)
 
     def test_a_reader_keeps_the_contents_that_it_began_with(self):
         server = self.serve("a=in/a.bin")
@@ -125,6 +141,24 @@ class Copies(FolderCase):
         for replica in replicas:
             self.assertEqual(self.reload(replica), "1 region changed, 0 sources failed")
             self.assertEqual(self.longarm("read", replica / "w"), b"newer")
+
+    def test_a_reload_asks_silent_servers_together(self):
+        frozen = [self.serve("--name", "origin") for _ in range(3)]
+        origin = self.serve("w=in/.hidden", "--name", "origin")
+        copy = self.serve("w=@origin/w", "--name", "origin")
+        self.file("in/.hidden", "newer")
+        self.reload(origin)
+        for server in frozen:
+            self.addCleanup(server.process.send_signal, signal.SIGCONT)
+            server.process.send_signal(signal.SIGSTOP)
+        copy.process.send_signal(signal.SIGHUP)
+
+        def connected_ports():
+            rows = [line.split() for line in pathlib.Path("/proc/net/tcp").read_text().splitlines()[1:]]
+            return {int(row[2].split(":")[1], 16) for row in rows if row[3] == "01"}
+
+        self.eventually(lambda: {int(server.address.split(":")[1]) for server in frozen} <= connected_ports())
+        self.eventually(lambda: self.longarm("read", copy / "w") == b"newer")
 
     def test_a_reader_can_wait_for_a_region(self):
         server = self.serve("w=in")

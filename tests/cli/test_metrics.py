@@ -5,7 +5,7 @@ import os
 import socket
 import unittest
 
-from harness import PATIENCE, Case, free_address
+from harness import LONGARM, MIB, PATIENCE, Case, free_address
 
 
 def fetch(address, path, method="GET"):
@@ -32,8 +32,21 @@ class Metrics(Case):
         self.assertEqual([name for name in samples if not name.startswith("longarm_")], [])
         for name, value in {"ready": 1, "regions": 2, "region_bytes": 3072, "calls_total": 1,
                             "call_input_bytes_total": 5, "connections_accepted_total": 1,
+                            "held_regions": 0, "held_region_bytes": 0,
                             'device_up{device="tcp"}': 1}.items():
             self.assertEqual(float(samples["longarm_" + name]), value, name)
+
+    def test_they_show_what_a_reader_holds_and_what_calls_took(self):
+        self.file("r", bytes(20 * MIB))
+        server = self.serve("r=r", "--metrics", "127.0.0.1:0")
+        self.start(LONGARM, "read", server / "r").stdout.read(1)
+        self.file("r", "new")
+        self.reload(server)
+        self.longarm("call", server.address, "echo", input=bytes(MIB))
+        lines = fetch(server.report["metrics"], "/metrics")[1].splitlines()
+        samples = {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+        self.assertEqual((samples["longarm_held_regions"], samples["longarm_held_region_bytes"]), (1, 20 * MIB))
+        self.assertGreaterEqual(samples["longarm_buffer_bytes"], MIB)
 
     def test_it_is_not_ready_until_the_regions_are_loaded(self):
         address = free_address()

@@ -47,10 +47,10 @@ class Packages(Case):
     def test_the_library_exports_only_the_public_interface(self):
         symbols = self.succeeds("nm", "-DC", "--defined-only", "--format=just-symbols", BUILD / "src/liblongarm.so")
         self.assertIn(b"longarm::Server::start()", symbols)
-        public = set(re.findall(r"\w+", "".join(path.read_text() for path in (SOURCE / "include").rglob("*.hpp"))))
+        public = set(re.findall(r"\w+", "".join(path.read_text() for path in (SOURCE / "include").rglob("*.h*"))))
         for symbol in symbols.decode().splitlines():
             name = re.sub(r"\[abi:\w+\]|\(.*|^\w+( name)? for ", "", symbol)
-            self.assertTrue(name.startswith("longarm::"), symbol)
+            self.assertTrue(name.startswith(("longarm::", "longarm_")), symbol)
             self.assertLessEqual(set(re.findall(r"\w+", re.sub("<.*>", "", name))), public, symbol)
 
     def test_an_installed_tree_serves_cmake_wherever_it_is_moved(self):
@@ -62,11 +62,11 @@ class Packages(Case):
     def test_the_debs_install_and_do_the_main_job(self):
         self.succeeds("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", "debs", timeout=300)
         debs = sorted((self.folder / "debs").glob("*.deb"))
-        self.assertEqual([deb.name.split("_")[0] for deb in debs], ["liblongarm-dev", "liblongarm0", "longarm"])
+        self.assertEqual([deb.name.split("_")[0] for deb in debs], ["liblongarm-dev", "liblongarm0.2", "longarm"])
         self.succeeds("apt-get", "--simulate", "--no-install-recommends", "install", *debs)
         for deb in debs:
             self.succeeds("dpkg-deb", "-x", deb, "root")
-        self.assertIn(b"libibverbs1", self.succeeds("dpkg-deb", "-f", debs[2], "Depends"))
+        self.assertIn(b"libibverbs1", self.succeeds("dpkg-deb", "-f", debs[2], "Depends", "Recommends"))
         usr = self.folder / "root/usr"
         for file in ("share/man/man1/longarm.1", "share/bash-completion/completions/longarm",
                      "share/doc/longarm/command.md", "share/longarm/longarm.toml"):

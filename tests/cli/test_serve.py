@@ -1,4 +1,5 @@
 """Starting and stopping a server, and what the listings say of it."""
+import fcntl
 import json
 import os
 import pathlib
@@ -43,6 +44,32 @@ class Starting(Case):
         self.refused(["serve", "--listen", server.address], server.address, "in use", "another port")
         self.refused(["serve", *ANYWHERE, "--metrics", server.report["metrics"]], "metrics", "in use")
         self.assertIn("r", self.regions(server))
+
+    def test_what_would_fail_the_start_is_found_before_the_load_and_the_port_is_held_during_it(self):
+        os.mkfifo(self.folder / "slow")
+        self.refused(["serve", "r=slow", "--listen", self.serve().address], "in use")
+        self.refused(["serve", "r=slow", "--listen", "0.0.0.0:0"], "token", status=2)
+        address = free_address()
+        loading = self.launch("r=slow", listen=["--listen", address])
+        with open(self.folder / "slow", "wb"):
+            self.refused(["serve", "--listen", address], address, "in use")
+            self.refused(["ls", address, "--no-wait", "--timeout", "1h"], address, "refused")
+        self.assertIn("r", self.regions(loading.await_ready()))
+
+    def test_an_output_that_is_full_or_closed_stops_nothing(self):
+        self.file("r", "old")
+        for closed in (False, True):
+            unread, output = os.pipe()
+            os.write(output, bytes(fcntl.fcntl(output, fcntl.F_GETPIPE_SZ)))
+            os.close(unread) if closed else self.addCleanup(os.close, unread)
+            address = free_address()
+            server = self.launch("r=r", listen=["--listen", address], stdout=output)
+            os.close(output)
+            self.longarm("ls", address)
+            self.file("r", f"closed: {closed}")
+            self.assertEqual(self.reload(server), "1 region changed, 0 sources failed")
+            server.process.terminate()
+            self.assertEqual(server.process.wait(PATIENCE), 0)
 
     @unittest.skipIf(HAS_DEVICE, "this host has an RDMA device")
     def test_rdma_with_no_device_never_falls_back(self):
@@ -95,10 +122,22 @@ class Listings(Case):
         self.assertEqual((status["max_clients"], status["regions"][0]["name"]), (9, "r"))
         self.assertEqual((status["clients"][-1]["transport"], status["clients"][-1]["read_depth"]), ("tcp", 4))
         self.assertEqual(status["counters"]["call_input_bytes"], 5)
+        self.assertEqual(status["held"], [])
+        self.longarm("call", server.address, "echo", input=bytes(1 << 20))
+        self.assertGreaterEqual(self.json("status", server.address)["buffer_bytes"], 1 << 20)
         self.assertEqual(status["devices"][0]["queue_pairs"]["used"], len(status["clients"]))
         text = self.longarm("status", server.address).decode()
         for expected in (r"clients +\d of 9", r"\nr +1 KiB", r"\ntcp +up +\d of \d+", r"\n127.0.0.1:\d+ +tcp +tcp +4 "):
             self.assertRegex(text, expected)
+
+    def test_an_address_may_be_written_as_a_location(self):
+        server = self.serve("r=1K", "--name", "origin")
+        for address in (f"longarm://{server.address}", f"{server.address}/", "longarm://@origin/"):
+            self.assertEqual(self.json("status", address)["id"], server.report["id"])
+            self.assertEqual(self.longarm("call", address, "echo", input=b"x"), b"x")
+        self.assertEqual(len(self.json("services", "longarm://@origin")["services"]), 1)
+        for command in (["status"], ["doctor"], ["bench", "call"]):
+            self.refused([*command, server / "r"], "with no region", status=2)
 
     def test_services_lists_by_prefix_and_waits_for_a_count(self):
         waiter = self.start(LONGARM, "services", "work", "--wait-for", "2", "--json")

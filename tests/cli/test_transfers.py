@@ -7,9 +7,10 @@ import signal
 import stat
 import struct
 import subprocess
+import time
 import unittest
 
-from harness import LONGARM, MIB, PATIENCE, TRANSPORTS, UNPRIVILEGED, Case, messages, noise
+from harness import LONGARM, MIB, PATIENCE, TRANSPORTS, UNPRIVILEGED, Case, free_address, messages, noise
 
 DATA = noise(9 * MIB + 123)
 
@@ -89,6 +90,13 @@ class Reading(Case):
     def test_a_reader_that_leaves_ends_it_quietly(self):
         result = self.execute("sh", "-c", '"$0" read "$1" | head -c 5', LONGARM, self.data)
         self.assertEqual((result.stdout, messages(result.stderr)), (DATA[:5], []))
+
+    def test_an_output_that_blocks_for_longer_than_the_timeout_loses_nothing(self):
+        big = self.serve("r=48M") / "r"
+        reader = self.start(LONGARM, "read", big, "--transport", "tcp", "--timeout", "2s")
+        first = reader.stdout.read(1)
+        time.sleep(3)
+        self.assertEqual((len(first + reader.stdout.read()), reader.wait(PATIENCE)), (48 * MIB, 0))
 
     def test_a_closed_output_is_an_error(self):
         self.refused(["read", self.data], "standard output", prefix=["sh", "-c", '"$@" >&-', "-"])
@@ -224,6 +232,10 @@ class Measuring(Case):
         self.refused(["bench", "read", server / "r", "--batch", 9], "1024 bytes", "--batch")
         self.refused(["bench", "write", server / "fixed"], "read-only")
         self.refused(["bench", "read", server / "r", "--clients", 6], "full")
+
+    def test_many_clients_say_once_what_they_wait_for(self):
+        result = self.execute(LONGARM, "bench", "read", f"{free_address()}/r", "--clients", 30, "--timeout", "2s")
+        self.assertEqual((result.returncode, result.stderr.count(b"longarm: waiting for")), (1, 1), result.stderr)
 
     def test_a_server_that_dies_ends_it_with_status_1(self):
         for shape in (["--transport", "local"], ["--transport", "tcp", "--clients", 4]):

@@ -1,9 +1,10 @@
 """Help, wrong usage, tokens and the configuration file."""
 import re
 import stat
+import subprocess
 import unittest
 
-from harness import LONGARM, SOURCE, Case, noise
+from harness import LONGARM, SOURCE, Case, messages, noise
 
 COMMANDS = ["serve", "ls", "read", "write", "call", "bench read", "bench write", "bench atomic", "bench call",
             "status", "services", "doctor", "token"]
@@ -58,6 +59,14 @@ class WrongUsage(Case):
             "ls localhost --transport pigeon": "auto, local, rdma or tcp",
             "ls localhost --timeout soon": "--timeout: 'soon'",
             "ls localhost --timeout": "--timeout",
+            "ls localhost --timeout 0": "from 1ms",
+            "ls localhost --timeout 9223372036854775808ms": "to 9223372036854775807ms",
+            "ls localhost --traffic-class 256": "from 0 to 255",
+            "ls localhost --service-level 16": "from 0 to 15",
+            "serve --ack-timeout 0": "from 1 to 31",
+            "serve --token-file a --token-file b": "given twice, as 'a' and 'b'",
+            "--token-file a ls localhost --token-file b": "given twice",
+            "serve --config a --config b": "given twice",
             "ls localhost --limit max_foo=1": "max_qp_rd_atom",
             "ls localhost --limit max_qp": "NAME=VALUE",
             "read localhost": "ADDRESS/REGION",
@@ -78,6 +87,29 @@ class WrongUsage(Case):
         }.items():
             with self.subTest(words):
                 self.refused(words.split(), mention, status=2)
+
+    def test_an_option_that_replaces_an_earlier_one_says_so(self):
+        region = self.serve("r=9") / "r"
+        result = self.execute(LONGARM, "read", region, "--length", 1, "--length", 2, "--offset", 3, "--offset", 3,
+                              "--limit", "max_qp=70", "--limit", "max_mr=80", "--limit", "MAX_QP=90")
+        self.assertEqual((result.returncode, len(result.stdout), messages(result.stderr)),
+                         (0, 2, ["longarm: --length is given twice: '2' replaces '1'",
+                                 "longarm: --limit is given twice: 'MAX_QP=90' replaces 'max_qp=70'"]))
+
+    def test_the_shortest_and_the_longest_durations_work(self):
+        longest = ["--timeout", "9223372036854775807ms"]
+        self.file("data", noise(2 << 20))
+        self.serve("r=1K", "data=data", "--name", "origin", *longest)
+        self.serve("copy=@origin/data", *longest)
+        commands = [["ls", "@origin"], ["status", "@origin"], ["read", "@origin/data", "--wait"],
+                    ["write", "@origin/r", "--wait"], ["call", "@origin", "echo"], ["services", "--wait-for", 1],
+                    ["bench", "read", "@origin/r", "--seconds", "1ms"]]
+        for words in commands:
+            self.longarm(*words, *longest, "--transport", "tcp")
+            result = self.execute(LONGARM, *words, "--timeout", "1ms", "--transport", "tcp")
+            self.assertIn((result.returncode, b"timed out" in result.stderr), [(0, False), (1, True)], result.stderr)
+        endless = self.start(LONGARM, "bench", "read", "@origin/r", "--seconds", longest[1])
+        self.assertRaises(subprocess.TimeoutExpired, endless.wait, 1)
 
     def test_an_empty_token_file_name_does_not_mean_no_token(self):
         self.refused(["serve", "--token-file", ""], "--token-file", status=2)
@@ -121,6 +153,11 @@ class Configuration(Case):
             name = "origin"
             registry = "names"
             writable = ["weights"]
+            traffic_class = 104
+            service_level = 3
+            ack_timeout = 18
+            crc = true
+            no_wait = true
             [regions]
             weights = "model.bin"
             "a.b" = "2 KiB"
