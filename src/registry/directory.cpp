@@ -230,11 +230,11 @@ class DirectoryRegistry final : public Registry {
   std::unique_ptr<Announcement> announce(const ServiceInfo& service) override {
     check_service_name(service.name);
     if (sharing_ != Sharing::owner_only) warn_of_loopback(service, location());
-    // A newcomer goes behind all that it can see, even if their hosts' clocks are ahead of its own.
+    // A new entry is ordered after all that exist, even if their hosts' clocks are ahead of its own.
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(WallClock::now().time_since_epoch());
     Entry entry{service, static_cast<std::uint64_t>(now.count())};
-    for (const Entry& elder : live_entries(service.name)) {
-      if (elder.service.name == service.name) entry.joined = std::max(entry.joined, elder.joined + 1);
+    for (const Entry& earlier : live_entries(service.name)) {
+      if (earlier.service.name == service.name) entry.joined = std::max(entry.joined, earlier.joined + 1);
     }
     return std::make_unique<DirectoryAnnouncement>(path_, sharing_, entry);
   }

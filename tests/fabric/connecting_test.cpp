@@ -24,12 +24,12 @@ TEST_F(Connecting, TheLongestPrivateDataArrivesBothWays) {
   const std::string request(max_connect_data, 'q');
   const std::string reply(max_accept_data, 'a');
   Side& near = dial(listener->address(), request);
-  const auto caller = next_caller();
-  EXPECT_EQ(unpadded(caller->data()), request);
-  EXPECT_EQ(caller->local_address(), listener->address());
-  EXPECT_EQ(caller->peer_address().host(), test_address().host());
-  EXPECT_EQ(caller->device(), listener->device());
-  answer(*caller, reply);
+  const auto incoming = next_request();
+  EXPECT_EQ(unpadded(incoming->data()), request);
+  EXPECT_EQ(incoming->local_address(), listener->address());
+  EXPECT_EQ(incoming->peer_address().host(), test_address().host());
+  EXPECT_EQ(incoming->device(), listener->device());
+  answer(*incoming, reply);
   ASSERT_TRUE(run_until([&] { return near.established > 0; }));
   EXPECT_EQ(unpadded(near.pair->peer_data()), reply);
 }
@@ -37,7 +37,7 @@ TEST_F(Connecting, TheLongestPrivateDataArrivesBothWays) {
 TEST_F(Connecting, ARejectCarriesItsReason) {
   const std::string reason(max_reject_data, 'r');
   Side& near = dial(listener->address());
-  next_caller()->reject(reason);
+  next_request()->reject(reason);
   ASSERT_TRUE(run_until([&] { return near.closed > 0; }));
   EXPECT_EQ(near.established, 0U);
   EXPECT_EQ(near.pair->close_reason().cause, CloseReason::Cause::refused);
@@ -46,7 +46,7 @@ TEST_F(Connecting, ARejectCarriesItsReason) {
 
 TEST_F(Connecting, ADroppedCallerIsRefusedWithNoData) {
   Side& near = dial(listener->address(), "let me in");
-  next_caller().reset();
+  next_request().reset();
   ASSERT_TRUE(run_until([&] { return near.closed > 0; }));
   EXPECT_EQ(near.pair->close_reason().cause, CloseReason::Cause::refused);
   EXPECT_EQ(unpadded(near.pair->peer_data()), "");
@@ -81,10 +81,10 @@ TEST_F(Connecting, ADeviceIsNeverBehindALoopbackAddress) {
 
 TEST_F(Connecting, ACallerOutlivesItsListenerAndConnectionManager) {
   Side& near = dial(listener->address());
-  const auto caller = next_caller();
+  const auto incoming = next_request();
   listener.reset();
   server.manager.reset();
-  Side& far = answer(*caller);
+  Side& far = answer(*incoming);
   ASSERT_TRUE(run_until([&] { return near.established > 0; }));
   near.post({copied_send("still there")});
   ASSERT_TRUE(run_until([&] { return !far.messages.empty(); }));
@@ -92,20 +92,20 @@ TEST_F(Connecting, ACallerOutlivesItsListenerAndConnectionManager) {
 
 TEST_F(Connecting, GivingUpWaitsForNoAnswerAndLeavesNoHalfConnection) {
   Side& near = dial(listener->address());
-  const auto caller = next_caller();
+  const auto incoming = next_request();
   const TimePoint start = Clock::now();
   near.pair.reset();
   client.queue.reset();
   EXPECT_LT(Clock::now() - start, 5s) << "a kernel gives up by itself after 10 s";
-  Side& far = answer(*caller);
+  Side& far = answer(*incoming);
   EXPECT_TRUE(run_until([&] { return far.closed > 0; }));
 }
 
 TEST_F(Connecting, GivingUpAtOnceLeavesTheQueueUsable) {
   for (int i = 0; i < 20; ++i) dial(listener->address()).pair.reset();
-  const auto other = server.manager->listen(test_address(), [this](auto caller) { answer(*caller); });
+  const auto other = server.manager->listen(test_address(), [this](auto incoming) { answer(*incoming); });
   listener.reset();
-  callers.clear();
+  requests.clear();
   Side& near = dial(other->address());
   ASSERT_TRUE(run_until([&] { return near.established > 0; }));
   EXPECT_TRUE(carry_out(near, {copied_send("hello")}));

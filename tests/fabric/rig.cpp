@@ -130,7 +130,7 @@ bool End::poll() {
 }
 
 Rig::Rig() {
-  listener = server.manager->listen(test_address(), [this](auto caller) { callers.push_back(std::move(caller)); });
+  listener = server.manager->listen(test_address(), [this](auto incoming) { requests.push_back(std::move(incoming)); });
   server.open_queues(listener->device());
 }
 
@@ -179,23 +179,23 @@ Side& Rig::dial(const SocketAddress& address, ConstBytes data) {
   return side;
 }
 
-std::unique_ptr<ConnectRequest> Rig::next_caller() {
-  require(run_until([&] { return !callers.empty(); }), "a caller");
-  auto caller = std::move(callers.front());
-  callers.pop_front();
-  return caller;
+std::unique_ptr<ConnectRequest> Rig::next_request() {
+  require(run_until([&] { return !requests.empty(); }), "a connection request");
+  auto incoming = std::move(requests.front());
+  requests.pop_front();
+  return incoming;
 }
 
-Side& Rig::answer(ConnectRequest& caller, ConstBytes data) {
+Side& Rig::answer(ConnectRequest& incoming, ConstBytes data) {
   auto [side, config] = server.add_side();
-  side.pair = caller.accept(config, data);
+  side.pair = incoming.accept(config, data);
   side.pair->start(read_depth, server.device->capabilities().autonomous);
   return side;
 }
 
 Rig::Link Rig::connect() {
   Side& near = dial(listener->address());
-  Side& far = answer(*next_caller());
+  Side& far = answer(*next_request());
   require(run_until([&] { return near.established > 0; }), "`established`");
   // On iWARP the accepting side may speak only after it has heard.
   near.post({copied_send("hello")});

@@ -98,8 +98,8 @@ class Rig : public testing::Test {
   void run_for(std::chrono::milliseconds time);
 
   Side& dial(const SocketAddress& address, ConstBytes data = {});
-  std::unique_ptr<ConnectRequest> next_caller();
-  Side& answer(ConnectRequest& caller, ConstBytes data = {});
+  std::unique_ptr<ConnectRequest> next_request();
+  Side& answer(ConnectRequest& incoming, ConstBytes data = {});
   Link connect();
   /// Posts a batch, and returns whether it was done rather than the connection closed.
   [[nodiscard]] testing::AssertionResult carry_out(Side& side, std::initializer_list<Request> batch,
@@ -107,7 +107,7 @@ class Rig : public testing::Test {
 
   End server;
   End client;
-  std::deque<std::unique_ptr<ConnectRequest>> callers;
+  std::deque<std::unique_ptr<ConnectRequest>> requests;
   std::unique_ptr<Listener> listener;
 };
 

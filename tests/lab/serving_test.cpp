@@ -97,18 +97,28 @@ TEST_F(Listening, AWildcardServesAddressesAndDevicesThatComeLater) {
   Server server({.listen = {"0.0.0.0:7604"}, .allow_anyone = true, .threads = 1, .max_clients = 8});
   server.start();
   const auto device_for = [](Transport transport) {
-    return Client({.transport = transport}).connect("203.0.113.9:7604").info().device;
+    std::string device;
+    const auto error =
+        error_of([&] { device = Client({.transport = transport}).connect("203.0.113.9:7604").info().device; });
+    return error ? error->what() : device;
   };
   const auto is_served = [&] {
     const auto listeners = server.status().listeners;
     return std::any_of(listeners.begin(), listeners.end(), [](const auto& each) { return each.device == "late"; });
   };
   shell("ip link add late up type dummy; ip address add 203.0.113.9/24 dev late");
-  EXPECT_FALSE(error_of([&] { EXPECT_EQ(device_for(Transport::tcp), "tcp"); }));
+  EXPECT_EQ(device_for(Transport::tcp), "tcp");
   shell("rdma link add late type siw netdev late");  // It needs the port that TCP has just taken.
   EXPECT_TRUE(eventually(is_served));
-  EXPECT_FALSE(error_of([&] { EXPECT_EQ(device_for(Transport::rdma), "late"); }));
+  EXPECT_EQ(device_for(Transport::rdma), "late");
   shell("timeout 30 rdma link delete late; ip link delete late");
+}
+
+TEST_F(Listening, TcpWithCrcsReachesSoftIwarp) {
+  Server server({.listen = {soft_iwarp.address + ":0"}, .allow_anyone = true, .threads = 1, .max_clients = 2});
+  server.start();
+  const Client client({.transport = Transport::tcp, .network = {.crc = true}});
+  EXPECT_EQ(client.connect(server.addresses().at(0)).call("echo", "in").result, "in");
 }
 
 TEST_F(Listening, OnLoopbackLetsNobodyInThroughADevice) {

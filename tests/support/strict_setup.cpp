@@ -137,13 +137,13 @@ class StrictRequest final : public fabric::ConnectRequest {
     if (!require(link_ != nullptr, "a request is answered once")) fail(Errc::system, "the request was answered");
     auto pair = std::make_unique<Pair>(domain, config, std::exchange(link_, nullptr), 1);
     pair->connected = true;
-    Pair* caller = pair->link->ends[0];
-    if (caller == nullptr || caller->closed) {
+    Pair* active = pair->link->ends[0];
+    if (active == nullptr || active->closed) {
       pair->close(Cause::left, "the peer gave up");
     } else {
-      caller->connected = true;
-      caller->private_data = padded(data, fabric::max_accept_data);
-      caller->queue.push({{.kind = fabric::Completion::Kind::established, .owner = caller->config.owner}, caller});
+      active->connected = true;
+      active->private_data = padded(data, fabric::max_accept_data);
+      active->queue.push({{.kind = fabric::Completion::Kind::established, .owner = active->config.owner}, active});
     }
     return pair;
   }
@@ -151,10 +151,10 @@ class StrictRequest final : public fabric::ConnectRequest {
   void reject(ConstBytes data) noexcept override {
     const Lock lock(opened_.domain->world.mutex);
     if (!link_) return;
-    Pair* caller = std::exchange(link_, nullptr)->ends[0];
-    if (caller == nullptr || caller->closed) return;
-    caller->private_data = padded(data, fabric::max_reject_data);
-    caller->close(Cause::refused, "the connection was refused");
+    Pair* active = std::exchange(link_, nullptr)->ends[0];
+    if (active == nullptr || active->closed) return;
+    active->private_data = padded(data, fabric::max_reject_data);
+    active->close(Cause::refused, "the connection was refused");
   }
 
  private:
@@ -192,9 +192,9 @@ class StrictListener final : public fabric::Listener {
   }
 
   void deliver(const std::shared_ptr<Link>& link, ConstBytes data) {
-    auto caller = std::make_shared<std::unique_ptr<StrictRequest>>(
+    auto request = std::make_shared<std::unique_ptr<StrictRequest>>(
         std::make_unique<StrictRequest>(opened_, address_, link, data));
-    manager_.queue(this, [this, caller] { fabric::ConnectionManager::OnRequest{on_request_}(std::move(*caller)); });
+    manager_.queue(this, [this, request] { fabric::ConnectionManager::OnRequest{on_request_}(std::move(*request)); });
   }
 
  private:

@@ -38,10 +38,10 @@ class Handshakes : public RawRig {
 TEST_F(Handshakes, PrivateDataOfFullSizeGoesEachWay) {
   const Memory asked = pattern(max_connect_data), granted = pattern(max_accept_data), why = pattern(max_reject_data);
   const End& refused = dial(listener->address(), asked);
-  const auto caller = next_caller();
-  EXPECT_EQ(caller->data().text(), ConstBytes(asked).text());
-  EXPECT_EQ(caller->local_address(), listener->address());
-  caller->reject(why);
+  const auto incoming = next_request();
+  EXPECT_EQ(incoming->data().text(), ConstBytes(asked).text());
+  EXPECT_EQ(incoming->local_address(), listener->address());
+  incoming->reject(why);
   EXPECT_EQ(await_closure(refused).cause, CloseReason::Cause::refused);
   EXPECT_EQ(refused.pair->peer_data().text(), ConstBytes(why).text());
 
@@ -126,9 +126,9 @@ TEST_F(Handshakes, WritesAreConfirmedByReadingThePeersLandmarkIfItNamesOne) {
   EXPECT_EQ(client.pair->peer_data().size(), max_accept_data);
   expect_confirmation(server, client);
 
-  Peer caller = join({.data = probe_target.behind("hello", max_connect_data)});
-  caller.put(empty_write);
-  expect_confirmation(caller, ends.back());
+  Peer active = join({.data = probe_target.behind("hello", max_connect_data)});
+  active.put(empty_write);
+  expect_confirmation(active, ends.back());
 }
 
 TEST_F(Handshakes, ADeviceIsNudgedUntilItAnswers) {
@@ -172,7 +172,7 @@ TEST_F(Handshakes, GarbageIsDroppedAndMarkersAreRefused) {
   Peer marked = call();
   marked.put(encode({.markers = true}));
   EXPECT_TRUE(marked.get_greeting(Greeting::Kind::reply).rejected);
-  EXPECT_TRUE(callers.empty());
+  EXPECT_TRUE(requests.empty());
 }
 
 TEST_F(Handshakes, AFloodOfSilentConnectionsIsCappedAndLocksNobodyOut) {
@@ -237,7 +237,7 @@ TEST_F(Handshakes, NeitherRefusalsNorDisconnectsLeaveSocketsBehind) {
   for (int count = 0; count < 20; ++count) {
     connect();
     End& refused = dial(listener->address());
-    next_caller()->reject("no");
+    next_request()->reject("no");
     await_closure(refused);
     ends.clear();
   }

@@ -34,8 +34,9 @@ void End::send(std::string text) const {
 }
 
 void Rig::listen_on(std::string_view host) {
-  listener = manager->listen(*HostAndPort::parse(host, 0).numeric(),
-                             [this](std::unique_ptr<ConnectRequest> caller) { callers.push_back(std::move(caller)); });
+  listener = manager->listen(*HostAndPort::parse(host, 0).numeric(), [this](std::unique_ptr<ConnectRequest> incoming) {
+    requests.push_back(std::move(incoming));
+  });
 }
 
 Rig::Rig() {
@@ -112,16 +113,16 @@ End& Rig::dial(const SocketAddress& address, ConstBytes data) {
   return end;
 }
 
-std::unique_ptr<ConnectRequest> Rig::next_caller() {
-  run_until([&] { return !callers.empty(); });
-  auto caller = std::move(callers.front());
-  callers.pop_front();
-  return caller;
+std::unique_ptr<ConnectRequest> Rig::next_request() {
+  run_until([&] { return !requests.empty(); });
+  auto incoming = std::move(requests.front());
+  requests.pop_front();
+  return incoming;
 }
 
 End& Rig::accept(ConstBytes data) {
   End& end = ends.emplace_back();
-  end.pair = next_caller()->accept(config_for(end), data);
+  end.pair = next_request()->accept(config_for(end), data);
   end.pair->start(read_depth, peer_autonomous);
   return end;
 }

@@ -48,7 +48,7 @@ class Rig : public testing::Test {
   void run_for(std::chrono::milliseconds time);
 
   End& dial(const SocketAddress& address, ConstBytes data = {});
-  std::unique_ptr<ConnectRequest> next_caller();
+  std::unique_ptr<ConnectRequest> next_request();
   End& accept(ConstBytes data = {});
   /// A started client and its server.
   std::pair<End&, End&> connect();
@@ -61,7 +61,7 @@ class Rig : public testing::Test {
 
   std::shared_ptr<Fabric> fabric = open_tcp();
   std::unique_ptr<ConnectionManager> manager = fabric->create_manager({});
-  std::deque<std::unique_ptr<ConnectRequest>> callers;
+  std::deque<std::unique_ptr<ConnectRequest>> requests;
   std::unique_ptr<Listener> listener;
   std::shared_ptr<Device> device;
   std::unique_ptr<CompletionQueue> queue;

@@ -59,11 +59,7 @@ void Connection::follow(Dialer::Step step) {
 
 void Connection::take_reply(Greeting reply) {
   peer_data_ = std::move(reply.data);
-  if (reply.rejected) {
-    return close(CloseReason::Cause::refused,
-                 dialer_->request().crc ? "the peer refused the connection, as Soft-iWARP does when asked for CRCs"
-                                        : "the peer refused the connection");
-  }
+  if (reply.rejected) return close(CloseReason::Cause::refused, "the peer refused the connection");
   if (reply.markers) return close(CloseReason::Cause::foreign, "the peer wants MPA markers, which tcp doesn't send");
 
   stream_.crc = reply.crc || dialer_->request().crc;
@@ -118,10 +114,10 @@ void Connection::close_for_exception() noexcept {
     const std::string cause = describe(termination.fault);
     if (termination.by_peer) return close(CloseReason::Cause::broken, "the peer ended the connection over " + cause);
     // Telling the peer why is a courtesy, so it gets one attempt.
-    std::vector<std::byte> farewell = encode_terminate(termination, stream_.crc);
+    std::vector<std::byte> last_frames = encode_terminate(termination, stream_.crc);
     const ConstBytes rest = sender_.rest();
-    farewell.insert(farewell.begin(), rest.begin(), rest.end());
-    if (socket_.send(farewell) == std::ssize(farewell)) socket_.finish_sending();
+    last_frames.insert(last_frames.begin(), rest.begin(), rest.end());
+    if (socket_.send(last_frames) == std::ssize(last_frames)) socket_.finish_sending();
     close(CloseReason::Cause::broken, "the peer was cut off for " + cause);
   } catch (const std::exception& error) {
     close(state_ == State::dialing ? CloseReason::Cause::unreachable : CloseReason::Cause::broken, error.what());

@@ -5,7 +5,7 @@
 namespace longarm::fabric::tcp {
 namespace {
 
-constexpr std::uint32_t turns_to_become_favourite = 8;
+constexpr std::uint32_t turns_until_direct = 8;
 constexpr std::uint32_t polls_between_looks = 32;
 /// A turn that moves this much takes far longer than a look at the other connections.
 constexpr std::size_t long_turn_bytes = 16 * 1024;
@@ -38,9 +38,9 @@ std::size_t Poller::poll(std::span<Completion> into) {
 /// After a turn that gave many events, the owner sees them all before another connection runs.
 /// So a peer that ignores its credits can't leave the others without a shared receive. Returns the bytes moved.
 std::size_t Poller::run_connections(std::size_t room) {
-  if (favourite_ != nullptr) {
-    const std::size_t moved = favourite_->take_turn(EPOLLIN | EPOLLOUT);
-    if (moved != 0) note_company(false);
+  if (direct_ != nullptr) {
+    const std::size_t moved = direct_->take_turn(EPOLLIN | EPOLLOUT);
+    if (moved != 0) adjust_turn_size(false);
     if (moved < long_turn_bytes && polls_until_look_-- != 0) return moved;
     polls_until_look_ = polls_between_looks;
     look_for_ready();
@@ -70,12 +70,12 @@ void Poller::look_for_ready() {
     if (event.data.ptr != &alarm_ && event.data.ptr != nullptr) found_[count++] = event;
   }
   ready_ = std::span(found_).first(count);
-  if (count != 0) drop_favourite();
+  if (count != 0) stop_polling_directly();
   if (rang) run_timers();
 }
 
-void Poller::note_company(bool has_company) {
-  if (has_company) {
+void Poller::adjust_turn_size(bool thread_is_shared) {
+  if (thread_is_shared) {
     short_turns_left_ = turns_to_be_alone;
   } else if (short_turns_left_ > 0) {
     --short_turns_left_;
@@ -84,18 +84,18 @@ void Poller::note_company(bool has_company) {
 }
 
 void Poller::note_turn(Connection& connection) {
-  note_company(latest_ != &connection);
+  adjust_turn_size(latest_ != &connection);
   streak_ = std::exchange(latest_, &connection) == &connection ? streak_ + 1 : 1;
-  if (streak_ < turns_to_become_favourite || !ready_.empty() || !connection.is_running()) return;
-  favourite_ = &connection;
+  if (streak_ < turns_until_direct || !ready_.empty() || !connection.is_running()) return;
+  direct_ = &connection;
   polls_until_look_ = polls_between_looks;
   connection.set_polled_directly(true);
 }
 
-void Poller::drop_favourite() {
-  if (favourite_ == nullptr) return;
+void Poller::stop_polling_directly() {
+  if (direct_ == nullptr) return;
   streak_ = 0;
-  std::exchange(favourite_, nullptr)->set_polled_directly(false);
+  std::exchange(direct_, nullptr)->set_polled_directly(false);
 }
 
 void Poller::service() {
@@ -105,7 +105,7 @@ void Poller::service() {
 }
 
 bool Poller::arm() {
-  drop_favourite();
+  stop_polling_directly();
   streak_ = 0;
   armed_ = events_.empty() && ready_.empty();
   return armed_;
@@ -146,7 +146,7 @@ void Poller::run_timers() {
 
 void Poller::forget(Connection& connection) noexcept {
   cancel(connection.timer());
-  if (favourite_ == &connection) favourite_ = nullptr;
+  if (direct_ == &connection) direct_ = nullptr;
   if (latest_ == &connection) latest_ = nullptr;
   for (epoll_event& event : ready_) {
     if (event.data.ptr == &connection) event.data.ptr = nullptr;

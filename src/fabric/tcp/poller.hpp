@@ -12,8 +12,8 @@ class Connection;
 
 /// A completion queue. It runs one thread's connections inside `poll`, and lends them its buffers.
 ///
-/// A connection that has the thread to itself becomes the favourite: it is read directly, which saves a system
-/// call on each message, and the others are looked at now and then.
+/// A connection that has the thread to itself is polled directly, outside the epoll set. That saves a system
+/// call on each message; the set is then checked now and then.
 class Poller final : public CompletionQueue {
   using Timers = std::multimap<TimePoint, Connection*>;
 
@@ -64,9 +64,9 @@ class Poller final : public CompletionQueue {
 
   std::size_t run_connections(std::size_t room);
   void look_for_ready();
-  void note_company(bool has_company);
+  void adjust_turn_size(bool thread_is_shared);
   void note_turn(Connection& connection);
-  void drop_favourite();
+  void stop_polling_directly();
   void run_timers();
   void cancel(Timer& timer) noexcept;
   void wake() noexcept;
@@ -84,7 +84,7 @@ class Poller final : public CompletionQueue {
   std::array<epoll_event, 64> found_{};
   std::span<epoll_event> ready_;  ///< Those of `found_` that have yet to take their turn.
 
-  Connection* favourite_ = nullptr;
+  Connection* direct_ = nullptr;
   const Connection* latest_ = nullptr;
   std::uint32_t streak_ = 0;  ///< Turns in a row that `latest_` has had.
   std::uint32_t polls_until_look_ = 0;

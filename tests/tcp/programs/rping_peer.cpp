@@ -30,11 +30,11 @@ void await_readable(int fd) {
 class Pinger {
  public:
   void serve(const SocketAddress& address) {
-    std::unique_ptr<ConnectRequest> caller;
+    std::unique_ptr<ConnectRequest> incoming;
     const auto listener =
-        manager_->listen(address, [&](std::unique_ptr<ConnectRequest> given) { caller = std::move(given); });
-    while (!caller) service_board();
-    pair_ = caller->accept(prepare(caller->device()), {});
+        manager_->listen(address, [&](std::unique_ptr<ConnectRequest> given) { incoming = std::move(given); });
+    while (!incoming) service_manager();
+    pair_ = incoming->accept(prepare(incoming->device()), {});
     pair_->start(1, true);
 
     std::vector<char> text(65'536);
@@ -54,7 +54,7 @@ class Pinger {
   void ping(const SocketAddress& address, int rounds, std::size_t size) {
     bool found = false;
     const auto route = manager_->find_route(address, [&](const Error*) { found = true; });
-    while (!found) service_board();
+    while (!found) service_manager();
     pair_ = route->connect(prepare(route->device()), {});
     expect(Completion::Kind::established);
     pair_->start(1, true);
@@ -69,7 +69,7 @@ class Pinger {
   }
 
  private:
-  void service_board() {
+  void service_manager() {
     await_readable(manager_->fd());
     manager_->service();
   }
