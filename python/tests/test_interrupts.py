@@ -26,6 +26,7 @@ def seconds_to_interrupt(wait):
             time.sleep(5)
         return time.monotonic() - pressed[0]
     finally:
+        timer.cancel()
         timer.join()
         signal.signal(signal.SIGINT, before)
 
