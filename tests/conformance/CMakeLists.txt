@@ -3,7 +3,13 @@ target_link_libraries(conformance_test PRIVATE test_support)
 
 # With LONGARM_TEST_ADDRESS set to the address of an RDMA device, the program tests that device instead of these.
 foreach(medium tcp local rich_card poor_card)
-  add_test(NAME conformance.${medium} COMMAND conformance_test --gtest_brief=1 --gtest_filter=*/${medium})
-  set_tests_properties(conformance.${medium} PROPERTIES
-    LABELS sanitize TIMEOUT 240 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
+  foreach(name conformance.${medium} conformance.shared.${medium})
+    add_test(NAME ${name} COMMAND conformance_test --gtest_brief=1 --gtest_filter=*/${medium})
+    set_tests_properties(${name} PROPERTIES
+      LABELS sanitize TIMEOUT 400 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
+  endforeach()
+  set_tests_properties(conformance.shared.${medium} PROPERTIES ENVIRONMENT LONGARM_TEST_THREADS=8)
 endforeach()
+
+add_executable(waiting_bench ${PROJECT_SOURCE_DIR}/bench/waiting.cpp)
+target_link_libraries(waiting_bench PRIVATE longarm::longarm fmt::fmt)

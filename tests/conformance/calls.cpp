@@ -122,6 +122,7 @@ TEST_P(Calls, CallsOnOneConnectionAreAnsweredInAnyOrder) {
 }
 
 TEST_P(Calls, CallsPastTheCreditsAndTheKeysWaitAndEachRunsOnce) {
+  alone();
   client_options.max_keys = 3;
   auto runs = std::make_shared<std::atomic<int>>();
   server().handle("count", [runs](Call call) {
@@ -144,6 +145,7 @@ TEST_P(Calls, CallsPastTheCreditsAndTheKeysWaitAndEachRunsOnce) {
 }
 
 TEST_P(Calls, AWarmCallOnPinnedMemoryRegistersNothingWhereThereAreWindows) {
+  alone();
   const CallOptions options{.input = memory(64_KiB, true), .output = memory(64_KiB, true)};
   const auto made = [&] { return total(client().status().devices, &DeviceStatus::registrations_made); };
   connection().call("echo", {}, options);
@@ -158,6 +160,7 @@ TEST_P(Calls, AWarmCallOnPinnedMemoryRegistersNothingWhereThereAreWindows) {
 }
 
 TEST_P(Calls, CallsWorkWithNoWindowsAndNoSharedReceiveQueue) {
+  alone();
   server_options.limits = client_options.limits = {.max_mw = 0, .max_srq = 0};
   const Bytes output = memory(64_KiB, true);
   for (int i = 0; i < 5; ++i) {
@@ -315,6 +318,56 @@ TEST_P(Calls, ASmallCallThatIsNeverAnsweredDoesntStarveOnePastTheQuota) {
   const Call waiting = parked.take(client());
   const Bytes payload = memory(256_KiB, true);
   EXPECT_EQ(client().connect(address()).call("echo", {}, {payload, payload, 5s}).output.size(), 256_KiB);
+}
+
+TEST_P(Calls, MoreThan64AreInFlightWhereTheProgramAsks) {
+  client_options.call_depth = 200;
+  server_options.max_clients = 4;
+  connection();
+  if (used(server().status().devices, &DeviceStatus::shared_receive_queues) == 0) {
+    GTEST_SKIP() << "a server with no shared receive queue gives 64 credits at most";
+  }
+  std::vector<Operation<Reply>> calls;
+  calls.reserve(150);
+  for (int index = 0; index < 150; ++index) calls.push_back(connection().async_call("park"));
+  ASSERT_TRUE(eventually(client(), [&] { return parked.size() == calls.size(); })) << parked.size();
+  while (parked.size() > 0) parked.take(client()).reply();
+  wait_all(calls);
+  EXPECT_TRUE(fails(Errc::invalid_argument, [] { Client({.call_depth = 5000}); }, {"call_depth", "1022"}));
+}
+
+TEST_P(Calls, SmallPlainPayloadsAndTheProcessesServerBuffersNeedNoRegistration) {
+  alone();
+  const std::vector<std::byte> small = pattern(5000);
+  std::vector<std::byte> echoed(small.size());
+  const Buffer served = server().allocate(100_KiB);
+  const auto both = [&] {
+    connection().call("echo", {}, {.input = small, .output = echoed});
+    connection().call("longarm.discard", {}, {.input = served});
+    return total(client().status().devices, &DeviceStatus::registrations_made);
+  };
+  const std::uint64_t warm = both();
+  EXPECT_EQ(echoed, small);
+  if (carrier() == Transport::tcp || client().status().devices.at(0).windows.limit == 0) {
+    GTEST_SKIP() << "registering is free on tcp, and the only safe way on a device with no windows";
+  }
+  EXPECT_EQ(both(), warm);
+}
+
+TEST_P(Calls, ControlRequestsGetTheReceivesThatSlowCallsLeave) {
+  alone();
+  client_options.limits.max_cqe = 64;
+  publish_zeros("r", 8);
+  std::vector<Connection> nodes;
+  std::vector<Operation<Reply>> calls;
+  for (int node = 0; node < 4; ++node) nodes.push_back(client().connect(address()));
+  for (int call = 0; call < 60; ++call) calls.push_back(nodes[call % 2].async_call("park"));
+  run_for(client(), 100ms);
+  std::vector<Operation<RemoteRegion>> opens;
+  opens.reserve(12);
+  for (int open = 0; open < 12; ++open) opens.push_back(nodes[open % 4].async_open("r"));
+  wait_all(opens);
+  EXPECT_LT(parked.size(), calls.size());
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ LONGARM_SCENES(Connections, media());
 constexpr const char* right_token = "correct horse battery staple";
 
 TEST_P(Connections, BothEndsTellTheTransportAndWhatWasNegotiated) {
+  alone();
   server_options.max_payload = 5_MiB;
   publish_zeros("data", 4096);
   const RemoteRegion data = connection().open("data");
@@ -151,6 +152,7 @@ TEST_P(Connections, AClientPastTheMaximumIsToldSoAndTheOthersDontNotice) {
 }
 
 TEST_P(Connections, ClientsThatComeAndGoUseNothingUp) {
+  alone();
   server_options.max_clients = 2;
   server_options.threads = 1;
   const Connection& staying = connection();
@@ -187,7 +189,7 @@ TEST_P(Connections, AfterARestartTheConnectionComesBackButOldHandlesAreStale) {
   const Bytes zeros = memory(64, false);
   EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { old.write(0, zeros); }));
   EXPECT_TRUE(fails(Errc::stale, [&] { old.read(0, zeros); }));
-  EXPECT_TRUE(eventually(client(), [&] { return !error_of([&] { connection().call("echo"); }); }));
+  EXPECT_EQ(connection().call("echo", "back").result, "back");
   EXPECT_NE(connection().info().server_id, first_id);
   connection().open("data").read(0, zeros);
   EXPECT_TRUE(has_pattern(zeros));
@@ -250,6 +252,44 @@ TEST_P(Connections, HostNamesAndIpv6Work) {
   EXPECT_EQ(client().connect(addresses[1]).info().peer, addresses[1]);
   const std::string named = "localhost" + addresses[0].substr(addresses[0].find(':'));
   EXPECT_EQ(client().connect(named).call("echo", "by name").result, "by name");
+}
+
+TEST_P(Connections, TheFirstCallAfterALossReconnects) {
+  const std::uint64_t first_id = connection().info().server_id;
+  restart_server();
+  ASSERT_TRUE(eventually(client(), [&] { return !connection().info().connected; }));
+  EXPECT_EQ(connection().call("echo", "back").result, "back");
+  EXPECT_NE(connection().info().server_id, first_id);
+}
+
+TEST_P(Connections, AClientThatDoesntWaitIsToldAtOnceThatNobodyIsThere) {
+  client_options.wait_for_server = false;
+  connection();
+  server().stop();
+  ASSERT_TRUE(eventually(client(), [&] { return !connection().info().connected; }));
+  EXPECT_TRUE(fails(Errc::unreachable, [&] { connection().call("echo"); }));
+  EXPECT_TRUE(fails(Errc::unreachable, [&] { (void)client().connect(address()); }));
+}
+
+TEST_P(Connections, EveryTimeoutFromZeroToTheLongestEnds) {
+  publish_zeros("r", 8);
+  const RemoteRegion region = connection().open("r");
+  std::array<std::byte, 8> bytes{};
+  for (const Duration timeout :
+       {Duration::min(), 0ms, 1ms, Duration(20min), Duration(24h * 365 * 300), Duration::max()}) {
+    const std::vector<std::function<void()>> actions{
+        [&] { (void)client().connect(address(), {timeout}); },
+        [&] { (void)connection().open("r", {.wait = true, .timeout = timeout}); },
+        [&] { (void)connection().open_folder("", {.timeout = timeout}); },
+        [&] { connection().call("echo", {}, {.timeout = timeout}); },
+        [&] { region.read(0, bytes, {timeout}); },
+        [&] { region.fetch_add(0, 1, {timeout}); }};
+    for (const auto& action : actions) {
+      const std::optional<Error> error = error_of(action);
+      EXPECT_TRUE(!error || (timeout <= 1ms && error->errc() == Errc::timed_out))
+          << timeout.count() << ": " << error->what();
+    }
+  }
 }
 
 }  // namespace

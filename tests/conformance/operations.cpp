@@ -56,6 +56,7 @@ TEST_P(Operations, AnOutcomeIsTakenOnce) {
 }
 
 TEST_P(Operations, CallbacksRunOnceAndOnlyInsideWaitOrPoll) {
+  alone();
   publish_pattern("data", 4096);
   const RemoteRegion data = connection().open("data");
   const Bytes space = memory(4096, true);
@@ -76,6 +77,7 @@ TEST_P(Operations, CallbacksRunOnceAndOnlyInsideWaitOrPoll) {
 }
 
 TEST_P(Operations, ACallbackMayStartWaitForAndDropThings) {
+  alone();
   publish_pattern("data", 64);
   std::optional<RemoteRegion> data = client().connect(address()).open("data");
   const Bytes into = memory(8, false);
@@ -92,6 +94,7 @@ TEST_P(Operations, ACallbackMayStartWaitForAndDropThings) {
 }
 
 TEST_P(Operations, WhatACallbackThrowsComesOutOfWaitAndLosesNoOtherCallback) {
+  alone();
   int runs = 0;
   for (int i = 0; i < 3; ++i) {
     connection().async_call("echo").on_done([&](Result<Reply>) {
@@ -136,6 +139,7 @@ Detached read_by_coroutine(Client client, std::string address, Bytes into, std::
 }
 
 TEST_P(Operations, ACoroutineAwaitsValuesAndErrors) {
+  alone();
   publish_pattern("data", 64);
   const Bytes into = memory(32, false);
   std::optional<Errc> ending;
@@ -217,6 +221,7 @@ TEST_P(Operations, ATimeoutIsPerClientUnlessTheOperationHasItsOwn) {
 }
 
 TEST_P(Operations, AnEventLoopCanDriveEverythingFromOneDescriptor) {
+  alone();
   publish_pattern("data", 1_MiB, Access::read_write);
   const int fd = client().fd();
   const auto finish = [&](auto operation) {
@@ -242,6 +247,7 @@ TEST_P(Operations, AnEventLoopCanDriveEverythingFromOneDescriptor) {
 }
 
 TEST_P(Operations, TheDescriptorStillWorksAfterABlockingCall) {
+  alone();
   const int fd = client().fd();
   auto call = connection().async_call("park", {}, {.output = memory(1, false)});
   Call pending = parked.take(client());

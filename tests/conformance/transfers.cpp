@@ -128,6 +128,7 @@ TEST_P(Transfers, ScatteredExtentsOfPinnedAndPlainMemoryMoveAsOneOperation) {
 }
 
 TEST_P(Transfers, OnlyExtentsThatAdjoinOnBothSidesMerge) {
+  alone();
   publish_pattern("data", 64_KiB);
   const RemoteRegion data = connection().open("data");
   const Bytes space = memory(64_KiB, true);
@@ -263,6 +264,7 @@ TEST_P(Transfers, OperationsPastTheDepthsWaitAndAllSucceed) {
 }
 
 TEST_P(Transfers, ManyConnectionsShareASmallCompletionQueue) {
+  alone();
   client_options.limits.max_cqe = 64;
   publish_pattern("data", 64_KiB);
   std::vector<RemoteRegion> regions;
@@ -276,6 +278,7 @@ TEST_P(Transfers, ManyConnectionsShareASmallCompletionQueue) {
 }
 
 TEST_P(Transfers, NothingIsRegisteredPerTransfer) {
+  alone();
   publish_zeros("data", 64_KiB);
   const RemoteRegion data = connection().open("data");
   const Bytes pinned = memory(64_KiB, true);
@@ -291,6 +294,7 @@ TEST_P(Transfers, NothingIsRegisteredPerTransfer) {
 }
 
 TEST_P(Transfers, TheProgramsOwnMemoryCanBePinnedAndLetGo) {
+  alone();
   publish_pattern("data", 64_KiB);
   const RemoteRegion data = connection().open("data");
   const Bytes own = memory(30'000, false);
@@ -314,6 +318,7 @@ TEST_P(Transfers, TheProgramsOwnMemoryCanBePinnedAndLetGo) {
 }
 
 TEST_P(Transfers, AnOperationKeepsItsBufferAlive) {
+  alone();
   const Region region = publish_zeros("data", 1_MiB);
   const RemoteRegion data = connection().open("data");
   Buffer buffer = client().allocate(1_MiB);
@@ -336,6 +341,44 @@ TEST_P(Transfers, BuffersAreZeroedAlignedAndSliceable) {
   EXPECT_TRUE(has_pattern(slice, 4000));
   EXPECT_TRUE(client().allocate(0).empty());
   EXPECT_TRUE(fails(Errc::host_limit, [&] { (void)client().allocate(1ULL << 60U); }));
+}
+
+TEST_P(Transfers, AStridedWriteSpreadsPackedBytesOverASlice) {
+  // More runs than are planned at once, and more bytes than a `local` call copies itself.
+  constexpr std::uint64_t rows = 600;
+  constexpr std::uint64_t row = 512;
+  constexpr std::uint64_t run = 256;
+  const Region served = publish_zeros("r", rows * row);
+  const RemoteRegion region = connection().open("r");
+  const std::vector<Stride> slice{{rows, row}, {4, run / 4}};
+  region.async_write_strided(8, slice, pattern(rows * run)).wait();
+  for (std::uint64_t index = 0; index < rows; ++index) {
+    const ConstBytes line = served.bytes().subspan(index * row, row);
+    ASSERT_TRUE(is_zero(line.first(8)) && has_pattern(line.subspan(8, run), index * run) &&
+                is_zero(line.subspan(8 + run)));
+  }
+  const Bytes back = memory(rows * run, true);
+  region.read_strided(8, slice, back);
+  EXPECT_TRUE(has_pattern(back));
+
+  publish_pattern("fixed", 8);
+  EXPECT_TRUE(fails(Errc::access_denied, [&] { connection().open("fixed").write_strided(0, {{2, 4}}, "ab"); }));
+}
+
+TEST_P(Transfers, ALargeReadRunsBehindItsCallAndLetsASmallOnePass) {
+  alone();
+  publish_zeros("r", 48_MiB);
+  const RemoteRegion region = connection().open("r");
+  const Bytes into = memory(region.size(), false);
+  Operation<void> large = region.async_read(0, into);
+  std::array<std::byte, 64> small{};
+  region.read(0, small);
+  EXPECT_FALSE(large.done());
+  large.cancel(10s);
+  (void)large.result();
+  std::ranges::fill(into.last(1_MiB), std::byte{1});
+  connection().call("echo");
+  EXPECT_EQ(std::ranges::count(into.last(1_MiB), std::byte{1}), 1_MiB);
 }
 
 }  // namespace

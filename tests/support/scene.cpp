@@ -49,6 +49,12 @@ Scene::Scene() {
   server_options.max_clients = 24;
   client_options.transport = is_local() ? Transport::local : carrier();
   client_options.timeout = 15s;
+  if (const std::string threads = environment("LONGARM_TEST_THREADS"); !threads.empty()) {
+    client_options.shared = true;
+    bystanders_server_ = server_options;
+    bystanders_server_.threads = 1;
+    bystander_count_ = static_cast<unsigned>(std::stoul(threads)) - 1;
+  }
 }
 
 Transport Scene::carrier() { return GetParam() == Medium::tcp || is_local() ? Transport::tcp : Transport::rdma; }
@@ -69,7 +75,11 @@ const std::string& Scene::address() {
 }
 
 const Client& Scene::client() {
-  if (!client_) client_.emplace(client_options);
+  if (!client_) {
+    client_.emplace(client_options);
+    bystanders_server_.token = client_options.token;
+    if (bystander_count_ > 0) bystanders_.emplace(*client_, bystanders_server_, bystander_count_);
+  }
   return *client_;
 }
 

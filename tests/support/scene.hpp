@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 
+#include "support/bystanders.hpp"
 #include "support/checks.hpp"
 #include "support/strict_fabric.hpp"
 
@@ -39,6 +40,8 @@ class ParkedCalls {
 
 /// The server, the client and the connection are each made at first use, from the options as they are then.
 /// The server has the method `park`, whose calls go to `parked`.
+///
+/// With LONGARM_TEST_THREADS=N, the client is shared, and N - 1 more threads use it throughout the test.
 class Scene : public testing::TestWithParam<Medium> {
  protected:
   Scene();
@@ -47,6 +50,8 @@ class Scene : public testing::TestWithParam<Medium> {
   const std::string& address();
   const Client& client();
   const Connection& connection();
+  /// For a test that counts what the client or the fabric does, or on which thread: no other thread uses the client.
+  void alone() { bystander_count_ = 0; }
   /// Stops the server, and starts an empty one at its address.
   void restart_server();
 
@@ -73,6 +78,9 @@ class Scene : public testing::TestWithParam<Medium> {
   std::string address_;
   std::optional<Client> client_;
   std::optional<Connection> connection_;
+  ServerOptions bystanders_server_;
+  unsigned bystander_count_ = 0;
+  std::optional<Bystanders> bystanders_;
 };
 
 }  // namespace longarm::test

@@ -15,6 +15,7 @@ ClientOptions checked(ClientOptions options) {
     fail(Errc::invalid_argument, "call_depth is {}, but the limit is {}; use more connections", options.call_depth,
          wire::max_credits - 1);
   }
+  link::check_network_options(options.network);
   options.transport = effective_transport(options.transport);
   options.token = effective_token(options.token);
   return options;
