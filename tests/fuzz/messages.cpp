@@ -30,11 +30,19 @@ std::string recode_handshake(ConstBytes bytes) {
 
 std::string recode_status(ConstBytes bytes) { return encode_status(decode_status(bytes)); }
 
-constexpr std::array recoders{recode_message<Failure>,       recode_message<OpenRequest>,
-                              recode_message<OpenReply>,     recode_message<IdList>,
-                              recode_message<AtomicRequest>, recode_message<CallRequest>,
-                              recode_message<CallReply>,     recode_handshake<Hello>,
-                              recode_handshake<Answer>,      recode_status};
+constexpr std::array recoders{recode_message<Failure>,
+                              recode_message<OpenRequest>,
+                              recode_message<OpenReply>,
+                              recode_message<IdList>,
+                              recode_message<AtomicRequest>,
+                              recode_message<CallRequest>,
+                              recode_message<CallReply>,
+                              recode_handshake<Hello>,
+                              recode_handshake<Answer>,
+                              recode_message<Credits>,
+                              recode_message<FolderReply>,
+
+                              recode_status};
 
 }  // namespace
 
