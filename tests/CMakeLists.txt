@@ -2,6 +2,17 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 find_program(PYTHON python3 REQUIRED)
 set(LONGARM_TEST_FLAGS "" CACHE STRING "More compiler flags for test programs alone")
+option(LONGARM_TEST_PCH "Precompile the outside headers that test programs share" OFF)
+
+# An empty test program, so that its flags are those of the others.
+if(LONGARM_TEST_PCH)
+  file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
+  add_executable(test_headers EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp)
+  target_link_libraries(test_headers PRIVATE fmt::fmt GTest::gtest_main Threads::Threads)
+  target_compile_options(test_headers PRIVATE ${LONGARM_TEST_FLAGS})
+  target_precompile_headers(test_headers PRIVATE <algorithm> <chrono> <condition_variable> <deque> <filesystem>
+    <fstream> <functional> <future> <list> <map> <random> <ranges> <span> <thread> <variant> <fmt/core.h> <gtest/gtest.h>)
+endif()
 
 # What the sanitizer presets build: the programs that the tests labelled `sanitize` run.
 add_custom_target(sanitized)
@@ -26,6 +37,9 @@ function(longarm_test name)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE longarm_internal GTest::gtest_main rapidcheck)
   target_compile_options(${name}_test PRIVATE ${LONGARM_TEST_FLAGS})
+  if(LONGARM_TEST_PCH)
+    target_precompile_headers(${name}_test REUSE_FROM test_headers)
+  endif()
   cmake_language(EVAL CODE "cmake_language(DEFER CALL sanitize_if_labelled ${name}_test)")
 endfunction()
 

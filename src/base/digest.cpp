@@ -1,6 +1,9 @@
 #include "base/digest.hpp"
 
 #include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // Replaces the functions below by ones that use AVX2 or AVX-512 where there is one.
+#endif
 
 #include "base/error.hpp"
 

@@ -87,6 +87,20 @@ class RogueServer : public Scene {
     }
   }
 
+  /// Answers `call`, and puts a new one in its place.
+  Lent call_again(const Connection& node, Operation<Reply>& call, const Lent& lent, const CallOptions& options) {
+    reply(lent);
+    rogue.run_until([&] { return call.done(); });
+    call.wait();
+    call = node.async_call("keep", {}, options);
+    return expect_call();
+  }
+
+  /// Only a real device may lack them.
+  bool lends_windows() {
+    return GetParam() != Medium::device || used(client().status().devices, &DeviceStatus::windows) > 0;
+  }
+
   void agree_to_cancel(const Lent& lent) {
     const Heard cancel = expect(MessageType::cancel);
     rogue.send(encoded({MessageType::call, static_cast<std::uint16_t>(Errc::cancelled), lent.id},
@@ -126,7 +140,26 @@ TEST_P(RogueServer, AKeptKeyIsUselessAfterACancelThatIsIgnored) {
   keep_keys([](Operation<Reply>& call, const Lent&) { call.cancel(); }, {}, Errc::cancelled);
 }
 
-TEST_P(RogueServer, AKeptKeyIsUselessWhenItsTagComesRoundAgain) {
+TEST_P(RogueServer, AKeptKeyIsUselessWhileLaterCallsLendTheSameMemory) {
+  for (const Opcode opcode : {Opcode::read, Opcode::write}) {
+    const Connection node = connect();
+    const CallOptions options = payloads(true);
+    auto call = node.async_call("keep", {}, options);
+    const Lent kept = expect_call();
+    use_in_time(kept, options);
+    if (!lends_windows()) GTEST_SKIP() << "this device has no windows, and may reissue a key at any time";
+    Lent lent = kept;
+    for (int calls = 1; calls < 255; ++calls) {
+      lent = call_again(node, call, lent, options);
+      for (const std::uint32_t key : {lent.input.key, lent.output.key}) {
+        ASSERT_TRUE(key != kept.input.key && key != kept.output.key) << "a key came again after " << calls << " calls";
+      }
+    }
+    expect_useless(kept, opcode, options);
+  }
+}
+
+TEST_P(RogueServer, AKeyWhoseTagHasComeRoundReachesOnlyWhatIsLentNow) {
   for (const Opcode opcode : {Opcode::read, Opcode::write}) {
     const Connection node = connect();
     const CallOptions first = payloads(true);
@@ -134,19 +167,15 @@ TEST_P(RogueServer, AKeptKeyIsUselessWhenItsTagComesRoundAgain) {
     auto call = node.async_call("keep", {}, first);
     const Lent kept = expect_call();
     use_in_time(kept, first);
-    // The attempt comes in the middle of a call that has the very same key, if there is one.
-    Lent lent = kept;
-    for (int calls = 1; calls <= 520; ++calls) {
-      reply(lent);
-      rogue.run_until([&] { return call.done(); });
-      call.wait();
-      call = node.async_call("keep", {}, later);
-      lent = expect_call();
-      const bool same = opcode == Opcode::read ? lent.input.key == kept.input.key : lent.output.key == kept.output.key;
-      if (calls >= 256 && (same || used(client().status().devices, &DeviceStatus::windows) == 0)) break;
+    if (!lends_windows()) GTEST_SKIP() << "this device has no windows, so its keys need never come round";
+    Lent lent = call_again(node, call, kept, later);
+    for (int calls = 1; lent.input.key != kept.input.key || lent.output.key != kept.output.key; ++calls) {
+      ASSERT_LT(calls, 1024) << "the keys never came round, so this test shows nothing";
+      lent = call_again(node, call, lent, later);
     }
+    use_in_time(lent, later);
     expect_useless(kept, opcode, first);
-    EXPECT_TRUE(is_zero(later.output));
+    EXPECT_TRUE(has_pattern(later.output));
     EXPECT_TRUE(fails(Errc::connection_lost, [&] { call.wait(); }));
   }
 }

@@ -1,8 +1,9 @@
-// Seeded mixtures of operations, cancels, timeouts and cuts. `--gtest_random_seed=N` picks others.
+// Seeded mixtures of operations, cancels, timeouts and cuts.
 
 #include <random>
 
 #include "base/clock.hpp"
+#include "faults/seeds.hpp"
 #include "support/scene.hpp"
 
 namespace longarm::test {
@@ -33,14 +34,18 @@ class Storms : public Scene {
     // A write keeps to one connection: another's isn't ordered after it, if it fails.
     const std::size_t writer = index % nodes_.size();
     const std::optional<Duration> timeout = below(10) == 0 ? std::optional(Duration(below(3))) : std::nullopt;
+    const bool blocking = below(5) == 0;
+    std::function<void()> block;
     switch (below(4)) {
       case 0:
-        slot.transfer = sources_[which].async_read(position, part, {timeout});
+        block = [&] { sources_[which].read(position, part, {timeout}); };
+        if (!blocking) slot.transfer = sources_[which].async_read(position, part, {timeout});
         slot.check = [=] { EXPECT_TRUE(has_pattern(part, position)); };
         break;
       case 1:
         fill_pattern(part, position);
-        slot.transfer = targets_[writer].async_write(index * room, part, {timeout});
+        block = [&] { targets_[writer].write(index * room, part, {timeout}); };
+        if (!blocking) slot.transfer = targets_[writer].async_write(index * room, part, {timeout});
         slot.check = [=, stored = target_.subspan(index * room, part.size())] {
           EXPECT_TRUE(has_pattern(stored, position));
         };
@@ -49,15 +54,26 @@ class Storms : public Scene {
         fill_pattern(part, position);
         slot.is_call = true;
         const Bytes output = slot.bytes.last(std::min(part.size(), room / 2));
-        slot.call =
-            nodes_[which].async_call(below(3) == 0 ? "park" : "echo", {}, {part.first(output.size()), output, timeout});
+        const CallOptions options{part.first(output.size()), output, timeout};
+        // Nobody answers parked calls while this thread blocks, and they may hold the keys or quota that it needs.
+        block = [&, options] {
+          nodes_[which].call(timeout ? "park" : "echo", {}, {options.input, options.output, timeout.value_or(20ms)});
+        };
+        if (!blocking) slot.call = nodes_[which].async_call(below(3) == 0 ? "park" : "echo", {}, options);
         slot.check = [=] { EXPECT_TRUE(has_pattern(output, position)); };
     }
+    if (!blocking) return;
+    if (below(40) == 0) cut();
+    settle(slot, block);
   }
 
-  /// Takes the outcome of an operation that has ended.
   void settle(Slot& slot) {
-    const std::optional<Error> error = error_of([&] { slot.is_call ? void(slot.call.wait()) : slot.transfer.wait(); });
+    settle(slot, [&] { slot.is_call ? void(slot.call.wait()) : slot.transfer.wait(); });
+  }
+
+  /// Takes the outcome of an operation, which `finish` returns or throws.
+  void settle(Slot& slot, const std::function<void()>& finish) {
+    const std::optional<Error> error = error_of(finish);
     if (error) {
       // A connection that was cut as it was made holds a place until the server notices.
       EXPECT_TRUE(fails({Errc::cancelled, Errc::timed_out, Errc::connection_lost, Errc::server_full},
@@ -88,10 +104,13 @@ class Storms : public Scene {
     if (!error_of([&] { doomed = nodes_[below(nodes_.size())].open("doomed"); })) server().revoke("doomed");
   }
 
-  void rage(int steps);
+  void rage();
 
  private:
-  std::mt19937_64 random_{static_cast<std::uint64_t>(testing::GTEST_FLAG(random_seed))};
+  void storm(std::array<Slot, slots>& all);
+  void expect_calm(const std::array<Slot, slots>& all);
+
+  std::mt19937_64 random_;
   std::vector<Connection> nodes_;
   std::vector<RemoteRegion> sources_;
   std::vector<RemoteRegion> targets_;
@@ -99,7 +118,7 @@ class Storms : public Scene {
   int successes_ = 0;
 };
 
-void Storms::rage(int steps) {
+void Storms::rage() {
   publish_pattern("source", 2 * room);
   target_ = publish_zeros("target", slots * room).bytes();
   while (nodes_.size() < 3) {
@@ -112,7 +131,17 @@ void Storms::rage(int steps) {
     all.at(index).bytes = memory(room, index % 2 == 0);
     release(all.at(index));
   }
+  for (const std::uint64_t seed : storm_seeds()) {
+    SCOPED_TRACE(announce_seed(seed));
+    random_.seed(seed);
+    storm(all);
+    expect_calm(all);
+  }
+}
 
+void Storms::storm(std::array<Slot, slots>& all) {
+  constexpr int steps = 800;
+  successes_ = 0;
   const TimePoint limit = Clock::now() + 30s;
   const auto needs_successes = [&] { return successes_ <= steps / 20 && Clock::now() < limit; };
   for (int step = 0; (step < steps || needs_successes()) && !HasFailure(); ++step) {
@@ -139,18 +168,35 @@ void Storms::rage(int steps) {
 
   for (Slot& slot : all) release(slot);
   EXPECT_GT(successes_, steps / 20);
+}
+
+void Storms::expect_calm(const std::array<Slot, slots>& all) {
   EXPECT_TRUE(eventually(client(), [&] {
     answer_parked();
     return server().status().call_input.used == 0 && server().status().clients.size() <= nodes_.size();
   }));
-  for (const Connection& node : nodes_) EXPECT_TRUE(eventually([&] { return !error_of([&] { node.call("echo"); }); }));
+  client().poll();
+  for (std::size_t index = 0; index < nodes_.size(); ++index) {
+    // The first use must work. Only a place that an abandoned attempt still holds is waited for.
+    std::optional<Error> error;
+    EXPECT_TRUE(eventually(client(), [&] {
+      error = error_of([&] { EXPECT_EQ(nodes_[index].call("echo", "calm").result, "calm"); });
+      return !error || error->errc() != Errc::server_full;
+    }));
+    ASSERT_FALSE(error) << error->what();
+    std::array<std::byte, 100> bytes{};
+    sources_[index].read(7, bytes);
+    EXPECT_TRUE(has_pattern(bytes, 7));
+    targets_[index].write(index * room, bytes);
+    EXPECT_TRUE(has_pattern(target_.subspan(index * room, bytes.size()), 7));
+  }
   for (const Slot& slot : all) EXPECT_TRUE(has_pattern(slot.bytes, idle_position));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Storms, testing::ValuesIn(media({Medium::tcp, Medium::rich_card, Medium::poor_card})),
                          medium_name);
 
-TEST_P(Storms, WhatSucceedsIsRightAndWhatHasEndedIsLeftAlone) { rage(2500); }
+TEST_P(Storms, WhatSucceedsIsRightAndWhatHasEndedIsLeftAlone) { rage(); }
 
 TEST_P(Storms, TheSameHoldsWhenEverythingIsScarce) {
   server_options.threads = 1;
@@ -161,7 +207,7 @@ TEST_P(Storms, TheSameHoldsWhenEverythingIsScarce) {
   client_options.limits = {.max_mr_size = 32_KiB, .max_cqe = 64, .max_qp_rd_atom = 1};
   client_options.queue_depth = 3;
   client_options.max_keys = 5;
-  rage(2500);
+  rage();
 }
 
 }  // namespace

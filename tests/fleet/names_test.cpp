@@ -74,27 +74,26 @@ TEST_F(Names, AWaitingClientNeverPausesForLong) {
 }
 
 TEST_F(Names, AWaitingClientConnectsWithin250MsOfItsServiceBeingReady) {
-  const auto delay_after = [&](Duration wait) {
-    auto connected = std::async(std::launch::async, [&] {
-      const Connection connection = client().connect("@late");
-      return Clock::now();
-    });
-    std::this_thread::sleep_for(wait);
+  // One waiter may look at the right moment by luck. Sixteen that started at different times don't all do so.
+  const auto one_round_is_in_time = [&] {
+    const Client waiter = client();
+    std::vector<Operation<Connection>> connecting(16);
+    for (auto& attempt : connecting) {
+      attempt = waiter.async_connect("@late");
+      test::run_for(waiter, 37ms);
+    }
+    test::run_for(waiter, 500ms);
     Server server(named("late"));
     server.start();
     const TimePoint ready = Clock::now();
-    return connected.get() - ready;
-  };
-  // A busy machine can hold up any round.
-  const auto one_round_is_in_time = [&] {
-    return std::ranges::all_of(std::array{30ms, 370ms, 1040ms},
-                               [&](Duration wait) { return delay_after(wait) < 250ms; });
+    wait_all(connecting);
+    return Clock::now() - ready < 250ms;
   };
   EtcdCluster etcd;
   etcd.start();
   for (const std::string& location : {std::string(registry_), etcd.url()}) {
     registry_ = location;
-    EXPECT_TRUE(eventually(one_round_is_in_time)) << location;
+    EXPECT_TRUE(eventually(one_round_is_in_time, 40s)) << location;  // A busy machine can hold up any round.
   }
 }
 

@@ -15,6 +15,14 @@ std::atomic<std::uint64_t> allocations_made = 0;
   if (void* memory = std::malloc(std::max<std::size_t>(size, 1))) return memory;
   throw std::bad_alloc();
 }
+[[gnu::noinline]] void* operator new(std::size_t size, std::align_val_t alignment) {
+  allocations_made.fetch_add(1, std::memory_order_relaxed);
+  const auto unit = static_cast<std::size_t>(alignment);
+  if (void* memory = std::aligned_alloc(unit, (size / unit + 1) * unit)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
 
@@ -24,22 +32,34 @@ namespace {
 // The strict fabric allocates for its own checks.
 LONGARM_SCENES(Allocations, media({Medium::tcp, Medium::local}));
 
-/// The least of a few rounds, because pools grow until they have met their peak.
-std::uint64_t allocations_in(int repeats, const std::function<void()>& operation) {
-  std::uint64_t least = UINT64_MAX;
-  for (int round = 0; round < 5 && least > 0; ++round) {
+/// Pools grow until they have met their peak, so a round that allocates is followed by another. Each is longer than
+/// all before it together, so that a container which doubles for ever allocates in every one.
+std::uint64_t allocations_after(int warm_up, const std::function<void()>& operation) {
+  for (int count = 0; count < warm_up; ++count) operation();
+  std::uint64_t made = 1;
+  for (int repeats = 3 * warm_up; repeats <= 27 * warm_up && made > 0; repeats *= 3) {
     const std::uint64_t before = allocations_made;
     for (int count = 0; count < repeats; ++count) operation();
-    least = std::min(least, allocations_made - before);
+    made = allocations_made - before;
   }
-  return least;
+  return made;
 }
 
-std::uint64_t allocations_in_100(const std::function<void()>& operation) { return allocations_in(100, operation); }
+std::uint64_t steady_allocations(const std::function<void()>& operation) { return allocations_after(100, operation); }
 
 TEST_P(Allocations, AreCountedWhereThereAreSome) {
   publish_zeros("region", 4_KiB);
-  EXPECT_GE(allocations_in_100([&] { std::ignore = connection().list(); }), 100U);
+  EXPECT_GE(allocations_after(1, [&] { std::ignore = connection().list(); }), 27U);
+
+  std::vector<int> doubling;
+  EXPECT_GT(steady_allocations([&] { doubling.push_back(0); }), 0U);
+  struct alignas(256) Aligned {};
+  std::unique_ptr<Aligned> rare;
+  int calls = 0;
+  const auto now_and_then = [&] {
+    if (++calls % 256 == 0) rare = std::make_unique<Aligned>();
+  };
+  EXPECT_GT(steady_allocations(now_and_then), 0U);
 }
 
 TEST_P(Allocations, NoneForTransfersAndAtomics) {
@@ -50,16 +70,16 @@ TEST_P(Allocations, NoneForTransfersAndAtomics) {
   for (std::size_t index = 0; index < 16; ++index) extents.push_back({128 * index, bytes.subspan(64 * index, 64)});
 
   for (const Bytes part : {Bytes(bytes.first(64)), bytes}) {
-    EXPECT_EQ(allocations_in_100([&] { region.read(0, part); }), 0U);
-    EXPECT_EQ(allocations_in_100([&] { region.write(0, part); }), 0U);
-    EXPECT_EQ(allocations_in_100([&] { region.async_read(0, part).wait(); }), 0U);
+    EXPECT_EQ(steady_allocations([&] { region.read(0, part); }), 0U);
+    EXPECT_EQ(steady_allocations([&] { region.write(0, part); }), 0U);
+    EXPECT_EQ(steady_allocations([&] { region.async_read(0, part).wait(); }), 0U);
   }
-  EXPECT_EQ(allocations_in_100([&] { region.read_many(extents); }), 0U);
-  EXPECT_EQ(allocations_in_100([&] { region.write_many(extents); }), 0U);
+  EXPECT_EQ(steady_allocations([&] { region.read_many(extents); }), 0U);
+  EXPECT_EQ(steady_allocations([&] { region.write_many(extents); }), 0U);
   const std::vector<Stride> rows{{4, 64_KiB}, {16, 2_KiB}};
-  EXPECT_EQ(allocations_in_100([&] { region.read_strided(0, rows, bytes); }), 0U);
-  EXPECT_EQ(allocations_in_100([&] { region.fetch_add(0, 1); }), 0U);
-  EXPECT_EQ(allocations_in_100([&] {
+  EXPECT_EQ(steady_allocations([&] { region.read_strided(0, rows, bytes); }), 0U);
+  EXPECT_EQ(steady_allocations([&] { region.fetch_add(0, 1); }), 0U);
+  EXPECT_EQ(steady_allocations([&] {
               bool done = false;
               region.async_write(0, bytes).on_done([&](const Result<void>& result) { done = result.ok(); });
               client().wait();
@@ -81,7 +101,7 @@ TEST_P(Allocations, NoneForWatchingDeadlines) {
     region.async_read(0, bytes, {.timeout = 4s}).wait();
     client().wait(300ms);
   };
-  EXPECT_EQ(allocations_in(1, read_and_linger), 0U);
+  EXPECT_EQ(allocations_after(1, read_and_linger), 0U);
   call.reply();
   running.wait();
 }
@@ -98,7 +118,7 @@ TEST_P(Allocations, NoneForCallsThatAreAnsweredAtOnce) {
 
   for (const std::size_t size : {std::size_t{64}, lends_by_windows ? input.size() : std::size_t{0}}) {
     const CallOptions payloads{.input = input.first(size), .output = output.first(size)};
-    EXPECT_EQ(allocations_in_100([&] { connection().call(method, method, payloads); }), 0U) << size;
+    EXPECT_EQ(steady_allocations([&] { connection().call(method, method, payloads); }), 0U) << size;
   }
 }
 

@@ -32,6 +32,8 @@ class Program {
   Program& operator=(const Program&) = delete;
   ~Program() { kill(); }
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
   /// Returns the status that waitpid gives.
   int wait() {
     int status = -1;
