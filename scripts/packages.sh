@@ -48,3 +48,11 @@ unpack_server() {
   mkdir -p "$tools"
   (cd "$tools" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$2" && dpkg-deb -x "$2"_*.deb . && rm "$2"_*.deb)
 }
+
+# install_python_tool NAME VERSION puts that release of a tool from PyPI into build/venv/bin.
+install_python_tool() {
+  [[ $(build/venv/bin/"$1" --version 2>/dev/null) != *" $2" ]] || return 0
+  echo "Installing $1 $2 into build/venv" >&2
+  python3 -m venv build/venv
+  build/venv/bin/pip install --quiet --disable-pip-version-check "$1==$2"
+}
