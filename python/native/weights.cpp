@@ -1,0 +1,142 @@
+// longarm._native.weights. Its calls block, so the caller's frame keeps alive the tensors whose addresses it gives.
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <longarm/weights.hpp>
+
+#include "bindings.hpp"
+#include "convert.hpp"
+#include "memory.hpp"
+
+namespace longarm::python {
+namespace {
+
+/// Lets Ctrl-C end a wait. Only the main thread handles signals, so no other takes the GIL here.
+void handle_signals_while_waiting() {
+  if (gettid() != getpid()) return;
+  static std::chrono::steady_clock::time_point due;
+  if (std::chrono::steady_clock::now() < due) return;
+  const nb::gil_scoped_acquire gil;
+  due = std::chrono::steady_clock::now() + 20ms;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+/// From tuples of name, dtype, shape, address, size, strides, start, step and whole.
+template <class AnyTensor>
+std::vector<AnyTensor> to_tensors(const nb::list& described) {
+  using Fields = std::tuple<std::string, std::string, Shape, std::uintptr_t, std::size_t, Shape, Shape, Shape, Shape>;
+  std::vector<AnyTensor> tensors;
+  tensors.reserve(described.size());
+  for (const nb::handle item : described) {
+    auto [name, dtype, shape, address, size, strides, start, step, whole] = nb::cast<Fields>(item);
+    tensors.push_back({.name = std::move(name),
+                       .dtype = std::move(dtype),
+                       .shape = std::move(shape),
+                       .bytes = {reinterpret_cast<void*>(address), size},
+                       .strides = std::move(strides),
+                       .start = std::move(start),
+                       .step = std::move(step),
+                       .whole = std::move(whole)});
+  }
+  return tensors;
+}
+
+WeightsOptions to_weights_options(bool wait, nb::handle timeout) {
+  return {.wait = wait, .timeout = to_wait(timeout).timeout, .while_waiting = handle_signals_while_waiting};
+}
+
+void bind_weights_reader(nb::module_& module) {
+  using Self = const Held<Weights>&;
+  nb::class_<WeightsVersion>(module, "Version")
+      .def_prop_ro("number", &WeightsVersion::number)
+      .def_prop_ro("run", &WeightsVersion::run);
+
+  nb::class_<Held<Weights>>(module, "Weights")
+      .def("keys",
+           [](Self self) {
+             nb::list names;
+             for (const TensorInfo& tensor : self->tensors()) names.append(to_python(tensor.name));
+             return names;
+           })
+      .def("tensor",
+           [](Self self, nb::handle name) {
+             const TensorInfo& tensor = self->tensor(to_text(name, "the name of a tensor"));
+             return std::tuple(tensor.dtype, tensor.shape);
+           })
+      .def("metadata", [](Self self) { return self->metadata(); })
+      .def("version", [](Self self) { return self->version(); })
+      .def("transport", [](Self self) { return to_python(self->transport()); })
+      .def(
+          "load_into",
+          [](Self self, const nb::list& described, nb::handle since) {
+            const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
+            const LoadOptions options{.changed_since = since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since)};
+            return without_gil([&] { return self->load_into(tensors, options); });
+          },
+          nb::arg(), nb::arg().none())
+      .def("view",
+           [](Self self, const std::string& name) {
+             const std::shared_ptr<std::byte> start = without_gil([&] { return self->view(name); });
+             return Block{.owner = start, .bytes = {start.get(), self->tensor(name).size}};
+           })
+      .def("close", [](Self self) { without_gil([&] { self->close(); }); });
+
+  module.def(
+      "open",
+      [](const Held<Client>& client, nb::handle location, bool wait, nb::handle timeout) {
+        const std::string text = to_text(location, "location");
+        const WeightsOptions options = to_weights_options(wait, timeout);
+        return hold(without_gil([&] { return Weights(*client, text, options); }));
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+
+  nb::class_<Held<WeightsFollower>>(module, "Follower").def("next", [](Held<WeightsFollower>& self) {
+    return hold(without_gil([&] { return self->next(); }));
+  });
+  module.def("follow", [](const Held<Client>& client, nb::handle location, nb::handle timeout) {
+    return hold(WeightsFollower(*client, to_text(location, "location"), to_weights_options(true, timeout)));
+  });
+}
+
+void bind_weights_publisher(nb::module_& module) {
+  using Self = Held<WeightsPublisher>&;
+  nb::class_<Held<WeightsPublisher>>(module, "Publisher")
+      .def("publish",
+           [](Self self, const nb::list& described, std::uint64_t version, std::map<std::string, std::string> metadata) {
+             const std::vector<ConstTensor> tensors = to_tensors<ConstTensor>(described);
+             return without_gil([&] { return self->publish(tensors, {version, std::move(metadata)}); });
+           })
+      .def("close", [](Self self) { without_gil([&] { self->close(); }); });
+
+  module.def(
+      "publisher",
+      [](Held<Server>& server, nb::handle name, nb::handle rank, nb::handle world_size, nb::handle keep, nb::handle run,
+         nb::handle timeout) {
+        const auto to_count = [](nb::handle number, const char* what) {
+          return static_cast<unsigned>(std::min<std::uint64_t>(to_u64(number, what), UINT32_MAX));
+        };
+        const std::string text = to_text(name, "name");
+        const PublisherOptions options{.rank = to_count(rank, "rank"),
+                                       .world_size = to_count(world_size, "world_size"),
+                                       .keep = to_count(keep, "keep"),
+                                       .run = to_text(run, "run"),
+                                       .timeout = to_duration(timeout, "timeout"),
+                                       .while_waiting = handle_signals_while_waiting};
+        return hold(without_gil([&] { return WeightsPublisher(*server, text, options); }));
+      },
+      nb::keep_alive<0, 1>());
+}
+
+}  // namespace
+
+void bind_weights(nb::module_& module) {
+  bind_weights_reader(module);
+  bind_weights_publisher(module);
+}
+
+}  // namespace longarm::python

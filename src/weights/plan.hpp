@@ -1,0 +1,38 @@
+#pragma once
+// Which bytes of which shards fill a reader's tensors. A plan holds no addresses, so it lasts while the shapes do.
+
+#include "weights/block.hpp"
+#include "weights/catalog.hpp"
+#include "weights/slice.hpp"
+
+namespace longarm::weights {
+
+struct Piece {
+  std::size_t target = 0;  ///< An index into the reader's tensors.
+  std::size_t tensor = 0;  ///< Into the catalog,
+  std::size_t shard = 0;   ///< and into that tensor's shards.
+  Block block;             ///< From the shard's first byte, to the target's.
+};
+
+class Plan {
+ public:
+  /// Throws, naming the tensor, if a name, type or shape doesn't fit.
+  Plan(const Catalog& catalog, std::span<const Tensor> targets);
+
+  /// Whether it is also the plan for these, given the same catalog.
+  [[nodiscard]] bool fits(std::span<const Tensor> targets) const;
+
+  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  /// The target whose pieces fill this one: itself, unless they are tied.
+  [[nodiscard]] std::size_t filled_by(std::size_t target) const { return filled_by_[target]; }
+
+ private:
+  void add_pieces(const Catalog& catalog, std::size_t target, std::size_t tensor);
+
+  std::vector<Slice> slices_;
+  std::vector<std::size_t> ties_;  // For each target, the first one in the same memory.
+  std::vector<std::size_t> filled_by_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace longarm::weights

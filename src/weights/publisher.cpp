@@ -1,0 +1,95 @@
+#include "weights/publisher.hpp"
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+
+namespace longarm::weights {
+namespace {
+
+void check_publisher(std::string_view name, const PublisherOptions& options) {
+  check_name("publisher", name);
+  const std::size_t longest = max_name_size - (version_folder_name("", UINT64_MAX) + '/' + rank_file_name({})).size();
+  if (name.size() > longest || name.ends_with('/')) {
+    fail(Errc::invalid_argument, "a publisher's name has at most {} bytes and no final slash, unlike {}", longest, quote(name));
+  }
+  if (options.world_size > max_world_size || options.rank >= options.world_size) {
+    fail(Errc::invalid_argument, "rank is {} and world_size {}, but a rank is below the world_size, which is at most {}",
+         options.rank, options.world_size, max_world_size);
+  }
+  if (options.keep == 0) fail(Errc::invalid_argument, "keep is 0, but a publisher keeps at least 1 version");
+  if (!options.run.empty()) check_name("run", options.run);
+}
+
+}  // namespace
+
+Publisher::Publisher(Server& server, std::string_view name, const PublisherOptions& options)
+    : server_(server),
+      name_(name),
+      rank_{options.rank, options.world_size},
+      keep_(options.keep),
+      join_timeout_(options.timeout),
+      waiter_(options.while_waiting),
+      id_(random_id()),
+      folders_(ServedFolders::of(server, name_)) {
+  check_publisher(name, options);
+  stamp_.run = options.run;
+  stamp_.started = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  if (!stamp_.run.empty() || rank_.index != 0) return;
+  stamp_.run = fmt::format("{:016x}", id_);
+  if (rank_.world_size > 1) host_ = RunHost::start(server, name, stamp_, rank_.world_size);
+}
+
+std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const PublishOptions& options) {
+  Snapshot snapshot(tensors, options.metadata, rank_);
+  std::unique_lock lock(mutex_);
+  if (stamp_.run.empty() && !closed_) {
+    lock.unlock();  // Joining runs the program's `while_waiting`.
+    std::string run = join_run(server_, name_, rank_, id_, join_timeout_, waiter_);
+    lock.lock();
+    if (stamp_.run.empty()) stamp_.run = std::move(run);
+  }
+  if (closed_) fail(Errc::closed, "the publisher of {} has been closed", quote(name_));
+  Stamp stamp = stamp_;
+  stamp.version = options.version == 0 ? stamp_.version + 1 : options.version;
+  if (stamp.version <= stamp_.version) {
+    fail(Errc::invalid_argument, "version {} of {} must be more than the last one, {}", stamp.version, quote(name_),
+         stamp_.version);
+  }
+  snapshot.set_stamp(stamp);
+
+  // The newest version stays while the next is written, even with a `keep` of 1.
+  if (kept_.size() == std::max(keep_, 2U)) drop_oldest();
+  if (spare_ && !snapshot.fits(*spare_)) spare_.reset();
+  const SnapshotMemory memory = spare_ ? *std::exchange(spare_, {}) : snapshot.allocate();
+  snapshot.write(memory);
+
+  if (stamp_.version == 0) folders_->revoke_leftovers(name_, rank_);
+  // Before it is served, so that after a failure it is dropped in its turn, and its number isn't used again.
+  stamp_ = stamp;
+  kept_.push_back({stamp.version, memory});
+  folders_->put(version_folder_name(name_, stamp.version), rank_, memory);
+  folders_->put(name_, rank_, memory);
+  if (kept_.size() > keep_) drop_oldest();
+  return stamp.version;
+}
+
+void Publisher::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  if (host_) host_->close();
+  while (!kept_.empty()) drop_oldest();
+  spare_.reset();
+}
+
+void Publisher::drop_oldest() {
+  const Kept& oldest = kept_.front();
+  folders_->remove(name_, rank_, oldest.memory);
+  folders_->remove(version_folder_name(name_, oldest.version), rank_, oldest.memory);
+  server_.revoke(oldest.memory.file);
+  server_.revoke(oldest.memory.digests);
+  spare_ = oldest.memory;
+  kept_.pop_front();
+}
+
+}  // namespace longarm::weights

@@ -1,0 +1,121 @@
+#include "weights/rank_file.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/digest.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "weights/dtypes.hpp"
+#include "weights/json_walk.hpp"
+
+namespace longarm::weights {
+namespace {
+
+constexpr const char* run_key = "longarm.run";
+constexpr const char* version_key = "longarm.version";
+constexpr const char* started_key = "longarm.started";
+/// JSON: {"NAME": {"start": [0, 1024], "whole": [4096, 4096]}, ...}, for the entries that are slices.
+constexpr const char* shards_key = "longarm.shards";
+
+template <class Number>
+std::optional<Number> parse_decimal(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+std::vector<Placement> parse_placements(std::string_view text, const FileLayout& file) {
+  using Kind = JsonValue::Kind;
+  const std::string what = fmt::format("{} of {}", shards_key, quote(file.name));
+  const std::vector<Entry>& entries = file.header.entries;
+  std::vector<Placement> placements(entries.size());
+  std::size_t current = 0;
+  walk_json(text, what, [&](const JsonValue& value) {
+    constexpr Kind expected[] = {Kind::object, Kind::object, Kind::array, Kind::count};
+    const std::size_t depth = value.path.size();
+    if (depth >= 2 && value.path[1] != "start" && value.path[1] != "whole") return;
+    if (depth >= std::size(expected) || value.kind != expected[depth]) fail(Errc::corrupt, "{} is malformed", what);
+    if (depth == 1) {
+      const auto before = [&](const Entry& entry) { return entry.name < value.path[0]; };
+      current = std::partition_point(entries.begin(), entries.end(), before) - entries.begin();
+      if (current == entries.size() || entries[current].name != value.path[0]) {
+        fail(Errc::corrupt, "{} names tensor {}, which the file lacks", what, quote_briefly(value.path[0]));
+      }
+    } else if (depth == 3) {
+      Shape& numbers = value.path[1] == "start" ? placements[current].start : placements[current].whole;
+      if (numbers.size() == max_dimensions) fail(Errc::corrupt, "{} has more than {} dimensions", what, max_dimensions);
+      numbers.push_back(value.count);
+    }
+  });
+  return placements;
+}
+
+}  // namespace
+
+std::string rank_file_name(Rank rank) {
+  return fmt::format("rank-{:05}-of-{:05}.safetensors", rank.index, rank.world_size);
+}
+
+std::string digests_file_name(Rank rank) { return fmt::format("rank-{:05}-of-{:05}.digests", rank.index, rank.world_size); }
+
+std::optional<Rank> rank_of_file(std::string_view name) {
+  if (!name.starts_with("rank-") || name.size() != rank_file_name({}).size()) return std::nullopt;
+  const auto index = parse_decimal<unsigned>(name.substr(5, 5));
+  const auto world_size = parse_decimal<unsigned>(name.substr(14, 5));
+  if (!index || !world_size || *index >= *world_size) return std::nullopt;
+  const Rank rank{*index, *world_size};
+  return name == rank_file_name(rank) ? std::optional(rank) : std::nullopt;
+}
+
+std::string version_folder_name(std::string_view name, std::uint64_t version) {
+  return fmt::format("{}@{}", name, version);
+}
+
+std::string_view FileLayout::digest(std::size_t entry) const {
+  if (digests.empty()) return {};
+  return std::string_view(digests).substr((entry + 1) * digest_line_size, digest_line_size - 1);
+}
+
+void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements) {
+  std::string shards;
+  for (std::size_t i = 0; i < placements.size(); ++i) {
+    const auto& [start, whole] = placements[i];
+    if (start.empty()) continue;
+    shards += fmt::format(R"({}{}:{{"start":{}{}}})", shards.empty() ? "" : ",", json_string(header.entries[i].name),
+                          format_shape(start), whole.empty() ? "" : R"(,"whole":)" + format_shape(whole));
+  }
+  header.metadata[shards_key] = "{" + shards + "}";
+  header.metadata[run_key] = stamp.run;
+  header.metadata[version_key] = std::to_string(stamp.version);
+  header.metadata[started_key] = std::to_string(stamp.started);
+}
+
+FileLayout parse_rank_file(std::string name, Header header) {
+  FileLayout file{.name = std::move(name), .header = std::move(header)};
+  const auto take_text = [&](const char* key) {
+    auto found = file.header.metadata.extract(key);
+    if (!found) fail(Errc::corrupt, "{} is named like a publisher's file, but has no {}", quote(file.name), key);
+    return std::move(found.mapped());
+  };
+  const auto take_number = [&](const char* key) {
+    const std::string text = take_text(key);
+    const auto number = parse_decimal<std::uint64_t>(text);
+    if (!number) fail(Errc::corrupt, "{} of {} is {}, not a number", key, quote(file.name), quote_briefly(text));
+    return *number;
+  };
+  file.stamp.run = take_text(run_key);
+  file.stamp.version = take_number(version_key);
+  file.stamp.started = take_number(started_key);
+  file.placements = parse_placements(take_text(shards_key), file);
+  return file;
+}
+
+std::string digest_of(ConstBytes bytes) {
+  Digest digest;
+  digest.add(bytes);
+  return digest.text();
+}
+
+}  // namespace longarm::weights

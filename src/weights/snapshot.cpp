@@ -1,0 +1,182 @@
+#include "weights/snapshot.hpp"
+
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/digest.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "weights/dtypes.hpp"
+#include "weights/json_walk.hpp"
+#include "weights/slice.hpp"
+
+namespace longarm::weights {
+namespace {
+
+/// Each piece is copied and hashed twice while it is in the first-level cache, and while the next is prefetched.
+constexpr std::size_t hashed_piece_size = 4_KiB;
+constexpr std::size_t gathered_part_size = 256_KiB;
+/// The data starts on a page, with room for the header to grow, so that one allocation fits every version.
+constexpr std::uint64_t header_alignment = 4_KiB;
+constexpr std::uint64_t header_slack = 1_KiB;
+constexpr std::uint64_t most_header_padding = 64_KiB;
+
+/// As `memcpy`, but without first reading the target into the cache. `end_streaming` makes the bytes visible.
+void copy_streaming(std::byte* to, const std::byte* from, std::size_t size) {
+#if defined(__SSE2__)
+  constexpr std::size_t width = sizeof(__m128i);
+  if (reinterpret_cast<std::uintptr_t>(to) % width == 0) {
+    for (; size >= width; size -= width, to += width, from += width) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to), _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    }
+  }
+#endif
+  std::memcpy(to, from, size);
+}
+
+void end_streaming() {
+#if defined(__SSE2__)
+  _mm_sfence();
+#endif
+}
+
+/// Appends to a file in memory, and hashes it.
+class FileWriter {
+ public:
+  explicit FileWriter(Bytes file) : file_(file) {}
+
+  /// Hashes the bytes into `part` as well.
+  void append(ConstBytes bytes, Digest& part) {
+    while (!bytes.empty()) {
+      const ConstBytes piece = bytes.first(std::min(bytes.size(), hashed_piece_size - size_ % hashed_piece_size));
+      copy_streaming(file_.data() + size_, piece.data(), piece.size());
+      whole_.add(piece);
+      part.add(piece);
+      size_ += piece.size();
+      bytes = bytes.subspan(piece.size());
+    }
+  }
+
+  /// Returns the file's digest.
+  std::string finish() {
+    end_streaming();
+    return whole_.text();
+  }
+
+ private:
+  Bytes file_;
+  std::size_t size_ = 0;
+  Digest whole_;
+};
+
+void check_published(const Slice& slice, Rank rank) {
+  if (!is_utf8(slice.name) || slice.name == "__metadata__") slice.refuse("has a name that safetensors doesn't allow");
+  slice.check();
+  if (std::any_of(slice.step.begin(), slice.step.end(), [](std::uint64_t step) { return step != 1; })) {
+    slice.refuse("has a step, but a published slice must be a box");
+  }
+  const bool is_part = (!slice.whole.empty() && slice.whole != slice.shape) ||
+                       std::any_of(slice.start.begin(), slice.start.end(), [](std::uint64_t at) { return at != 0; });
+  if (is_part && rank.world_size == 1) slice.refuse("is a slice, but there is no other rank; give rank and world_size");
+}
+
+Block packing_of(const Slice& slice) {
+  if (slice.strides.empty() || has_no_elements(slice.shape)) return {.run = slice.memory_size};
+  const Shape shape = slice.unit_shape();
+  const Shape packed = packed_strides(shape, slice.unit_size());
+  Block block{.run = slice.unit_size()};
+  for (std::size_t d = 0; d < shape.size(); ++d) block.axes.push_back({shape[d], slice.strides[d], packed[d]});
+  block.simplify();
+  return block;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata, Rank rank) {
+  for (const auto& [key, value] : metadata) {
+    if (is_utf8(key) && is_utf8(value) && !key.starts_with(own_metadata_prefix)) continue;
+    fail(Errc::invalid_argument, "metadata {} must be UTF-8, and its key may not start with {}", quote_briefly(key),
+         quote(own_metadata_prefix));
+  }
+  header_.metadata = metadata;
+
+  std::vector<const ConstTensor*> by_name;
+  by_name.reserve(tensors.size());
+  for (const ConstTensor& tensor : tensors) by_name.push_back(&tensor);
+  std::sort(by_name.begin(), by_name.end(), [](const auto* a, const auto* b) { return a->name < b->name; });
+  for (const ConstTensor* tensor : by_name) {
+    const Slice slice(*tensor);
+    check_published(slice, rank);
+    if (!parts_.empty() && header_.entries.back().name == slice.name) slice.refuse("is given twice");
+    parts_.push_back({header_.entries.size(), tensor->bytes.data(), packing_of(slice)});
+    header_.entries.push_back({slice.name, slice.dtype, slice.shape});
+    placements_.push_back(slice.start.empty() ? Placement() : Placement{slice.start, slice.whole});
+  }
+
+  // The widest types come first, which aligns every element with no gaps.
+  const auto bits = [&](const Part& part) { return bits_of(header_.entries[part.entry].dtype); };
+  std::stable_sort(parts_.begin(), parts_.end(), [&](const Part& a, const Part& b) { return bits(a) > bits(b); });
+  for (const Part& part : parts_) {
+    Entry& entry = header_.entries[part.entry];
+    entry.begin = data_size_;
+    if (__builtin_add_overflow(data_size_, *size_of(entry.shape, bits(part)), &data_size_) || data_size_ > INT64_MAX) {
+      fail(Errc::invalid_argument, "the sizes of the tensors add up to more than a region can hold");
+    }
+    entry.end = data_size_;
+  }
+}
+
+void Snapshot::set_stamp(const Stamp& stamp) {
+  add_rank_metadata(header_, stamp, placements_);
+  encoded_ = encode_header(header_);
+  if (const std::uint64_t limit = max_header_size - most_header_padding; encoded_.size() > limit) {
+    fail(Errc::too_large, "the names and metadata take {} bytes, and the limit is {}; publish fewer", encoded_.size(), limit);
+  }
+}
+
+bool Snapshot::fits(const SnapshotMemory& memory) const {
+  const std::uint64_t needed = encoded_.size() + data_size_;
+  return memory.file.size() >= needed && memory.file.size() - needed <= most_header_padding &&
+         (memory.file.size() - data_size_) % header_alignment == 0 &&
+         memory.digests.size() == digests_size(header_.entries.size());
+}
+
+SnapshotMemory Snapshot::allocate() const {
+  const std::uint64_t data_start = (encoded_.size() + header_slack) / header_alignment * header_alignment + header_alignment;
+  return {Region::create(data_start + data_size_, Access::read),
+          Region::create(digests_size(header_.entries.size()), Access::read)};
+}
+
+void Snapshot::write(const SnapshotMemory& memory) {
+  const auto write_line = [&](std::size_t line, const Digest& digest) {
+    std::memcpy(memory.digests.bytes().data() + line * digest_line_size, (digest.text() + '\n').data(), digest_line_size);
+  };
+  FileWriter file(memory.file.bytes());
+  pad_header(encoded_, memory.file.size() - data_size_);
+  Digest of_header;
+  file.append(encoded_, of_header);
+  write_line(0, of_header);
+
+  std::vector<std::byte> gathered;
+  for (const Part& part : parts_) {
+    Digest of_tensor;
+    if (const Entry& entry = header_.entries[part.entry]; entry.end != entry.begin) {
+      part.block.split(gathered_part_size, [&](Block piece) {
+        if (piece.axes.empty()) return file.append({part.source + piece.from, piece.run}, of_tensor);
+        gathered.resize(gathered_part_size);
+        piece.to = 0;
+        piece.copy(part.source, gathered.data());
+        file.append({gathered.data(), piece.size()}, of_tensor);
+      });
+    }
+    write_line(part.entry + 1, of_tensor);
+  }
+  memory.file.set_digest(file.finish());
+  memory.digests.set_digest();
+}
+
+}  // namespace longarm::weights

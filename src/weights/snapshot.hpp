@@ -1,0 +1,44 @@
+#pragma once
+// Copies a rank's tensors into the memory that serves them.
+
+#include <longarm/region.hpp>
+
+#include "weights/block.hpp"
+#include "weights/rank_file.hpp"
+
+namespace longarm::weights {
+
+/// The two regions of one rank's share of a version.
+struct SnapshotMemory {
+  Region file;
+  Region digests;
+};
+
+class Snapshot {
+ public:
+  /// Checks the tensors, which must outlive it. Throws `invalid_argument`, naming the tensor.
+  Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata, Rank rank);
+
+  /// Encodes the header. The rest comes after this.
+  void set_stamp(const Stamp& stamp);
+
+  [[nodiscard]] bool fits(const SnapshotMemory& memory) const;
+  [[nodiscard]] SnapshotMemory allocate() const;
+  /// No client may be able to read the memory.
+  void write(const SnapshotMemory& memory);
+
+ private:
+  struct Part {
+    std::size_t entry = 0;
+    const std::byte* source = nullptr;
+    Block block;  ///< To a packed target. Unused if the tensor is empty.
+  };
+
+  Header header_;
+  std::vector<Placement> placements_;
+  std::vector<Part> parts_;  // In the order of the file.
+  std::uint64_t data_size_ = 0;
+  std::string encoded_;
+};
+
+}  // namespace longarm::weights

@@ -1,0 +1,213 @@
+#include "weights/version_watch.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "weights/version_source.hpp"
+
+namespace longarm::weights {
+namespace {
+
+constexpr Duration listing_interval = 250ms;
+/// How long a complete version is held back for silent servers, which may have a newer one.
+constexpr Duration wait_for_newer = 500ms;
+/// How long silent servers get before a rank is reported missing.
+constexpr Duration wait_for_missing = 5s;
+
+/// Whether trying again can't help.
+bool is_lasting(const Error& error) {
+  constexpr Errc lasting[] = {Errc::invalid_argument, Errc::unauthenticated, Errc::access_denied, Errc::no_device,
+                              Errc::not_supported,    Errc::corrupt,         Errc::closed};
+  return std::find(std::begin(lasting), std::end(lasting), error.errc()) != std::end(lasting);
+}
+
+}  // namespace
+
+VersionWatch::VersionWatch(Client client, std::string_view location, const WeightsOptions& options)
+    : client_(std::move(client)),
+      location_(Location::parse(location)),
+      name_(location_.region.substr(0, location_.region.size() - (location_.region.ends_with('/') ? 1 : 0))),
+      timeout_(options.timeout.value_or(client_.options().timeout)),
+      waiter_(options.while_waiting) {
+  if (location_.address.starts_with('@')) return;
+  servers_.try_emplace(0, [this] { return client_.async_connect(location_.address); }, name_, client_.options().timeout);
+  has_listed_ = true;
+}
+
+std::shared_ptr<Loader> VersionWatch::next(bool wait) {
+  const TimePoint start = Clock::now();
+  const TimePoint deadline = deadline_after(start, timeout_);
+  for (auto& [id, server] : servers_) server.look_again();
+  while (true) {
+    while (advance() && Clock::now() < deadline) {
+    }
+    const TimePoint now = Clock::now();
+    const std::vector<Run> all = runs();
+    const std::optional<Version> version = find_version(all);
+    if (version && (all_have_answered() || now >= std::min(start + wait_for_newer, deadline))) return take(*version);
+
+    throw_if_hopeless();
+    const bool lacks_rank = std::none_of(all.begin(), all.end(), std::mem_fn(&Run::has_all_ranks));
+    if (!wait && lacks_rank && (all_have_answered() || now >= start + wait_for_missing)) {
+      fail(Errc::not_found, "{}", describe(all));
+    }
+    if (now >= deadline) fail(Errc::timed_out, "gave up after {}: {}", format_duration(timeout_), describe(all));
+    if (!advance()) waiter_.pause(client_);
+  }
+}
+
+bool VersionWatch::advance() {
+  bool moved = advance_membership();
+  for (auto& [id, server] : servers_) moved = server.advance() || moved;
+  return moved;
+}
+
+bool VersionWatch::advance_membership() {
+  if (!location_.address.starts_with('@')) return false;
+  const std::string_view service = std::string_view(location_.address).substr(1);
+  if (!listing_) {
+    if (has_listed_ && Clock::now() < listed_at_ + listing_interval) return false;
+    listing_ = client_.async_services(service);
+  }
+  if (!listing_->done()) return false;
+  Result<std::vector<ServiceInfo>> result = std::exchange(listing_, {})->result();
+  listed_at_ = Clock::now();
+  has_listed_ = true;
+  listing_error_ = result ? std::nullopt : std::optional(result.error());
+  if (!result) return true;
+
+  std::set<std::uint64_t> listed;
+  for (const ServiceInfo& server : result.value()) {
+    if (server.name != service) continue;
+    listed.insert(server.server_id);
+    servers_.try_emplace(server.server_id, [this, server] { return client_.async_connect(server); }, name_,
+                         client_.options().timeout);
+  }
+  // An entry is only a hint: a server that still has offers stays until it fails.
+  std::erase_if(servers_, [&](const auto& server) { return !listed.contains(server.first) && server.second.offers().empty(); });
+  return true;
+}
+
+bool VersionWatch::all_have_answered() const {
+  return has_listed_ &&
+         std::all_of(servers_.begin(), servers_.end(), [](const auto& server) { return server.second.has_answered(); });
+}
+
+std::uint64_t VersionWatch::Run::newest_of(const std::vector<Holding>& rank) {
+  std::uint64_t newest = 0;
+  for (const Holding& holding : rank) newest = std::max(newest, holding.offer->file->stamp.version);
+  return newest;
+}
+
+std::vector<VersionWatch::Run> VersionWatch::runs() {
+  std::vector<Run> all;
+  for (auto& [id, server] : servers_) {
+    for (const Offer& offer : server.offers()) {
+      const Stamp& stamp = offer.file->stamp;
+      auto run = std::find_if(all.begin(), all.end(), [&](const Run& known) {
+        return known.name == stamp.run && known.world_size == offer.rank.world_size;
+      });
+      if (run == all.end()) run = all.insert(run, {stamp.run, offer.rank.world_size, stamp.started, {}});
+      run->started = std::min(run->started, stamp.started);
+      run->ranks[offer.rank.index].push_back({&server, &offer});
+    }
+  }
+  std::sort(all.begin(), all.end(), [](const Run& a, const Run& b) { return a.started > b.started; });
+  return all;
+}
+
+bool VersionWatch::may_follow(const Run& run, const std::vector<Run>& all) const {
+  if (!last_ || run.name == last_->run) return true;
+  if (superseded_runs_.contains(run.name)) return false;
+  // A run that seems older may be on a host whose clock is behind.
+  return run.started > last_->started ||
+         std::none_of(all.begin(), all.end(), [&](const Run& other) { return other.name == last_->run; });
+}
+
+std::optional<VersionWatch::Version> VersionWatch::find_version(const std::vector<Run>& all) const {
+  const auto run = std::find_if(all.begin(), all.end(), [&](const Run& r) { return r.has_all_ranks() && may_follow(r, all); });
+  if (run == all.end()) return std::nullopt;
+  std::uint64_t number = UINT64_MAX;
+  for (const auto& [index, rank] : run->ranks) number = std::min(number, Run::newest_of(rank));
+  if (last_ && run->name == last_->run && number <= last_->version) return std::nullopt;
+
+  Version version;
+  for (const auto& [index, rank] : run->ranks) {
+    std::vector<const Offer*>& offers = version.emplace_back();
+    for (const auto& [server, offer] : rank) {
+      if (offer->file->stamp.version == number) offers.push_back(offer);
+    }
+    for (auto ahead = rank.begin(); offers.empty() && ahead != rank.end(); ++ahead) {
+      if (ahead->offer->file->stamp.version < number) continue;
+      if (const Offer* kept = ahead->server->kept(*ahead->offer, number)) offers.push_back(kept);
+    }
+  }
+  if (std::any_of(version.begin(), version.end(), [](const auto& offers) { return offers.empty(); })) return std::nullopt;
+  return version;
+}
+
+std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
+  Files files;
+  std::vector<std::vector<RemoteRegion>> regions;
+  for (const std::vector<const Offer*>& offers : version) {
+    const Offer& first = *offers.front();
+    files.push_back(first.file);
+    std::vector<RemoteRegion>& holders = regions.emplace_back(1, first.region);
+    for (const Offer* copy : std::span(offers).subspan(1)) {
+      const std::string& digest = copy->region.info().digest;
+      if (!digest.empty() && digest == first.region.info().digest) holders.push_back(copy->region);
+    }
+  }
+
+  // Before the catalog is made, so that a version whose ranks disagree is reported once.
+  const Stamp& stamp = files.front()->stamp;
+  if (last_ && last_->run != stamp.run && last_->started < stamp.started) superseded_runs_.insert(last_->run);
+  last_ = stamp;
+
+  const bool same = last_record_ && same_layout(last_record_->files, files);
+  last_record_ = std::make_shared<VersionRecord>(
+      files, same ? last_record_->planner : std::make_shared<Planner>(Catalog::of_ranks(files)));
+  const std::string name = fmt::format("version {} of {}", stamp.version, quote(name_));
+  return std::make_shared<Loader>(
+      last_record_, std::make_shared<VersionSource>(name, regions, client_.options().timeout, waiter_), waiter_);
+}
+
+void VersionWatch::throw_if_hopeless() const {
+  if (listing_error_ && is_lasting(*listing_error_)) throw Error(*listing_error_);
+  const Error* lasting = nullptr;
+  for (const auto& [id, server] : servers_) {
+    if (!server.offers().empty() || !server.has_answered()) return;
+    if (server.error() && is_lasting(*server.error())) lasting = &*server.error();
+  }
+  if (lasting != nullptr) throw Error(*lasting);
+}
+
+std::string VersionWatch::describe(const std::vector<Run>& all) const {
+  std::string text = fmt::format("{} has no {}complete version of {}", printable(location_.address),
+                                 last_ ? "new " : "", quote(name_));
+  if (all.empty()) {
+    text += servers_.empty() ? ": no server has that name" : ": no rank has published one";
+  } else if (const Run& run = all.front(); !run.has_all_ranks()) {
+    unsigned missing = 0;
+    while (run.ranks.contains(missing)) ++missing;
+    text += fmt::format(": rank {} of {} is missing{}", missing, run.world_size,
+                        location_.address.starts_with('@') ? "" : "; to reach all ranks, use the @name of their servers");
+  } else {
+    const auto [last, first] = std::minmax_element(run.ranks.begin(), run.ranks.end(), [](const auto& a, const auto& b) {
+      return Run::newest_of(a.second) < Run::newest_of(b.second);
+    });
+    text += fmt::format(": rank {} is at version {}", last->first, Run::newest_of(last->second));
+    if (Run::newest_of(last->second) != Run::newest_of(first->second)) {
+      text += fmt::format(", and rank {} at {}", first->first, Run::newest_of(first->second));
+    }
+  }
+  if (listing_error_) return text + "; " + listing_error_->what();
+  for (const auto& [id, server] : servers_) {
+    if (server.error()) return text + "; " + server.error()->what();
+  }
+  return all_have_answered() ? text : text + "; a server has not answered";
+}
+
+}  // namespace longarm::weights

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <set>
+
+#include "base/socket_address.hpp"
+#include "weights/loader.hpp"
+#include "weights/server_watch.hpp"
+
+namespace longarm::weights {
+
+/// Finds complete versions among what the servers at an address offer. It stands behind `WeightsFollower`.
+///
+/// A version is put together only from files with the same run, world size and number, each of which says so itself.
+class VersionWatch {
+ public:
+  VersionWatch(Client client, std::string_view location, const WeightsOptions& options);
+
+  /// The newest complete version, if it is newer than the last one. Unless `wait` is set, a rank that has published
+  /// nothing is `not_found`.
+  std::shared_ptr<Loader> next(bool wait);
+
+ private:
+  struct Holding {
+    ServerWatch* server;
+    const Offer* offer;
+  };
+  /// The offers of one start of a trainer.
+  struct Run {
+    std::string name;
+    unsigned world_size = 0;
+    std::uint64_t started = 0;
+    std::map<unsigned, std::vector<Holding>> ranks;
+
+    [[nodiscard]] bool has_all_ranks() const { return ranks.size() == world_size; }
+    /// The highest number that a rank has, of those that it offers.
+    [[nodiscard]] static std::uint64_t newest_of(const std::vector<Holding>& rank);
+  };
+  /// For each rank, the offers of its file.
+  using Version = std::vector<std::vector<const Offer*>>;
+
+  bool advance();
+  bool advance_membership();
+  [[nodiscard]] bool all_have_answered() const;
+  /// The latest to start comes first.
+  [[nodiscard]] std::vector<Run> runs();
+  [[nodiscard]] bool may_follow(const Run& run, const std::vector<Run>& all) const;
+  [[nodiscard]] std::optional<Version> find_version(const std::vector<Run>& all) const;
+  std::shared_ptr<Loader> take(const Version& version);
+
+  void throw_if_hopeless() const;
+  [[nodiscard]] std::string describe(const std::vector<Run>& all) const;
+
+  const Client client_;
+  const Location location_;
+  const std::string name_;
+  const Duration timeout_;
+  const Waiter waiter_;
+
+  std::map<std::uint64_t, ServerWatch> servers_;  // By ID.
+  std::optional<Operation<std::vector<ServiceInfo>>> listing_;
+  TimePoint listed_at_{};
+  bool has_listed_ = false;
+  std::optional<Error> listing_error_;
+
+  std::optional<Stamp> last_;
+  std::set<std::string> superseded_runs_;
+  std::shared_ptr<VersionRecord> last_record_;
+};
+
+}  // namespace longarm::weights

@@ -1,0 +1,12 @@
+add_executable(weights_node node/main.cpp)
+target_link_libraries(weights_node PRIVATE longarm_internal)
+
+longarm_test(weights)
+target_link_libraries(weights_test PRIVATE test_support)
+target_compile_definitions(weights_test PRIVATE WEIGHTS_NODE="$<TARGET_FILE:weights_node>")
+add_dependencies(weights_test weights_node)
+
+add_test(NAME weights COMMAND weights_test --gtest_brief=1 --gtest_filter=-Churn.*)
+add_test(NAME weights_churn COMMAND weights_test --gtest_filter=Churn.*)
+set_tests_properties(weights PROPERTIES LABELS sanitize)
+set_tests_properties(weights weights_churn PROPERTIES TIMEOUT 300 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
