@@ -75,7 +75,8 @@ void bind_weights_reader(nb::module_& module) {
           "load_into",
           [](Self self, const nb::list& described, nb::handle since) {
             const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
-            const LoadOptions options{.changed_since = since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since)};
+            const LoadOptions options{.changed_since =
+                                          since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since)};
             return without_gil([&] { return self->load_into(tensors, options); });
           },
           nb::arg(), nb::arg().none())
@@ -106,11 +107,12 @@ void bind_weights_reader(nb::module_& module) {
 void bind_weights_publisher(nb::module_& module) {
   using Self = Held<WeightsPublisher>&;
   nb::class_<Held<WeightsPublisher>>(module, "Publisher")
-      .def("publish",
-           [](Self self, const nb::list& described, std::uint64_t version, std::map<std::string, std::string> metadata) {
-             const std::vector<ConstTensor> tensors = to_tensors<ConstTensor>(described);
-             return without_gil([&] { return self->publish(tensors, {version, std::move(metadata)}); });
-           })
+      .def(
+          "publish",
+          [](Self self, const nb::list& described, std::uint64_t version, std::map<std::string, std::string> metadata) {
+            const std::vector<ConstTensor> tensors = to_tensors<ConstTensor>(described);
+            return without_gil([&] { return self->publish(tensors, {version, std::move(metadata)}); });
+          })
       .def("close", [](Self self) { without_gil([&] { self->close(); }); });
 
   module.def(

@@ -22,11 +22,16 @@ void copy_grid(const std::byte* from, std::byte* to, std::span<const Axis> axes,
     return;
   }
   switch (run) {
-    case 1: return copy_runs(from, to, axis, std::integral_constant<std::size_t, 1>());
-    case 2: return copy_runs(from, to, axis, std::integral_constant<std::size_t, 2>());
-    case 4: return copy_runs(from, to, axis, std::integral_constant<std::size_t, 4>());
-    case 8: return copy_runs(from, to, axis, std::integral_constant<std::size_t, 8>());
-    default: return copy_runs(from, to, axis, run);
+    case 1:
+      return copy_runs(from, to, axis, std::integral_constant<std::size_t, 1>());
+    case 2:
+      return copy_runs(from, to, axis, std::integral_constant<std::size_t, 2>());
+    case 4:
+      return copy_runs(from, to, axis, std::integral_constant<std::size_t, 4>());
+    case 8:
+      return copy_runs(from, to, axis, std::integral_constant<std::size_t, 8>());
+    default:
+      return copy_runs(from, to, axis, run);
   }
 }
 

@@ -46,7 +46,8 @@ class TensorAssembly {
       if (!start.empty() && start.size() != reached.size()) refuse("has a slice with another number of dimensions");
       for (std::size_t d = 0; d < reached.size(); ++d) {
         std::uint64_t end = 0;
-        if (__builtin_add_overflow(start.empty() ? 0 : start[d], entry.shape[d], &end)) refuse("has a slice that overflows");
+        if (__builtin_add_overflow(start.empty() ? 0 : start[d], entry.shape[d], &end))
+          refuse("has a slice that overflows");
         reached[d] = std::max(reached[d], end);
       }
       if (!start.empty() && whole.empty()) continue;
@@ -127,7 +128,8 @@ class TensorAssembly {
     for (auto a = shards.begin(); a != shards.end(); ++a) {
       for (auto b = a + 1; b != shards.end() && b->start[along] < a->start[along] + a->shape[along]; ++b) {
         if (!overlap(*a, *b)) continue;
-        refuse(fmt::format("has slices that overlap, on ranks {} and {}", a->places.front().file, b->places.front().file));
+        refuse(
+            fmt::format("has slices that overlap, on ranks {} and {}", a->places.front().file, b->places.front().file));
       }
     }
   }
@@ -153,7 +155,8 @@ Catalog Catalog::of_checkpoint(const Files& files, const std::map<std::string, s
     const std::string& name = entry_at(files, places.front()).name;
     auto place = places.begin();
     if (const auto listed = index.find(name); listed != index.end()) {
-      place = std::find_if(places.begin(), places.end(), [&](Place p) { return files[p.file]->name == listed->second; });
+      place =
+          std::find_if(places.begin(), places.end(), [&](Place p) { return files[p.file]->name == listed->second; });
       if (place == places.end()) return;
     } else if (places.size() > 1) {
       fail(Errc::invalid_argument, "tensor {} is in both {} and {}; add the name of one file to the address",
@@ -198,8 +201,8 @@ std::size_t Catalog::at(std::string_view name) const {
   if (near == tensors_.end()) {
     near = std::partition_point(tensors_.begin(), tensors_.end() - 1, [&](const auto& t) { return t.name < name; });
   }
-  fail(Errc::not_found, "there is no tensor {}; the nearest of the {} names is {}", quote_briefly(name), tensors_.size(),
-       quote_briefly(near->name));
+  fail(Errc::not_found, "there is no tensor {}; the nearest of the {} names is {}", quote_briefly(name),
+       tensors_.size(), quote_briefly(near->name));
 }
 
 bool same_layout(const Files& a, const Files& b) {

@@ -16,7 +16,10 @@ class CheckpointSource final : public Source {
  public:
   /// `regions` has an index into those of `replicas` for each file.
   CheckpointSource(Replicas replicas, std::vector<std::size_t> regions, Waiter waiter)
-      : replicas_(std::move(replicas)), regions_(std::move(regions)), waiter_(std::move(waiter)), views_(regions_.size()) {}
+      : replicas_(std::move(replicas)),
+        regions_(std::move(regions)),
+        waiter_(std::move(waiter)),
+        views_(regions_.size()) {}
 
   [[nodiscard]] Transport transport() const override { return replicas_.transport(); }
 
@@ -113,7 +116,8 @@ class CheckpointOpener {
     }
     auto planner = std::make_shared<Planner>(Catalog::of_checkpoint(files, weight_map));
     return std::make_shared<Loader>(std::make_shared<VersionRecord>(std::move(files), std::move(planner)),
-                                    std::make_shared<CheckpointSource>(replicas_, std::move(regions), waiter_), waiter_);
+                                    std::make_shared<CheckpointSource>(replicas_, std::move(regions), waiter_),
+                                    waiter_);
   }
 
   Replicas replicas_;
@@ -123,7 +127,8 @@ class CheckpointOpener {
 
 }  // namespace
 
-std::shared_ptr<Loader> open_checkpoint(const Client& client, std::string_view location, const WeightsOptions& options) {
+std::shared_ptr<Loader> open_checkpoint(const Client& client, std::string_view location,
+                                        const WeightsOptions& options) {
   auto [address, name] = Location::parse(location);
   std::string index;
   if (const std::size_t slash = name.rfind('/');
@@ -132,8 +137,8 @@ std::shared_ptr<Loader> open_checkpoint(const Client& client, std::string_view l
     name.resize(slash + 1);
   }
   const Waiter waiter(options.while_waiting);
-  const Replicas replicas =
-      waiter.wait(Replicas::async_open(client, address + "/" + name, {.wait = options.wait, .timeout = options.timeout}));
+  const Replicas replicas = waiter.wait(
+      Replicas::async_open(client, address + "/" + name, {.wait = options.wait, .timeout = options.timeout}));
   CheckpointOpener opener(replicas, waiter, {.timeout = options.timeout});
   if (replicas.regions().front().name == name) return opener.open_file();
   if (name.ends_with('/')) name.pop_back();

@@ -6,9 +6,9 @@ namespace longarm::weights {
 
 unsigned bits_of(std::string_view dtype) {
   static constexpr std::pair<std::string_view, unsigned> types[] = {
-      {"BF16", 16},   {"F32", 32},    {"F16", 16},    {"F64", 64},        {"C64", 64},        {"BOOL", 8},
-      {"I8", 8},      {"U8", 8},      {"I16", 16},    {"U16", 16},        {"I32", 32},        {"U32", 32},
-      {"I64", 64},    {"U64", 64},    {"F8_E4M3", 8}, {"F8_E5M2", 8},     {"F8_E8M0", 8},     {"F4", 4},
+      {"BF16", 16},   {"F32", 32},    {"F16", 16},        {"F64", 64},       {"C64", 64},    {"BOOL", 8},
+      {"I8", 8},      {"U8", 8},      {"I16", 16},        {"U16", 16},       {"I32", 32},    {"U32", 32},
+      {"I64", 64},    {"U64", 64},    {"F8_E4M3", 8},     {"F8_E5M2", 8},    {"F8_E8M0", 8}, {"F4", 4},
       {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}};
   for (const auto& [name, bits] : types) {
     if (name == dtype) return bits;

@@ -65,7 +65,8 @@ FileChoice choose_files(const std::vector<std::string>& names, std::string_view 
     fail(Errc::not_found, "folder {} has safetensors files only in its subfolders; open one of {}", quote(folder),
          name_some(subfolders));
   }
-  if (files.empty()) fail(Errc::not_found, "folder {} has no safetensors file; it has {}", quote(folder), name_some(names));
+  if (files.empty())
+    fail(Errc::not_found, "folder {} has no safetensors file; it has {}", quote(folder), name_some(names));
 
   const auto is_second_copy = [](const std::string& file) { return file.starts_with("consolidated"); };
   if (!std::all_of(files.begin(), files.end(), is_second_copy)) std::erase_if(files, is_second_copy);

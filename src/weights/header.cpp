@@ -72,7 +72,8 @@ class HeaderBuilder {
 
   void end_entry() {
     if (!entry_) return;
-    if (!seen_.dtype || !seen_.shape || offsets_.size() != 2) refuse_entry("needs a dtype, a shape and two data_offsets");
+    if (!seen_.dtype || !seen_.shape || offsets_.size() != 2)
+      refuse_entry("needs a dtype, a shape and two data_offsets");
     const unsigned bits = bits_of(entry_->dtype);
     if (bits == 0) refuse_entry("has the unknown dtype " + quote_briefly(entry_->dtype));
     const std::optional<std::uint64_t> size = size_of(entry_->shape, bits);
@@ -110,9 +111,8 @@ void check_entries_tile_data(const Header& header, std::uint64_t data_size, std:
   std::vector<const Entry*> in_order;
   in_order.reserve(header.entries.size());
   for (const Entry& entry : header.entries) in_order.push_back(&entry);
-  std::sort(in_order.begin(), in_order.end(), [](const Entry* a, const Entry* b) {
-    return std::pair(a->begin, a->end) < std::pair(b->begin, b->end);
-  });
+  std::sort(in_order.begin(), in_order.end(),
+            [](const Entry* a, const Entry* b) { return std::pair(a->begin, a->end) < std::pair(b->begin, b->end); });
   std::uint64_t reached = 0;
   for (const Entry* entry : in_order) {
     if (entry->begin != reached) {

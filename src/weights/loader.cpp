@@ -31,7 +31,8 @@ Loader::Loader(std::shared_ptr<VersionRecord> version, std::shared_ptr<Source> s
   for (const auto& file : version_->files) metadata_.insert(file->header.metadata.begin(), file->header.metadata.end());
 }
 
-std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRecord* held, const WaitOptions& options) {
+std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRecord* held,
+                                      const WaitOptions& options) {
   const std::shared_ptr<Source> from = source();
   const std::shared_ptr<const Plan> plan = version_->planner->plan(targets);
   const bool may_skip = held != nullptr && held->unfinished_updates++ == 0;

@@ -8,7 +8,8 @@ namespace {
 /// The steps of `async_open_offer`. Each pending step holds it, and so the memory that is being read into.
 class OfferReader : public std::enable_shared_from_this<OfferReader> {
  public:
-  OfferReader(Folder folder, Rank rank, WaitOptions options) : folder_(std::move(folder)), rank_(rank), options_(options) {}
+  OfferReader(Folder folder, Rank rank, WaitOptions options)
+      : folder_(std::move(folder)), rank_(rank), options_(options) {}
 
   Operation<Offer> start() {
     const auto self = shared_from_this();
@@ -41,7 +42,8 @@ class OfferReader : public std::enable_shared_from_this<OfferReader> {
     const std::string wanted = digests_file_name(rank_);
     const std::uint64_t size = digests_size(file_->header.entries.size());
     const auto is_it = [&](const RegionInfo& region) { return region.name == wanted && region.size == size; };
-    if (std::none_of(folder_.regions().begin(), folder_.regions().end(), is_it)) return region_->async_read(0, {}, options_);
+    if (std::none_of(folder_.regions().begin(), folder_.regions().end(), is_it))
+      return region_->async_read(0, {}, options_);
     file_->digests.resize(size);
     return folder_.async_open(wanted, options_).then([self = shared_from_this()](RemoteRegion digests) {
       self->digests_ = std::move(digests);

@@ -13,7 +13,8 @@ std::vector<std::size_t> find_ties(std::span<const Tensor> targets) {
   std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
   by_address.reserve(targets.size());
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (!targets[i].bytes.empty()) by_address.emplace_back(reinterpret_cast<std::uintptr_t>(targets[i].bytes.data()), i);
+    if (!targets[i].bytes.empty())
+      by_address.emplace_back(reinterpret_cast<std::uintptr_t>(targets[i].bytes.data()), i);
   }
   std::sort(by_address.begin(), by_address.end());
   std::vector<std::size_t> ties(targets.size());
@@ -31,7 +32,8 @@ std::vector<std::size_t> find_ties(std::span<const Tensor> targets) {
 
 void check_target(const Slice& slice, const TensorInfo& tensor) {
   slice.check();
-  if (slice.dtype != tensor.dtype) slice.refuse(fmt::format("is {}, but the memory for it is {}", tensor.dtype, slice.dtype));
+  if (slice.dtype != tensor.dtype)
+    slice.refuse(fmt::format("is {}, but the memory for it is {}", tensor.dtype, slice.dtype));
   const Shape& expected = slice.start.empty() ? slice.shape : slice.whole.empty() ? tensor.shape : slice.whole;
   if (expected != tensor.shape || slice.shape.size() != tensor.shape.size()) {
     slice.refuse(fmt::format("has the shape {}, but the memory for it has {}", format_shape(tensor.shape),

@@ -11,11 +11,13 @@ void check_publisher(std::string_view name, const PublisherOptions& options) {
   check_name("publisher", name);
   const std::size_t longest = max_name_size - (version_folder_name("", UINT64_MAX) + '/' + rank_file_name({})).size();
   if (name.size() > longest || name.ends_with('/')) {
-    fail(Errc::invalid_argument, "a publisher's name has at most {} bytes and no final slash, unlike {}", longest, quote(name));
+    fail(Errc::invalid_argument, "a publisher's name has at most {} bytes and no final slash, unlike {}", longest,
+         quote(name));
   }
   if (options.world_size > max_world_size || options.rank >= options.world_size) {
-    fail(Errc::invalid_argument, "rank is {} and world_size {}, but a rank is below the world_size, which is at most {}",
-         options.rank, options.world_size, max_world_size);
+    fail(Errc::invalid_argument,
+         "rank is {} and world_size {}, but a rank is below the world_size, which is at most {}", options.rank,
+         options.world_size, max_world_size);
   }
   if (options.keep == 0) fail(Errc::invalid_argument, "keep is 0, but a publisher keeps at least 1 version");
   if (!options.run.empty()) check_name("run", options.run);

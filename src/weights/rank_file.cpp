@@ -58,7 +58,9 @@ std::string rank_file_name(Rank rank) {
   return fmt::format("rank-{:05}-of-{:05}.safetensors", rank.index, rank.world_size);
 }
 
-std::string digests_file_name(Rank rank) { return fmt::format("rank-{:05}-of-{:05}.digests", rank.index, rank.world_size); }
+std::string digests_file_name(Rank rank) {
+  return fmt::format("rank-{:05}-of-{:05}.digests", rank.index, rank.world_size);
+}
 
 std::optional<Rank> rank_of_file(std::string_view name) {
   if (!name.starts_with("rank-") || name.size() != rank_file_name({}).size()) return std::nullopt;

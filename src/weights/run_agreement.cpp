@@ -70,7 +70,8 @@ std::optional<FoundHost> find_latest_host(const Client& client, const Server& se
 
 }  // namespace
 
-std::shared_ptr<RunHost> RunHost::start(Server& server, std::string_view name, const Stamp& stamp, unsigned world_size) {
+std::shared_ptr<RunHost> RunHost::start(Server& server, std::string_view name, const Stamp& stamp,
+                                        unsigned world_size) {
   auto host = std::make_shared<RunHost>(stamp, world_size);
   server.handle(join_method(name), [host](Call call) { host->answer(std::move(call)); });
   return host;
@@ -99,7 +100,8 @@ std::string join_run(const Server& server, std::string_view name, Rank rank, std
                      const Waiter& waiter) {
   const ServerOptions& options = server.options();
   if (server.addresses().empty()) {
-    fail(Errc::invalid_argument, "rank {} can't find rank 0 while its server isn't running; start it first", rank.index);
+    fail(Errc::invalid_argument, "rank {} can't find rank 0 while its server isn't running; start it first",
+         rank.index);
   }
   const Client client({.token = options.token,
                        .transport = options.transport,
@@ -125,8 +127,8 @@ std::string join_run(const Server& server, std::string_view name, Rank rank, std
     }
     for (const TimePoint again = std::min(Clock::now() + 200ms, deadline); Clock::now() < again;) waiter.pause(client);
   } while (Clock::now() < deadline);
-  fail(Errc::timed_out, "rank {} of {} could not join rank 0 in {}: {}", rank.index, quote(name), format_duration(timeout),
-       obstacle);
+  fail(Errc::timed_out, "rank {} of {} could not join rank 0 in {}: {}", rank.index, quote(name),
+       format_duration(timeout), obstacle);
 }
 
 }  // namespace longarm::weights

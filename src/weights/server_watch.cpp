@@ -36,8 +36,9 @@ const Offer* ServerWatch::kept(const Offer& newest, std::uint64_t version) {
   if (kept.version != version) {
     kept = {.version = version};
     const WaitOptions options{.timeout = timeout_};
-    kept.opening = connection_->async_open_folder(version_folder_name(name_, version), {.timeout = timeout_})
-                       .then([rank = newest.rank, options](Folder folder) { return async_open_offer(folder, rank, options); });
+    kept.opening =
+        connection_->async_open_folder(version_folder_name(name_, version), {.timeout = timeout_})
+            .then([rank = newest.rank, options](Folder folder) { return async_open_offer(folder, rank, options); });
   }
   if (!kept.offer) return nullptr;
   const Stamp& stamp = kept.offer->file->stamp;
@@ -94,7 +95,8 @@ void ServerWatch::take_folder(Result<Folder> result) {
       if (const auto rank = rank_of_file(region.name)) opening_.push_back(async_open_offer(folder, *rank, {timeout_}));
     }
     if (opening_.empty()) {
-      fail(Errc::invalid_argument, "{} is not a publisher's folder, so it has no versions; open it instead", quote(name_));
+      fail(Errc::invalid_argument, "{} is not a publisher's folder, so it has no versions; open it instead",
+           quote(name_));
     }
     opening_id_ = folder.id();
     return;

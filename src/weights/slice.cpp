@@ -53,7 +53,8 @@ void Slice::check() const {
 void Slice::check_inside(const Shape& tensor) const {
   for (std::size_t d = 0; d < start.size(); ++d) {
     std::uint64_t last = start[d];
-    if (shape[d] == 0 ? last <= tensor[d] : add_distance(last, shape[d], step.empty() ? 1 : step[d]) && last < tensor[d]) {
+    if (shape[d] == 0 ? last <= tensor[d]
+                      : add_distance(last, shape[d], step.empty() ? 1 : step[d]) && last < tensor[d]) {
       continue;
     }
     refuse(fmt::format("has the shape {}, which a slice of {} from {} goes past", format_shape(tensor),

@@ -96,7 +96,8 @@ Block packing_of(const Slice& slice) {
 
 }  // namespace
 
-Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata, Rank rank) {
+Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata,
+                   Rank rank) {
   for (const auto& [key, value] : metadata) {
     if (is_utf8(key) && is_utf8(value) && !key.starts_with(own_metadata_prefix)) continue;
     fail(Errc::invalid_argument, "metadata {} must be UTF-8, and its key may not start with {}", quote_briefly(key),
@@ -134,7 +135,8 @@ void Snapshot::set_stamp(const Stamp& stamp) {
   add_rank_metadata(header_, stamp, placements_);
   encoded_ = encode_header(header_);
   if (const std::uint64_t limit = max_header_size - most_header_padding; encoded_.size() > limit) {
-    fail(Errc::too_large, "the names and metadata take {} bytes, and the limit is {}; publish fewer", encoded_.size(), limit);
+    fail(Errc::too_large, "the names and metadata take {} bytes, and the limit is {}; publish fewer", encoded_.size(),
+         limit);
   }
 }
 
@@ -146,14 +148,16 @@ bool Snapshot::fits(const SnapshotMemory& memory) const {
 }
 
 SnapshotMemory Snapshot::allocate() const {
-  const std::uint64_t data_start = (encoded_.size() + header_slack) / header_alignment * header_alignment + header_alignment;
+  const std::uint64_t data_start =
+      (encoded_.size() + header_slack) / header_alignment * header_alignment + header_alignment;
   return {Region::create(data_start + data_size_, Access::read),
           Region::create(digests_size(header_.entries.size()), Access::read)};
 }
 
 void Snapshot::write(const SnapshotMemory& memory) {
   const auto write_line = [&](std::size_t line, const Digest& digest) {
-    std::memcpy(memory.digests.bytes().data() + line * digest_line_size, (digest.text() + '\n').data(), digest_line_size);
+    std::memcpy(memory.digests.bytes().data() + line * digest_line_size, (digest.text() + '\n').data(),
+                digest_line_size);
   };
   FileWriter file(memory.file.bytes());
   pad_header(encoded_, memory.file.size() - data_size_);

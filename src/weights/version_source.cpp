@@ -37,7 +37,8 @@ class VersionSource::Round {
   void add(ReplicaExtent extent) {
     const std::vector<Holder*>& holders = candidates(extent.region);
     while (holders.size() > 1 && extent.dimensions.empty() && extent.bytes.size() > shared_part_size) {
-      assign({.region = extent.region, .offset = extent.offset, .bytes = extent.bytes.first(shared_part_size)}, holders);
+      assign({.region = extent.region, .offset = extent.offset, .bytes = extent.bytes.first(shared_part_size)},
+             holders);
       extent.offset += shared_part_size;
       extent.bytes = extent.bytes.subspan(shared_part_size);
     }

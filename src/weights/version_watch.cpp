@@ -32,7 +32,8 @@ VersionWatch::VersionWatch(Client client, std::string_view location, const Weigh
       timeout_(options.timeout.value_or(client_.options().timeout)),
       waiter_(options.while_waiting) {
   if (location_.address.starts_with('@')) return;
-  servers_.try_emplace(0, [this] { return client_.async_connect(location_.address); }, name_, client_.options().timeout);
+  servers_.try_emplace(
+      0, [this] { return client_.async_connect(location_.address); }, name_, client_.options().timeout);
   has_listed_ = true;
 }
 
@@ -82,11 +83,12 @@ bool VersionWatch::advance_membership() {
   for (const ServiceInfo& server : result.value()) {
     if (server.name != service) continue;
     listed.insert(server.server_id);
-    servers_.try_emplace(server.server_id, [this, server] { return client_.async_connect(server); }, name_,
-                         client_.options().timeout);
+    servers_.try_emplace(
+        server.server_id, [this, server] { return client_.async_connect(server); }, name_, client_.options().timeout);
   }
   // An entry is only a hint: a server that still has offers stays until it fails.
-  std::erase_if(servers_, [&](const auto& server) { return !listed.contains(server.first) && server.second.offers().empty(); });
+  std::erase_if(servers_,
+                [&](const auto& server) { return !listed.contains(server.first) && server.second.offers().empty(); });
   return true;
 }
 
@@ -127,7 +129,8 @@ bool VersionWatch::may_follow(const Run& run, const std::vector<Run>& all) const
 }
 
 std::optional<VersionWatch::Version> VersionWatch::find_version(const std::vector<Run>& all) const {
-  const auto run = std::find_if(all.begin(), all.end(), [&](const Run& r) { return r.has_all_ranks() && may_follow(r, all); });
+  const auto run =
+      std::find_if(all.begin(), all.end(), [&](const Run& r) { return r.has_all_ranks() && may_follow(r, all); });
   if (run == all.end()) return std::nullopt;
   std::uint64_t number = UINT64_MAX;
   for (const auto& [index, rank] : run->ranks) number = std::min(number, Run::newest_of(rank));
@@ -144,7 +147,8 @@ std::optional<VersionWatch::Version> VersionWatch::find_version(const std::vecto
       if (const Offer* kept = ahead->server->kept(*ahead->offer, number)) offers.push_back(kept);
     }
   }
-  if (std::any_of(version.begin(), version.end(), [](const auto& offers) { return offers.empty(); })) return std::nullopt;
+  if (std::any_of(version.begin(), version.end(), [](const auto& offers) { return offers.empty(); }))
+    return std::nullopt;
   return version;
 }
 
@@ -192,12 +196,13 @@ std::string VersionWatch::describe(const std::vector<Run>& all) const {
   } else if (const Run& run = all.front(); !run.has_all_ranks()) {
     unsigned missing = 0;
     while (run.ranks.contains(missing)) ++missing;
-    text += fmt::format(": rank {} of {} is missing{}", missing, run.world_size,
-                        location_.address.starts_with('@') ? "" : "; to reach all ranks, use the @name of their servers");
+    text +=
+        fmt::format(": rank {} of {} is missing{}", missing, run.world_size,
+                    location_.address.starts_with('@') ? "" : "; to reach all ranks, use the @name of their servers");
   } else {
-    const auto [last, first] = std::minmax_element(run.ranks.begin(), run.ranks.end(), [](const auto& a, const auto& b) {
-      return Run::newest_of(a.second) < Run::newest_of(b.second);
-    });
+    const auto [last, first] = std::minmax_element(
+        run.ranks.begin(), run.ranks.end(),
+        [](const auto& a, const auto& b) { return Run::newest_of(a.second) < Run::newest_of(b.second); });
     text += fmt::format(": rank {} is at version {}", last->first, Run::newest_of(last->second));
     if (Run::newest_of(last->second) != Run::newest_of(first->second)) {
       text += fmt::format(", and rank {} at {}", first->first, Run::newest_of(first->second));

@@ -41,7 +41,8 @@ Header parse_as_file(std::string_view json) {
 
 void plan_whole_tensors(const Files& files, const Catalog& catalog) {
   for (const TensorInfo& tensor : catalog.tensors()) {
-    const Tensor target{.name = tensor.name, .dtype = tensor.dtype, .shape = tensor.shape, .bytes = {nullptr, tensor.size}};
+    const Tensor target{
+        .name = tensor.name, .dtype = tensor.dtype, .shape = tensor.shape, .bytes = {nullptr, tensor.size}};
     const Plan plan(catalog, {&target, 1});
     std::uint64_t filled = 0;
     for (const Piece& piece : plan.pieces()) {

@@ -10,3 +10,8 @@ add_test(NAME weights COMMAND weights_test --gtest_brief=1 --gtest_filter=-Churn
 add_test(NAME weights_churn COMMAND weights_test --gtest_filter=Churn.*)
 set_tests_properties(weights PROPERTIES LABELS sanitize)
 set_tests_properties(weights weights_churn PROPERTIES TIMEOUT 300 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
+
+add_executable(weights_example ${PROJECT_SOURCE_DIR}/examples/weights/columns.cpp)
+target_link_libraries(weights_example PRIVATE longarm::longarm)
+add_test(NAME weights_example COMMAND weights_example)
+set_tests_properties(weights_example PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "version 3 ends in 331\n$")

@@ -21,17 +21,20 @@ class Churn : public testing::Test {
     RankProcess started{std::make_unique<test::Program>(std::vector<std::string>{
                             WEIGHTS_NODE, registry_, "rank", std::to_string(rank), std::to_string(generation_), run}),
                         {}};
-    EXPECT_TRUE(test::eventually([&] {
-      for (const ServiceInfo& server : client_.services("trainer")) {
-        if (known_servers_.insert(server.server_id).second) started.connection = client_.connect(server);
-      }
-      return started.connection.has_value();
-    }, 60s));
+    EXPECT_TRUE(test::eventually(
+        [&] {
+          for (const ServiceInfo& server : client_.services("trainer")) {
+            if (known_servers_.insert(server.server_id).second) started.connection = client_.connect(server);
+          }
+          return started.connection.has_value();
+        },
+        60s));
     return started;
   }
 
   void start_reader(std::size_t part) {
-    readers_[part].emplace(std::vector<std::string>{WEIGHTS_NODE, registry_, "reader", std::to_string(part)}, log_of(part));
+    readers_[part].emplace(std::vector<std::string>{WEIGHTS_NODE, registry_, "reader", std::to_string(part)},
+                           log_of(part));
   }
   [[nodiscard]] std::string log_of(std::size_t part) const { return scratch_ / fmt::format("reader-{}", part); }
 

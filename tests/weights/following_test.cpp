@@ -205,7 +205,8 @@ TEST_F(Following, MisuseIsRefused) {
   EXPECT_EQ(publish(publisher, {}), 1U);
 
   server.publish("m/model.safetensors", region_of(file_of({})));
-  EXPECT_TRUE(fails(Errc::invalid_argument, [&] { (void)WeightsFollower(client_, "@trainer/m").next(); }, {"no versions"}));
+  EXPECT_TRUE(
+      fails(Errc::invalid_argument, [&] { (void)WeightsFollower(client_, "@trainer/m").next(); }, {"no versions"}));
   WeightsFollower interrupted(client_, "@nobody/p", {.while_waiting = [] { throw std::logic_error("enough"); }});
   EXPECT_THROW((void)interrupted.next(), std::logic_error);
 }

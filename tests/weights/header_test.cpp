@@ -21,7 +21,8 @@ std::vector<Sample> random_samples(Dice& dice) {
     Shape shape(dice.below(4));
     for (std::uint64_t& length : shape) length = dice.below(5);
     const std::string dtype = dice.pick(dtypes);
-    if (size_of(shape, bits_of(dtype))) samples.push_back(Sample::random(dice.pick(names) + std::to_string(left), dtype, shape, left));
+    if (size_of(shape, bits_of(dtype)))
+      samples.push_back(Sample::random(dice.pick(names) + std::to_string(left), dtype, shape, left));
   }
   return samples;
 }
@@ -37,7 +38,8 @@ TEST(Headers, WhatIsWrittenIsReadBack) {
     EXPECT_EQ(header.metadata.at("format"), "pt");
     for (std::size_t i = 0; i < samples.size(); ++i) {
       const Entry& entry = header.entries[i];
-      EXPECT_EQ(std::tie(entry.name, entry.dtype, entry.shape), std::tie(samples[i].name, samples[i].dtype, samples[i].shape));
+      EXPECT_EQ(std::tie(entry.name, entry.dtype, entry.shape),
+                std::tie(samples[i].name, samples[i].dtype, samples[i].shape));
       EXPECT_EQ(file.substr(header.data_start + entry.begin, entry.end - entry.begin), samples[i].bytes) << seed;
     }
   }
@@ -70,7 +72,8 @@ TEST(Headers, ADamagedOneIsRefusedOrStillTilesItsFile) {
     ++accepted;
     std::vector<int> uses(file.size() - header.data_start);
     for (const Entry& entry : header.entries) {
-      const auto bits = std::accumulate(entry.shape.begin(), entry.shape.end(), std::uint64_t{bits_of(entry.dtype)}, std::multiplies());
+      const auto bits = std::accumulate(entry.shape.begin(), entry.shape.end(), std::uint64_t{bits_of(entry.dtype)},
+                                        std::multiplies());
       ASSERT_EQ(bits, (entry.end - entry.begin) * 8) << seed;
       for (std::uint64_t byte = entry.begin; byte < entry.end; ++byte) ++uses.at(byte);
     }
@@ -80,7 +83,8 @@ TEST(Headers, ADamagedOneIsRefusedOrStillTilesItsFile) {
 }
 
 TEST(Headers, EachFaultIsNamed) {
-  const auto tensor = [](std::string_view name, std::string_view dtype, std::string_view shape, std::string_view offsets) {
+  const auto tensor = [](std::string_view name, std::string_view dtype, std::string_view shape,
+                         std::string_view offsets) {
     return fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{}]}})", name, dtype, shape, offsets);
   };
   const std::string a = tensor("a", "U8", "4", "0,4");
@@ -110,10 +114,12 @@ TEST(Headers, EachFaultIsNamed) {
       {tensor("\xff", "U8", "4", "0,4"), 4, "JSON"},
       {a + std::string("}\0", 2), 4, "JSON"}};
   for (const auto& fault : cases) {
-    EXPECT_TRUE(fails(Errc::corrupt, [&] { parse_json("{" + std::get<0>(fault) + "}", std::get<1>(fault)); }, {std::get<2>(fault)}));
+    EXPECT_TRUE(fails(Errc::corrupt, [&] { parse_json("{" + std::get<0>(fault) + "}", std::get<1>(fault)); },
+                      {std::get<2>(fault)}));
   }
   EXPECT_TRUE(fails(Errc::corrupt, [] { parse_json("[]", 0); }, {"object"}));
-  EXPECT_TRUE(fails(Errc::corrupt, [] { find_data_start(std::string(8, '\xff'), UINT64_MAX, "f"); }, {"limit is 100000000"}));
+  EXPECT_TRUE(
+      fails(Errc::corrupt, [] { find_data_start(std::string(8, '\xff'), UINT64_MAX, "f"); }, {"limit is 100000000"}));
   EXPECT_TRUE(fails(Errc::corrupt, [] { find_data_start("version https", 130, "f"); }, {"git lfs pull"}));
 }
 
@@ -130,21 +136,33 @@ TEST(Headers, PaddingNullMetadataAndUnknownFieldsAreAccepted) {
 
 TEST(FileChoices, AFolderGivesOneCopyOfOneModel) {
   using Names = std::vector<std::string>;
-  EXPECT_EQ(choose_files({"config.json", "model.fp16.safetensors", "model.safetensors", "onnx/model.safetensors"}, "m").files,
-            Names{"model.safetensors"});
-  EXPECT_EQ(choose_files({"consolidated.safetensors", "model-1-of-1.safetensors", "model.safetensors.index.json"}, "m").index,
-            "model.safetensors.index.json");
+  EXPECT_EQ(
+      choose_files({"config.json", "model.fp16.safetensors", "model.safetensors", "onnx/model.safetensors"}, "m").files,
+      Names{"model.safetensors"});
+  EXPECT_EQ(
+      choose_files({"consolidated.safetensors", "model-1-of-1.safetensors", "model.safetensors.index.json"}, "m").index,
+      "model.safetensors.index.json");
   EXPECT_EQ(choose_files({"a.safetensors", "x.safetensors.index.json"}, "m").index, "x.safetensors.index.json");
-  EXPECT_EQ(choose_files({"._a.safetensors", "consolidated.safetensors", "m-1-of-2.safetensors", "m-2-of-2.safetensors"}, "m").files,
-            (Names{"m-1-of-2.safetensors", "m-2-of-2.safetensors"}));
+  EXPECT_EQ(
+      choose_files({"._a.safetensors", "consolidated.safetensors", "m-1-of-2.safetensors", "m-2-of-2.safetensors"}, "m")
+          .files,
+      (Names{"m-1-of-2.safetensors", "m-2-of-2.safetensors"}));
   EXPECT_EQ(choose_files({"consolidated.safetensors"}, "m").files, Names{"consolidated.safetensors"});
 }
 
 TEST(FileChoices, AFolderWithNoOneModelSaysWhatToOpen) {
-  EXPECT_TRUE(fails(Errc::not_found, [] { choose_files({"unet/a.safetensors", "vae/a.safetensors"}, "m"); }, {"'m/unet', 'm/vae'"}));
+  EXPECT_TRUE(fails(Errc::not_found,
+                    [] {
+                      choose_files({"unet/a.safetensors", "vae/a.safetensors"}, "m");
+                    },
+                    {"'m/unet', 'm/vae'"}));
   EXPECT_TRUE(fails(Errc::not_found, [] { choose_files({"pytorch_model.bin"}, "m"); }, {"pytorch_model.bin"}));
   EXPECT_TRUE(fails(Errc::not_found, [] { choose_files({"m-00002-of-00003.safetensors"}, "m"); }, {"1 of the 3"}));
-  EXPECT_TRUE(fails(Errc::invalid_argument, [] { choose_files({"a.safetensors.index.json", "b.safetensors.index.json"}, "m"); }, {"several"}));
+  EXPECT_TRUE(fails(Errc::invalid_argument,
+                    [] {
+                      choose_files({"a.safetensors.index.json", "b.safetensors.index.json"}, "m");
+                    },
+                    {"several"}));
   EXPECT_TRUE(fails(Errc::corrupt, [] { parse_index(R"({"weight_map":{"a":1}})", "i"); }, {"weight_map"}));
 }
 

@@ -43,7 +43,8 @@ TEST_P(Checkpoints, AnIndexSaysWhichFilesCount) {
   for (unsigned i = 0; i < 600; ++i) many.push_back(Sample::random("layer." + std::to_string(i), "U8", {3}, i));
   many.push_back(model[1]);
   std::map<std::string, Region> files{
-      {"model.safetensors.index.json", region_of(R"({"weight_map":{"matrix":"a.safetensors","bias":"b.safetensors"}})")},
+      {"model.safetensors.index.json",
+       region_of(R"({"weight_map":{"matrix":"a.safetensors","bias":"b.safetensors"}})")},
       {"a.safetensors", region_of(file_of({model[0], other[1]}))},
       {"b.safetensors", region_of(file_of(many))},
       {"consolidated.safetensors", region_of(file_of(other))},
@@ -59,7 +60,8 @@ TEST_P(Checkpoints, AnIndexSaysWhichFilesCount) {
   files.erase("b.safetensors");
   server().publish_folder("m", files);
   EXPECT_TRUE(fails(Errc::not_found, [&] { Weights(client(), address() + "/m"); }, {"b.safetensors"}));
-  server().publish_folder("m", {{"a.safetensors", files.at("a.safetensors")}, {"c.safetensors", files.at("a.safetensors")}});
+  server().publish_folder("m",
+                          {{"a.safetensors", files.at("a.safetensors")}, {"c.safetensors", files.at("a.safetensors")}});
   EXPECT_TRUE(fails(Errc::invalid_argument, [&] { Weights(client(), address() + "/m"); }, {"in both"}));
 }
 
@@ -69,7 +71,8 @@ TEST_P(Checkpoints, AWrongTensorIsNamedBeforeAnyByteMoves) {
   const Weights weights(client(), address() + "/m");
   const auto refused = [&](Errc code, const Sample& wrong, std::initializer_list<std::string_view> words) {
     std::vector<Sample> targets{model[0].zeroed(), wrong};
-    auto result = fails(code, [&] { load(weights, targets); }, words);
+    auto result = fails(
+        code, [&] { load(weights, targets); }, words);
     return result ? test::is_zero(targets[0].bytes) : result;
   };
   EXPECT_TRUE(refused(Errc::not_found, Sample::random("model.bias", "F32", {77}, 0), {"'model.bias'", "'bias'"}));

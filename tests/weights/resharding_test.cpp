@@ -192,7 +192,8 @@ TEST(Resharding, ALargeTransposedTensorIsPublishedInOrder) {
   ranks.add({.name = "t", .dtype = "U8", .shape = {900, 700}, .bytes = stored.bytes, .strides = {1, 900}});
   Sample loaded = Sample::random("t", "U8", {900, 700}, 2);
   ranks.load(loaded.target());
-  for (std::size_t i = 0; i < loaded.bytes.size(); i += 7) ASSERT_EQ(loaded.bytes[i], stored.bytes[i % 700 * 900 + i / 700]);
+  for (std::size_t i = 0; i < loaded.bytes.size(); i += 7)
+    ASSERT_EQ(loaded.bytes[i], stored.bytes[i % 700 * 900 + i / 700]);
 }
 
 TEST(Resharding, TypesSmallerThanAByteAreCutOnWholeBytes) {

@@ -52,9 +52,7 @@ struct Sample {
     return {std::move(name), std::move(dtype), std::move(shape), std::move(bytes)};
   }
 
-  [[nodiscard]] Sample zeroed() const {
-    return {name, dtype, shape, std::string(bytes.size(), '\0'), start, whole};
-  }
+  [[nodiscard]] Sample zeroed() const { return {name, dtype, shape, std::string(bytes.size(), '\0'), start, whole}; }
 
   /// Some columns of a matrix.
   [[nodiscard]] Sample columns(std::uint64_t first, std::uint64_t count) const {
@@ -66,7 +64,9 @@ struct Sample {
     return part;
   }
 
-  Tensor target() { return {.name = name, .dtype = dtype, .shape = shape, .bytes = bytes, .start = start, .whole = whole}; }
+  Tensor target() {
+    return {.name = name, .dtype = dtype, .shape = shape, .bytes = bytes, .start = start, .whole = whole};
+  }
   [[nodiscard]] ConstTensor source() const {
     return {.name = name, .dtype = dtype, .shape = shape, .bytes = bytes, .start = start, .whole = whole};
   }
@@ -97,7 +97,8 @@ inline std::uint64_t publish(WeightsPublisher& publisher, const std::vector<Samp
   return publisher.publish(tensors, options);
 }
 
-inline std::vector<std::size_t> load(const Weights& weights, std::vector<Sample>& samples, const LoadOptions& options = {}) {
+inline std::vector<std::size_t> load(const Weights& weights, std::vector<Sample>& samples,
+                                     const LoadOptions& options = {}) {
   std::vector<Tensor> tensors;
   tensors.reserve(samples.size());
   for (Sample& sample : samples) tensors.push_back(sample.target());

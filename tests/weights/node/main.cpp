@@ -1,7 +1,7 @@
 // A rank or a reader in a process of its own, for tests to freeze and kill.
 //
-//   weights_node REGISTRY rank RANK GENERATION RUN   one of two ranks; the call `step` publishes the version in its args
-//   weights_node REGISTRY reader PART                prints "loaded GENERATION VERSION" for each, or "MIXTURE"
+//   weights_node REGISTRY rank RANK GENERATION RUN   one of two ranks; the call `step` publishes the version in its
+//   args weights_node REGISTRY reader PART                prints "loaded GENERATION VERSION" for each, or "MIXTURE"
 //
 // Every element depends on the trainer's generation, the version and its own place, so a reader can check them all.
 
@@ -18,7 +18,10 @@ constexpr std::uint64_t side = 128;
 
 struct Matrix {
   Matrix(std::string its_name, std::uint64_t its_period, Shape its_start, Shape its_shape)
-      : name(std::move(its_name)), period(its_period), start(std::move(its_start)), shape(std::move(its_shape)),
+      : name(std::move(its_name)),
+        period(its_period),
+        start(std::move(its_start)),
+        shape(std::move(its_shape)),
         values(shape[0] * shape[1]) {}
 
   [[nodiscard]] std::vector<std::uint64_t> contents(std::uint64_t generation, std::uint64_t version) const {
@@ -66,7 +69,8 @@ void run_reader(const std::string& registry, int part) {
   const Shape shape{part == 1 ? 70 : side, part == 2 ? 20 : side};
   Matrix rows("rows", 1, start, shape);
   Matrix columns("columns", 3, start, shape);
-  const Client client({.transport = part == 0 ? Transport::local : Transport::tcp, .timeout = 5s, .registry = registry});
+  const Client client(
+      {.transport = part == 0 ? Transport::local : Transport::tcp, .timeout = 5s, .registry = registry});
   WeightsFollower follower(client, "@trainer/policy");
   WeightsVersion held;
   while (true) {
@@ -80,7 +84,8 @@ void run_reader(const std::string& registry, int part) {
       std::cout << (pure ? "loaded " : "MIXTURE ") << generation << ' ' << held.number() << std::endl;
     } catch (const Error& error) {
       const Errc code = error.errc();
-      const bool expected = code == Errc::stale || code == Errc::timed_out || code == Errc::connection_lost || code == Errc::unreachable;
+      const bool expected =
+          code == Errc::stale || code == Errc::timed_out || code == Errc::connection_lost || code == Errc::unreachable;
       std::cout << (expected ? "failed: " : "UNEXPECTED: ") << error.what() << std::endl;
     }
   }
