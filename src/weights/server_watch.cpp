@@ -29,6 +29,7 @@ void ServerWatch::look_again() {
   opening_.clear();
   looking_.reset();
   answered_ = false;
+  asked_at_ = Clock::now();
 }
 
 const Offer* ServerWatch::kept(const Offer& newest, std::uint64_t version) {

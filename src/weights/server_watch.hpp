@@ -25,6 +25,8 @@ class ServerWatch {
 
   /// Whether it has answered or failed since it was made, or since `look_again`.
   [[nodiscard]] bool has_answered() const { return answered_; }
+  /// Whether it hasn't, but has had less than `patience` to.
+  [[nodiscard]] bool is_awaited(Duration patience) const { return !answered_ && Clock::now() < asked_at_ + patience; }
   /// Why there are no offers, if that is a failure.
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
 
@@ -56,6 +58,7 @@ class ServerWatch {
   std::uint64_t folder_id_ = 0;  // Of the folder that was seen last; 0 if there was none.
   std::vector<Offer> offers_;
   bool answered_ = false;
+  TimePoint asked_at_ = Clock::now();
   std::optional<Error> error_;
 
   // At most one of these three is in progress.

@@ -38,8 +38,7 @@ VersionWatch::VersionWatch(Client client, std::string_view location, const Weigh
 }
 
 std::shared_ptr<Loader> VersionWatch::next(bool wait) {
-  const TimePoint start = Clock::now();
-  const TimePoint deadline = deadline_after(start, timeout_);
+  const TimePoint deadline = deadline_after(Clock::now(), timeout_);
   for (auto& [id, server] : servers_) server.look_again();
   while (true) {
     while (advance() && Clock::now() < deadline) {
@@ -47,11 +46,11 @@ std::shared_ptr<Loader> VersionWatch::next(bool wait) {
     const TimePoint now = Clock::now();
     const std::vector<Run> all = runs();
     const std::optional<Version> version = find_version(all);
-    if (version && (all_have_answered() || now >= std::min(start + wait_for_newer, deadline))) return take(*version);
+    if (version && (has_heard_all(wait_for_newer) || now >= deadline)) return take(*version);
 
     throw_if_hopeless();
     const bool lacks_rank = std::none_of(all.begin(), all.end(), std::mem_fn(&Run::has_all_ranks));
-    if (!wait && lacks_rank && (all_have_answered() || now >= start + wait_for_missing)) {
+    if (!wait && lacks_rank && has_heard_all(wait_for_missing)) {
       fail(Errc::not_found, "{}", describe(all));
     }
     if (now >= deadline) fail(Errc::timed_out, "gave up after {}: {}", format_duration(timeout_), describe(all));
@@ -92,9 +91,9 @@ bool VersionWatch::advance_membership() {
   return true;
 }
 
-bool VersionWatch::all_have_answered() const {
-  return has_listed_ &&
-         std::all_of(servers_.begin(), servers_.end(), [](const auto& server) { return server.second.has_answered(); });
+bool VersionWatch::has_heard_all(Duration patience) const {
+  const auto is_awaited = [&](const auto& server) { return server.second.is_awaited(patience); };
+  return has_listed_ && std::none_of(servers_.begin(), servers_.end(), is_awaited);
 }
 
 std::uint64_t VersionWatch::Run::newest_of(const std::vector<Holding>& rank) {
@@ -212,7 +211,8 @@ std::string VersionWatch::describe(const std::vector<Run>& all) const {
   for (const auto& [id, server] : servers_) {
     if (server.error()) return text + "; " + server.error()->what();
   }
-  return all_have_answered() ? text : text + "; a server has not answered";
+  const auto has_answered = [](const auto& server) { return server.second.has_answered(); };
+  return std::all_of(servers_.begin(), servers_.end(), has_answered) ? text : text + "; a server has not answered";
 }
 
 }  // namespace longarm::weights

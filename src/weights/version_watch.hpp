@@ -40,7 +40,8 @@ class VersionWatch {
 
   bool advance();
   bool advance_membership();
-  [[nodiscard]] bool all_have_answered() const;
+  /// Whether each server has answered, or been silent for `patience`.
+  [[nodiscard]] bool has_heard_all(Duration patience) const;
   /// The latest to start comes first.
   [[nodiscard]] std::vector<Run> runs();
   [[nodiscard]] bool may_follow(const Run& run, const std::vector<Run>& all) const;
