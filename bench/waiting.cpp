@@ -18,7 +18,9 @@ namespace {
 using namespace longarm;
 using Clock = std::chrono::steady_clock;
 
-double microseconds_since(Clock::time_point start) { return (Clock::now() - start) / 1.0us; }
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+double microseconds_since(Clock::time_point start) { return Microseconds(Clock::now() - start).count(); }
 
 double quantile(std::vector<double> values, double share) {
   std::ranges::sort(values);
@@ -149,7 +151,7 @@ void next_version(const Connection& node) {
     const Clock::time_point seen = Clock::now();
     Clock::time_point published;
     version.read(0, {&published, sizeof published});
-    times.push_back((seen - published) / 1.0us);
+    times.push_back(Microseconds(seen - published).count());
   }
   print_latencies(
       fmt::format("From `publish` until a waiter has it open, {}", to_string(node.open("version").transport())), times);

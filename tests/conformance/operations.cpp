@@ -209,6 +209,7 @@ TEST_P(Operations, AConnectOrOpenThatWaitsCanBeCancelled) {
 }
 
 TEST_P(Operations, ATimeoutIsPerClientUnlessTheOperationHasItsOwn) {
+  alone();
   client_options.timeout = 60ms;
   const Connection patient = client().connect(address(), {.timeout = 15s});
   auto endless = patient.async_call("park", "endless", {.timeout = Duration::max()});
