@@ -20,7 +20,6 @@ struct Internal {
   static auto& engine(auto& handle) { return handle.engine_; }
   static auto& handle(auto& object) { return object.handle_; }
   static auto& task(auto& pending) { return pending.task(); }
-  static auto& options(const auto& client) { return client.options(); }
   /// Takes the task out of an operation. The caller has another reference to the engine.
   static Task& release(Pending& pending);
 };
