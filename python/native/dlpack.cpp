@@ -13,7 +13,7 @@ constexpr std::int32_t cpu_device = 1;
 constexpr std::array host_devices{cpu_device, 3, 11};  // Also what CUDA and ROCm have pinned.
 constexpr std::uint8_t unsigned_type = 1;
 
-struct Tensor {
+struct DlTensor {
   void* data;
   std::int32_t device_type;
   std::int32_t device_id;
@@ -30,7 +30,7 @@ struct OldCapsule {
   static constexpr const char* name = "dltensor";
   static constexpr const char* used_name = "used_dltensor";
 
-  Tensor tensor{};
+  DlTensor tensor{};
   void* context = nullptr;
   void (*deleter)(OldCapsule*) = nullptr;
 };
@@ -47,10 +47,10 @@ struct VersionedCapsule {
   void* context = nullptr;
   void (*deleter)(VersionedCapsule*) = nullptr;
   std::uint64_t flags = 0;
-  Tensor tensor{};
+  DlTensor tensor{};
 };
 
-Bytes bytes_of(const Tensor& tensor, bool padded) {
+Bytes bytes_of(const DlTensor& tensor, bool padded) {
   if (std::find(host_devices.begin(), host_devices.end(), tensor.device_type) == host_devices.end()) {
     fail(Errc::not_supported,
          "the array is on a device of DLPack type {}, but only host memory can be used; copy it "
