@@ -64,6 +64,8 @@ echo "ok: 03_async"
 "$bin/08_folders" | tr -d '\n' | grep -qxE '(11)?(22)?33'
 echo "ok: 08_folders"
 
+prints "the sum is 1000" 09_threads
+
 mkfifo ready
 "$bin/07_replicas" mirror "$listen" >ready &
 exec 3<ready
