@@ -71,6 +71,7 @@ void OpenRegion::fail_range(std::uint64_t offset, std::uint64_t length) const {
 
 void OpenRegion::fail_mapping() const {
   peer->scheduler().check_process();
+  peer->scheduler().expect_news();  // If the server has gone, the next call must not use its connection.
   throw closed_ ? closed_error("region") : stale_error();
 }
 

@@ -92,6 +92,8 @@ class Channel {
   /// Batches are numbered from 1.
   [[nodiscard]] std::uint64_t open_batch() const { return batches_posted_ + 1; }
   [[nodiscard]] std::uint64_t batches_done() const { return batches_done_; }
+  /// Whether nothing is on the wire, and no pump is due.
+  [[nodiscard]] bool idle() const { return batches_done_ == batches_posted_ && !scheduled_.linked(); }
   /// Grows whenever anything moves.
   [[nodiscard]] std::uint64_t progress() const { return batches_done_ + queue_pair_->progress(); }
 

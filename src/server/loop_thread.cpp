@@ -9,23 +9,29 @@
 namespace longarm::detail {
 namespace {
 
+constexpr auto longest_finish = 100ms;
+
 thread_local const loop::EventLoop* running_loop = nullptr;
 
 }  // namespace
 
-LoopThread::LoopThread(loop::EventLoop& loop, const char* name) : loop_(loop) {
-  thread_ = start_thread(name, [this] {
+LoopThread::LoopThread(loop::EventLoop& loop, const char* name, std::function<bool()> unfinished) : loop_(loop) {
+  thread_ = start_thread(name, [this, unfinished = std::move(unfinished)] {
     running_loop = &loop_;
     const Reclaimer::Scope never_frees;
-    while (!stopping_) {
-      try {
-        loop_.turn();
-      } catch (const std::exception& error) {
-        log(LogLevel::error, "a server thread carries on after a fault: {}", error.what());
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));  // In case it repeats.
-      }
-    }
+    while (!stopping_) turn(never);
+    const TimePoint limit = Clock::now() + longest_finish;
+    while (unfinished && unfinished() && Clock::now() < limit) turn(limit);
   });
+}
+
+void LoopThread::turn(TimePoint limit) noexcept {
+  try {
+    loop_.turn(limit);
+  } catch (const std::exception& error) {
+    log(LogLevel::error, "a server thread carries on after a fault: {}", error.what());
+    std::this_thread::sleep_for(10ms);  // In case it repeats.
+  }
 }
 
 LoopThread::~LoopThread() {

@@ -9,7 +9,8 @@ namespace longarm::detail {
 /// Runs an event loop on a server thread, from construction to destruction.
 class LoopThread {
  public:
-  LoopThread(loop::EventLoop& loop, const char* name);
+  /// At its end, the thread goes on for a moment while `unfinished` holds.
+  LoopThread(loop::EventLoop& loop, const char* name, std::function<bool()> unfinished = {});
   LoopThread(const LoopThread&) = delete;
   LoopThread& operator=(const LoopThread&) = delete;
   ~LoopThread();
@@ -21,6 +22,8 @@ class LoopThread {
   void run(const std::function<void()>& step) const;
 
  private:
+  void turn(TimePoint limit) noexcept;
+
   loop::EventLoop& loop_;
   bool stopping_ = false;  // The thread's own.
   std::thread thread_;

@@ -37,6 +37,7 @@ class Session final : link::ChannelOwner {
   ~Session() { lane_.take_back(channel_); }
 
   [[nodiscard]] std::uint64_t id() const { return slot_->id(); }
+  [[nodiscard]] bool sending() const { return !channel_.is_closed() && (!outbox_.empty() || !channel_.idle()); }
   void on_watch_fired();
   void expel_if_stalled(TimePoint now, Duration limit);
 

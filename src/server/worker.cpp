@@ -19,7 +19,10 @@ Worker::Worker(ServerState& state, const Budget& budget, const std::vector<std::
                .destroy = [this](std::uint64_t id) { sessions_.erase(id); },
                .wake = [this](std::uint64_t id) { wake(id); }} {
   for (const auto& domain : domains) lanes_.push_back(std::make_unique<ServerLane>(loop_, domain, budget));
-  thread_.emplace(loop_, "longarm-server");
+  // Replies that were given before a stop still reach their callers.
+  thread_.emplace(loop_, "longarm-server", [this] {
+    return std::any_of(sessions_.begin(), sessions_.end(), [](const auto& entry) { return entry.second->sending(); });
+  });
 }
 
 Worker::~Worker() { stop(); }

@@ -187,6 +187,17 @@ TEST_P(Transfers, AStridedReadPacksASliceOfATensor) {
   }
 }
 
+TEST_P(Transfers, AStridedReadMayHaveManyDimensions) {
+  publish_pattern("tensor", 4096);
+  const Bytes slice = memory(64, false);
+  connection().open("tensor").read_strided(0, {{2, 2048}, {2, 512}, {2, 128}, {2, 32}, {2, 8}}, slice);
+  for (std::size_t run = 0; run < 32; ++run) {
+    std::uint64_t offset = 0;
+    for (unsigned bit = 0; bit < 5; ++bit) offset += (run >> bit & 1U) * (8U << (2 * bit));
+    ASSERT_TRUE(has_pattern(slice.subspan(run * 2, 2), offset));
+  }
+}
+
 TEST_P(Transfers, AStridedReadOfAnImpossibleShapeIsRefused) {
   publish_pattern("tensor", 1000);
   const RemoteRegion tensor = connection().open("tensor");

@@ -80,11 +80,13 @@ TEST_P(Crowds, KeysGrowWithTheCallsInFlightAndNotWithTheConnections) {
 
 TEST_P(Crowds, AllMayCallASlowHandlerAtOnceWithinTheQuota) {
   server_options.max_clients = crowd_size;
-  server_options.total_quota = 2_MiB;
+  constexpr std::size_t input_size = 80_KiB;  // More than a client may hold beyond the quota.
+  constexpr std::size_t fitting = 128;
+  server_options.total_quota = fitting * input_size;
   client_options.max_keys = crowd_size;
   client_options.timeout = 100s;
   const std::vector<Connection> nodes = connect_at_once(client(), address(), crowd_size);
-  const Bytes input = memory(16_KiB, true);
+  const Bytes input = memory(input_size, true);
   fill_pattern(input);
   std::vector<Operation<Reply>> calls;
   for (const Connection& node : nodes) {
@@ -92,7 +94,6 @@ TEST_P(Crowds, AllMayCallASlowHandlerAtOnceWithinTheQuota) {
     calls.push_back(node.async_call("echo"));
   }
   // The handler is as slow as can be: nothing is answered until a thread's share of the quota is full.
-  constexpr std::size_t fitting = 2_MiB / 16_KiB;
   for (std::size_t left = crowd_size; left > 0; --left) {
     ASSERT_TRUE(eventually(
         client(), [&] { return left % 64 != 0 || parked.size() >= std::min(left, fitting / 2); }, 60s));

@@ -121,7 +121,7 @@ TEST_P(Lifetimes, AHandlerMayDestroyItsServer) {
                      destroy_doomed();
                    },
                    {.blocking = blocking});
-    EXPECT_EQ(node.call("quit").result, "bye");
+    EXPECT_NO_THROW(EXPECT_EQ(node.call("quit").result, "bye"));
     expect_doomed_to_go(node);
     EXPECT_TRUE(eventually([&] { return released->load(); }));
     // Its last thread ends a moment later, and the device must outlive that.

@@ -62,6 +62,9 @@ class Scheduler {
       fail_inherited();
   }
 
+  /// Has the next operation catch up, pause or no pause. Thread-safe.
+  void expect_news() { news_ = true; }
+
   /// As `std::make_shared`, for a part that handles own: it is destroyed under the lock, and never in a forked child.
   template <class T, class... Args>
   std::shared_ptr<T> make_part(Args&&... args) {
@@ -134,8 +137,11 @@ class Scheduler {
   /// Before a new operation: after a pause, takes in what has happened, a lost connection above all.
   void catch_up() noexcept {
     const TimePoint now = coarse_now();
-    if (std::exchange(caught_up_until_, now + longest_pause) < now) [[unlikely]]
+    if (std::exchange(caught_up_until_, now + longest_pause) < now || news_.load(std::memory_order_relaxed))
+        [[unlikely]] {
+      news_ = false;
       poll_loop();
+    }
   }
   /// When the timeout of an operation that has just caught up starts to run. A long one may start a tick late.
   [[nodiscard]] TimePoint start_of(Duration timeout) const {
@@ -222,6 +228,7 @@ class Scheduler {
   unsigned deliveries_ = 0;  // Threads that are running callbacks.
   bool fd_in_use_ = false;
   bool closed_ = false;
+  std::atomic<bool> news_ = false;
   std::uint64_t round_ = 0;
   std::uint64_t tasks_ended_ = 0;
   TimePoint caught_up_until_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <iterator>
 #include <longarm/remote_region.hpp>
 
@@ -33,14 +34,21 @@ class StridedRuns {
   };
 
   /// Checks every run against the region, and joins those that adjoin. Throws `invalid_argument` or `out_of_range`.
-  StridedRuns(const OpenRegion& region, std::uint64_t offset, std::vector<Stride> dimensions, Bytes packed);
+  StridedRuns(const OpenRegion& region, std::uint64_t offset, std::span<const Stride> dimensions, Bytes packed);
 
   [[nodiscard]] Bytes packed() const { return {first_.bytes.data(), first_.bytes.size() * size_}; }
   [[nodiscard]] Iterator begin() const { return Iterator(*this); }
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
  private:
-  std::vector<Stride> dimensions_;
+  [[nodiscard]] std::span<const Stride> dimensions() const {
+    return many_.empty() ? std::span(few_).first(rank_) : std::span(many_);
+  }
+
+  // The dimensions that are left after joining. Only an unusual number of them allocates.
+  std::array<Stride, 4> few_{};
+  std::vector<Stride> many_;
+  std::size_t rank_ = 0;
   Stride row_{.count = 1};  // The innermost dimension.
   Extent first_;
   std::size_t size_ = 0;
