@@ -13,10 +13,8 @@ NB_MODULE(_native, module) {
   bind_operations(module);
   bind_client(module);
   bind_transfers(module);
-  //bind_replicas(module);
+  bind_replicas(module);
   bind_server(module);
-#if __has_include("weights.cpp")
   nb::module_ weights = module.def_submodule("weights");
   bind_weights(weights);
-#endif
 }

@@ -11,6 +11,9 @@ import pytest
 
 import longarm
 
+# A shell starts its background jobs with SIGINT ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(autouse=True)
 def private_settings(monkeypatch, tmp_path):

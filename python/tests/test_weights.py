@@ -189,11 +189,13 @@ def test_dtensors_need_no_slices_on_either_side(torch, server, address):
         publishers[rank].publish(tensors)
     served = weights.open(f"{address}/policy")
     torch.testing.assert_close(served.get_tensors(), whole, rtol=0, atol=0)
-    for _, _, expected in as_each_rank(1):
-        loaded = {name: torch.zeros_like(tensor) for name, tensor in expected.items()}
-        served.load_into(loaded)
+    for _, _, tensors in as_each_rank(1):
+        expected = {name: tensor.to_local().clone() for name, tensor in tensors.items()}
+        for tensor in tensors.values():
+            tensor.to_local().zero_()  # `zeros_like` would give the mesh that torch has cached for an earlier rank.
+        served.load_into(tensors)
         for name in whole:
-            assert torch.equal(loaded[name].to_local(), expected[name].to_local()), name
+            assert torch.equal(tensors[name].to_local(), expected[name]), name
 
 
 def test_a_pickled_version_is_the_same_one_or_stale(server, address):

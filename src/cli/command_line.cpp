@@ -65,6 +65,10 @@ std::vector<Command> all_commands() {
        "  longarm read node1/weights -o model.bin\n"
        "  longarm read node1/scratch --offset 1M --length 4K\n"
        "  longarm read @origin/weights/ -o checkpoint"},
+      {"tensors", "List the tensors of a checkpoint, or of a trainer's newest version", run_tensors,
+       {{"ADDRESS/NAME", "Such as node1/llama or @trainer/policy", &Arguments::target}}, {"wait"},
+       "  longarm tensors node1/llama\n"
+       "  longarm tensors @trainer/policy --wait --json"},
       {"write", "Copy a file or standard input into a region", run_write,
        {region_operand, file_operand}, {"offset", "wait"},
        "  longarm write node1/scratch --offset 1M model.bin"},

@@ -8,6 +8,7 @@ namespace longarm::cli {
 void run_serve(const Arguments& arguments);
 void run_ls(const Arguments& arguments);
 void run_read(const Arguments& arguments);
+void run_tensors(const Arguments& arguments);
 void run_write(const Arguments& arguments);
 void run_call(const Arguments& arguments);
 void run_bench_read(const Arguments& arguments);

@@ -165,16 +165,15 @@ Header parse_header(ConstBytes start, std::uint64_t file_size, std::string_view 
 
 std::string encode_header(const Header& header) {
   std::string text(length_field_size, '\0');
-  const auto out = std::back_inserter(text);
   text += R"({"__metadata__":{)";
   const char* separator = "";
   for (const auto& [key, value] : header.metadata) {
-    fmt::format_to(out, "{}{}:{}", std::exchange(separator, ","), json_string(key), json_string(value));
+    text += fmt::format("{}{}:{}", std::exchange(separator, ","), json_string(key), json_string(value));
   }
   text += '}';
   for (const Entry& entry : header.entries) {
-    fmt::format_to(out, R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(entry.name),
-                   entry.dtype, format_shape(entry.shape), entry.begin, entry.end);
+    text += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(entry.name),
+                        entry.dtype, format_shape(entry.shape), entry.begin, entry.end);
   }
   text += '}';
   pad_header(text, text.size());
