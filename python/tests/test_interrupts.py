@@ -23,7 +23,8 @@ def seconds_to_interrupt(wait):
         with pytest.raises(KeyboardInterrupt):
             timer.start()
             wait()
-            time.sleep(5)
+            for _ in range(5000):  # A destructor can't raise, so its Ctrl-C comes out at Python's next check.
+                time.sleep(0.001)
         return time.monotonic() - pressed[0]
     finally:
         timer.cancel()
