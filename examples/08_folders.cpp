@@ -12,7 +12,7 @@ using namespace longarm;
 namespace {
 
 Region region_of(std::string_view text) {
-  const Region region = Region::create(text.size(), Access::read);
+  Region region = Region::create(text.size(), Access::read);
   std::ranges::copy(ConstBytes(text), region.bytes().begin());
   region.set_digest();
   return region;

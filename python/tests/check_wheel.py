@@ -24,7 +24,7 @@ with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         for transport in ("local", "tcp"):
             assert longarm.open(f"{address}/w", transport=transport).read() == b"weights" * 1000
         info = longarm.connect(address).info
-        assert info.transport == "tcp" and "rdma-core" in info.fallback_reason, info
+        assert info.transport == "tcp" and "use the tcp transport" in info.fallback_reason, info
         import fsspec
         with fsspec.open(f"longarm://{address}/w") as file:
             assert file.read(7) == b"weights"

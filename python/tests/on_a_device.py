@@ -1,6 +1,7 @@
 """A short run over RDMA, with the standard library alone. Usage: on_a_device.py HOST..."""
 
 import asyncio
+import contextlib
 import os
 import pickle
 import random
@@ -32,8 +33,12 @@ def check(host):
         assert pickle.loads(pickle.dumps(region)).read() == DATA
 
         region.write(0, bytes(8))
+        adaptable = longarm.open(f"{server.addresses[0]}/f/table")
+        assert adaptable.transport == "rdma"
         if (child := os.fork()) == 0:
-            os._exit(region.fetch_add(0, 5))
+            with contextlib.suppress(longarm.NoDeviceError):  # A named transport never falls back.
+                os._exit(1 + region.fetch_add(0, 1))
+            os._exit(adaptable.fetch_add(0, 5) or adaptable.transport != "tcp")
         assert os.waitpid(child, 0)[1] == 0
         assert region.fetch_add(0, 1) == 5 and table[0] == 6
 

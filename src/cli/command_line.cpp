@@ -68,7 +68,7 @@ std::vector<Command> all_commands() {
       {"tensors", "List the tensors of a checkpoint, or of a trainer's newest version", run_tensors,
        {{"ADDRESS/NAME", "Such as node1/llama or @trainer/policy", &Arguments::target}}, {"wait"},
        "  longarm tensors node1/llama\n"
-       "  longarm tensors @trainer/policy --wait --json"},
+       "  longarm tensors @origin/llama --json"},
       {"write", "Copy a file or standard input into a region", run_write,
        {region_operand, file_operand}, {"offset", "wait"},
        "  longarm write node1/scratch --offset 1M model.bin"},

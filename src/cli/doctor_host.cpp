@@ -89,7 +89,7 @@ void examine_device_files(DoctorReport& report, std::vector<std::string>& device
     needed.insert(needed.end(), absent.begin(), absent.end());
   } else if (!absent.empty()) {
     for (std::string& name : absent) {
-      name = first_line_of("/sys/class/infiniband_verbs/" + name + "/ibdev");
+      name = first_line_of(fmt::format("/sys/class/infiniband_verbs/{}/ibdev", name));
       std::erase(devices, name);
     }
     report.add(

@@ -66,7 +66,8 @@ void OutputFolder::make_root() {
   std::error_code error;
   std::filesystem::path outer;
   for (const std::filesystem::path& part : std::filesystem::path(root_)) {
-    if (std::filesystem::create_directory(outer /= part, error)) made_.push_back(outer);
+    outer /= part;
+    if (std::filesystem::create_directory(outer, error)) made_.push_back(outer);
     if (error) throw errno_error("make folder " + quote(root_), error.value());
   }
   root_descriptor_ = Descriptor(check(::open(root_.c_str(), folder_flags), "write in " + quote(root_)));

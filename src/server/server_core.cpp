@@ -163,10 +163,7 @@ void ServerCore::abandon(const std::shared_ptr<ServerCore>& core) noexcept {
     start_thread("longarm-stop", [core] { core->shut_down(); }).detach();
   } catch (const Error& error) {
     log(LogLevel::error, "a server that was destroyed in its own handler keeps its last thread: {}", error.what());
-    static auto* const kept = new std::vector<std::shared_ptr<ServerCore>>();
-    static std::mutex keeping;
-    const std::lock_guard lock(keeping);
-    kept->push_back(core);
+    core->kept_for_good_ = core;
   }
 }
 

@@ -48,7 +48,8 @@ class ServerCore {
   ServerState state_;
   std::shared_ptr<registry::Registry> registry_;
   JobPool blocking_handlers_;
-  JobPool reports_{"longarm-report", 1};  // Apart, so that `status` answers while every blocking thread is busy.
+  std::shared_ptr<ServerCore> kept_for_good_;  // Itself, if its last thread can't be ended.
+  JobPool reports_{"longarm-report", 1};       // Apart, so that `status` answers while every blocking thread is busy.
   FileMonitor files_;
 
   std::mutex lifecycle_;               // Held while starting, stopping or disconnecting; never by a server thread.

@@ -13,6 +13,8 @@ from harness import BUILD, MIB, SOURCE, Case, noise
 from test_usage import COMMANDS
 
 PAGES = sorted([*SOURCE.glob("*.md"), *SOURCE.glob("*/README.md"), *SOURCE.glob("docs/*.md")])
+HEADER = b'{"bias":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}'
+ONE_TENSOR = len(HEADER).to_bytes(8, "little") + HEADER + bytes(4)
 
 
 def blocks(language):
@@ -38,7 +40,8 @@ class Manual(Case):
     def run_script(self, script):
         self.need_namespaces()
         folder = tempfile.mkdtemp(dir=self.folder)
-        for name, contents in {"model.bin": noise(MIB), "checkpoint/a": noise(999), "token": "f00d" * 16}.items():
+        files = {"model.bin": noise(MIB), "checkpoint/a": noise(999), "token": "f00d" * 16, "llama": ONE_TENSOR}
+        for name, contents in files.items():
             self.file(f"{folder}/{name}", contents)
         hosts = self.file("hosts", "127.0.0.1 localhost node1\n")
         self.env.update(PATH=f"{BUILD}/bin:{self.env['PATH']}:/usr/sbin", LONGARM_REGISTRY=f"{folder}/.registry")
@@ -83,7 +86,8 @@ class Manual(Case):
                     for line in self.longarm(*command.split(), "--help").decode().split("Examples:\n")[1].splitlines()
                     if line.startswith("  ")]
         clients = [line + " --seconds 50ms" * (" bench " in line) for line in examples if " serve " not in line]
-        self.run_script("longarm serve weights=model.bin weights/a=checkpoint/a scratch=16M --name origin &\n"
+        self.run_script("longarm serve weights=model.bin weights/a=checkpoint/a scratch=16M llama=./llama"
+                        " --name origin &\n"
                         + "\n".join(line + " >/dev/null" for line in clients))
         for line in set(examples) - set(clients):
             if " serve " in line:

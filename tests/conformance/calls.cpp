@@ -358,9 +358,10 @@ TEST_P(Calls, ControlRequestsGetTheReceivesThatSlowCallsLeave) {
   alone();
   client_options.limits.max_cqe = 64;
   publish_zeros("r", 8);
-  std::vector<Connection> nodes;
+  const std::vector<Connection> nodes{client().connect(address()), client().connect(address()),
+                                      client().connect(address()), client().connect(address())};
   std::vector<Operation<Reply>> calls;
-  for (int node = 0; node < 4; ++node) nodes.push_back(client().connect(address()));
+  calls.reserve(60);
   for (int call = 0; call < 60; ++call) calls.push_back(nodes[call % 2].async_call("park"));
   run_for(client(), 100ms);
   std::vector<Operation<RemoteRegion>> opens;
