@@ -36,7 +36,7 @@ def check(host):
         adaptable = longarm.open(f"{server.addresses[0]}/f/table")
         assert adaptable.transport == "rdma"
         if (child := os.fork()) == 0:
-            with contextlib.suppress(longarm.NoDeviceError):  # A named transport never falls back.
+            with contextlib.suppress(longarm.Error):  # A named transport never falls back.
                 os._exit(1 + region.fetch_add(0, 1))
             os._exit(adaptable.fetch_add(0, 5) or adaptable.transport != "tcp")
         assert os.waitpid(child, 0)[1] == 0

@@ -136,6 +136,7 @@ class Versions(Case):
 class FailedReads(Case):
     def setUp(self):
         super().setUp()
+        # At first 4 MiB are in flight, in any order. So once 5 MiB have passed, every small file has arrived.
         self.new = {**{f"a/{index}": b"new" for index in range(80)}, "b/c/d": b"new", "z": bytes(6 * MIB)}
         self.old = {"a/0": b"old", "a/79": b"old", "mine": b"mine", "z": b"old"}
         for folder, files in (("in", self.new), ("out", self.old)):
@@ -166,7 +167,7 @@ class FailedReads(Case):
     def test_a_signal_leaves_the_folder_as_it_was(self):
         few_descriptors = ["prlimit", "--nofile=64"]  # So that most drafts have names.
         for stop, prefix in ((signal.SIGTERM, few_descriptors), (signal.SIGKILL, [])):
-            link = Link(self, self.server, pause_at=4 * MIB)
+            link = Link(self, self.server, pause_at=5 * MIB)
             reader = self.start(*prefix, LONGARM, "read", link / "w/", "-o", "out", *TCP)
             self.assertTrue(link.paused.wait(PATIENCE))
             self.eventually((self.folder / "out/b/c").exists)
@@ -181,7 +182,7 @@ class FailedReads(Case):
         self.assert_nothing_changed()
 
     def test_a_failure_while_the_files_move_into_place_puts_the_old_ones_back(self):
-        link = Link(self, self.server, pause_at=4 * MIB)
+        link = Link(self, self.server, pause_at=5 * MIB)
         reader = self.start(LONGARM, "read", link / "w/", "-o", "out", *TCP, stderr=subprocess.PIPE)
         self.assertTrue(link.paused.wait(PATIENCE))
         self.eventually(lambda: len(self.drafts_of(reader)) == len(self.new))

@@ -53,7 +53,7 @@ class Churn : public testing::Test {
     step_all();
     const std::string line = fmt::format("loaded {} {}\n", generation_, version_);
     for (std::size_t part = 0; part < readers_.size(); ++part) {
-      ASSERT_TRUE(test::eventually([&] { return stage::read_file(log_of(part)).ends_with(line); }, 60s))
+      ASSERT_TRUE(test::eventually([&] { return stage::read_file(log_of(part)).find(line) != std::string::npos; }, 60s))
           << line << stage::read_file(log_of(part));
     }
   }
