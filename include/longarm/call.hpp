@@ -39,6 +39,7 @@ class LONGARM_API Call {
   [[nodiscard]] bool cancelled() const;
 
   /// Answers, copying `result` and `output`. If either is too large, the client gets that error.
+  /// For output on a GPU it waits for the stream, which only a blocking handler should.
   void reply(ConstBytes result = {}, ConstBytes output = {});
   /// Answers without copying `output`. Leave its bytes unchanged: they are sent after this returns.
   void reply(ConstBytes result, const Buffer& output);

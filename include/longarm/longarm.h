@@ -61,6 +61,12 @@ typedef struct longarm_connection longarm_connection;
 typedef struct longarm_remote longarm_remote;
 typedef struct longarm_operation longarm_operation;
 
+// ---- GPU memory. ----
+
+/// Sets `*marked` to a pointer that stands for CUDA device memory in transfers, payloads and `longarm_region_wrap`. It
+/// may be offset, but never followed. Operations start after the work then queued on `stream`, a `cudaStream_t`.
+longarm_errc longarm_on_gpu(void* address, size_t size, void* stream, void** marked);
+
 // ---- Regions: memory that a server can publish. `writable` is about clients. ----
 
 /// Zeroed memory.

@@ -8,6 +8,7 @@
 #include <longarm/connection.hpp>
 #include <longarm/error.hpp>
 #include <longarm/folder.hpp>
+#include <longarm/gpu.hpp>
 #include <longarm/log.hpp>
 #include <longarm/operation.hpp>
 #include <longarm/options.hpp>

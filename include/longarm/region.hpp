@@ -19,6 +19,9 @@ class LONGARM_API Region {
   /// Zeroed memory. Throws `host_limit` if the host hasn't that much available.
   static Region create(std::uint64_t size, Access access = Access::read_write);
 
+  /// Zeroed memory of a GPU, counted as in `gpus`. Throws `no_device`, or `device_limit` if it hasn't that much free.
+  static Region create_on_gpu(unsigned gpu, std::uint64_t size, Access access = Access::read_write);
+
   /// A copy of a file, which is itself never changed. A read-only copy has a digest.
   /// A file that changes meanwhile is read again; the third time gives `corrupt`.
   static Region load(const std::filesystem::path& file, Access access = Access::read);
@@ -27,7 +30,8 @@ class LONGARM_API Region {
   /// Once the file is changed or cut short, reads of the region fail. Replacing the file by a rename does no harm.
   static Region map(const std::filesystem::path& file);
 
-  /// Memory that the program owns. Clients reach it by rdma or tcp, never by `local`.
+  /// Memory that the program owns. Clients reach it by rdma or tcp, and by `local` only if it is `on_gpu`.
+  /// For that kind, this waits for the work that is queued on its stream.
   ///
   /// With no `owner`, keep it alive until `Server::revoke` returns or the server has stopped. An `owner` is released,
   /// on any thread, once the last copy of the region has gone and no client or device can touch the bytes.
@@ -42,6 +46,7 @@ class LONGARM_API Region {
   }
 
   /// The program may write these whatever the clients' access, unless they are a mapped file or constant memory.
+  /// On a GPU, they are on CUDA's default stream.
   [[nodiscard]] Bytes bytes() const;
   [[nodiscard]] std::uint64_t size() const { return bytes().size(); }
   [[nodiscard]] Access access() const;

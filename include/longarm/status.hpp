@@ -16,6 +16,7 @@ struct RegionInfo {
   Access access = Access::read;
   std::uint64_t id = 0;  ///< Random. It differs when the name moves to other memory, and after a restart.
   std::string digest;    ///< As `Region::digest`.
+  bool on_gpu = false;
 };
 
 /// One connection, as either end sees it.
@@ -31,6 +32,7 @@ struct ConnectionInfo {
   unsigned credits = 0;            ///< Requests that the client may have unanswered.
   std::uint64_t max_payload = 0;
   std::uint64_t server_id = 0;  ///< Random, and new each time that a server starts.
+  std::string gpu_way{};        ///< At the client, that of its device.
 };
 
 struct ResourceUse {
@@ -50,6 +52,7 @@ struct DeviceStatus {
   ResourceUse shared_receive_queues;
   std::uint64_t registered_bytes = 0;
   std::uint64_t registrations_made = 0;  ///< Since the start, freed ones included.
+  std::string gpu_way{};                 ///< How GPU memory gets to this device, and why.
 };
 
 struct ListenerInfo {

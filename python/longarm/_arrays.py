@@ -29,15 +29,19 @@ def readable(data: Any, *, copy: bool = True, lasting: bool = False) -> Any:
 
     `lasting` says that the program runs on while the bytes are in use.
     """
-    if type(data) is bytes or _native.is_plain(data, False):
+    if type(data) is bytes:
         return data
+    if _native.is_plain(data, False):
+        return _on_current_stream(data) if isinstance(data, _native.Block) else data
     return _convert(data, "the data", copy, lasting)
 
 
 def writable(data: Any, *, lasting: bool = False) -> Any:
     """The bytes of `data` themselves, to be written."""
-    if type(data) is bytearray or _native.is_plain(data, True):
+    if type(data) is bytearray:
         return data
+    if _native.is_plain(data, True):
+        return _on_current_stream(data) if isinstance(data, _native.Block) else data
     converted = _convert(data, "the destination", False, lasting)
     if not _native.is_plain(converted, True):
         raise _refusal("the destination", data, "is read-only; use a bytearray, or an array that can be written")
@@ -51,6 +55,11 @@ def payload(data: Any, *, lasting: bool = False) -> Any:
     return data.encode() if isinstance(data, str) else readable(data, lasting=lasting)
 
 
+def size_of(prepared: Any) -> int:
+    """In bytes, for what the functions above return."""
+    return len(prepared) if isinstance(prepared, _native.Block) else memoryview(prepared).nbytes
+
+
 def _refusal(role: str, data: object, why: str, code: Errc = Errc.invalid_argument) -> Error:
     return error(code, f"{role} ({type(data).__name__}) {why}")
 
@@ -60,6 +69,8 @@ def _not_contiguous(role: str, data: object) -> Error:
 
 
 def _convert(data: Any, role: str, copy: bool, lasting: bool) -> Any:
+    if isinstance(data, _native.Block) and data._gpu() is not None:
+        return data
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         return _from_torch(torch, data, role, copy, lasting)
@@ -89,9 +100,27 @@ def _from_numpy(numpy: Any, array: Any, role: str, copy: bool) -> Any:
     return numpy.ascontiguousarray(array).reshape(-1).view(numpy.uint8)
 
 
+def current_stream(torch: Any, tensor: Any) -> int | None:
+    """The stream whose work comes before a transfer: 0 for host memory, and None for memory that can't be used."""
+    if tensor.is_cuda and torch.version.hip is None:
+        return int(torch.cuda.current_stream(tensor.device).cuda_stream)
+    return 0 if tensor.is_cpu else None
+
+
+def _on_current_stream(block: _native.Block) -> _native.Block:
+    gpu = block._gpu()
+    if gpu is None:
+        return block
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return block._on_stream(0)
+    return block._on_stream(torch.cuda.current_stream(gpu).cuda_stream)
+
+
 def _from_torch(torch: Any, tensor: Any, role: str, copy: bool, lasting: bool) -> Any:
-    if not tensor.is_cpu:
-        why = f"is on device {tensor.device}, but only host memory can be used; use .cpu()"
+    stream = current_stream(torch, tensor)
+    if stream is None:
+        why = f"is on device {tensor.device}, but only host and CUDA memory can be used; use .cpu()"
         raise _refusal(role, tensor, why, Errc.not_supported)
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise _refusal(role, tensor, "is sparse, quantized or nested; use a dense tensor")
@@ -111,22 +140,23 @@ def _from_torch(torch: Any, tensor: Any, role: str, copy: bool, lasting: bool) -
         whole = False
     if not whole:
         raise _refusal(role, tensor, "has no memory of its own for its elements; for a DTensor, use .to_local()")
-    if lasting and storage.resizable():
+    if lasting and tensor.is_cpu and storage.resizable():
         # Resizing would free the bytes under the transfer. Taking a numpy view is torch's one way to forbid that.
         with contextlib.suppress(RuntimeError):  # There is no numpy.
             torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
     try:
-        return _native.from_dlpack(torch.to_dlpack(tensor))
+        return _native.from_dlpack(torch.to_dlpack(tensor), stream)
     except (BufferError, RuntimeError):  # DLPack has no code for its type.
-        return _native.from_dlpack(torch.to_dlpack(tensor.detach().reshape(-1).view(torch.uint8)))
+        return _native.from_dlpack(torch.to_dlpack(tensor.detach().reshape(-1).view(torch.uint8)), stream)
 
 
 def _from_dlpack(data: Any, role: str) -> Any:
     if not hasattr(data, "__dlpack__"):
         hint = "; use .encode()" if isinstance(data, str) else ""
         raise TypeError(f"{role} must have a buffer or DLPack, and {type(data).__name__} has neither{hint}")
+    # Given no stream, an array on a GPU makes CUDA's default stream wait for its work, and the library waits for that.
     try:
         capsule = data.__dlpack__(max_version=(1, 0))
     except TypeError:  # It is from before DLPack had versions.
         capsule = data.__dlpack__()
-    return _native.from_dlpack(capsule)
+    return _native.from_dlpack(capsule, 0)

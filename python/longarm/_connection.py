@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, _process
-from ._arrays import Data, payload, writable
+from ._arrays import Data, payload, size_of, writable
 from ._errors import Errc, Error, error
+from ._memory import Buffer
 from ._operation import Operation
 from ._remote import RemoteRegion
 from ._status import ConnectionInfo, RegionInfo, ServerStatus, ServiceInfo
@@ -27,10 +28,11 @@ class Reply:
     """What a call returns: the handler's small `result`, and its `output`.
 
     `output` is `bytes`, or if the call was given memory for it, a `memoryview` of the part that was filled.
+    For GPU memory it is a `Buffer`, whose length tells that part.
     """
 
     result: bytes
-    output: bytes | memoryview
+    output: bytes | memoryview | Buffer
 
 
 def start_connecting(
@@ -138,7 +140,7 @@ class Connection(_process.Reopening[_native.Connection]):
         sent = payload(input, lasting=lasting)
         space: Any
         if output is None:
-            space = max(_DEFAULT_OUTPUT_SPACE, memoryview(sent).nbytes)
+            space = max(_DEFAULT_OUTPUT_SPACE, size_of(sent))
         elif hasattr(output, "__index__") and not hasattr(output, "__dlpack__"):  # An integer, numpy's included.
             space = operator.index(output)
         else:
@@ -147,7 +149,8 @@ class Connection(_process.Reopening[_native.Connection]):
         def reply(outcome: tuple[bytes, bytes | int]) -> Reply:
             result, filled = outcome
             if isinstance(filled, int):
-                return Reply(result, memoryview(_native.block_of(space))[:filled])
+                block = Buffer(_native.block_of(space)).slice(0, filled)
+                return Reply(result, memoryview(block) if block._gpu() is None else block)
             return Reply(result, filled)
 
         return _Calling(self._live().call(method, payload(args), sent, space, timeout), self._client._live(), reply)

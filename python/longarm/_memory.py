@@ -93,7 +93,7 @@ class Region(Buffer):
 
     @classmethod
     def wrap(cls, data: Data, *, writable: bool = False) -> Region:
-        """The memory of a contiguous array, which is kept alive. Clients reach it by rdma or tcp, never by `local`."""
+        """The memory of a contiguous array, which is kept alive. Clients reach it by `local` only if it is on a GPU."""
         _process.start_background()
         memory = as_writable(data, lasting=True) if writable else readable(data, copy=False, lasting=True)
         return cls(_native.Region.wrap(memory, bool(writable)), readonly=not _native.is_plain(memory, True))

@@ -36,7 +36,7 @@ class RemoteRegion(_process.Reopening[_native.RemoteRegion]):
         self._adopt(handle)
 
     def _adopt(self, handle: _native.RemoteRegion) -> None:
-        self._local = handle.transport() == "local"
+        self._local = handle.transport() == "local" and not self._info.on_gpu  # The CPU can copy it.
         super()._adopt(handle)
 
     def _reopen(self) -> _native.RemoteRegion:

@@ -25,6 +25,7 @@ class RegionInfo:
     writable: bool
     id: int
     digest: str
+    on_gpu: bool
 
 
 @_made_natively
@@ -43,6 +44,7 @@ class ConnectionInfo:
     credits: int
     max_payload: int
     server_id: int
+    gpu_way: str
 
 
 @_made_natively
@@ -69,6 +71,7 @@ class DeviceStatus:
     shared_receive_queues: ResourceUse
     registered_bytes: int
     registrations_made: int
+    gpu_way: str
 
 
 @_made_natively

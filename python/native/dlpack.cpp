@@ -1,6 +1,7 @@
 // DLPack capsules, in the layouts of its version 1 and of those before it.
 
 #include <array>
+#include <longarm/gpu.hpp>
 
 #include "base/error.hpp"
 #include "convert.hpp"
@@ -10,6 +11,7 @@ namespace longarm::python {
 namespace {
 
 constexpr std::int32_t cpu_device = 1;
+constexpr std::int32_t cuda_device = 2;
 constexpr std::array host_devices{cpu_device, 3, 11};  // Also what CUDA and ROCm have pinned.
 constexpr std::uint8_t unsigned_type = 1;
 
@@ -50,11 +52,12 @@ struct VersionedCapsule {
   DlTensor tensor{};
 };
 
-Bytes bytes_of(const DlTensor& tensor, bool padded) {
-  if (std::find(host_devices.begin(), host_devices.end(), tensor.device_type) == host_devices.end()) {
+Bytes bytes_of(const DlTensor& tensor, bool padded, std::uintptr_t stream) {
+  const bool on_cuda = tensor.device_type == cuda_device;
+  if (!on_cuda && std::find(host_devices.begin(), host_devices.end(), tensor.device_type) == host_devices.end()) {
     fail(Errc::not_supported,
-         "the array is on a device of DLPack type {}, but only host memory can be used; copy it "
-         "to the CPU",
+         "the array is on a device of DLPack type {}, but only host and CUDA device memory can be used; copy it to "
+         "the CPU",
          tensor.device_type);
   }
   std::uint64_t count = 1;
@@ -68,19 +71,20 @@ Bytes bytes_of(const DlTensor& tensor, bool padded) {
   if (!contiguous) fail(Errc::invalid_argument, "the array is not C-contiguous; use a contiguous copy of it");
   if (tensor.data == nullptr) fail(Errc::invalid_argument, "the array has a shape, but no memory");
   const std::uint64_t bits = std::uint64_t{tensor.bits} * tensor.lanes;
-  return {static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
-          padded ? count * ((bits + 7) / 8) : (count * bits + 7) / 8};
+  const Bytes bytes(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+                    padded ? count * ((bits + 7) / 8) : (count * bits + 7) / 8);
+  return on_cuda ? on_gpu(bytes.data(), bytes.size(), reinterpret_cast<void*>(stream)) : bytes;
 }
 
 template <class Capsule>
-Block take_capsule(nb::handle capsule) {
+Block take_capsule(nb::handle capsule, std::uintptr_t stream) {
   auto* const managed = static_cast<Capsule*>(PyCapsule_GetPointer(capsule.ptr(), Capsule::name));
   std::uint64_t flags = 0;
   if constexpr (std::is_same_v<Capsule, VersionedCapsule>) {
     if (managed->major != 1) fail(Errc::not_supported, "the array is of DLPack {}, not of 1", managed->major);
     flags = managed->flags;
   }
-  const Bytes bytes = bytes_of(managed->tensor, (flags & VersionedCapsule::padded) != 0);
+  const Bytes bytes = bytes_of(managed->tensor, (flags & VersionedCapsule::padded) != 0, stream);
   if (PyCapsule_SetName(capsule.ptr(), Capsule::used_name) != 0) throw nb::python_error();
   const auto release = [](Capsule* used) {
     if (used->deleter != nullptr) park_at_exit([used] { used->deleter(used); });
@@ -113,9 +117,10 @@ nb::object make_capsule(const Block& block) {
 
 }  // namespace
 
-Block from_dlpack(nb::handle capsule) {
-  if (PyCapsule_IsValid(capsule.ptr(), VersionedCapsule::name) != 0) return take_capsule<VersionedCapsule>(capsule);
-  if (PyCapsule_IsValid(capsule.ptr(), OldCapsule::name) != 0) return take_capsule<OldCapsule>(capsule);
+Block from_dlpack(nb::handle capsule, std::uintptr_t stream) {
+  if (PyCapsule_IsValid(capsule.ptr(), VersionedCapsule::name) != 0)
+    return take_capsule<VersionedCapsule>(capsule, stream);
+  if (PyCapsule_IsValid(capsule.ptr(), OldCapsule::name) != 0) return take_capsule<OldCapsule>(capsule, stream);
   fail_type("what __dlpack__ returns", "an unused DLPack capsule", capsule);
 }
 

@@ -1,5 +1,7 @@
 #include "memory.hpp"
 
+#include <longarm/gpu.hpp>
+
 #include "base/error.hpp"
 #include "bindings.hpp"
 #include "convert.hpp"
@@ -19,6 +21,7 @@ bool holds_objects(const char* format) {
 
 /// Why Python may not reach a block's bytes; null if it may.
 const char* why_hidden(const Block& block) {
+  if (is_on_gpu(block.bytes)) return "this is GPU memory; reach it through the tensor that it came from";
   if (block.bytes.data() != nullptr || block.bytes.empty()) return nullptr;
   return "a mapped file's bytes are not lent out, since touching them after the file is cut short would end the "
          "process; read the file, or use Region.load";
@@ -36,10 +39,16 @@ int get_block_buffer(PyObject* self, Py_buffer* view, int flags) {
   return PyBuffer_FillInfo(view, self, start, static_cast<Py_ssize_t>(block.bytes.size()), block.readonly, flags);
 }
 
+const Block* gpu_block(nb::handle object) {
+  if (!nb::isinstance<Block>(object) || !nb::inst_ready(object)) return nullptr;
+  const Block* const block = nb::inst_ptr<Block>(object);
+  return is_on_gpu(block->bytes) ? block : nullptr;
+}
+
 Block slice_block(const Block& block, nb::handle start, nb::handle length) {
   const std::uint64_t offset = to_u64(start, "offset");
   const std::uint64_t size = to_u64(length, "size");
-  if (const char* why = why_hidden(block)) throw nb::buffer_error(why);
+  if (const char* why = why_hidden(block); why != nullptr && !is_on_gpu(block.bytes)) throw nb::buffer_error(why);
   if (offset > block.bytes.size() || size > block.bytes.size() - offset) {
     fail(Errc::out_of_range, "{} bytes at offset {} go past the end of a buffer of {}", size, offset,
          block.bytes.size());
@@ -58,7 +67,12 @@ std::optional<Memory> Memory::of(nb::handle object, bool writable) {
     view = {};
     if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
     PyErr_Clear();
-    return std::nullopt;
+    // GPU memory is never lent to Python, but the library takes it.
+    const Block* const block = gpu_block(object);
+    if (block == nullptr || (writable && block->readonly)) return std::nullopt;
+    PyBuffer_FillInfo(&view, object.ptr(), block->bytes.data(), static_cast<Py_ssize_t>(block->bytes.size()),
+                      block->readonly, PyBUF_SIMPLE);
+    return memory;
   }
   if ((writable && view.readonly != 0) || PyBuffer_IsContiguous(&view, 'C') == 0 || holds_objects(view.format)) {
     return std::nullopt;
@@ -91,6 +105,13 @@ void bind_memory(nb::module_& module) {
   nb::class_<Block>(module, "Block", nb::type_slots(slots))
       .def(nb::init<const Block&>())
       .def("__len__", [](const Block& block) { return block.bytes.size(); })
+      .def("_gpu",
+           [](const Block& block) { return is_on_gpu(block.bytes) ? to_python(gpu_number(block.bytes)) : nb::none(); })
+      .def("_on_stream",
+           [](Block block, std::uintptr_t stream) {
+             block.bytes = on_gpu(gpu_address(block.bytes), block.bytes.size(), reinterpret_cast<void*>(stream));
+             return block;
+           })
       .def("_slice", slice_block)
       .def("_to_dlpack", [](const Block& block, bool versioned) {
         if (const char* why = why_hidden(block)) throw nb::buffer_error(why);
@@ -102,6 +123,10 @@ void bind_memory(nb::module_& module) {
     return Block{memory, memory->bytes()};
   });
   module.def("from_dlpack", from_dlpack);
+  module.def("on_gpu", [](std::uintptr_t address, std::size_t size, std::uintptr_t stream) {
+    return reinterpret_cast<std::uintptr_t>(
+        on_gpu(reinterpret_cast<void*>(address), size, reinterpret_cast<void*>(stream)).data());
+  });
   module.def(
       "is_plain", [](nb::handle object, bool writable) { return Memory::of(object, writable).has_value(); },
       nb::arg().none(), nb::arg());

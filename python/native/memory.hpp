@@ -51,8 +51,8 @@ struct NewBytes {
   Bytes bytes;
 };
 
-/// Takes over a DLPack capsule's tensor, which must be C-contiguous and in host memory.
-Block from_dlpack(nb::handle capsule);
+/// Takes over a DLPack capsule's tensor, which must be C-contiguous. `stream` is for one on a GPU.
+Block from_dlpack(nb::handle capsule, std::uintptr_t stream);
 /// The block as a DLPack capsule of `uint8`.
 nb::object to_dlpack(const Block& block, bool versioned);
 

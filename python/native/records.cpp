@@ -62,7 +62,8 @@ nb::object to_python(const RegionInfo& region) {
                                {"size", region.size},
                                {"writable", region.access == Access::read_write},
                                {"id", region.id},
-                               {"digest", region.digest}});
+                               {"digest", region.digest},
+                               {"on_gpu", region.on_gpu}});
 }
 
 nb::object to_python(const ConnectionInfo& connection) {
@@ -76,7 +77,8 @@ nb::object to_python(const ConnectionInfo& connection) {
                                    {"queue_depth", connection.queue_depth},
                                    {"credits", connection.credits},
                                    {"max_payload", connection.max_payload},
-                                   {"server_id", connection.server_id}});
+                                   {"server_id", connection.server_id},
+                                   {"gpu_way", connection.gpu_way}});
 }
 
 nb::object to_python(const ResourceUse& use) {
@@ -93,7 +95,8 @@ nb::object to_python(const DeviceStatus& device) {
                                  {"completion_queues", device.completion_queues},
                                  {"shared_receive_queues", device.shared_receive_queues},
                                  {"registered_bytes", device.registered_bytes},
-                                 {"registrations_made", device.registrations_made}});
+                                 {"registrations_made", device.registrations_made},
+                                 {"gpu_way", device.gpu_way}});
 }
 
 nb::object to_python(const ListenerInfo& listener) {

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <longarm/gpu.hpp>
 #include <longarm/server.hpp>
 #include <mutex>
 
@@ -22,7 +23,9 @@ Access to_access(bool writable) { return writable ? Access::read_write : Access:
 nb::object wrap_region(nb::handle object, bool writable) {
   Memory memory = writable ? Memory::writable(object) : Memory::readable(object);
   const Bytes bytes = memory.bytes();
-  return hold(Region::wrap(bytes, to_access(writable), std::move(memory).into_owner()));
+  const std::shared_ptr<const void> owner = std::move(memory).into_owner();
+  const auto wrap = [&] { return Region::wrap(bytes, to_access(writable), owner); };
+  return hold(is_on_gpu(bytes) ? without_gil(wrap) : wrap());
 }
 
 /// A hidden block has the size alone.
@@ -43,6 +46,7 @@ class OpenCall {
     const Memory bulk = Memory::readable(output);
     const Buffer pinned = nb::isinstance<Block>(output) ? nb::cast<const Block&>(output).pinned : Buffer();
     const std::shared_ptr<Call> call = take();
+    if (is_on_gpu(bulk.bytes())) return without_gil([&] { call->reply(small.bytes(), bulk.bytes()); });
     if (!pinned.empty()) return call->reply(small.bytes(), pinned);
     without_gil_if_bulk(bulk.bytes().size(), [&] { call->reply(small.bytes(), bulk.bytes()); });
   }

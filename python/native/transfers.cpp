@@ -2,6 +2,7 @@
 
 #include "transfers.hpp"
 
+#include <longarm/gpu.hpp>
 #include <longarm/remote_region.hpp>
 
 #include "bindings.hpp"
@@ -25,7 +26,7 @@ constexpr std::uint64_t longest_direct_copy = 16_MiB;
 template <Direction direction>
 bool copy_directly(const HeldRemote& region, nb::handle start, nb::handle object) {
   const std::optional<Memory> memory = Memory::of(object, direction == Direction::read);
-  if (!memory || memory->bytes().size() > longest_direct_copy) return false;
+  if (!memory || memory->bytes().size() > longest_direct_copy || is_on_gpu(memory->bytes())) return false;
   const std::uint64_t offset = to_u64(start, "offset");
   const Bytes bytes = memory->bytes();
   without_gil_if_bulk(

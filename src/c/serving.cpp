@@ -1,6 +1,7 @@
 // Regions, servers, and calls as their handlers see them.
 
 #include <atomic>
+#include <longarm/gpu.hpp>
 #include <longarm/server.hpp>
 
 #include "base/text.hpp"
@@ -56,6 +57,10 @@ const void* show(ConstBytes bytes, std::size_t* size) {
 
 using namespace longarm;
 using namespace longarm::c;
+
+longarm_errc longarm_on_gpu(void* address, size_t size, void* stream, void** marked) {
+  return guarded([&] { *required(marked, "marked") = on_gpu(address, size, stream).data(); });
+}
 
 longarm_errc longarm_region_create(uint64_t size, bool writable, longarm_region** region) {
   return give(region, [&] { return Region::create(size, to_access(writable)); });

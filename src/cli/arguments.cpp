@@ -148,6 +148,8 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.seconds = to_duration(text); }},
     {"plain", Kind::flag, "", "Use ordinary memory instead of pinned",
      [](Arguments& to, Text text) { to.plain = to_flag(text); }},
+    {"gpu", Kind::value, "N", "Use the memory of this GPU, counted from 0",
+     [](Arguments& to, Text text) { to.gpu = to_number(text, 0, 1023); }},
     {"one-way", Kind::flag, "", "Send the payload, but get none back",
      [](Arguments& to, Text text) { to.one_way = to_flag(text); }},
 });

@@ -65,6 +65,7 @@ struct Arguments {
   unsigned clients = 1;
   Duration seconds = 3s;
   bool plain = false;
+  std::optional<unsigned> gpu;
   bool one_way = false;
 
   /// These read the token file.

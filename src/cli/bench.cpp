@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <longarm/client.hpp>
+#include <longarm/region.hpp>
 
 #include "base/error.hpp"
 #include "base/host.hpp"
@@ -114,6 +115,13 @@ class Bench {
 
   /// Room for `count` operations. The connections share it, since nothing looks at the contents.
   Bytes memory(std::uint64_t count) {
+    if (arguments_.gpu) {
+      const Bytes bytes =
+          on_gpu_.emplace(Region::create_on_gpu(*arguments_.gpu, std::min(report_.size, UINT64_MAX / count) * count))
+              .bytes();
+      if (!arguments_.plain) pinned_ = client_->pin(bytes);
+      return bytes;
+    }
     if (report_.size > available_memory() / count) {
       fail(Errc::host_limit, "{} of {} don't fit the {} of memory available; lower --size or --batch",
            counted(count, "buffer"), format_size(report_.size), format_size(available_memory()));
@@ -177,6 +185,7 @@ class Bench {
 
   const Arguments& arguments_;
   Mapping plain_;
+  std::optional<Region> on_gpu_;
   Buffer pinned_;
   std::optional<Client> client_;
   BenchReport report_;

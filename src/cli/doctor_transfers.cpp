@@ -1,4 +1,5 @@
 #include <longarm/client.hpp>
+#include <longarm/gpu.hpp>
 #include <longarm/server.hpp>
 
 #include "base/error.hpp"
@@ -27,7 +28,7 @@ class Trial {
     try {
       const std::string server = address();
       step_ = "connect";
-      const Connection connection = Client(options_).connect(server);
+      const Connection connection = client_.emplace(options_).connect(server);
       const ConnectionInfo info = connection.info();
       text_ = fmt::format("connected on {}, read depth {} and {} back, queue depth {}", info.device, info.read_depth,
                           info.server_read_depth, info.queue_depth);
@@ -64,6 +65,18 @@ class Trial {
     });
   }
 
+  void write_and_read_on_gpu(const RemoteRegion& region, unsigned gpu) {
+    step_ = "pinning GPU memory";
+    const Region memory = Region::create_on_gpu(gpu, 2 * region.size());
+    const Buffer pinned = client_->pin(memory.bytes());
+    round_trip(region.size(), [&](Bytes sent, Bytes received) {
+      copy_bytes(pinned.bytes().first(sent.size()), sent);
+      timed("write", sent.size(), [&] { region.write(0, pinned.bytes().first(sent.size())); });
+      read(region, pinned.bytes().last(sent.size()));
+      copy_bytes(received, pinned.bytes().last(sent.size()));
+    });
+  }
+
   void call(const Connection& connection, std::size_t size) {
     round_trip(size, [&](Bytes sent, Bytes received) {
       timed("call", size, [&] { connection.call("echo", {}, {.input = sent, .output = received}); });
@@ -92,6 +105,7 @@ class Trial {
   }
 
   ClientOptions options_;
+  std::optional<Client> client_;
   std::string step_ = "starting a server";
   std::string text_;
   bool large_ = false;
@@ -110,7 +124,7 @@ bool is_wanted(Transport transport, const Arguments& arguments) {
 }
 
 void try_loopback(DoctorReport& report, const Arguments& arguments, Transport transport, const std::string& subject,
-                  const std::string& host) {
+                  const std::string& host, std::optional<unsigned> gpu) {
   if (!is_wanted(transport, arguments)) return;
   ClientOptions options = trial_options(arguments);
   options.token = format_id(random_id()) + format_id(random_id());  // The port is open to the network for a moment.
@@ -127,13 +141,34 @@ void try_loopback(DoctorReport& report, const Arguments& arguments, Transport tr
     return server->addresses().at(0);
   };
   Trial trial(options, transport);
+  std::string way;
   const bool passed = trial.run(start, [&](Trial& steps, const Connection& connection) {
     const RemoteRegion region = steps.open(connection, "doctor");
+    if (gpu) {
+      steps.write_and_read_on_gpu(region, *gpu);
+      way = "; way: " + connection.info().gpu_way;
+      return;
+    }
     steps.write_and_read(region, small_transfer);
     steps.write_and_read(region, region.size());
     steps.call(connection, region.size());
   });
-  report.add(passed ? Finding::Level::ok : Finding::Level::problem, subject + " loopback", trial.text());
+  // A GPU that is full, or is another program's alone, keeps nothing else from working.
+  const Finding::Level bad =
+      gpu && trial.failure() != Errc::corrupt ? Finding::Level::warning : Finding::Level::problem;
+  report.add(passed ? Finding::Level::ok : bad,
+             gpu ? fmt::format("GPU {} by {}", *gpu, subject) : subject + " loopback", trial.text() + way);
+}
+
+void try_connections(DoctorReport& report, const Arguments& arguments, std::optional<unsigned> gpu) {
+  for (const DeviceInfo& device : report.devices) {
+    for (const PortInfo& port : device.ports) {
+      if (!port.active || port.addresses.empty()) continue;
+      try_loopback(report, arguments, Transport::rdma, fmt::format("{} port {}", device.name, port.number),
+                   port.addresses.front(), gpu);
+    }
+  }
+  try_loopback(report, arguments, Transport::tcp, "tcp", "127.0.0.1", gpu);
 }
 
 void probe_server(Trial& trial, const Connection& connection, Transport transport) {
@@ -153,15 +188,22 @@ void probe_server(Trial& trial, const Connection& connection, Transport transpor
 }  // namespace
 
 void examine_loopback(DoctorReport& report, const Arguments& arguments) {
-  for (const DeviceInfo& device : report.devices) {
-    for (const PortInfo& port : device.ports) {
-      if (!port.active || port.addresses.empty()) continue;
-      try_loopback(report, arguments, Transport::rdma, fmt::format("{} port {}", device.name, port.number),
-                   port.addresses.front());
-    }
+  try_connections(report, arguments, std::nullopt);
+  try_loopback(report, arguments, Transport::local, "local", "127.0.0.1", std::nullopt);
+}
+
+void examine_gpus(DoctorReport& report, const Arguments& arguments) {
+  std::vector<GpuInfo> all;
+  try {
+    all = gpus();
+  } catch (const Error& error) {
+    return report.add(Finding::Level::note, "GPUs", error.what());
   }
-  try_loopback(report, arguments, Transport::tcp, "tcp", "127.0.0.1");
-  try_loopback(report, arguments, Transport::local, "local", "127.0.0.1");
+  for (const GpuInfo& gpu : all) {
+    report.add(Finding::Level::ok, fmt::format("GPU {}", gpu.number),
+               fmt::format("{}, {}, driver for CUDA {}", gpu.name, format_size(gpu.memory), gpu.driver));
+    try_connections(report, arguments, gpu.number);
+  }
 }
 
 void examine_peer(DoctorReport& report, const Arguments& arguments) {
@@ -188,6 +230,7 @@ void run_doctor(const Arguments& arguments) {
   DoctorReport report;
   examine_host(report);
   examine_loopback(report, arguments);
+  examine_gpus(report, arguments);
   if (!arguments.target.empty()) examine_peer(report, arguments);
   if (arguments.transport == Transport::rdma && report.devices.empty() && report.problems() == 0) {
     report.add(Finding::Level::problem, "rdma", "it was asked for, but there is no device; leave out --transport");

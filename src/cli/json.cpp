@@ -26,7 +26,8 @@ Json encode(const RegionInfo& region) {
           {"size", region.size},
           {"access", name_of(region.access)},
           {"id", format_id(region.id)},
-          {"digest", region.digest.empty() ? Json() : Json(region.digest)}};
+          {"digest", region.digest.empty() ? Json() : Json(region.digest)},
+          {"on_gpu", region.on_gpu}};
 }
 
 Json encode(const HeldRegion& held) {
@@ -58,7 +59,8 @@ Json encode(const DeviceStatus& device) {
              {"transport", to_string(device.transport)},
              {"up", device.up},
              {"registered_bytes", device.registered_bytes},
-             {"registrations_made", device.registrations_made}};
+             {"registrations_made", device.registrations_made},
+             {"gpu_way", device.gpu_way}};
   for (const auto& [name, use] : resources_of(device)) value[name] = encode(use);
   return value;
 }

@@ -53,6 +53,14 @@ std::string held_text(const std::vector<HeldRegion>& regions) {
   return format_table(rows) + "\n";
 }
 
+std::string gpu_text(const ServerStatus& status) {
+  const auto count = std::ranges::count_if(status.regions, &RegionInfo::on_gpu);
+  if (count == 0) return "";
+  Table rows{{"DEVICE", fmt::format("WAY TO THE {} ON A GPU", count == 1 ? "REGION" : "REGIONS")}};
+  for (const DeviceStatus& device : status.devices) rows.push_back({device.name, device.gpu_way});
+  return "\n" + format_table(rows);
+}
+
 std::string devices_text(const std::vector<DeviceStatus>& devices) {
   Table rows{{"DEVICE", "STATE", "QUEUE PAIRS", "REGISTRATIONS", "WINDOWS", "CQS", "SRQS", "REGISTERED"}};
   for (const DeviceStatus& device : devices) {
@@ -95,7 +103,8 @@ std::vector<std::pair<std::string, std::uint64_t>> limits_of(const DeviceInfo& d
 std::string as_text(const std::vector<RegionInfo>& regions) {
   Table rows{{"REGION", "SIZE", "ACCESS", "DIGEST"}};
   for (const RegionInfo& region : regions) {
-    rows.push_back({region.name, format_size(region.size), region.access == Access::read ? "read-only" : "writable",
+    const std::string access = region.access == Access::read ? "read-only" : "writable";
+    rows.push_back({region.name, format_size(region.size), access + (region.on_gpu ? ", GPU" : ""),
                     region.digest.empty() ? "-" : region.digest});
   }
   return format_table(rows);
@@ -127,7 +136,8 @@ std::string as_text(const ServerStatus& status) {
       {"buffers", format_size(status.buffer_bytes)},
       {"atomics", std::to_string(total.atomics)}};
   return fmt::format("{}\n{}\n{}\n{}{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
-                     held_text(status.held), devices_text(status.devices), clients_text(status.clients));
+                     held_text(status.held), devices_text(status.devices) + gpu_text(status),
+                     clients_text(status.clients));
 }
 
 std::string as_text(const ServeReport& report) {

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "client/engine.hpp"
+#include "client/gpu/gpu_call.hpp"
 #include "client/request/call_task.hpp"
 #include "client/request/open_task.hpp"
 
@@ -34,6 +35,9 @@ Operation<Reply> Connection::async_call(std::string_view method, ConstBytes args
       fail(Errc::too_large, "the args of {} are {} bytes, but the limit is {}; send them as input", quote(method),
            args.size(), max_args_size);
     }
+    if (is_on_gpu(args)) fail(Errc::invalid_argument, "args must be host memory; send GPU memory as input");
+    if (is_on_gpu(options.input) || is_on_gpu(options.output)) [[unlikely]]
+      return detail::GpuCall::launch(*handle_.part(), method, args, options);
     return handle_->start_request<detail::CallTask>(method, args, options);
   });
 }

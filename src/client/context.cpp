@@ -6,6 +6,7 @@
 #include "base/fork.hpp"
 #include "base/internal.hpp"
 #include "base/settings.hpp"
+#include "memory/gpu/gpu.hpp"
 
 namespace longarm {
 namespace detail {
@@ -70,7 +71,7 @@ Buffer ContextCore::allocate(std::size_t size) {
 Buffer ContextCore::pin(Bytes memory, std::shared_ptr<const void> owner) {
   check_process();
   if (memory.empty()) return {};
-  std::shared_ptr<Pin> pin = pins_.enter(make_process_owned<Pin>(memory, Pin::buffer_rights));
+  std::shared_ptr<Pin> pin = pins_.enter(make_process_owned<Pin>(memory::settled(memory), Pin::buffer_rights));
   if (owner) pin->add_owner(std::move(owner));
   return register_everywhere(std::move(pin), memory);
 }
@@ -81,7 +82,12 @@ Buffer ContextCore::register_everywhere(std::shared_ptr<Pin> pin, Bytes bytes) c
   const auto domains = domains_;
   lock.unlock();
   for (const auto& domain : domains) {
-    if (domain->capabilities().needs_registration) pin->keys(*domain);
+    if (!domain->capabilities().needs_registration) continue;
+    if (is_on_gpu(bytes)) {
+      pin->gpu_obstacle(*domain);  // If there is one, transfers go in pieces.
+    } else {
+      pin->keys(*domain);
+    }
   }
   return Internal::make<Buffer>(std::move(pin), bytes);
 }

@@ -29,9 +29,14 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   [[nodiscard]] wire::OpenRequest keys_request() const;
   /// Takes in the keys of an open's reply. Returns true once it has them all. Throws `protocol`.
   bool take_keys(const wire::OpenReply& reply);
+  void map(LocalMapping mapping) {
+    local.emplace(std::move(mapping));
+    why_not_local.clear();
+    cpu_copies = !info.on_gpu;
+  }
   /// Lets the server forget it, if it is `held`.
   void release();
-  /// Makes it fail from now on, and stops its `local` copies with `why`. Its tasks on the connection are the caller's.
+  /// Makes it fail from now on, and stops its `copies` with `why`. Its tasks on the connection are the caller's.
   void close(const Error& why);
 
   void check(std::uint64_t offset, std::uint64_t length) const {
@@ -78,8 +83,9 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   std::shared_ptr<Peer> peer;
   RegionInfo info;
   std::optional<LocalMapping> local;
+  bool cpu_copies = false;  ///< It is `local`, and in host memory.
   std::string why_not_local;
-  IntrusiveList<Task> copies;  ///< Its `local` transfers that run on helper threads.
+  IntrusiveList<Task> copies;  ///< Its transfers that aren't the connection's: on helper threads, or with a GPU.
 
   bool held = false;             ///< The server counts it as open on the current connection.
   bool ready = false;            ///< It is held, and all its keys are here.

@@ -3,6 +3,7 @@
 #include <longarm/remote_region.hpp>
 
 #include "client/engine.hpp"
+#include "client/gpu/gpu_transfer.hpp"
 #include "client/request/call_task.hpp"
 #include "client/request/open_task.hpp"
 #include "client/transfer/local_copy.hpp"
@@ -37,14 +38,23 @@ Operation<void> finished(Engine& engine, const auto& work) {
   });
 }
 
-template <Opcode opcode, class Extents>
-LocalCopy& copy_on_helper(const RegionHandle& region, Extents extents) {
-  return region.engine().scheduler().make<LocalCopy>(region.part(), opcode,
-                                                     [own = std::move(extents)](const LocalCopy::Visitor& visit) {
-                                                       for (const auto& [offset, bytes] : own) {
-                                                         if (!visit({offset, as_piece(bytes)})) return;
-                                                       }
-                                                     });
+/// Whether the CPU can't reach the memory, or a region that would be copied with it.
+template <class Extents>
+inline bool involves_gpu(const OpenRegion& region, const Extents& extents) {
+  std::uintptr_t all_bits = 0;
+  for (const auto& extent : extents) all_bits |= reinterpret_cast<std::uintptr_t>(extent.bytes.data());
+  return is_on_gpu(reinterpret_cast<const void*>(all_bits)) || (region.info.on_gpu && region.local);
+}
+
+template <class AnyExtent>
+[[gnu::noinline]] Operation<void> start_with_gpu(const RegionHandle& region, Opcode opcode,
+                                                 std::span<const AnyExtent> extents, const WaitOptions& options) {
+  return launch<void>(region.engine(), [&]() -> Task& {
+    std::vector<ConstExtent> all;
+    all.reserve(extents.size());
+    for (const auto& [offset, bytes] : extents) all.push_back({offset, bytes});
+    return GpuTransfer::launch(region.part(), opcode, all, options);
+  });
 }
 
 template <Opcode opcode, class AnyExtent>
@@ -59,7 +69,8 @@ Operation<void> start_copy(const RegionHandle& region, std::span<const AnyExtent
   }
   return launch<void>(region.engine(), [&]() -> Task& {
     check_extents<opcode>(*region.part(), extents);
-    LocalCopy& copy = copy_on_helper<opcode>(region, std::vector(extents.begin(), extents.end()));
+    auto& copy =
+        region.engine().scheduler().make<LocalCopy>(region.part(), opcode, std::vector(extents.begin(), extents.end()));
     for (const AnyExtent& extent : extents) copy.hold(extent.bytes);
     return copy;
   });
@@ -67,6 +78,8 @@ Operation<void> start_copy(const RegionHandle& region, std::span<const AnyExtent
 
 template <Opcode opcode, class AnyExtent>
 Operation<void> start_single(const RegionHandle& region, const AnyExtent& extent, const WaitOptions& options) {
+  if (involves_gpu(*region.part(), std::span(&extent, 1))) [[unlikely]]
+    return start_with_gpu(region, opcode, std::span(&extent, 1), options);
   if (region->local) return start_copy<opcode>(region, std::span(&extent, 1));
   Engine& engine = region.engine();
   return launch<void>(engine, [&]() -> Task& {
@@ -82,6 +95,7 @@ Operation<void> start_single(const RegionHandle& region, const AnyExtent& extent
 
 template <Opcode opcode, class AnyExtent>
 Operation<void> start_many(const RegionHandle& region, std::span<const AnyExtent> extents, const WaitOptions& options) {
+  if (involves_gpu(*region.part(), extents)) return start_with_gpu(region, opcode, extents, options);
   if (region->local) return start_copy<opcode>(region, extents);
   return launch<void>(region.engine(), [&]() -> Task& {
     check_extents<opcode>(*region.part(), extents);
@@ -92,7 +106,8 @@ Operation<void> start_many(const RegionHandle& region, std::span<const AnyExtent
 
 template <Opcode opcode, class AnyExtent>
 void run_many(const RegionHandle& region, std::span<const AnyExtent> extents, const WaitOptions& options) {
-  if (!region->local) return start_many<opcode>(region, extents, options).wait();
+  if (!region->local || involves_gpu(*region.part(), extents))
+    return start_many<opcode>(region, extents, options).wait();
   check_extents<opcode>(*region.part(), extents);
   copy_locally<opcode>(*region.part(), extents);
 }
@@ -119,6 +134,11 @@ struct Slice {
 template <Opcode opcode>
 Operation<void> start_strided(const RegionHandle& region, const Slice& slice, const WaitOptions& options) {
   const OpenRegion& open = *region.part();
+  if (is_on_gpu(slice.packed) || (open.info.on_gpu && open.local)) {
+    return launch<void>(region.engine(), [&]() -> Task& {
+      return GpuTransfer::launch(region.part(), opcode, slice.offset, slice.dimensions, slice.packed, options);
+    });
+  }
   // Even as single bytes, so few are soon copied.
   if (open.local && slice.packed.size() <= LocalCopy::slice / 8) {
     return finished(region.engine(), [&] { copy_locally<opcode>(open, slice.runs<opcode>(open)); });
@@ -127,7 +147,7 @@ Operation<void> start_strided(const RegionHandle& region, const Slice& slice, co
   return launch<void>(region.engine(), [&]() -> Task& {
     StridedRuns runs = slice.runs<opcode>(open);
     if (open.local) {
-      LocalCopy& copy = copy_on_helper<opcode>(region, std::move(runs));
+      auto& copy = scheduler.make<LocalCopy>(region.part(), opcode, std::move(runs));
       copy.hold(slice.packed);
       return copy;
     }
@@ -139,11 +159,15 @@ Operation<void> start_strided(const RegionHandle& region, const Slice& slice, co
 
 template <Opcode opcode>
 void run_strided(const RegionHandle& region, const Slice& slice, const WaitOptions& options) {
-  if (!region->local) return start_strided<opcode>(region, slice, options).wait();
+  if (!region->cpu_copies || is_on_gpu(slice.packed)) return start_strided<opcode>(region, slice, options).wait();
   copy_locally<opcode>(*region.part(), slice.runs<opcode>(*region.part()));
 }
 
 void check_atomic(const OpenRegion& region, std::uint64_t offset) {
+  if (region.info.on_gpu) {
+    fail(Errc::not_supported, "region {} is on a GPU, and so has no atomics; keep counters in host memory",
+         quote(region.info.name));
+  }
   region.check_writable();
   region.check(offset, sizeof(std::uint64_t));
   if (offset % sizeof(std::uint64_t) != 0)
@@ -212,7 +236,8 @@ std::string RemoteRegion::fallback_reason() const {
 }
 
 void RemoteRegion::read(std::uint64_t offset, Bytes into, WaitOptions options) const {
-  if (handle_->local) return detail::copy_single<Opcode::read>(*handle_.part(), Extent{offset, into});
+  if (handle_->cpu_copies && !is_on_gpu(into))
+    return detail::copy_single<Opcode::read>(*handle_.part(), Extent{offset, into});
   async_read(offset, into, options).wait();
 }
 
@@ -221,7 +246,8 @@ Operation<void> RemoteRegion::async_read(std::uint64_t offset, Bytes into, WaitO
 }
 
 void RemoteRegion::write(std::uint64_t offset, ConstBytes from, WaitOptions options) const {
-  if (handle_->local) return detail::copy_single<Opcode::write>(*handle_.part(), ConstExtent{offset, from});
+  if (handle_->cpu_copies && !is_on_gpu(from))
+    return detail::copy_single<Opcode::write>(*handle_.part(), ConstExtent{offset, from});
   async_write(offset, from, options).wait();
 }
 
@@ -275,10 +301,9 @@ Operation<void> RemoteRegion::async_write_strided(std::uint64_t offset, const st
 
 std::shared_ptr<std::byte> RemoteRegion::view(WaitOptions options) const {
   const auto start = [&]() -> detail::Task& {
-    if (!handle_->local) {
-      fail(Errc::not_supported,
-           "region {} has no view, because it isn't reached by the local transport; read it instead",
-           quote(info().name));
+    if (!handle_->cpu_copies) {
+      fail(Errc::not_supported, "region {} has no view, because it {}; read it instead", quote(info().name),
+           handle_->local ? "is on a GPU" : "isn't reached by the local transport");
     }
     handle_->check_mapping();
     return handle_->peer->start_request<detail::ViewTask>(info(), options);
@@ -318,6 +343,7 @@ void RemoteRegion::close() const {
   };
   // The server may free the region once it is told, so that waits until nothing for it is on the wire.
   if (!region->failure) region->failure = detail::closed_error("region");
+  for (detail::Task& copy : region->copies) copy.give_up(why);
   for (detail::PeerTask* task : users()) task->give_up(why);
   std::optional<std::uint64_t> ended_when_last_looked;
   bool unused = false;

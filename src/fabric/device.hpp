@@ -12,6 +12,7 @@
 namespace longarm::fabric {
 
 class CompletionQueue;
+class GpuAccess;
 class SharedReceiveQueue;
 
 /// The file behind a read-only mapping. It may be cut short or changed at any moment, and a load from the mapping
@@ -38,6 +39,9 @@ struct Rights {
   /// `tcp` never loads from such memory, and a READ completes only if the file was unchanged after its last byte was
   /// taken; otherwise it fails as with a bad key. An RDMA device pins the pages, and checks nothing.
   const MappedFile* file = nullptr;
+  /// Set if the memory is on a GPU. A card that can't reach it throws `no_device`. `tcp` serves it to peers, but takes
+  /// none in requests of its own. No request on it is `copied`, and no window is bound to it.
+  const GpuAccess* gpu = nullptr;
 };
 
 /// What a device can do, as found by asking and by trying.

@@ -2,6 +2,7 @@
 // The one place where a range of bytes is cut into work requests.
 
 #include <algorithm>
+#include <longarm/gpu.hpp>
 
 #include "fabric/queues.hpp"
 #include "memory/domain.hpp"
@@ -35,10 +36,11 @@ inline fabric::Request first_request(fabric::Opcode opcode, KeyedRange local, Ke
                                      const RequestLimits& limits) {
   const auto length =
       static_cast<std::uint32_t>(std::min<std::uint64_t>(std::min(local.length, remote.length), limits.longest));
+  auto* const start = reinterpret_cast<std::byte*>(local.address);
   return {.opcode = opcode,
-          .copied = opcode == fabric::Opcode::write && length <= limits.longest_copied,
+          .copied = opcode == fabric::Opcode::write && length <= limits.longest_copied && !is_on_gpu(start),
           .length = length,
-          .local = reinterpret_cast<std::byte*>(local.address),
+          .local = start,
           .local_key = local.key,
           .remote_key = remote.key,
           .remote_address = remote.address};

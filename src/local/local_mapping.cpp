@@ -41,6 +41,7 @@ void LocalMapping::read_file(std::uint64_t offset, Bytes into) const {
 }
 
 void LocalMapping::let_go() noexcept {
+  gpu_.reset();
   // The descriptor's number stays taken, so that a read under way doesn't reach another file.
   if (file_) {
     const Descriptor empty(::open("/dev/null", O_RDONLY | O_CLOEXEC));
@@ -70,8 +71,10 @@ std::shared_ptr<std::byte> LocalMapping::view(const local::LocalDescriptors& des
   return {static_cast<std::byte*>(start), [size = region.size](std::byte* bytes) { munmap(bytes, size); }};
 }
 
-LocalMapping::LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot)
-    : region_(descriptors.file_stamp
+LocalMapping::LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot,
+                           std::shared_ptr<const memory::ImportedGpuMemory> gpu)
+    : gpu_(std::move(gpu)),
+      region_(descriptors.file_stamp || gpu_
                   ? Mapping()
                   : map_sealed(descriptors.region, region.size, region.access == Access::read_write)),
       status_(map_sealed(descriptors.status, local::status_page_size, false)),

@@ -9,6 +9,7 @@
 
 #include "base/mapping.hpp"
 #include "local/socket.hpp"
+#include "memory/gpu/gpu_sharing.hpp"
 
 namespace longarm::detail {
 
@@ -16,8 +17,9 @@ namespace longarm::detail {
 /// A mapped file is read through its descriptor instead, because it may be cut short.
 class LocalMapping {
  public:
-  /// Throws `protocol` unless the descriptors can't shrink below what is mapped.
-  LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot);
+  /// Throws `protocol` unless the descriptors can't shrink below what is mapped. A region on a GPU comes as `gpu`.
+  LocalMapping(const local::LocalDescriptors& descriptors, const RegionInfo& region, std::uint32_t slot,
+               std::shared_ptr<const memory::ImportedGpuMemory> gpu = {});
 
   // The copies are thread-safe, and their ranges have been checked. Ask `live` before and after them.
   /// Throws `stale` if the region is a file that has changed.
@@ -29,6 +31,9 @@ class LocalMapping {
   void write(std::uint64_t offset, ConstBytes from) const { std::memcpy(data() + offset, from.data(), from.size()); }
   /// Only of a writable region.
   [[nodiscard]] std::byte* data() const { return region_.bytes().data(); }
+
+  /// Only of a region on a GPU, which has nothing else, and only until `let_go`.
+  [[nodiscard]] const memory::ImportedGpuMemory& gpu() const { return *gpu_; }
 
   /// Gives the server's memory back, for good. Copies that are under way on other threads go on, but mean nothing.
   void let_go() noexcept;
@@ -62,6 +67,7 @@ class LocalMapping {
   void read_file(std::uint64_t offset, Bytes into) const;
 
   std::unique_ptr<File> file_;
+  std::shared_ptr<const memory::ImportedGpuMemory> gpu_;
   Mapping region_;
   Mapping status_;
   std::uint32_t* owner_;

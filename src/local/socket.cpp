@@ -87,6 +87,13 @@ std::optional<std::uint64_t> receive_ticket(int socket) {
   return size == sizeof ticket ? ticket : 0;
 }
 
+bool is_own_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  check(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "ask who a local client is");
+  return peer.uid == geteuid();
+}
+
 void send_descriptors(int socket, int region, int status, const std::optional<detail::FileStamp>& file_stamp) {
   const std::array<int, 2> descriptors{region, status};
   Envelope envelope;

@@ -27,6 +27,9 @@ Descriptor present_ticket(std::uint64_t name, std::uint64_t ticket);
 /// Nothing if it has not come yet; 0 if the peer sent something else, or left.
 std::optional<std::uint64_t> receive_ticket(int socket);
 
+/// Whether the process at the other end runs as this one's user.
+bool is_own_user(int socket);
+
 struct LocalDescriptors {
   Descriptor region;
   Descriptor status;

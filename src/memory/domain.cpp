@@ -4,6 +4,7 @@
 #include "base/host.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "memory/gpu/gpu_access.hpp"
 
 namespace longarm::memory {
 namespace {
@@ -51,6 +52,7 @@ ResourceCounter::Token ResourceCounter::take() {
 }
 
 Keys::Keys(Domain& domain, ConstBytes memory, fabric::Rights rights) : domain_(domain) {
+  if (is_on_gpu(memory)) rights.gpu = &gpu_access();
   const std::size_t page = page_size();
   std::uint64_t most = std::max(page, domain.capabilities().max_mr_size / page * page);
   for (ConstBytes rest = memory; !rest.empty();) {
@@ -125,7 +127,21 @@ DeviceStatus Domain::status() const {
           .completion_queues = completion_queues_.use(),
           .shared_receive_queues = receive_queues_.use(),
           .registered_bytes = registered_bytes_,
-          .registrations_made = registrations_made_};
+          .registrations_made = registrations_made_,
+          .gpu_way = gpu_way()};
+}
+
+void Domain::note_gpu_trial(std::string obstacle) {
+  const std::lock_guard lock(mutex_);
+  gpu_obstacle_ = std::move(obstacle);
+}
+
+std::string Domain::gpu_way() const {
+  if (!capabilities_.needs_registration) return "pinned host pieces, as always on tcp";
+  const std::lock_guard lock(mutex_);
+  if (!gpu_obstacle_) return "pinned host pieces, since no GPU memory has been pinned or served";
+  if (gpu_obstacle_->empty()) return "the card itself, for GPU memory that is pinned or served";
+  return "pinned host pieces, and tcp for served GPU memory, since " + *gpu_obstacle_;
 }
 
 const Keys* Domain::find_keys(const void* identity) {

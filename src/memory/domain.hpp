@@ -100,6 +100,9 @@ class Domain : public std::enable_shared_from_this<Domain> {
   /// Logs a device's event and keeps its state.
   void note(fabric::DeviceEvent event);
   [[nodiscard]] DeviceStatus status() const;
+  /// Keeps the outcome of the latest try at registering GPU memory: why it failed, or nothing.
+  void note_gpu_trial(std::string obstacle);
+  [[nodiscard]] std::string gpu_way() const;
 
   /// The domain holds pinned memory's keys, under an identity that the memory chooses.
   const Keys* find_keys(const void* identity);
@@ -122,7 +125,8 @@ class Domain : public std::enable_shared_from_this<Domain> {
   std::atomic<bool> up_ = true;
   std::atomic<std::uint64_t> registered_bytes_ = 0;
   std::atomic<std::uint64_t> registrations_made_ = 0;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::optional<std::string> gpu_obstacle_;
   std::unordered_map<const void*, Keys> kept_;
 };
 

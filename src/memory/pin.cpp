@@ -44,6 +44,21 @@ const memory::Keys& Pin::find_or_register(memory::Domain& domain) {
   return kept;
 }
 
+std::string Pin::gpu_obstacle(memory::Domain& domain) {
+  if (known_keys(domain.serial()) != nullptr) return {};
+  if (const std::lock_guard lock(mutex_); gpu_obstacles_.contains(domain.serial()))
+    return gpu_obstacles_.at(domain.serial());
+  std::string obstacle;
+  try {
+    find_or_register(domain);
+  } catch (const Error& error) {
+    const std::lock_guard lock(mutex_);
+    gpu_obstacles_[domain.serial()] = obstacle = error.what();
+  }
+  domain.note_gpu_trial(obstacle);
+  return obstacle;
+}
+
 void Pin::add_owner(std::shared_ptr<const void> owner) {
   const std::lock_guard lock(mutex_);
   owners_.insert(std::move(owner));

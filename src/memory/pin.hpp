@@ -2,6 +2,7 @@
 
 #include <array>
 #include <longarm/buffer.hpp>
+#include <map>
 #include <set>
 
 #include "base/mapping.hpp"
@@ -36,6 +37,9 @@ class Pin {
     return nullptr;
   }
 
+  /// For GPU memory: registers it, or else says why the device can't reach it. A failure isn't tried again.
+  std::string gpu_obstacle(memory::Domain& domain);
+
   /// Keeps something of the program's for as long as the pin lives.
   void add_owner(std::shared_ptr<const void> owner);
   [[nodiscard]] bool has_owner() const { return has_owner_.load(std::memory_order_relaxed); }
@@ -57,6 +61,7 @@ class Pin {
   std::atomic<bool> has_owner_ = false;
   std::mutex mutex_;
   std::vector<std::weak_ptr<memory::Domain>> domains_;
+  std::map<std::uint64_t, std::string> gpu_obstacles_;  // By the domain's serial.
   std::set<std::shared_ptr<const void>, std::owner_less<>> owners_;
 };
 

@@ -4,6 +4,8 @@
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "memory/gpu/gpu_sharing.hpp"
+#include "memory/gpu/stream_gate.hpp"
 #include "memory/region_memory.hpp"
 
 namespace longarm {
@@ -29,7 +31,32 @@ void add_mapped_file(Digest& digest, const detail::RegionMemory& memory) {
   }
 }
 
+void add_gpu_memory(Digest& digest, ConstBytes rest) {
+  std::vector<std::byte> piece(std::min<std::uint64_t>(4_MiB, rest.size()));
+  while (!rest.empty()) {
+    const Bytes part(piece.data(), std::min(rest.size(), piece.size()));
+    copy_bytes(part, rest.first(part.size()));
+    digest.add(part);
+    rest = rest.subspan(part.size());
+  }
+}
+
+void settle_on_gpu(detail::RegionMemory& wrapped) {
+  memory::StreamGate gate;
+  wrapped.bytes = gate.add(wrapped.bytes);
+  gate.wait();
+  wrapped.shown_on_gpu = memory::on_default_stream(wrapped.bytes);
+  wrapped.kind = detail::RegionMemory::Kind::gpu;
+  wrapped.counted_descriptor = detail::try_count_descriptor(wrapped.bytes.size());
+  if (wrapped.counted_descriptor) wrapped.descriptor = memory::share_gpu_memory(wrapped.bytes);
+}
+
 }  // namespace
+
+Region Region::create_on_gpu(unsigned gpu, std::uint64_t size, Access access) {
+  const std::shared_ptr<std::byte> memory = memory::Gpu::numbered(gpu).allocate(size);
+  return wrap_bytes({memory.get(), size}, access, false, memory);
+}
 
 Region Region::create(std::uint64_t size, Access access) { return Region(detail::create_zeroed(size, access)); }
 
@@ -47,10 +74,11 @@ Region Region::wrap_bytes(ConstBytes memory, Access access, bool constant, std::
   wrapped->bytes = {const_cast<std::byte*>(memory.data()), memory.size()};
   wrapped->access = access;
   wrapped->owner = std::move(owner);
+  if (is_on_gpu(memory)) settle_on_gpu(*wrapped);
   return Region(std::move(wrapped));
 }
 
-Bytes Region::bytes() const { return memory_->bytes; }
+Bytes Region::bytes() const { return memory_->shown_on_gpu.value_or(memory_->bytes); }
 
 Access Region::access() const { return memory_->access; }
 
@@ -59,7 +87,11 @@ std::string Region::digest() const { return memory_->digest.get(); }
 void Region::set_digest() const {
   check_read_only(*memory_);
   Digest digest;
-  memory_->kind == detail::RegionMemory::Kind::file ? add_mapped_file(digest, *memory_) : digest.add(memory_->bytes);
+  if (memory_->kind == detail::RegionMemory::Kind::file) {
+    add_mapped_file(digest, *memory_);
+  } else {
+    is_on_gpu(memory_->bytes) ? add_gpu_memory(digest, memory_->bytes) : digest.add(memory_->bytes);
+  }
   memory_->digest = digest.text();
 }
 

@@ -37,6 +37,7 @@ struct RegionMemory final : fabric::MappedFile {
     plain,    ///< Ours, but with no descriptor, because the process has too few.
     wrapped,  ///< The program's.
     file,     ///< A file's page cache. The library never loads from it: the file may have been cut short.
+    gpu,      ///< Settled, and ours or the program's. If CUDA IPC can share it, the descriptor says how.
   };
 
   Kind kind = Kind::wrapped;
@@ -44,6 +45,7 @@ struct RegionMemory final : fabric::MappedFile {
   Descriptor descriptor;              ///< Of shared memory, or of the file.
   Mapping mapping;
   Bytes bytes;
+  std::optional<Bytes> shown_on_gpu;  ///< What the program gets for them, which isn't settled.
   Access access = Access::read;
   LockedText digest;
   std::string file_name;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <longarm/gpu.hpp>
 
 #include "base/error.hpp"
 #include "base/invariant.hpp"
@@ -170,7 +171,10 @@ ReplicaReader::Handout ReplicaReader::hand_out(const Job& job, bool beyond_windo
     Source* source = spread ? choose_source(region) : &origin();
     if (source == nullptr) return Handout::stranded;
     if (!source->has_room(spread && !beyond_windows)) return Handout::no_room;
-    const Duration timeout = spread ? std::clamp(job->timeout / 3, Duration(1), replica_patience) : job->timeout;
+    // A timeout may be the fault of a GPU's busy stream, and not of the server.
+    const bool hurried = spread && std::ranges::none_of(job->unassigned.front().runs,
+                                                        [](const Extent& run) { return is_on_gpu(run.bytes); });
+    const Duration timeout = hurried ? std::clamp(job->timeout / 3, Duration(1), replica_patience) : job->timeout;
     ++job->assigned;
     source->last_turn = ++turn_;
     source->assign({job, std::move(job->unassigned.front()), timeout});

@@ -14,7 +14,10 @@ wire::LocalOffer LocalOffers::offer(const ExportRef& region, std::optional<std::
   if (memory.kind == RegionMemory::Kind::wrapped || (is_first_release && memory.kind != RegionMemory::Kind::shared)) {
     return {.state = State::wrapped};
   }
-  if (memory.kind == RegionMemory::Kind::plain) return {.state = State::no_descriptor};
+  if (memory.kind == RegionMemory::Kind::gpu && memory.counted_descriptor && !memory.descriptor) {
+    return {.state = State::wrapped};
+  }
+  if (!memory.descriptor) return {.state = State::no_descriptor};
   withdraw();
   ticket_ = tickets_->issue(region);
   return {State::offered, tickets_->socket_name(), ticket_, region->status_slot()};

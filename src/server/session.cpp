@@ -118,7 +118,12 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
   try {
     const RegionMemory& memory = region->memory();
     if (memory.file_has_changed()) fail(Errc::stale, "the region's file has changed since the server mapped it");
-    const auto& pieces = region->keys(lane_.lane().domain()).pieces();
+    memory::Domain& domain = lane_.lane().domain();
+    const std::optional<std::string> gpu_obstacle = region->gpu_obstacle(domain);
+    const bool reachable = !gpu_obstacle || gpu_obstacle->empty();
+    // The first release wouldn't read the obstacle.
+    if (!reachable && !request.host) fail(Errc::not_supported, "{}; use the tcp transport", *gpu_obstacle);
+    const auto pieces = reachable ? std::span(region->keys(domain).pieces()) : std::span<const memory::Keys::Piece>();
     if (request.first_segment > 0 && request.first_segment >= pieces.size()) {
       fail(Errc::protocol, "it asked for keys that its region doesn't have");
     }
@@ -130,7 +135,9 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
         .digest = region->digest(),
         .local = request.wants_local ? local_offers_.offer(region, request.host) : wire::LocalOffer(),
         .segments{},
-        .host = context_.host};
+        .host = context_.host,
+        .gpu_obstacle = gpu_obstacle};
+    if (!reachable) opened.segments.push_back({memory.bytes.size(), 0});
     const std::size_t end = std::min(pieces.size(), request.first_segment + wire::OpenReply::most_segments);
     for (std::size_t index = request.first_segment; index < end; ++index) {
       opened.segments.push_back(
@@ -156,6 +163,7 @@ wire::Credits Session::grant(const wire::Credits& wanted) {
 std::uint64_t Session::run_atomic(const wire::AtomicRequest& request) {
   const RegionMemory& memory = handles_.memory(request.region_id);
   if (memory.access != Access::read_write) fail(Errc::access_denied, "the region is read-only");
+  if (memory.kind == RegionMemory::Kind::gpu) fail(Errc::not_supported, "a region on a GPU has no atomics");
   if (request.offset > memory.bytes.size() || memory.bytes.size() - request.offset < sizeof(std::uint64_t)) {
     fail(Errc::out_of_range, "offset {} is past the end of the region", request.offset);
   }

@@ -1,5 +1,7 @@
 #include "weights/loader.hpp"
 
+#include <longarm/gpu.hpp>
+
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "weights/transfer.hpp"
@@ -43,15 +45,34 @@ std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRe
   });
   std::vector<bool> changed(targets.size(), !may_skip);
   Block block;
-  for (const Piece& piece : plan->pieces()) {
-    if (may_skip && is_same_in(*held, piece)) continue;
-    changed[piece.target] = true;
+  const auto add = [&](const Piece& piece, std::byte* target) {
     const Place place = choose_place(piece);
     block = piece.block;
     block.from += offset_of(place);
-    transfer.add(place.file, block, targets[piece.target].bytes.data());
+    transfer.add(place.file, block, target);
+  };
+  // A target that is filled on the host is written back whole, so it must have no gaps.
+  std::vector<std::uint64_t> planned(targets.size());
+  for (const Piece& piece : plan->pieces()) planned[piece.target] += piece.block.size();
+  std::map<std::size_t, std::vector<const Piece*>> by_way_of_host;
+  for (const Piece& piece : plan->pieces()) {
+    if (may_skip && is_same_in(*held, piece)) continue;
+    changed[piece.target] = true;
+    const Bytes target = targets[piece.target].bytes;
+    if (is_on_gpu(target) && !Transfer::suits_gpu(piece.block) && planned[piece.target] == target.size()) {
+      by_way_of_host[piece.target].push_back(&piece);
+    } else {
+      add(piece, target.data());
+    }
   }
   transfer.finish();
+  for (const auto& [index, pieces] : by_way_of_host) {
+    std::vector<std::byte> on_host(targets[index].bytes.size());
+    copy_bytes(on_host, targets[index].bytes);
+    for (const Piece* piece : pieces) add(*piece, on_host.data());
+    transfer.finish();
+    copy_bytes(targets[index].bytes, on_host);
+  }
   if (held != nullptr) --held->unfinished_updates;
 
   std::vector<std::size_t> loaded;

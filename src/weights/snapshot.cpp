@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <longarm/gpu.hpp>
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
@@ -51,9 +52,12 @@ class FileWriter {
 
   /// Hashes the bytes into `part` as well.
   void append(ConstBytes bytes, Digest& part) {
+    const Bytes target = file_.subspan(size_, bytes.size());
+    const bool from_gpu = is_on_gpu(bytes);
+    if (from_gpu) copy_bytes(target, std::exchange(bytes, target));
     while (!bytes.empty()) {
       const ConstBytes piece = bytes.first(std::min(bytes.size(), hashed_piece_size - size_ % hashed_piece_size));
-      copy_streaming(file_.data() + size_, piece.data(), piece.size());
+      if (!from_gpu) copy_streaming(file_.data() + size_, piece.data(), piece.size());
       whole_.add(piece);
       part.add(piece);
       size_ += piece.size();
@@ -113,7 +117,7 @@ Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::str
     const Slice slice(*tensor);
     check_published(slice, rank);
     if (!parts_.empty() && header_.entries.back().name == slice.name) slice.refuse("is given twice");
-    parts_.push_back({header_.entries.size(), tensor->bytes.data(), packing_of(slice)});
+    parts_.push_back({header_.entries.size(), tensor->bytes, packing_of(slice)});
     header_.entries.push_back({slice.name, slice.dtype, slice.shape});
     placements_.push_back(slice.start.empty() ? Placement() : Placement{slice.start, slice.whole});
   }
@@ -169,11 +173,17 @@ void Snapshot::write(const SnapshotMemory& memory) {
   for (const Part& part : parts_) {
     Digest of_tensor;
     if (const Entry& entry = header_.entries[part.entry]; entry.end != entry.begin) {
+      std::vector<std::byte> on_host;
+      if (is_on_gpu(part.source) && !part.block.axes.empty()) {  // Only the CPU gathers.
+        on_host.resize(part.source.size());
+        copy_bytes(on_host, part.source);
+      }
+      const std::byte* const source = on_host.empty() ? part.source.data() : on_host.data();
       part.block.split(gathered_part_size, [&](Block piece) {
-        if (piece.axes.empty()) return file.append({part.source + piece.from, piece.run}, of_tensor);
+        if (piece.axes.empty()) return file.append({source + piece.from, piece.run}, of_tensor);
         gathered.resize(gathered_part_size);
         piece.to = 0;
-        piece.copy(part.source, gathered.data());
+        piece.copy(source, gathered.data());
         file.append({gathered.data(), piece.size()}, of_tensor);
       });
     }

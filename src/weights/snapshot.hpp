@@ -30,7 +30,7 @@ class Snapshot {
  private:
   struct Part {
     std::size_t entry = 0;
-    const std::byte* source = nullptr;
+    ConstBytes source;
     Block block;  ///< To a packed target. Unused if the tensor is empty.
   };
 

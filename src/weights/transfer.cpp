@@ -1,5 +1,7 @@
 #include "weights/transfer.hpp"
 
+#include <longarm/gpu.hpp>
+
 #include "base/invariant.hpp"
 
 namespace longarm::weights {
@@ -18,9 +20,10 @@ Transfer::Transfer(Transport transport, Read read)
     : read_cost_(transport == Transport::local ? 64 : 512), read_(std::move(read)) {}
 
 void Transfer::add(std::size_t file, const Block& block, std::byte* target) {
-  if (block.axes.empty() || (block.fills_target() && covering_read(block).run == block.run)) {
+  const bool on_gpu = is_on_gpu(target);
+  if (block.axes.empty() || (block.fills_target() && (on_gpu || covering_read(block).run == block.run))) {
     add_extent(file, block, target + block.to);
-  } else if (block.run >= long_run) {
+  } else if (on_gpu || block.run >= long_run) {
     block.split(block.run, [&](const Block& run) { add_extent(file, run, target + run.to); });
   } else {
     add_through_scratch(file, block, target);

@@ -16,6 +16,9 @@ class Transfer {
 
   Transfer(Transport transport, Read read);
 
+  /// The CPU can't scatter into GPU memory, so there every run is read into place, which is slow for short ones.
+  static bool suits_gpu(const Block& block) { return block.axes.empty() || block.run >= 256; }
+
   /// It may be carried out at once, or as late as `finish`. The block's source strides decrease, as a shard's do.
   void add(std::size_t file, const Block& block, std::byte* target);
   void finish();

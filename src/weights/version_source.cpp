@@ -1,6 +1,7 @@
 #include "weights/version_source.hpp"
 
 #include <algorithm>
+#include <longarm/gpu.hpp>
 #include <map>
 #include <set>
 
@@ -91,6 +92,7 @@ class VersionSource::Round {
     Share& share = shares_[*std::min_element(holders.begin(), holders.end(),
                                              [&](Holder* a, Holder* b) { return shares_[a].size < shares_[b].size; })];
     share.size += extent.bytes.size();
+    if (is_on_gpu(extent.bytes)) share.timeout = timeout_;  // A busy stream is no fault of the holder's.
     share.extents.push_back(std::move(extent));
   }
 

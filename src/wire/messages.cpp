@@ -9,6 +9,8 @@
 namespace longarm::wire {
 namespace {
 
+constexpr std::size_t max_obstacle_size = 512;
+
 constexpr std::size_t span_size = 16;
 static_assert(Header::size + 2 + max_name_size + 2 + max_args_size + 16 + 2 + 4 + max_spans * span_size +
                   std::max(max_inline_payload, max_spans* span_size) <=
@@ -108,6 +110,7 @@ void OpenReply::encode(Writer& out) const {
   out.put(static_cast<std::uint16_t>(segments.size()));
   for (const Segment& segment : segments) out.put(segment.end, segment.key);
   if (host) out.put(*host);
+  if (host && gpu_obstacle) out.put_sized(gpu_obstacle->substr(0, max_obstacle_size));
 }
 
 OpenReply OpenReply::decode(Reader& in) {
@@ -127,6 +130,7 @@ OpenReply OpenReply::decode(Reader& in) {
   }
   if (reply.segments.empty() && reply.size != 0) fail(Errc::protocol, "a region has no segments");
   if (!in.empty()) reply.host = in.get<std::uint64_t>();
+  if (!in.empty()) reply.gpu_obstacle = get_at_most(in, max_obstacle_size, "a reason").text();
   return reply;
 }
 

@@ -124,6 +124,9 @@ struct OpenReply {
   LocalOffer local;
   std::vector<Segment> segments;
   std::optional<std::uint64_t> host{};  ///< The server's `local::host_identity`. The first release sends none.
+  /// Only for a region on a GPU. Unless it is empty, it says why this connection's device can't reach the region,
+  /// whose key is then worthless.
+  std::optional<std::string_view> gpu_obstacle{};
 
   void encode(Writer& out) const;
   static OpenReply decode(Reader& in);

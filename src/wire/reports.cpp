@@ -10,6 +10,7 @@ void visit(auto& field, ResourceUse& use) { field(use.used, use.limit); }
 
 void visit(auto& field, RegionInfo& region) {
   field(region.name, region.size, region.access, region.id, region.digest);
+  if (field.has_more()) field(region.on_gpu);
 }
 
 void visit(auto& field, ListenerInfo& listener) { field(listener.address, listener.transport, listener.device); }
@@ -25,6 +26,7 @@ void visit(auto& field, DeviceStatus& device) {
                            &device.shared_receive_queues}) {
     visit(field, *use);
   }
+  if (field.has_more()) field(device.gpu_way);
 }
 
 void visit(auto& field, ServerStatus& status) {

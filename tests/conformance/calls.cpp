@@ -33,7 +33,7 @@ TEST_P(Calls, PayloadsOfAnyLengthGoBothWays) {
       ASSERT_EQ(reply.output.size(), size);
       ASSERT_TRUE(size == 0 || reply.output.data() == space.data() + 3);
       ASSERT_TRUE(has_pattern(reply.output, 1));
-      std::memset(space.data() + 3, 0, size);
+      clear(space.subspan(3, size));
       ASSERT_TRUE(is_zero(space.first(size + 64)));
     }
   }
@@ -55,7 +55,7 @@ TEST_P(Calls, ConstantInputAndOneBufferForBothPayloadsWork) {
   static constexpr std::array<char, 20'000> constant{'a', 'b', 'c'};
   const Bytes both = memory(20'000, true);
   connection().call("echo", {}, {.input = constant, .output = both});
-  EXPECT_EQ(ConstBytes(both).text(), std::string_view(constant.data(), constant.size()));
+  EXPECT_EQ(ConstBytes(on_host(both)).text(), std::string_view(constant.data(), constant.size()));
   fill_pattern(both);
   connection().call("echo", {}, {.input = both, .output = both});
   EXPECT_TRUE(has_pattern(both));
@@ -145,6 +145,7 @@ TEST_P(Calls, CallsPastTheCreditsAndTheKeysWaitAndEachRunsOnce) {
 }
 
 TEST_P(Calls, AWarmCallOnPinnedMemoryRegistersNothingWhereThereAreWindows) {
+  only_host_memory();
   alone();
   const CallOptions options{.input = memory(64_KiB, true), .output = memory(64_KiB, true)};
   const auto made = [&] { return total(client().status().devices, &DeviceStatus::registrations_made); };

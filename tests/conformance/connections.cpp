@@ -55,6 +55,7 @@ TEST_P(Connections, TheServerCountsItsCallsButNotItsReports) {
 }
 
 TEST_P(Connections, AutomaticTakesTheBestTransportAndSaysWhyNotABetterOne) {
+  only_host_memory();
   server_options.transport = client_options.transport = Transport::automatic;
   publish_zeros("shared", 8);
   server().publish("wrapped", Region::wrap(memory(8, false), Access::read));
@@ -274,7 +275,7 @@ TEST_P(Connections, AClientThatDoesntWaitIsToldAtOnceThatNobodyIsThere) {
 TEST_P(Connections, EveryTimeoutFromZeroToTheLongestEnds) {
   publish_zeros("r", 8);
   const RemoteRegion region = connection().open("r");
-  std::array<std::byte, 8> bytes{};
+  const Bytes bytes = memory(8, false);
   for (const Duration timeout :
        {Duration::min(), 0ms, 1ms, Duration(20min), Duration(24h * 365 * 300), Duration::max()}) {
     const std::vector<std::function<void()>> actions{
@@ -283,7 +284,9 @@ TEST_P(Connections, EveryTimeoutFromZeroToTheLongestEnds) {
         [&] { (void)connection().open_folder("", {.timeout = timeout}); },
         [&] { connection().call("echo", {}, {.timeout = timeout}); },
         [&] { region.read(0, bytes, {timeout}); },
-        [&] { region.fetch_add(0, 1, {timeout}); }};
+        [&] {
+          if (!region.info().on_gpu) region.fetch_add(0, 1, {timeout});
+        }};
     for (const auto& action : actions) {
       const std::optional<Error> error = error_of(action);
       EXPECT_TRUE(!error || (timeout <= 1ms && error->errc() == Errc::timed_out))

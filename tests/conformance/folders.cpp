@@ -136,6 +136,7 @@ TEST_P(Folders, AWaiterGoesOnWaitingAcrossARestart) {
 }
 
 TEST_P(Folders, AViewIsPrivateAndOnlyLocal) {
+  only_host_memory();
   const Region served = publish_pattern("r", 12_KiB);
   std::optional<RemoteRegion> region = connection().open("r");
   if (!is_local()) {

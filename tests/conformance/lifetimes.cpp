@@ -45,7 +45,8 @@ TEST_P(Lifetimes, ClosingAConnectionEndsItsCallsAndClosesItsRegions) {
   EXPECT_EQ(outcome.error().errc(), Errc::cancelled);
   EXPECT_TRUE(outcome.error().may_have_run());
   EXPECT_TRUE(fails(Errc::closed, [&] { connection().call("echo"); }));
-  EXPECT_TRUE(fails(Errc::closed, [&] { region.fetch_add(0, 1); }));
+  EXPECT_TRUE(fails(Errc::closed, [&] { region.write(0, "x"); }));
+  EXPECT_TRUE(region.info().on_gpu || fails(Errc::closed, [&] { region.fetch_add(0, 1); }));
   EXPECT_TRUE(eventually([&] { return server().status().clients.empty(); }));
 }
 

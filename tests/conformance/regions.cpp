@@ -52,6 +52,7 @@ TEST_P(Regions, WhatCannotBeARegionIsRefusedWithItsCause) {
 }
 
 TEST_P(Regions, WrappedMemoryIsServedInPlaceButNeverByLocal) {
+  only_host_memory();
   static constexpr std::array<char, 20> constant{"in read-only memory"};
   server_options.limits.max_mr_size = 16_KiB;
   const Bytes own = memory(50'000, false).subspan(1001);
@@ -208,7 +209,7 @@ TEST_P(Regions, ARevokedHandleIsStaleAndNeverReachesWhatTakesItsKey) {
   const Region next = publish_pattern("data", 4096, Access::read_write);
   EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { old.write(0, into); }));
   EXPECT_TRUE(fails(Errc::stale, [&] { old.read(0, into); }, {"data"}));
-  EXPECT_TRUE(fails(Errc::stale, [&] { old.fetch_add(0, 1); }));
+  EXPECT_TRUE(old.info().on_gpu || fails(Errc::stale, [&] { old.fetch_add(0, 1); }));
   EXPECT_TRUE(has_pattern(next.bytes()));
   EXPECT_TRUE(has_pattern(first_bytes(connection().open("data"))));
 }
@@ -266,6 +267,7 @@ TEST_P(Regions, NoWriteLandsAfterRevokeReturns) {
 }
 
 TEST_P(Regions, ARegionThatTheDeviceCannotHoldIsRefusedByPublish) {
+  only_host_memory();
   server_options.limits = {.max_mr = 200, .max_mr_size = 64_KiB};
   publish_pattern("data", 16);
   EXPECT_TRUE(fails(Errc::device_limit, [&] { publish_zeros("data", 16_MiB); }, {"max_mr"}));
@@ -274,6 +276,7 @@ TEST_P(Regions, ARegionThatTheDeviceCannotHoldIsRefusedByPublish) {
 }
 
 TEST_P(Regions, AtomicsGiveTheValueThatWasThere) {
+  only_host_memory();
   const Region region = publish_zeros("counters", 24);
   const RemoteRegion counters = connection().open("counters");
   EXPECT_EQ(counters.fetch_add(16, 5), 0U);
@@ -285,6 +288,7 @@ TEST_P(Regions, AtomicsGiveTheValueThatWasThere) {
 }
 
 TEST_P(Regions, AnAtomicNeedsEightAlignedWritableBytes) {
+  only_host_memory();
   publish_zeros("counters", 20);
   publish_pattern("constants", 16);
   const RemoteRegion counters = connection().open("counters");
@@ -295,6 +299,7 @@ TEST_P(Regions, AnAtomicNeedsEightAlignedWritableBytes) {
 }
 
 TEST_P(Regions, ClientsOfEveryTransportAndTheServerAddToOneCounterExactly) {
+  only_host_memory();
   server_options.transport = Transport::automatic;
   const Region region = publish_zeros("counter", 8);
   const std::atomic_ref counter(*reinterpret_cast<std::uint64_t*>(region.bytes().data()));

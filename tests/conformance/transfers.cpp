@@ -12,8 +12,6 @@ LONGARM_SCENES(Transfers, media());
 constexpr std::array<std::size_t, 18> transfer_lengths{
     0, 1, 3, 8, 64, 65, 188, 189, 257, 1025, 4095, 4096, 4097, 64'769, 65'536, 100'000, 100'001, 1_MiB + 3};
 
-void clear(Bytes bytes) { std::memset(bytes.data(), 0, bytes.size()); }
-
 TEST_P(Transfers, AReadOfAnyLengthFillsExactlyItsBuffer) {
   publish_pattern("data", 2_MiB);
   const RemoteRegion data = connection().open("data");
@@ -64,7 +62,7 @@ TEST_P(Transfers, ConstantMemoryCanBeWrittenFrom) {
   static constexpr std::array<char, 5000> constant{'a', 'b', 'c'};
   const Region region = publish_pattern("data", 8_KiB, Access::read_write);
   connection().open("data").write(0, constant);
-  EXPECT_EQ(std::memcmp(region.bytes().data(), constant.data(), constant.size()), 0);
+  EXPECT_EQ(std::memcmp(on_host(region.bytes()).data(), constant.data(), constant.size()), 0);
 }
 
 TEST_P(Transfers, ARangePastTheEndFailsAndChangesNothing) {
@@ -155,7 +153,7 @@ TEST_P(Transfers, OneBadExtentFailsTheListBeforeAnyIsWritten) {
   data.write(4000, ConstBytes(std::array<char, 1>{}));
   EXPECT_TRUE(is_zero(region.bytes()));
   data.write_many(std::span(extents).first(2));
-  EXPECT_EQ(ConstBytes(region.bytes().subspan(100, 6)).text(), "second");
+  EXPECT_EQ(ConstBytes(on_host(region.bytes().subspan(100, 6))).text(), "second");
 }
 
 TEST_P(Transfers, TheListOfExtentsNeedNotOutliveTheCall) {
@@ -377,6 +375,7 @@ TEST_P(Transfers, AStridedWriteSpreadsPackedBytesOverASlice) {
 }
 
 TEST_P(Transfers, ALargeReadRunsBehindItsCallAndLetsASmallOnePass) {
+  only_host_memory();
   alone();
   publish_zeros("r", 48_MiB);
   const RemoteRegion region = connection().open("r");

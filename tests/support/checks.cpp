@@ -23,6 +23,7 @@ ConstBytes pattern_from(std::uint64_t position) {
 }
 
 testing::AssertionResult matches(ConstBytes bytes, const std::function<ConstBytes(std::size_t)>& expected_from) {
+  if (is_on_gpu(bytes)) return matches(on_host(bytes), expected_from);
   for (std::size_t done = 0; done < bytes.size();) {
     const ConstBytes expected = expected_from(done);
     const auto part = bytes.subspan(done, std::min(expected.size(), bytes.size() - done));
@@ -48,7 +49,19 @@ bool repeat_until(const std::function<bool()>& condition, Duration limit, const 
 
 }  // namespace
 
+std::vector<std::byte> on_host(ConstBytes bytes) {
+  std::vector<std::byte> copy(bytes.size());
+  copy_bytes(copy, bytes);
+  return copy;
+}
+
+void clear(Bytes bytes) {
+  if (is_on_gpu(bytes)) return copy_bytes(bytes, std::vector<std::byte>(bytes.size()));
+  if (!bytes.empty()) std::memset(bytes.data(), 0, bytes.size());
+}
+
 void fill_pattern(Bytes bytes, std::uint64_t position) {
+  if (is_on_gpu(bytes)) return copy_bytes(bytes, pattern(bytes.size(), position));
   for (std::size_t done = 0; done < bytes.size();) {
     const ConstBytes source = pattern_from(position + done);
     const std::size_t length = std::min(source.size(), bytes.size() - done);

@@ -9,11 +9,16 @@
 
 namespace longarm::test {
 
+// These work on GPU memory too.
+
 /// Fills `bytes` with the part of an endless pattern that starts at `position`. No byte of it is zero.
 void fill_pattern(Bytes bytes, std::uint64_t position = 0);
 std::vector<std::byte> pattern(std::size_t size, std::uint64_t position = 0);
 testing::AssertionResult has_pattern(ConstBytes bytes, std::uint64_t position = 0);
 testing::AssertionResult is_zero(ConstBytes bytes);
+void clear(Bytes bytes);
+/// A copy.
+std::vector<std::byte> on_host(ConstBytes bytes);
 
 /// The error that `action` throws, if any.
 std::optional<Error> error_of(const std::function<void()>& action);

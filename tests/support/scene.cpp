@@ -49,6 +49,9 @@ Scene::Scene() {
   server_options.max_clients = 24;
   client_options.transport = is_local() ? Transport::local : carrier();
   client_options.timeout = 15s;
+  const std::string gpu = environment("LONGARM_TEST_GPU");
+  memory_on_gpu_ = gpu == "memory" || gpu == "both";
+  regions_on_gpu_ = gpu == "regions" || gpu == "both";
   if (const std::string threads = environment("LONGARM_TEST_THREADS"); !threads.empty()) {
     client_options.shared = true;
     bystanders_server_ = server_options;
@@ -94,20 +97,29 @@ void Scene::restart_server() {
   server();
 }
 
+Region Scene::create_region(std::uint64_t size, Access access) const {
+  return regions_on_gpu_ ? Region::create_on_gpu(0, size, access) : Region::create(size, access);
+}
+
 Region Scene::publish_pattern(std::string_view name, std::uint64_t size, Access access) {
-  Region region = Region::create(size, access);
+  Region region = create_region(size, access);
   fill_pattern(region.bytes());
   server().publish(name, region);
   return region;
 }
 
 Region Scene::publish_zeros(std::string_view name, std::uint64_t size) {
-  Region region = Region::create(size);
+  Region region = create_region(size, Access::read_write);
   server().publish(name, region);
   return region;
 }
 
 Bytes Scene::memory(std::size_t size, bool pinned) {
+  if (memory_on_gpu_ && size > 0) {
+    const Region& region = on_gpu_.emplace_back(Region::create_on_gpu(gpus().back().number, size));
+    const Bytes bytes = on_gpu(gpu_address(region.bytes()), size);
+    return pinned ? pinned_.emplace_back(client().pin(bytes)).bytes() : bytes;
+  }
   if (pinned) return pinned_.emplace_back(client().allocate(size)).bytes();
   return plain_.emplace_back(size);
 }

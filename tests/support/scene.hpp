@@ -42,6 +42,7 @@ class ParkedCalls {
 /// The server has the method `park`, whose calls go to `parked`.
 ///
 /// With LONGARM_TEST_THREADS=N, the client is shared, and N - 1 more threads use it throughout the test.
+/// With LONGARM_TEST_GPU set to `memory`, `regions` or `both`, what the scene makes of those lies on a GPU.
 class Scene : public testing::TestWithParam<Medium> {
  protected:
   Scene();
@@ -52,6 +53,8 @@ class Scene : public testing::TestWithParam<Medium> {
   const Connection& connection();
   /// For a test that counts what the client or the fabric does, or on which thread: no other thread uses the client.
   void alone() { bystander_count_ = 0; }
+  /// For a test of what is particular to host memory, such as atomics: nothing that the scene makes is on a GPU.
+  void only_host_memory() { memory_on_gpu_ = regions_on_gpu_ = false; }
   /// Stops the server, and starts an empty one at its address.
   void restart_server();
 
@@ -72,6 +75,11 @@ class Scene : public testing::TestWithParam<Medium> {
   ParkedCalls parked;
 
  private:
+  [[nodiscard]] Region create_region(std::uint64_t size, Access access) const;
+
+  bool memory_on_gpu_ = false;
+  bool regions_on_gpu_ = false;
+  std::vector<Region> on_gpu_;
   std::vector<std::vector<std::byte>> plain_;
   std::vector<Buffer> pinned_;
   std::optional<Server> server_;

@@ -3,6 +3,8 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
+#include <longarm/gpu.hpp>
+
 #include "base/error.hpp"
 #include "support/strict_world.hpp"
 
@@ -95,7 +97,9 @@ class StrictDevice final : public fabric::Device {
     }
     const bool writes =
         rights.local_write || rights.read_sink || rights.remote_write || (rights.bind && capabilities().max_mw > 0);
-    if (writes && !(is_writable(&memory.front()) && is_writable(&memory.back()))) {
+    require(is_on_gpu(memory) == (rights.gpu != nullptr), "GPU memory is registered as such");
+    if (is_on_gpu(memory) && !domain_.card.model.reaches_gpus) fail(Errc::no_device, "{} can't reach the GPU", name());
+    if (writes && !is_on_gpu(memory) && !(is_writable(&memory.front()) && is_writable(&memory.back()))) {
       throw errno_error("register memory", EFAULT);
     }
     auto registration = std::make_unique<StrictRegistration>(domain_);

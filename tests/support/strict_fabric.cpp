@@ -95,7 +95,8 @@ CardModel CardModel::rich() {
                            .autonomous = true,
                            .preallocates_queues = true,
                            .uses_sockets = false,
-                           .loses_receives = true}};
+                           .loses_receives = true},
+          .reaches_gpus = true};
 }
 
 CardModel CardModel::poor() {

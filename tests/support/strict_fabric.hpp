@@ -23,6 +23,7 @@ struct CardModel {
   fabric::Capabilities capabilities;
   std::uint64_t no_room_above = UINT64_MAX;  ///< Larger registrations fail as with ENOMEM, whatever is advertised.
   bool acknowledges_sends = true;            ///< False: a send is done once it has left, as on iWARP.
+  bool reaches_gpus = false;
 
   /// With windows and shared receive queues, of which each dying queue pair swallows a receive.
   static CardModel rich();

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "support/checks.hpp"
 #include "support/strict_world.hpp"
 
 namespace longarm::test::strict {
@@ -50,7 +51,7 @@ void emit(Pair& pair, Work& work, TimePoint now) {
   const bool writes = request.opcode == fabric::Opcode::write;
   Packet packet{writes ? Packet::Kind::write : Packet::Kind::send, request.remote_key, request.remote_address,
                 std::move(work.copy)};
-  if (!request.copied) packet.data.assign(request.local, request.local + request.length);
+  if (!request.copied) packet.data = on_host({request.local, request.length});
   if (writes ? work.batch->confirmed : pair.domain.card.model.acknowledges_sends) {
     packet.acknowledges = work.batch;
   } else {
@@ -115,7 +116,7 @@ void arrive(Link& link, std::size_t side, const Packet& packet, TimePoint now) {
       std::byte* target =
           reach(receiver, packet.key, packet.address, packet.data.size(), &fabric::Rights::remote_write);
       if (target == nullptr) return link.sever("remote access error");
-      std::memcpy(target, packet.data.data(), packet.data.size());
+      copy_bytes({target, packet.data.size()}, packet.data);
       break;
     }
     case Packet::Kind::send:
@@ -148,7 +149,7 @@ bool answer_reads(Pair& pair, TimePoint now) {
     const fabric::Request& request = work.request;
     if (const std::byte* source = reach(*responder, request.remote_key, request.remote_address, request.length,
                                         &fabric::Rights::remote_read)) {
-      std::memmove(request.local, source, request.length);
+      copy_bytes({request.local, request.length}, on_host({source, request.length}));
       --work.batch->unfinished;
     } else {
       pair.link->sever("remote access error");

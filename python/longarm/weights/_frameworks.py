@@ -46,14 +46,14 @@ def _lacks(library: str, name: str, dtype: str, remedy: str) -> Exception:
     return error(Errc.not_supported, f"tensor {name!r} is {dtype}, which {library} lacks; {remedy}")
 
 
-def _make_torch(name: str, dtype: str, shape: Sequence[int], buffer: Any) -> Any:
+def _make_torch(name: str, dtype: str, shape: Sequence[int], buffer: Any, device: str) -> Any:
     torch = importlib.import_module("torch")
     if dtype in PACKED_BITS:
         kind = getattr(torch, TORCH_F4, torch.uint8) if dtype == "F4" else torch.uint8
     elif (kind := getattr(torch, TYPE_NAMES[dtype], None)) is None:
         raise _lacks("this torch", name, dtype, "upgrade it")
     if buffer is None:
-        return torch.empty(shape, dtype=kind, device="cpu")
+        return torch.empty(shape, dtype=kind, device=device)
     return torch.frombuffer(buffer, dtype=kind).reshape(shape)
 
 
@@ -74,11 +74,17 @@ class Framework:
     def __init__(self, framework: str, device: object) -> None:
         if framework not in ("pt", "torch", "pytorch", "np", "numpy"):
             raise error(Errc.invalid_argument, f'framework is {framework!r}, but it must be "pt" or "np"')
-        if str(device).partition(":")[0] != "cpu":
-            raise error(Errc.not_supported, f'device is {device!r}, but only "cpu" can be used')
         self._is_numpy = framework in ("np", "numpy")
+        self._device = f"cuda:{device}" if isinstance(device, int) else str(device).strip().lower()
+        kind = self._device.partition(":")[0]
+        self.on_gpu = kind == "cuda"
+        if kind != "cpu" and (self._is_numpy or not self.on_gpu):
+            why = f'device is {device!r}, but it must be "cpu", or with framework="pt", "cuda"'
+            raise error(Errc.not_supported, why)
 
     def make(self, name: str, dtype: str, shape: Sequence[int], buffer: Any = None) -> Any:
         """A tensor on `buffer`, or else on new memory."""
         stored = packed_shape(dtype, shape) if dtype in PACKED_BITS else shape
-        return (_make_numpy if self._is_numpy else _make_torch)(name, dtype, stored, buffer)
+        if self._is_numpy:
+            return _make_numpy(name, dtype, stored, buffer)
+        return _make_torch(name, dtype, stored, buffer, self._device)

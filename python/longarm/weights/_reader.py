@@ -66,6 +66,8 @@ class Weights(_process.Reopening[_native.Weights]):
         """A whole tensor. With `copy=False` it is a copy-on-write view of a checkpoint on the same host."""
         handle = self._live()
         dtype, shape = handle.tensor(name)
+        if not copy and self._framework.on_gpu:
+            raise refusal(name, "has no view on a GPU; leave out copy=False", Errc.not_supported)
         if not copy and 0 not in shape:
             return self._framework.make(name, dtype, shape, handle.view(name))
         tensor = self._framework.make(name, dtype, shape)
@@ -162,8 +164,8 @@ def open(
 ) -> Weights:
     """Opens `ADDRESS/NAME`: a safetensors file, a folder of them, or a `Publisher`'s newest complete version.
 
-    `framework`, "pt" or "np", is what `get_tensor` and `get_slice` give. `wait` waits, up to the timeout, for the
-    weights to be published. The other options are `longarm.Client`'s.
+    `framework`, "pt" or "np", and `device` are for what `get_tensor` and `get_slice` give. `wait` waits, up to the
+    timeout, for the weights to be published. The other options are `longarm.Client`'s.
     """
     maker = Framework(framework, device)
     client = Client(**options)

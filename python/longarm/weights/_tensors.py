@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .. import _native
+from .._arrays import current_stream
 from .._errors import Errc, Error, error
 from . import _dtensor
 from ._frameworks import TORCH_F4, TYPE_NAMES
@@ -84,8 +86,10 @@ def _reach(shape: Sequence[int], strides: Sequence[int], element_size: int) -> i
 
 
 def _describe_torch(torch: Any, name: str, tensor: Any, keep: list[Any], writable: bool) -> Described:
-    if not tensor.is_cpu:
-        raise refusal(name, f"is on device {tensor.device}, but only host memory can be used", Errc.not_supported)
+    stream = current_stream(torch, tensor)
+    if stream is None:
+        why = f"is on device {tensor.device}, but only host and CUDA memory can be used"
+        raise refusal(name, why, Errc.not_supported)
     if tensor.layout != torch.strided or tensor.is_nested:
         raise refusal(name, "is sparse or nested; use a dense tensor")
     dtype = _dtype_or_refuse(name, tensor.dtype)
@@ -110,7 +114,8 @@ def _describe_torch(torch: Any, name: str, tensor: Any, keep: list[Any], writabl
     if not has_memory:
         raise refusal(name, f"({type(tensor).__name__}) has no memory of its own for its elements")
     keep.append(storage)
-    return Described(name, dtype, in_values(dtype, shape), tensor.data_ptr(), size, strides)
+    address = tensor.data_ptr() if tensor.is_cpu else _native.on_gpu(tensor.data_ptr(), size, stream)
+    return Described(name, dtype, in_values(dtype, shape), address, size, strides)
 
 
 def _as_numpy(name: str, data: Any) -> Any:

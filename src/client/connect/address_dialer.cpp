@@ -11,9 +11,9 @@ AddressDialer::AddressDialer(Network& network, std::string target_name, const At
       plan_(plan),
       deadline_(deadline),
       on_done_(std::move(on_done)),
-      may_fall_back_(network.options().transport == Transport::automatic ||
-                     network.options().transport == Transport::local) {
-  start_attempt(network.options().transport == Transport::tcp ? Transport::tcp : Transport::rdma);
+      may_fall_back_(!plan.only_tcp && (network.options().transport == Transport::automatic ||
+                                        network.options().transport == Transport::local)) {
+  start_attempt(plan.only_tcp || network.options().transport == Transport::tcp ? Transport::tcp : Transport::rdma);
 }
 
 void AddressDialer::start_attempt(Transport transport) {

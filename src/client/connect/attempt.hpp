@@ -23,6 +23,7 @@ class Attempt final : link::ChannelOwner {
     std::uint64_t service = 0;    ///< Checked along with `server_id`.
     std::uint64_t predecessor = 0;
     Clock::duration patience{};
+    bool only_tcp = false;  ///< Whatever the client's options allow.
   };
 
   struct Failure {

@@ -87,7 +87,8 @@ void Dialer::start_next() {
                            .server_id = candidate.server_id,
                            .service = wire::service_hash(target_.service()),
                            .predecessor = plan_.predecessor,
-                           .patience = has_rivals ? 2s * (1U << std::min(silent_rounds_, 4U)) : 30s};
+                           .patience = has_rivals ? 2s * (1U << std::min(silent_rounds_, 4U)) : 30s,
+                           .only_tcp = !target_.why_only_tcp.empty()};
   const auto entry = running_.emplace(running_.end());
   entry->candidate = round_.candidate;
   entry->dialer.emplace(network_, target_.name(), plan, plan_.deadline, [this, entry] { on_address(entry); });

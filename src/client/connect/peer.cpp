@@ -40,6 +40,7 @@ ConnectionInfo Peer::info() const {
   ConnectionInfo info = info_;
   info.connected = channel_ != nullptr;
   info.credits = requests_.credits();
+  if (channel_) info.gpu_way = domain()->gpu_way();
   return info;
 }
 
@@ -71,6 +72,7 @@ void Peer::on_dialed(Result<Established> outcome) {
   channel_ = std::move(link.channel);
   channel_->hand_to(*this);
   info_ = std::move(link.info);
+  if (!target_.why_only_tcp.empty()) info_.fallback_reason = target_.why_only_tcp;
   connection_id_ = link.answer.connection_id;
   progress_seen_ = channel_->progress();
   last_progress_ = Clock::now();
@@ -140,6 +142,8 @@ void Peer::close(const Error& why) {
   reset(why);
   for (OpenRegion& region : regions_) region.close(why);
   for (OpenFolder& folder : folders_) folder.close();
+  while (!gpu_calls_.empty()) gpu_calls_.front().give_up(why);
+  for (const auto& [server_id, second] : by_tcp) second->close(why);
   watchdog_.cancel();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/connect/dialer.hpp"
+#include "client/gpu/piece_line.hpp"
 #include "client/open_folder.hpp"
 #include "client/request/request_queue.hpp"
 #include "client/transfer/transfer_memory.hpp"
@@ -22,14 +23,20 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   [[nodiscard]] std::uint64_t max_payload() const { return info_.max_payload; }
   /// Only while it is connected.
   [[nodiscard]] link::Channel& channel() const { return *channel_; }
+  /// Null unless it is connected.
+  [[nodiscard]] memory::Domain* domain() const { return channel_ ? &channel_->lane().domain() : nullptr; }
 
   /// Why no region of this server can be had by `local`. Empty if one may.
   std::string why_not_local;
+  /// Second connections, by server ID, for GPU regions that the server's card can't reach. They close with this one.
+  std::map<std::uint64_t, std::shared_ptr<Peer>> by_tcp;
 
   TransferQueue& transfers() { return transfers_; }
   RequestQueue& requests() { return requests_; }
   IntrusiveList<OpenRegion>& regions() { return regions_; }
   IntrusiveList<OpenFolder>& folders() { return folders_; }
+  PieceLine& gpu_pieces() { return gpu_pieces_; }
+  IntrusiveList<Task>& gpu_calls() { return gpu_calls_; }
 
   void start_connect(PeerTask& task);
   /// Throws `closed`.
@@ -112,6 +119,8 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   RequestQueue requests_;
   IntrusiveList<OpenRegion> regions_;
   IntrusiveList<OpenFolder> folders_;
+  PieceLine gpu_pieces_;
+  IntrusiveList<Task> gpu_calls_;
 
   loop::Timer watchdog_;
   std::uint64_t progress_seen_ = 0;

@@ -31,6 +31,9 @@ class Target {
   /// Blocks on DNS and the registry. Never empty: it throws why there is none.
   [[nodiscard]] std::vector<Candidate> locate(registry::Registry* registry) const;
 
+  /// Unless it is empty, rdma is not tried.
+  std::string why_only_tcp;
+
  private:
   std::string name_;
   HostAndPort host_;

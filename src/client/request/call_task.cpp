@@ -24,13 +24,16 @@ CallTask::CallTask(Peer& its_peer, std::string_view method, ConstBytes args, con
 
 std::string CallTask::activity() const { return "calling " + quote(method_); }
 
+void CallTask::check_input_size(const Peer& server, std::uint64_t size) {
+  if (size <= server.max_payload()) return;
+  longarm::fail(Errc::too_large,
+                "the input is {} bytes, but the limit of {} is {}; send less, or raise its max_payload", size,
+                server.name(), server.max_payload());
+}
+
 bool CallTask::prepare(link::Channel& channel, DeviceQueues& queues) {
+  check_input_size(*peer, input_.size());
   const std::uint64_t limit = peer->max_payload();
-  if (input_.size() > limit) {
-    longarm::fail(Errc::too_large,
-                  "the input is {} bytes, but the limit of {} is {}; send less, or raise its max_payload",
-                  input_.size(), peer->name(), limit);
-  }
   space_offered_ = method_.starts_with(wire::reserved_prefix) ? space_.size() : std::min(space_.size(), limit);
   const auto lent = [](ConstBytes bytes) { return bytes.size() > wire::max_inline_payload ? bytes : ConstBytes(); };
   return keys_.acquire({lent(input_), leases_[0]}, {lent(space_.first(space_offered_)), leases_[1]}, channel, queues) &&

@@ -16,6 +16,9 @@ class CallTask : public Request {
   /// The method and the arguments have been checked.
   CallTask(Peer& its_peer, std::string_view method, ConstBytes args, const CallOptions& options);
 
+  /// Throws `too_large`.
+  static void check_input_size(const Peer& server, std::uint64_t size);
+
  protected:
   /// The server has answered, and every key is dead. `needed` is the output's size, if it didn't fit.
   virtual void conclude(std::uint64_t /*needed*/) { end(); }

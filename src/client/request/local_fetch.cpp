@@ -23,6 +23,8 @@ std::string LocalFetch::obstacle(Peer& peer, const wire::OpenReply& reply) {
   const State state = reply.local.state;
   if (state == State::other_host || !shares_this_host(peer, reply)) return peer.why_not_local = elsewhere;
   if (state == State::offered) return {};
+  if (state == State::wrapped && reply.gpu_obstacle)
+    return "CUDA IPC can't share the region's memory, as with torch's expandable_segments";
   if (state == State::wrapped) return "the region is wrapped memory, which can't be shared";
   if (state == State::no_descriptor)
     return "the server had no descriptor to spare for the region; raise its `ulimit -n`";

@@ -3,6 +3,7 @@
 #include "client/open_region.hpp"
 #include "client/request/local_fetch.hpp"
 #include "client/request/name_request.hpp"
+#include "client/task/background_job.hpp"
 
 namespace longarm::detail {
 
@@ -22,14 +23,20 @@ class OpenTask final : public NameRequest {
   void move_value(void* slot) override;
 
   void map(Result<std::optional<local::LocalDescriptors>> fetched, std::uint32_t slot);
+  void import_gpu_memory(local::LocalDescriptors descriptors, std::uint32_t slot);
   void go_without_local(const Error& why);
+  void go_by_tcp();
   void fetch_more_keys();
 
   std::uint64_t region_id_;
   bool asked_for_ticket_ = false;
   bool has_all_keys_ = false;
+  std::string gpu_obstacle_;
+  std::shared_ptr<Peer> by_tcp_;  // If the open has moved there, from a connection to `server_id_`.
+  std::uint64_t server_id_ = 0;
   std::shared_ptr<OpenRegion> region_;
   std::optional<LocalFetch> fetch_;
+  BackgroundJob<std::shared_ptr<const memory::ImportedGpuMemory>> import_;
 };
 
 /// Opens a `local` region once more, for a descriptor to map privately.

@@ -15,7 +15,13 @@ class ReopenRegion final : public Request {
   void encode(wire::Writer& out) const override { region_->keys_request().encode(out); }
 
   void on_reply(wire::Reader& in) override {
-    const bool has_all_keys = region_->take_keys(wire::OpenReply::decode(in));
+    const wire::OpenReply reply = wire::OpenReply::decode(in);
+    const bool has_all_keys = region_->take_keys(reply);
+    if (!region_->local && !reply.gpu_obstacle.value_or("").empty()) {
+      return on_refusal(make_error(Errc::connection_lost, "region {} must be opened again, since {}",
+                                   quote(region_->info.name), printable(*reply.gpu_obstacle)),
+                        0);
+    }
     if (!giving_up && !has_all_keys && !region_->local) return peer->requests().add(*this);
     region_->ready = !giving_up;
     end();

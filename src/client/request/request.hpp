@@ -25,6 +25,9 @@ class Request : public PeerTask {
   virtual void before_reset() {}
   void on_lost(const Error& why) override;
 
+  /// `why`, saying whether the server may have run the request.
+  [[nodiscard]] static Error with_fate(const Error& why, bool may_have_run);
+
   wire::MessageType type;
   bool sent = false;  ///< And not yet answered.
   std::uint32_t id = 0;
@@ -34,8 +37,6 @@ class Request : public PeerTask {
   /// For `prepare`: false while the features aren't known. If the server lacks this one, the request ends, with no
   /// error.
   bool server_has(std::uint64_t feature);
-  /// `why`, saying whether the server may have run the request.
-  [[nodiscard]] static Error with_fate(const Error& why, bool may_have_run);
 
  private:
   std::shared_ptr<Peer> held_peer_;

@@ -2,71 +2,29 @@
 
 namespace longarm::detail {
 
-LocalCopy::LocalCopy(std::shared_ptr<OpenRegion> region, fabric::Opcode opcode,
-                     std::function<void(const Visitor&)> walk)
+LocalCopy::LocalCopy(std::shared_ptr<OpenRegion> region, HelperStep::Work work)
     : Task(region->peer->scheduler()), region_(std::move(region)) {
   region_->check_mapping();
-  job_->region = region_.get();
-  job_->opcode = opcode;
-  job_->walk = std::move(walk);
-  job_->task = this;
-  region_->peer->network().context().copiers().run([job = job_, mailbox = scheduler().loop().mailbox()] {
-    job->run();
-    mailbox->post([job] {
-      if (job->task == nullptr) return;
-      job->task->error = job->error;
-      job->task->end();
-    });
-  });
+  step_.start(region_->peer->network().context().copiers(), scheduler().loop(), std::move(work),
+              [this](std::optional<Error> failure) {
+                error = std::move(failure);
+                end();
+              });
   region_->copies.push_back(*this);
 }
 
-void LocalCopy::hold(ConstBytes bytes) {
-  if (bytes.empty() || (!leases_.empty() && leases_.back()->covers(bytes))) return;
-  if (Lease* const lease = region_->peer->memory().pins.hold(bytes)) leases_.push_back(lease);
-}
-
-void LocalCopy::Job::run() {
-  std::unique_lock lock(mutex);
-  if (state != State::queued) return;
-  state = State::running;
-  lock.unlock();
-
-  std::optional<Error> failure;
-  try {
-    walk([&](const Extent& extent) {
-      for (std::uint64_t done = 0; done < extent.bytes.size() && !stopping; done += slice) {
-        const Bytes part = extent.bytes.subspan(done, std::min(slice, extent.bytes.size() - done));
-        opcode == fabric::Opcode::read ? region->local->read(extent.offset + done, part)
-                                       : region->local->write(extent.offset + done, part);
-      }
-      return !stopping;
-    });
-    region->check_mapping();
-  } catch (const Error& why) {
-    failure = why;
+bool LocalCopy::copy_in_slices(const OpenRegion& region, fabric::Opcode opcode, std::uint64_t offset, ConstBytes bytes,
+                               const std::atomic<bool>& stopping) {
+  for (std::uint64_t done = 0; done < bytes.size() && !stopping; done += slice) {
+    const Bytes part(const_cast<std::byte*>(bytes.data()) + done, std::min(slice, bytes.size() - done));
+    opcode == fabric::Opcode::read ? region.local->read(offset + done, part) : region.local->write(offset + done, part);
   }
-
-  lock.lock();
-  error = failure;
-  state = State::over;
-  changed.notify_all();
+  return !stopping;
 }
 
 void LocalCopy::stop(const Error& why, Duration /*grace*/) {
-  std::unique_lock lock(job_->mutex);
-  const bool finished = job_->state == Job::State::over;
-  job_->stopping = true;
-  job_->changed.wait(lock, [&] { return job_->state != Job::State::running; });
-  job_->state = Job::State::over;
-  error = finished ? job_->error : why;
-  lock.unlock();
+  error = step_.stop(why);
   end();
-}
-
-void LocalCopy::on_end() {
-  job_->task = nullptr;
-  for (Lease* lease : leases_) lease->release();
 }
 
 }  // namespace longarm::detail

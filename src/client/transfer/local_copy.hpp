@@ -1,9 +1,8 @@
 #pragma once
 // Transfers by the `local` transport, which are copies to and from a mapping.
 
-#include <condition_variable>
-
 #include "client/connect/peer.hpp"
+#include "client/task/helper_step.hpp"
 
 namespace longarm::detail {
 
@@ -30,42 +29,32 @@ class LocalCopy final : public Task {
   /// What one more extent costs, in bytes copied.
   static constexpr std::uint64_t cost_of_extent = 128;
 
-  /// Takes each extent in turn. Returns false to stop.
-  using Visitor = std::function<bool(const Extent&)>;
-
-  /// `walk` owns its extents, which have been checked.
-  LocalCopy(std::shared_ptr<OpenRegion> region, fabric::Opcode opcode, std::function<void(const Visitor&)> walk);
+  /// Copies checked extents, which it owns, in slices.
+  template <class Extents>
+  LocalCopy(const std::shared_ptr<OpenRegion>& region, fabric::Opcode opcode, Extents extents)
+      : LocalCopy(region, [&from = *region, opcode, own = std::move(extents)](const std::atomic<bool>& stopping) {
+          for (const auto& [offset, bytes] : own) {
+            if (!copy_in_slices(from, opcode, offset, bytes, stopping)) return;
+          }
+          from.check_mapping();
+        }) {}
 
   /// Keeps pinned memory, and so its owner, until the copy has ended.
-  void hold(ConstBytes bytes);
+  void hold(ConstBytes bytes) { leases_.hold(region_->peer->memory().pins, bytes); }
+
+  /// Returns false if it has been stopped.
+  static bool copy_in_slices(const OpenRegion& region, fabric::Opcode opcode, std::uint64_t offset, ConstBytes bytes,
+                             const std::atomic<bool>& stopping);
 
  private:
-  /// What the task and its helper share.
-  struct Job {
-    enum class State : std::uint8_t { queued, running, over };
-
-    void run();
-
-    const OpenRegion* region =
-        nullptr;  ///< Valid while it is running, because the task doesn't end before that is over.
-    fabric::Opcode opcode{};
-    std::function<void(const Visitor&)> walk;
-    std::atomic<bool> stopping = false;
-
-    std::mutex mutex;
-    std::condition_variable changed;
-    State state = State::queued;
-    std::optional<Error> error;
-
-    LocalCopy* task = nullptr;  ///< Until it ends. Under the client's lock.
-  };
+  LocalCopy(std::shared_ptr<OpenRegion> region, HelperStep::Work work);
 
   void stop(const Error& why, Duration grace) override;
-  void on_end() override;
+  void on_end() override { leases_.release(); }
 
   std::shared_ptr<OpenRegion> region_;
-  std::shared_ptr<Job> job_ = std::make_shared<Job>();
-  std::vector<Lease*> leases_;
+  HelperStep step_;
+  LeaseList leases_;
 };
 
 }  // namespace longarm::detail

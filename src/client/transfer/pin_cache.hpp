@@ -19,6 +19,7 @@ class Lease {
     held_->has_owner() ? retire() : held_.reset();
   }
 
+  [[nodiscard]] Pin& pin() const { return *held_; }
   /// The first use in a domain registers the memory, and may throw.
   const memory::Keys& keys(memory::Domain& domain) const { return held_->keys(domain); }
   /// The registration that holds a byte of the memory, or null if there is none yet.
@@ -71,6 +72,21 @@ class PinCache {
   Lease* latest_ = nullptr;
   PinTable::Found gap_;
   std::uint64_t gap_edition_ = 0;
+};
+
+/// Keeps whatever of an operation's memory is pinned, and so its owners.
+class LeaseList {
+ public:
+  void hold(PinCache& pins, ConstBytes bytes) {
+    if (bytes.empty() || (!leases_.empty() && leases_.back()->covers(bytes))) return;
+    if (Lease* const lease = pins.hold(bytes)) leases_.push_back(lease);
+  }
+  void release() {
+    for (Lease* lease : std::exchange(leases_, {})) lease->release();
+  }
+
+ private:
+  std::vector<Lease*> leases_;
 };
 
 }  // namespace longarm::detail

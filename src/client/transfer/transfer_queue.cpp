@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/error.hpp"
+
 namespace longarm::detail {
 namespace {
 
@@ -52,6 +54,9 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueue
   while (transfer.next != transfer.last || transfer.refill()) {
     const std::span<fabric::Request> room = transfer.small ? channel.room() : channel.payload_room();
     if (room.empty()) return false;
+    if (!channel.limits().needs_keys && is_on_gpu(transfer.next->local)) [[unlikely]] {
+      fail(Errc::connection_lost, "the connection has gone over to tcp since the transfer was planned for a card");
+    }
     if (channel.limits().needs_keys && transfer.next->lease == nullptr) {
       if (!post_staged(transfer, channel, queues, room.front())) return false;
     } else {
@@ -77,7 +82,7 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
   *request++ = model;
   std::uint64_t bytes = model.length;
   const bool writing = model.opcode == fabric::Opcode::write;
-  const std::uint64_t longest_copied = writing ? limits.longest_copied : 0;
+  const std::uint64_t longest_copied = writing && !is_on_gpu(first.local) ? limits.longest_copied : 0;
   const std::uint64_t longest = std::min<std::uint64_t>(limits.longest, 16_KiB);
   const std::byte* const local_begin = registration != nullptr ? registration->begin : nullptr;
   const auto* const local_end =

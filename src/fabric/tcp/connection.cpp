@@ -96,6 +96,7 @@ std::size_t Connection::receive() {
     total += count;
     if (count < landing.size() + scratch.size()) break;  // The socket is empty.
   }
+  stream_.keys.gpu().finish();  // Before anything can tell the peer, or the program, that its writes have landed.
   return total;
 }
 

@@ -87,6 +87,7 @@ bool KeyReader::invalidate(StreamId stream, std::uint32_t key) {
 SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstBytes memory, Rights rights)
     : table_(table), key_(key) {
   LONGARM_INVARIANT(rights.file == nullptr || !(rights.remote_write || rights.bind));
+  if (rights.gpu != nullptr) table.gpu_access = rights.gpu;
   Grant& grant = *table.slot(key);
   grant.file = rights.file;
   grant.readable = rights.remote_read;

@@ -8,6 +8,7 @@
 
 #include "fabric/device.hpp"
 #include "fabric/tcp/fifo.hpp"
+#include "fabric/tcp/gpu_staging.hpp"
 
 namespace longarm::fabric::tcp {
 
@@ -50,6 +51,9 @@ class KeyTable {
     return chunk != nullptr ? chunk + index % chunk_size : nullptr;
   }
 
+  /// Set before the first key to GPU memory works.
+  std::atomic<const GpuAccess*> gpu_access = nullptr;
+
   static std::uint32_t with_next_tag(std::uint32_t key) { return (key & ~0xffU) | ((key + 1) & 0xffU); }
 
  private:
@@ -83,6 +87,9 @@ class KeyReader {
   /// The file behind the memory that `check` last allowed, if it maps one.
   [[nodiscard]] const MappedFile* file() const { return latest_.file; }
 
+  /// For memory that `check` has allowed, if it is on a GPU.
+  GpuStaging& gpu() { return gpu_; }
+
   /// Revokes a window's key at the peer's wish. False if `key` isn't bound to `stream`.
   bool invalidate(StreamId stream, std::uint32_t key);
 
@@ -90,6 +97,7 @@ class KeyReader {
   void let_go() {
     const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
     if (!holding(epoch)) return;
+    gpu_.abandon();
     latest_.length = 0;
     epoch_.store(epoch + 1, std::memory_order_release);
   }
@@ -103,6 +111,7 @@ class KeyReader {
 
   KeyTable& table_;
   std::atomic<std::uint64_t> epoch_{0};
+  GpuStaging gpu_{table_.gpu_access};
 
   /// What the latest look-up allowed: a batch mostly uses one key.
   struct {

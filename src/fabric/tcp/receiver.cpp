@@ -146,6 +146,12 @@ inline void Receiver::end_frame() {
   }
 }
 
+inline Bytes Receiver::place_for(std::uint32_t count) {
+  if (is_on_gpu(target_)) [[unlikely]]
+    return stream_.keys.gpu().room(target_, count);
+  return {target_, count};
+}
+
 /// Takes bytes of a header that may be cut short. Returns the header once it is whole.
 const std::byte* Receiver::gather_header(const std::byte*& at, const std::byte* end) {
   const auto fill = [&](std::uint32_t size) {
@@ -201,8 +207,8 @@ void Receiver::parse(const std::byte* at, const std::byte* end) {
       begin_frame(header, size);
     }
     if (const std::uint32_t count = at_most(payload_left_, at, end); count != 0) {
-      std::memcpy(target_, at, count);
-      note_placed(count);
+      std::memcpy(place_for(count).data(), at, count);
+      placed(count);
       at += count;
     }
     const std::uint32_t skipped = at_most(trailer_left_, at, end);
@@ -255,7 +261,7 @@ void Receiver::feed_checking_crc(ConstBytes bytes) {
 Bytes Receiver::landing() {
   if (!in_bulk_) return {};
   recheck_write();
-  return {target_, payload_left_};
+  return place_for(payload_left_);
 }
 
 void Receiver::abandon() {

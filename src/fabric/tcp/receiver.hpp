@@ -25,7 +25,11 @@ class Receiver {
   /// Where the next bytes of the stream belong, if they can be read straight there; then call `placed`.
   /// It is valid until the keys are let go.
   Bytes landing();
-  void placed(std::size_t count) { note_placed(static_cast<std::uint32_t>(count)); }
+  void placed(std::size_t count) {
+    if (count != 0 && is_on_gpu(target_)) [[unlikely]]
+      stream_.keys.gpu().store(target_, count);
+    note_placed(static_cast<std::uint32_t>(count));
+  }
   /// Large frames are coming: read little beyond the landing, so that the next payload need not be copied.
   [[nodiscard]] bool in_bulk() const { return in_bulk_; }
 
@@ -49,6 +53,8 @@ class Receiver {
     payload_left_ -= count;
     if (message_ == Message::read_response) progress_ += count;
   }
+  /// Where `count` bytes for the target go.
+  Bytes place_for(std::uint32_t count);
   void recheck_write();
 
   void begin_frame(Header header, std::uint32_t header_size);

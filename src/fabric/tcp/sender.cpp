@@ -11,13 +11,16 @@ namespace {
 
 /// A shorter payload is cheaper to copy than to name in an iovec.
 constexpr std::uint32_t pack_below = 2048;
-static_assert(2 * (Burst::budget / pack_below + 1) + 1 <= IOV_MAX);
+/// A frame from a GPU is never packed, however short it is, since its bytes come later.
+constexpr std::uint32_t most_gpu_frames = 120;
+static_assert(2 * (Burst::budget / pack_below + 1 + most_gpu_frames) + 1 <= IOV_MAX);
+static_assert(Burst::budget + max_frame_payload <= GpuStage::size);
 
 }  // namespace
 
 void Burst::clear() {
   part_start_ = packed_end_ = packed_.get();
-  referred_ = 0;
+  referred_ = gpu_frames_ = 0;
   copied_file_ = referred_file_ = nullptr;
   parts_.clear();
   stretches_.clear();
@@ -34,6 +37,12 @@ void Burst::end_part(std::byte* end) {
   part_start_ = end;
 }
 
+inline void Burst::Writer::end_frame(std::uint32_t length) {
+  constexpr std::uint64_t zeros = 0;  // Longer than any trailer; what it overruns isn't yet in use.
+  std::memcpy(at_, &zeros, sizeof zeros);
+  at_ += trailer_size(length);
+}
+
 inline std::byte* Burst::Writer::add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length) {
   std::byte* const start = at_;
   at_ += header;
@@ -45,9 +54,22 @@ inline std::byte* Burst::Writer::add_frame(std::uint32_t header, const std::byte
     std::memcpy(at_, payload, length);
     at_ += length;
   }
-  constexpr std::uint64_t zeros = 0;  // Longer than any trailer; what it overruns isn't yet in use.
-  std::memcpy(at_, &zeros, sizeof zeros);
-  at_ += trailer_size(length);
+  end_frame(length);
+  return start;
+}
+
+std::byte* Burst::Writer::add_gpu_frame(GpuStaging& staging, ConstBytes payload) {
+  const auto length = static_cast<std::uint32_t>(payload.size());
+  const std::byte* const staged = staging.fetch(payload.data(), length);
+  ++burst_.gpu_frames_;
+  if (crc_) {
+    staging.finish();
+    return add_frame(tagged_header_size, staged, length);
+  }
+  std::byte* const start = std::exchange(at_, at_ + tagged_header_size);
+  burst_.refer(at_, staged, length);
+  limit_ = at_;
+  end_frame(length);
   return start;
 }
 
@@ -161,8 +183,13 @@ inline void Sender::frame_response(Burst::Writer& writer, SendCursor& at) const 
   const bool last = at.offset + length == request.length;
   const auto* payload = reinterpret_cast<const std::byte*>(source);
   const MappedFile* file = stream_.keys.file();
-  std::byte* header = file == nullptr || length == 0 ? writer.add_frame(tagged_header_size, payload, length)
-                                                     : writer.add_file_frame(*file, {payload, length}, last);
+  std::byte* header = nullptr;
+  if (length == 0 || (file == nullptr && !is_on_gpu(payload))) [[likely]] {
+    header = writer.add_frame(tagged_header_size, payload, length);
+  } else {
+    header = file != nullptr ? writer.add_file_frame(*file, {payload, length}, last)
+                             : writer.add_gpu_frame(stream_.keys.gpu(), {payload, length});
+  }
   put_tagged_header(header, Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
   at.offset = last ? 0 : at.offset + length;
   at.response += last ? 1 : 0;
@@ -199,7 +226,7 @@ void Sender::prepare(Burst& burst) {
   if (!rest_.empty()) return burst.refer(burst.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
 
   SendCursor at = cursor_;
-  while (burst.size() < burst.limit) {
+  while (burst.size() < burst.limit && burst.gpu_frames_ < most_gpu_frames) {
     // The queues take turns, but only between messages, whose frames must not be mixed.
     const bool between_messages = at.offset == 0;
     if (between_messages) {
@@ -222,6 +249,7 @@ void Sender::prepare(Burst& burst) {
   }
   burst.end_part(burst.packed_end_);
   burst.check_copied_file();
+  stream_.keys.gpu().finish();
 }
 
 void Sender::advance(const Burst& burst, std::size_t sent) {

@@ -59,10 +59,14 @@ class Burst {
     std::byte* add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length);
     /// The same for a frame of a response from a mapped file. Throws Termination if the bytes are gone.
     std::byte* add_file_frame(const MappedFile& file, ConstBytes payload, bool last);
+    /// The same from GPU memory. The burst can be sent after `staging.finish()`.
+    std::byte* add_gpu_frame(GpuStaging& staging, ConstBytes payload);
     [[nodiscard]] bool has_room() const { return at_ < limit_; }
     void finish(const SendCursor& cursor);
 
    private:
+    void end_frame(std::uint32_t length);
+
     Burst& burst_;
     std::byte* at_;
     std::byte* limit_;
@@ -82,6 +86,7 @@ class Burst {
   std::byte* part_start_ = nullptr;
   std::byte* packed_end_ = packed_.get();
   std::uint32_t referred_ = 0;
+  std::uint32_t gpu_frames_ = 0;
   /// A file's READ must not complete unless the file is unchanged after all its bytes were taken. So its last frame is
   /// always copied, and checked before it is sent, and never shares a burst with frames that refer to the file.
   const MappedFile* copied_file_ = nullptr;    ///< A last frame was copied from it, and is not yet checked.

@@ -6,6 +6,7 @@
 #include "base/host.hpp"
 #include "base/units.hpp"
 #include "fabric/downcast.hpp"
+#include "fabric/gpu_access.hpp"
 #include "fabric/verbs/completion_queue.hpp"
 #include "fabric/verbs/survey.hpp"
 
@@ -54,6 +55,29 @@ ibv_mr* VerbsDevice::pin(ConstBytes memory, unsigned access) const {
   return core.ibv_reg_mr_iova2(domain(), start, memory.size(), reinterpret_cast<std::uintptr_t>(start), access);
 }
 
+// Requests name the bytes by the library's pointer, so that is the registration's address, whatever the driver's is.
+ibv_mr* VerbsDevice::pin_on_gpu(ConstBytes memory, unsigned access, const GpuAccess& gpu) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  const std::size_t page = page_size();
+  const std::size_t into_page = address % page;
+  std::string by_dma_buf = "this rdma-core has none";
+  if (core.ibv_reg_dmabuf_mr != nullptr) {
+    const Descriptor pages =
+        gpu.export_pages({memory.data() - into_page, (into_page + memory.size() + page - 1) / page * page});
+    ibv_mr* const made = pages ? core.ibv_reg_dmabuf_mr(domain(), into_page, memory.size(), address, pages.get(),
+                                                        static_cast<int>(access))
+                               : nullptr;
+    if (made != nullptr) return made;
+    by_dma_buf = pages ? describe_errno(errno) : "the GPU's driver gives none";
+  }
+  if (ibv_mr* made = core.ibv_reg_mr_iova2(domain(), gpu.address(memory.data()), memory.size(), address, access))
+    return made;
+  fail(Errc::no_device,
+       "{} can't reach the GPU by dma-buf ({}) or peer memory ({}); that takes a card with GPUDirect, and NVIDIA's "
+       "open kernel modules or nvidia-peermem",
+       name_, by_dma_buf, describe_errno(errno));
+}
+
 void VerbsDevice::register_spare_byte() {
   constexpr unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   spare_page_ = Mapping::anonymous(page_size());
@@ -84,6 +108,9 @@ std::unique_ptr<Registration> VerbsDevice::register_memory(ConstBytes memory, Ri
   // On iWARP, the answer to a READ arrives as a write.
   if (rights.remote_write || (rights.read_sink && iwarp())) access |= IBV_ACCESS_REMOTE_WRITE;
   if (rights.remote_read) access |= IBV_ACCESS_REMOTE_READ;
+  if (rights.gpu != nullptr) {
+    return std::make_unique<VerbsRegistration>(shared_from_this(), pin_on_gpu(memory, access, *rights.gpu));
+  }
   if (rights.bind && capabilities_.max_mw > 0) access |= IBV_ACCESS_MW_BIND;
   // Relaxed ordering lets the device's writes to memory pass each other, but not the completion that follows them.
   // A peer's WRITE gives no completion here, and must be in place before its next WRITE or READ.

@@ -36,6 +36,8 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
  private:
   [[nodiscard]] ibv_mr* pin(ConstBytes memory, unsigned access) const;
   [[nodiscard]] std::uint32_t find_max_inline() const;
+  /// Throws `no_device`.
+  [[nodiscard]] ibv_mr* pin_on_gpu(ConstBytes memory, unsigned access, const GpuAccess& gpu) const;
   void register_spare_byte();
 
   std::shared_ptr<Adapter> adapter_;

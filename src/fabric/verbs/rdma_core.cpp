@@ -34,6 +34,8 @@ RdmaCore find_functions() {
   LONGARM_IBVERBS_FUNCTIONS(LONGARM_FIND)
   found.ibv_is_fork_initialized = reinterpret_cast<decltype(found.ibv_is_fork_initialized)>(
       dlvsym(library, "ibv_is_fork_initialized", "IBVERBS_1.13"));
+  found.ibv_reg_dmabuf_mr =
+      reinterpret_cast<decltype(found.ibv_reg_dmabuf_mr)>(dlvsym(library, "ibv_reg_dmabuf_mr", "IBVERBS_1.12"));
   library = open_library("librdmacm.so.1");
   LONGARM_RDMACM_FUNCTIONS(LONGARM_FIND)
 #undef LONGARM_FIND

@@ -64,6 +64,7 @@ struct RdmaCore {
   LONGARM_RDMACM_FUNCTIONS(LONGARM_DECLARE)
 #undef LONGARM_DECLARE
   decltype(&::ibv_is_fork_initialized) ibv_is_fork_initialized = nullptr;  ///< Null before rdma-core 35.
+  decltype(&::ibv_reg_dmabuf_mr) ibv_reg_dmabuf_mr = nullptr;              ///< Null before rdma-core 34.
 };
 
 /// Filled in once, by the first `load_rdma_core` that succeeds.

@@ -65,6 +65,10 @@ bool LocalListener::serve(int socket) {
     if (!region) return true;
     region->holders().unless_closed([&] {
       const RegionMemory& memory = region->memory();
+      // An IPC handle lets its holder write a whole allocation, of which the region may be a read-only part.
+      if (memory.kind == RegionMemory::Kind::gpu && !local::is_own_user(socket)) {
+        return local::send_descriptors(socket, create_memfd().get(), status_.fd());
+      }
       local::send_descriptors(socket, memory.descriptor.get(), status_.fd(), memory.file_stamp);
     });
   } catch (const Error& error) {

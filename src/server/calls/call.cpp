@@ -1,6 +1,7 @@
 // The handler's side of a call.
 
 #include <cstdlib>
+#include <longarm/gpu.hpp>
 
 #include "base/fork.hpp"
 #include "base/internal.hpp"
@@ -47,6 +48,7 @@ bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size
         code, fmt::format("the {} of method {} is {} bytes, but {}", part, quote(call.method), size, limit), true);
     return false;
   };
+  if (is_on_gpu(result)) fail(Errc::invalid_argument, "a result must be host memory; send GPU memory as output");
   if (result.size() > max_args_size) {
     return refuse(Errc::too_large, "result", result.size(),
                   fmt::format("the limit is {}; the handler should send it as output", max_args_size));
@@ -128,12 +130,13 @@ void Call::reply(ConstBytes result, ConstBytes output) {
   if (detail::accept_answer(call, result, output.size()) && !output.empty() && !call.cancelled) {
     call.output = detail::is_on_its_thread(call) ? call.origin->recent_buffers->allocate(output.size())
                                                  : call.origin->buffers->allocate(output.size());
-    std::memcpy(call.output.data(), output.data(), output.size());
+    copy_bytes(call.output.bytes(), output);
   }
   detail::deliver(std::move(state_));
 }
 
 void Call::reply(ConstBytes result, const Buffer& output) {
+  if (is_on_gpu(output.data())) return reply(result, ConstBytes(output.bytes()));
   detail::CallState& call = state();
   if (detail::accept_answer(call, result, output.size())) call.output = output;
   detail::deliver(std::move(state_));

@@ -1,6 +1,8 @@
 #include "server/names/export.hpp"
 
+#include "base/log.hpp"
 #include "base/random.hpp"
+#include "memory/gpu/gpu_sharing.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -21,13 +23,14 @@ Export::Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::sh
       id_(random_id()),
       size_(memory_->bytes.size()),
       access_(memory_->access),
+      on_gpu_(memory_->kind == RegionMemory::Kind::gpu),
       digest_(std::move(digest)),
       slot_(status_->show(id_)),
       pin_(memory_->bytes, rights_for(*memory_)) {}
 
 void Export::register_in(memory::Domain& domain) {
   const std::lock_guard lock(registering_);
-  if (memory_) pin_.keys(domain);
+  if (memory_ && !gpu_obstacle(domain)) pin_.keys(domain);
 }
 
 void Export::revoke() {
@@ -39,6 +42,9 @@ std::shared_ptr<RegionMemory> Export::release() {
   revoke();
   const std::lock_guard lock(registering_);
   pin_.deregister();
+  if (on_gpu_ && memory_ && memory_->descriptor && !memory::wait_for_gpu_clients(memory_->descriptor, id_, 5s)) {
+    log(LogLevel::warning, "a local client has stopped in the middle of a write to GPU memory that is being let go of");
+  }
   return std::move(memory_);
 }
 

@@ -20,13 +20,19 @@ class Export {
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] const std::string& digest() const { return digest_; }
   [[nodiscard]] std::uint32_t status_slot() const { return slot_; }
-  [[nodiscard]] RegionInfo info(std::string name) const { return {std::move(name), size_, access_, id_, digest_}; }
+  [[nodiscard]] RegionInfo info(std::string name) const {
+    return {std::move(name), size_, access_, id_, digest_, on_gpu_};
+  }
   Holders& holders() { return holders_; }
 
   /// For holders, and within `Holders::unless_closed`.
   [[nodiscard]] const RegionMemory& memory() const { return *memory_; }
   /// For holders.
   const memory::Keys& keys(memory::Domain& domain) { return pin_.keys(domain); }
+  /// For holders. Nothing for host memory; otherwise empty, or why the device can't reach it and there are no `keys`.
+  std::optional<std::string> gpu_obstacle(memory::Domain& domain) {
+    return on_gpu_ ? std::optional(pin_.gpu_obstacle(domain)) : std::nullopt;
+  }
   /// Registers the memory ahead of the first open, unless it has been released.
   void register_in(memory::Domain& domain);
 
@@ -43,6 +49,7 @@ class Export {
   const std::uint64_t id_;
   const std::uint64_t size_;
   const Access access_;
+  const bool on_gpu_;
   const std::string digest_;
   const std::uint32_t slot_;
   std::atomic<bool> revoked_ = false;

@@ -1,0 +1,60 @@
+#include "memory/gpu/stream_gate.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace longarm::memory {
+namespace {
+
+constexpr const char* waiting_for_stream = "wait for the work on the GPU's stream";
+
+}  // namespace
+
+void StreamGate::Destroy::operator()(cuda::Event event) const noexcept {
+  gpu->tear_down("destroy a GPU event", [&](const cuda::Driver& driver) { return driver.cuEventDestroy(event); });
+}
+
+Bytes StreamGate::add(ConstBytes bytes) {
+  const std::optional<cuda::Stream> stream = stream_of(bytes.data());
+  if (!stream || bytes.empty()) return settled(bytes);
+  Gpu& gpu = Gpu::of(bytes.data());
+  if (std::ranges::find(seen_, std::pair(&gpu, *stream)) != seen_.end()) return settled(bytes);
+  seen_.emplace_back(&gpu, *stream);
+
+  const cuda::Driver& driver = cuda::driver();
+  const Gpu::Current current(gpu);
+  // This may not be the thread whose default stream was meant, but the legacy stream waits for that of every thread.
+  const bool per_thread = reinterpret_cast<std::uintptr_t>(*stream) == cuda::per_thread_stream;
+  if (const cuda::Status status = per_thread ? cuda::not_ready : driver.cuStreamQuery(*stream);
+      status != cuda::not_ready) {
+    cuda::check(status, waiting_for_stream);
+    return settled(bytes);
+  }
+  cuda::Event event = nullptr;
+  cuda::check(driver.cuEventCreate(&event, cuda::event_disable_timing), waiting_for_stream);
+  events_.emplace_back(event, Destroy{&gpu});
+  cuda::check(driver.cuEventRecord(event, per_thread ? reinterpret_cast<cuda::Stream>(cuda::legacy_stream) : *stream),
+              waiting_for_stream);
+  return settled(bytes);
+}
+
+bool StreamGate::passed() {
+  for (; !events_.empty(); events_.pop_back()) {
+    const Gpu::Current current(*events_.back().get_deleter().gpu);
+    const cuda::Status status = cuda::driver().cuEventQuery(events_.back().get());
+    if (status == cuda::not_ready) return false;
+    cuda::check(status, waiting_for_stream);
+  }
+  return true;
+}
+
+void StreamGate::wait() {
+  const TimePoint start = Clock::now();
+  while (!passed()) std::this_thread::sleep_for(pause_after(Clock::now() - start));
+}
+
+Clock::duration StreamGate::pause_after(Clock::duration so_far) {
+  return std::clamp<Clock::duration>(so_far / 8, 20us, 1ms);
+}
+
+}  // namespace longarm::memory
