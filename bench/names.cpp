@@ -1,5 +1,5 @@
 // What each operation on names costs among 1,000 and among 100,000 of them, and a server's memory after a million
-// changes. The two servers take turns. Usage: names [CHANGES]
+// changes. The two servers take turns. Usage: names_bench [CHANGES]
 
 #include <malloc.h>
 

@@ -13,3 +13,5 @@ endforeach()
 
 add_executable(waiting_bench ${PROJECT_SOURCE_DIR}/bench/waiting.cpp)
 target_link_libraries(waiting_bench PRIVATE longarm::longarm fmt::fmt)
+add_executable(names_bench ${PROJECT_SOURCE_DIR}/bench/names.cpp)
+target_link_libraries(names_bench PRIVATE longarm::longarm)

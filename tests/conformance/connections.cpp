@@ -1,5 +1,8 @@
+#include <netinet/in.h>
+
 #include <bit>
 
+#include "base/descriptor.hpp"
 #include "support/scene.hpp"
 
 namespace longarm::test {
@@ -195,6 +198,29 @@ TEST_P(Connections, AfterARestartTheConnectionComesBackButOldHandlesAreStale) {
   connection().open("data").read(0, zeros);
   EXPECT_TRUE(has_pattern(zeros));
   EXPECT_TRUE(fails(Errc::stale, [&] { old.write(0, zeros); }));
+}
+
+TEST_P(Connections, SilentAddressesAheadOfTheRightOneDoNotEachCostTheirPatience) {
+  if (carrier() != Transport::tcp) GTEST_SKIP() << "the silent listeners are sockets";
+  server_options.name = "quiet";
+  const ScratchFile place("");
+  server_options.registry = place.path() + ".names";
+  ServiceInfo entry{"quiet", server().status().id, {}};
+  std::vector<Descriptor> silent;
+  for (int count = 0; count < 8; ++count) {
+    const Descriptor& listener = silent.emplace_back(socket(AF_INET, SOCK_STREAM, 0));
+    sockaddr_in bound{.sin_family = AF_INET, .sin_port = 0, .sin_addr{htonl(INADDR_LOOPBACK)}, .sin_zero{}};
+    socklen_t size = sizeof bound;
+    ASSERT_EQ(bind(listener.get(), reinterpret_cast<sockaddr*>(&bound), size), 0);
+    ASSERT_EQ(listen(listener.get(), 1), 0);
+    ASSERT_EQ(getsockname(listener.get(), reinterpret_cast<sockaddr*>(&bound), &size), 0);
+    entry.addresses.push_back("127.0.0.1:" + std::to_string(ntohs(bound.sin_port)));
+  }
+  entry.addresses.push_back(address());
+  // One after another, they would take 16 s.
+  EXPECT_EQ(client().connect(entry, {12s}).info().peer, address());
+  server().stop();
+  std::filesystem::remove_all(server_options.registry);
 }
 
 TEST_P(Connections, NothingSucceedsAgainstAStoppedServer) {

@@ -10,6 +10,7 @@ function(fault_test name filter)
 endfunction()
 
 fault_test(cards Cards.*:DeviceRemoval.*:Strictness.* LABELS sanitize)
+fault_test(changing_devices ChangingDevices.*:NetworkOptions.*)
 fault_test(failing_calls FailingCalls.* LABELS sanitize)
 fault_test(rogue_clients RogueClient.* LABELS sanitize)
 fault_test(rogue_servers RogueServer.* LABELS sanitize)

@@ -109,7 +109,7 @@ TEST_F(Handshakes, ReadsStayWithinTheDepthOfTheReply) {
   EXPECT_EQ(Header(peer.get_frame().data()).sequence(), 2U);
 }
 
-TEST_F(Handshakes, WritesAreConfirmedByReadingThePeersLandmarkIfItNamesOne) {
+TEST_F(Handshakes, WritesAreConfirmedByReadingThePeersProbeTargetIfItNamesOne) {
   const ProbeTarget probe_target{.address = 0x1234, .key = 77};
   Memory source(3);
   const auto expect_confirmation = [&](Peer& peer, const End& end) {

@@ -42,6 +42,7 @@ class Publisher:
         if not isinstance(server, Server):
             raise TypeError(f"server must be a longarm.Server, not {type(server).__name__}")
         self._server = server
+        self._description = f"{name!r} rank {rank} of {world_size}"
         self._process = _process.current
         self._handle = _native.publisher(server._live(), name, rank, world_size, keep, run or "", timeout)
 
@@ -78,6 +79,9 @@ class Publisher:
         """Drops every version, and frees the memory. Without this, they are served for as long as the server runs."""
         if self._process is _process.current:
             self._handle.close()
+
+    def __repr__(self) -> str:
+        return f"<longarm.weights.Publisher {self._description}>"
 
     def __enter__(self) -> Self:
         return self

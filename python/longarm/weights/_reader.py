@@ -141,6 +141,9 @@ class TensorSlice:
         self._name = name
         self._dtype, self._shape = weights._live().tensor(name)
 
+    def __repr__(self) -> str:
+        return f"<longarm.weights.TensorSlice {self._name!r} {self._dtype} {self.get_shape()}>"
+
     def get_shape(self) -> list[int]:
         return list(self._shape)
 
@@ -184,6 +187,9 @@ class Follower:
         self._process = _process.current
         self._idle: list[_native.Follower] = [_native.follow(client._live(), location, timeout)]
         self._closed = False
+
+    def __repr__(self) -> str:
+        return f"<longarm.weights.Follower {self._location!r}{' closed' * self._closed}>"
 
     def __iter__(self) -> Self:
         return self
