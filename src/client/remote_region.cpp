@@ -69,10 +69,12 @@ Operation<void> start_copy(const RegionHandle& region, std::span<const AnyExtent
   }
   return launch<void>(region.engine(), [&]() -> Task& {
     check_extents<opcode>(*region.part(), extents);
-    auto& copy =
-        region.engine().scheduler().make<LocalCopy>(region.part(), opcode, std::vector(extents.begin(), extents.end()));
-    for (const AnyExtent& extent : extents) copy.hold(extent.bytes);
-    return copy;
+    auto& copy = region.engine().scheduler().make<LocalCopy>(region.part(), opcode);
+    for (const auto& [offset, bytes] : extents) {
+      copy.extents.add({offset, as_piece(bytes)});
+      copy.hold(bytes);
+    }
+    return copy.start();
   });
 }
 
@@ -147,9 +149,10 @@ Operation<void> start_strided(const RegionHandle& region, const Slice& slice, co
   return launch<void>(region.engine(), [&]() -> Task& {
     StridedRuns runs = slice.runs<opcode>(open);
     if (open.local) {
-      auto& copy = scheduler.make<LocalCopy>(region.part(), opcode, std::move(runs));
+      auto& copy = scheduler.make<LocalCopy>(region.part(), opcode);
+      copy.extents.set_runs(std::move(runs));
       copy.hold(slice.packed);
-      return copy;
+      return copy.start();
     }
     open.check_usable();
     if (slice.packed.empty()) return scheduler.make_ended();

@@ -29,7 +29,7 @@ class LocalMapping {
     std::memcpy(into.data(), data() + offset, into.size());
   }
   void write(std::uint64_t offset, ConstBytes from) const { std::memcpy(data() + offset, from.data(), from.size()); }
-  /// Only of a writable region.
+  /// Null for a file. Only a writable region may be written.
   [[nodiscard]] std::byte* data() const { return region_.bytes().data(); }
 
   /// Only of a region on a GPU, which has nothing else, and only until `let_go`.

@@ -1,13 +1,10 @@
 #include "weights/snapshot.hpp"
 
-#if defined(__SSE2__)
-#include <emmintrin.h>
-#endif
-
 #include <algorithm>
 #include <cstring>
 #include <longarm/gpu.hpp>
 
+#include "base/bulk_copy.hpp"
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -25,25 +22,6 @@ constexpr std::size_t gathered_part_size = 256_KiB;
 constexpr std::uint64_t header_alignment = 4_KiB;
 constexpr std::uint64_t header_slack = 1_KiB;
 constexpr std::uint64_t most_header_padding = 64_KiB;
-
-/// As `memcpy`, but without first reading the target into the cache. `end_streaming` makes the bytes visible.
-void copy_streaming(std::byte* to, const std::byte* from, std::size_t size) {
-#if defined(__SSE2__)
-  constexpr std::size_t width = sizeof(__m128i);
-  if (reinterpret_cast<std::uintptr_t>(to) % width == 0) {
-    for (; size >= width; size -= width, to += width, from += width) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to), _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-    }
-  }
-#endif
-  std::memcpy(to, from, size);
-}
-
-void end_streaming() {
-#if defined(__SSE2__)
-  _mm_sfence();
-#endif
-}
 
 /// Appends to a file in memory, and hashes it.
 class FileWriter {

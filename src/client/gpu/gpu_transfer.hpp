@@ -1,8 +1,8 @@
 #pragma once
 // Reads and writes of which the program's memory, or else a `local` region, is on a GPU.
 
-#include "client/gpu/extent_cursor.hpp"
 #include "client/gpu/gated_task.hpp"
+#include "client/transfer/extent_cursor.hpp"
 
 namespace longarm::detail {
 

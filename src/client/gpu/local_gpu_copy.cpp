@@ -35,10 +35,8 @@ void LocalGpuCopy::stop(const Error& why, Duration /*grace*/) {
 
 void LocalGpuCopy::copy_with_host_region(const std::atomic<bool>& stopping) {
   region_->check_mapping();
-  for (const auto& [offset, bytes] : on_host_.list()) {
-    if (!LocalCopy::copy_in_slices(*region_, opcode_, offset, bytes, stopping)) return;
-  }
   const LocalMapping& mapping = *region_->local;
+  LocalCopy::copy_all(mapping, opcode_, on_host_, stopping);
   memory::StagedCopy{.to_gpu = reading(),
                      .size = on_gpu_.bytes_left(),
                      .next = parts_of(on_gpu_, stopping),

@@ -3,6 +3,7 @@
 
 #include "client/connect/peer.hpp"
 #include "client/task/helper_step.hpp"
+#include "client/transfer/extent_cursor.hpp"
 
 namespace longarm::detail {
 
@@ -21,7 +22,7 @@ inline void copy_locally(const OpenRegion& region, const Extents& extents) {
   region.check_mapping();
 }
 
-/// An asynchronous copy that is too long for the calling thread, and runs on a helper.
+/// An asynchronous copy that is too long for the calling thread, and runs on a helper. A long one takes several cores.
 class LocalCopy final : public Task {
  public:
   /// The most work that an asynchronous call does before it returns, and that is done between looks at a cancellation.
@@ -29,30 +30,25 @@ class LocalCopy final : public Task {
   /// What one more extent costs, in bytes copied.
   static constexpr std::uint64_t cost_of_extent = 128;
 
-  /// Copies checked extents, which it owns, in slices.
-  template <class Extents>
-  LocalCopy(const std::shared_ptr<OpenRegion>& region, fabric::Opcode opcode, Extents extents)
-      : LocalCopy(region, [&from = *region, opcode, own = std::move(extents)](const std::atomic<bool>& stopping) {
-          for (const auto& [offset, bytes] : own) {
-            if (!copy_in_slices(from, opcode, offset, bytes, stopping)) return;
-          }
-          from.check_mapping();
-        }) {}
+  LocalCopy(std::shared_ptr<OpenRegion> region, fabric::Opcode opcode)
+      : Task(region->peer->scheduler()), region_(std::move(region)), opcode_(opcode) {}
 
   /// Keeps pinned memory, and so its owner, until the copy has ended.
   void hold(ConstBytes bytes) { leases_.hold(region_->peer->memory().pins, bytes); }
+  /// Once it has its extents, which have been checked.
+  Task& start();
 
-  /// Returns false if it has been stopped.
-  static bool copy_in_slices(const OpenRegion& region, fabric::Opcode opcode, std::uint64_t offset, ConstBytes bytes,
-                             const std::atomic<bool>& stopping);
+  static void copy_all(const LocalMapping& mapping, fabric::Opcode opcode, ExtentCursor& cursor,
+                       const std::atomic<bool>& stopping);
+
+  ExtentCursor extents;
 
  private:
-  LocalCopy(std::shared_ptr<OpenRegion> region, HelperStep::Work work);
-
   void stop(const Error& why, Duration grace) override;
   void on_end() override { leases_.release(); }
 
   std::shared_ptr<OpenRegion> region_;
+  fabric::Opcode opcode_;
   HelperStep step_;
   LeaseList leases_;
 };

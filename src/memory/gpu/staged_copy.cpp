@@ -2,9 +2,8 @@
 
 #include <cstring>
 
+#include "base/bulk_copy.hpp"
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
-#include "base/host.hpp"
 #include "memory/gpu/copy_queue.hpp"
 #include "memory/gpu/pinned_piece.hpp"
 #include "memory/gpu/stream_gate.hpp"
@@ -13,27 +12,18 @@ namespace longarm {
 namespace memory {
 namespace {
 
-constexpr std::uint64_t bytes_worth_a_thread = 4_MiB;
-constexpr unsigned most_copy_threads = 12;
-
-/// The threads that all the process's copies have started.
-std::atomic<unsigned> extra_copy_threads = 0;
-
 /// What the threads of one copy share.
 class CopyCrew {
  public:
   explicit CopyCrew(const StagedCopy& copy) : copy_(copy) {}
 
-  void work() noexcept {
+  void work() {
     try {
       copy_pieces();
     } catch (...) {
-      const std::lock_guard lock(mutex_);
-      if (!failure_) failure_ = std::current_exception();
+      failed_ = true;
+      throw;
     }
-  }
-  void throw_if_failed() const {
-    if (failure_) std::rethrow_exception(failure_);
   }
 
  private:
@@ -63,7 +53,7 @@ class CopyCrew {
 
   bool take_parts(std::vector<Extent>& parts) {
     const std::lock_guard lock(mutex_);
-    if (!failure_) copy_.next(PinnedPiece::large, parts);
+    if (!failed_) copy_.next(PinnedPiece::large, parts);
     return !parts.empty();
   }
 
@@ -94,31 +84,14 @@ class CopyCrew {
 
   const StagedCopy& copy_;
   std::mutex mutex_;
-  std::exception_ptr failure_;
+  std::atomic<bool> failed_ = false;
 };
 
 }  // namespace
 
 void StagedCopy::run() const {
   CopyCrew crew(*this);
-  std::vector<std::thread> threads;
-  if (size >= 2 * bytes_worth_a_thread) {
-    const unsigned most = std::min(usable_cores(), most_copy_threads) - 1;
-    threads.reserve(most);
-    try {
-      while (threads.size() + 1 < size / bytes_worth_a_thread && threads.size() < most && extra_copy_threads < most) {
-        threads.push_back(start_thread("longarm-gpu", [&crew] { crew.work(); }));
-        ++extra_copy_threads;
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.
-    }
-  }
-  crew.work();
-  for (std::thread& thread : threads) {
-    thread.join();
-    --extra_copy_threads;
-  }
-  crew.throw_if_failed();
+  share_among_cores(size, [&crew] { crew.work(); });
 }
 
 }  // namespace memory

@@ -13,7 +13,7 @@ class ExtentCursor {
 
   // It has either extents or runs.
   void add(const Extent& extent) {
-    list_.push_back(extent);
+    if (!extent.bytes.empty()) list_.push_back(extent);
     left_ += extent.bytes.size();
   }
   void set_runs(StridedRuns runs) {
