@@ -31,6 +31,7 @@ class Request : public PeerTask {
   wire::MessageType type;
   bool sent = false;  ///< And not yet answered.
   std::uint32_t id = 0;
+  TimePoint sent_at;  ///< Of an open, which is answered at once.
 
  protected:
   bool withdraw() override { return !sent; }

@@ -127,6 +127,7 @@ bool RequestQueue::send_request(Request& request, Credit credit, link::Channel& 
   if (!send(channel, request.type, credit, [&](wire::Writer& out) { request.encode(out); })) return false;
   request.id = last_id_;
   request.sent = true;
+  if (request.type == MessageType::open) request.sent_at = Clock::now();
   sent_.push_back(request);
   return true;
 }
@@ -146,11 +147,13 @@ void RequestQueue::on_message(ConstBytes message, link::Channel& channel) {
   channel.keep_receives(expected());
 }
 
+void RequestQueue::note_round_trip(Clock::duration taken) {
+  if (shortest_round_trip_.count() == 0 || taken < shortest_round_trip_) shortest_round_trip_ = taken;
+}
+
 void RequestQueue::on_control_reply(const wire::Header& header, wire::Reader& in) {
   const TimePoint now = Clock::now();
-  if (shortest_round_trip_.count() == 0 || now - control_sent_ < shortest_round_trip_)
-    shortest_round_trip_ = now - control_sent_;
-
+  note_round_trip(now - control_sent_);
   if (header.type == MessageType::credits) {
     const wire::Credits granted = header.status == 0 ? wire::Credits::decode(in) : wire::Credits();
     credits_ += std::min(granted.count, most_credits_ - credits_);
@@ -166,6 +169,7 @@ void RequestQueue::on_control_reply(const wire::Header& header, wire::Reader& in
 void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in) {
   for (Request& request : sent_) {
     if (request.id != header.id || request.type != header.type) continue;
+    if (request.type == MessageType::open) note_round_trip(Clock::now() - request.sent_at);
     if (header.status == 0) {
       request.on_reply(in);
     } else {

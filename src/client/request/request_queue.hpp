@@ -32,7 +32,7 @@ class RequestQueue {
   }
 
   [[nodiscard]] std::uint32_t credits() const { return credits_; }
-  /// Of a control request on this queue pair. Zero until one has been answered.
+  /// Of an open or a control request on this queue pair. Zero until one has been answered.
   [[nodiscard]] Clock::duration shortest_round_trip() const { return shortest_round_trip_; }
   /// When to ask for more credits: `never` if no request is waiting for one, or while the control credit is in use.
   [[nodiscard]] TimePoint next_credit_request() const {
@@ -71,6 +71,7 @@ class RequestQueue {
   bool send(link::Channel& channel, wire::MessageType type, Credit credit, Encode encode);
   bool reserve_receive(link::Channel& channel, std::uint32_t leave) const;
 
+  void note_round_trip(Clock::duration taken);
   void on_control_reply(const wire::Header& header, wire::Reader& in);
   void on_request_reply(const wire::Header& header, wire::Reader& in);
 
