@@ -17,6 +17,10 @@ foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry 
   target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
   list(APPEND layer_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
+# As one translation unit, a layer spends g++'s allowance for inlining on set-up code and has none left for the data path.
+foreach(layer client server link fabric_tcp fabric_verbs)
+  target_compile_options(longarm_${layer} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=150>)
+endforeach()
 target_include_directories(longarm_fabric_verbs SYSTEM PRIVATE ${longarm_rdma_INCLUDE_DIRS})
 
 add_library(longarm SHARED ${layer_objects})

@@ -51,11 +51,11 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
     if (failure) throw Error(*failure);
   }
   /// It needs no lock, and so neither does a copy.
-  [[nodiscard, gnu::always_inline]] bool mapping_usable() const {
+  [[nodiscard]] bool mapping_usable() const {
     return local->live() && !closed_.load(std::memory_order_acquire) && !forked_since(born_);
   }
-  /// Before and after each use of the mapping. As calls, the two would cost a 64-byte read a tenth of its speed.
-  [[gnu::always_inline]] void check_mapping() const {
+  /// Before and after each use of the mapping.
+  void check_mapping() const {
     if (!mapping_usable()) [[unlikely]]
       fail_mapping();
   }
