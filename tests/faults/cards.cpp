@@ -37,7 +37,7 @@ TEST_P(Cards, TransfersBehindMuchPayloadAreNotPostedSoTheirCancelIsInstant) {
   data.read(0, bytes);
   strict->hold();
   std::vector<Operation<void>> reads;
-  while (reads.size() < 12) reads.push_back(data.async_read(0, bytes));
+  while (reads.size() < 40) reads.push_back(data.async_read(0, bytes));  // A slow open widens the window to 32 MiB.
   reads.back().cancel();
   EXPECT_TRUE(reads.back().done());
   reads.pop_back();
