@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <longarm/buffer.hpp>
 #include <longarm/bytes.hpp>
 #include <memory>
@@ -33,10 +34,17 @@ class LONGARM_API Call {
   [[nodiscard]] ConstBytes args() const;
   /// Page-aligned and pinned. The handler may keep it.
   [[nodiscard]] Buffer input() const;
+  /// Known before the input has been read, too.
+  [[nodiscard]] std::uint64_t input_size() const;
   /// How much output the client has room for.
   [[nodiscard]] std::uint64_t output_space() const;
   /// True once the client has given up or gone. An answer is then thrown away.
   [[nodiscard]] bool cancelled() const;
+
+  /// For a handler with `places_input`, in place of an answer: reads the input into `place`, which is `input_size()`
+  /// bytes of host memory, and then runs `next` as the handler. If the call ends first, `next` is destroyed without
+  /// being run, and by then nothing writes to `place` any more.
+  void receive(const Buffer& place, std::function<void(Call)> next);
 
   /// Answers, copying `result` and `output`. If either is too large, the client gets that error.
   /// For output on a GPU it waits for the stream, which only a blocking handler should.

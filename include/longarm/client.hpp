@@ -47,11 +47,11 @@ class LONGARM_API Client {
 
   /// Connects to `host`, `host:port`, `[ipv6]:port` or `@service`. Tries until the timeout and then fails
   /// with `timed_out`, saying what it last saw; only a Longarm server's refusal, or a limit, ends it sooner.
-  [[nodiscard]] Connection connect(std::string_view address, WaitOptions options = {}) const;
-  Operation<Connection> async_connect(std::string_view address, WaitOptions options = {}) const;
+  [[nodiscard]] Connection connect(std::string_view address, ConnectOptions options = {}) const;
+  Operation<Connection> async_connect(std::string_view address, ConnectOptions options = {}) const;
   /// Connects to the one server that an entry of `services` stands for, and to no other.
-  [[nodiscard]] Connection connect(const ServiceInfo& server, WaitOptions options = {}) const;
-  Operation<Connection> async_connect(const ServiceInfo& server, WaitOptions options = {}) const;
+  [[nodiscard]] Connection connect(const ServiceInfo& server, ConnectOptions options = {}) const;
+  Operation<Connection> async_connect(const ServiceInfo& server, ConnectOptions options = {}) const;
 
   /// The registered servers whose names start with `prefix`, by name and then in the order that they joined.
   [[nodiscard]] std::vector<ServiceInfo> services(std::string_view prefix = {}, ServiceOptions options = {}) const;

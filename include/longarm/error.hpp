@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <longarm/export.hpp>
 #include <string>
 #include <system_error>
@@ -26,8 +27,8 @@ enum class Errc {
   address_in_use = 16,    ///< Something else listens on the port.
   unknown_method = 17,    ///< The server has no handler of that name.
   handler_failed = 18,    ///< The handler threw, failed the call or dropped it.
-  too_large = 19,         ///< A call's arguments, result or payload exceed their limit.
-  output_too_small = 20,  ///< A call's output doesn't fit the space given for it.
+  too_large = 19,         ///< A call's arguments, result or payload, or a key or value, exceed their limit.
+  output_too_small = 20,  ///< A call's output, or a value, doesn't fit the space given for it.
   registry = 21,          ///< The registry can't be reached or understood.
   corrupt = 22,           ///< Contents don't match their digest.
   system = 23,            ///< A system or device call failed for another reason.
@@ -42,17 +43,20 @@ inline std::error_code make_error_code(Errc code) noexcept { return {static_cast
 /// The one exception type of the library. `what()` is a single line that names the cause and the remedy.
 class LONGARM_API Error : public std::system_error {
  public:
-  Error(Errc code, const std::string& message, bool may_have_run = false);
+  Error(Errc code, const std::string& message, bool may_have_run = false, std::uint64_t needed = 0);
 
   [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
   [[nodiscard]] Errc errc() const noexcept { return static_cast<Errc>(code().value()); }
 
   /// For a call or an atomic: false if the server is known not to have run it, so that it is safe to repeat.
   [[nodiscard]] bool may_have_run() const noexcept { return may_have_run_; }
+  /// For `output_too_small`: the bytes that there must be room for.
+  [[nodiscard]] std::uint64_t needed() const noexcept { return needed_; }
 
  private:
   std::runtime_error message_;  // Copies without throwing, unlike a string.
   bool may_have_run_;
+  std::uint64_t needed_;
 };
 
 }  // namespace longarm

@@ -72,7 +72,8 @@ struct ServerOptions {
   /// Input held for all calls, and as much again of unsent output, in equal shares for the threads. Further calls
   /// wait; one large call may overshoot a share.
   std::uint64_t total_quota = 1_GiB;
-  /// A client is dropped when its call's payload makes no progress for this long while others wait for the memory.
+  /// A client is dropped when its call's payload makes no progress for this long while others wait for the memory,
+  /// or while it holds a place that the handler chose.
   Duration payload_timeout = 10s;
   /// The most threads that run blocking handlers. Further blocking calls wait for one.
   unsigned blocking_threads = 64;
@@ -82,6 +83,8 @@ struct ServerOptions {
 struct HandlerOptions {
   /// Runs the handler on a pool of threads, where it may block, instead of on a server thread.
   bool blocking = false;
+  /// Runs the handler before the input has been read, so that it can choose the place with `Call::receive`.
+  bool places_input = false;
 };
 
 struct ClientOptions {
@@ -110,10 +113,18 @@ struct ClientOptions {
   NetworkOptions network{};
 };
 
+struct ConnectOptions {
+  std::optional<Duration> timeout{};
+  /// For this connection and its reconnects. Unset means as in `ClientOptions`.
+  std::optional<bool> wait_for_server{};
+};
+
 /// For operations whose only option is how long they may take.
 struct WaitOptions {
   /// Unset means the client's timeout.
   std::optional<Duration> timeout{};
+
+  operator ConnectOptions() const { return {timeout}; }
 };
 
 struct OpenOptions {

@@ -43,6 +43,10 @@ class LONGARM_API Server {
   void handle(std::string_view method, Handler handler, HandlerOptions options = {});
   /// Pinned memory, page-aligned and not zeroed, for answers that copy nothing.
   [[nodiscard]] Buffer allocate(std::size_t size);
+  /// Pins the program's own host memory, for such answers and for `Call::receive`. `owner` is as in `Context::pin`.
+  [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner = {});
+  template <detail::TemporaryData Range>
+  Buffer pin(Range&& gone_at_once, std::shared_ptr<const void> owner = {}) = delete;
 
   /// Returns once clients can connect. Throws what the host or the devices can't give, and then holds nothing.
   void start();

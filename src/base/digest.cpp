@@ -25,4 +25,8 @@ std::string Digest::text() const {
 
 void Digest::Free::operator()(XXH3_state_s* state) const { XXH3_freeState(state); }
 
+std::uint64_t quick_hash(ConstBytes bytes, std::uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
 }  // namespace longarm

@@ -24,4 +24,7 @@ class Digest {
   std::unique_ptr<XXH3_state_s, Free> state_;
 };
 
+/// XXH3-64.
+std::uint64_t quick_hash(ConstBytes bytes, std::uint64_t seed = 0);
+
 }  // namespace longarm

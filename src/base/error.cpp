@@ -54,8 +54,8 @@ Errc classify(int number) {
 
 const std::error_category& error_category() noexcept { return the_category; }
 
-Error::Error(Errc code, const std::string& message, bool may_have_run)
-    : std::system_error(make_error_code(code)), message_(message), may_have_run_(may_have_run) {}
+Error::Error(Errc code, const std::string& message, bool may_have_run, std::uint64_t needed)
+    : std::system_error(make_error_code(code)), message_(message), may_have_run_(may_have_run), needed_(needed) {}
 
 std::string describe_errno(int number) { return std::generic_category().message(number); }
 

@@ -148,13 +148,16 @@ std::vector<InterfaceAddress> host_addresses() {
   return addresses;
 }
 
-Location Location::parse(std::string_view text) {
+Location Location::parse(std::string_view text, std::string_view kind, std::string_view example) {
   constexpr std::string_view scheme = "longarm://";
   std::string_view rest = text;
   if (lower_case(rest.substr(0, scheme.size())) == scheme) rest.remove_prefix(scheme.size());
   const std::size_t slash = rest.find('/');
   if (slash == std::string_view::npos || slash == 0 || slash + 1 == rest.size()) {
-    fail(Errc::invalid_argument, "{} doesn't name a region; write ADDRESS/REGION, such as node1/weights", quote(text));
+    std::string placeholder(kind);
+    for (char& letter : placeholder) letter = static_cast<char>(std::toupper(letter));
+    fail(Errc::invalid_argument, "{} doesn't name a {}; write ADDRESS/{}, such as node1/{}", quote(text), kind,
+         placeholder, example);
   }
   return {std::string(trim(rest.substr(0, slash))), std::string(rest.substr(slash + 1))};
 }

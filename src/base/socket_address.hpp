@@ -75,8 +75,8 @@ struct Location {
   std::string address;
   std::string region;
 
-  /// Throws `invalid_argument` if a part is missing.
-  static Location parse(std::string_view text);
+  /// Throws `invalid_argument` if a part is missing, saying what `kind` of thing it should name.
+  static Location parse(std::string_view text, std::string_view kind = "region", std::string_view example = "weights");
 };
 
 }  // namespace longarm

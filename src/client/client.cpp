@@ -23,9 +23,10 @@ class ConnectTask final : public PeerTask {
   std::shared_ptr<Peer> held_peer_;
 };
 
-Operation<Connection> start_connect(Engine& engine, const auto& where, WaitOptions options) {
+Operation<Connection> start_connect(Engine& engine, const auto& where, const ConnectOptions& options) {
   return launch<Connection>(engine, [&]() -> Task& {
     Target target(where);
+    target.wait_for_server = options.wait_for_server.value_or(engine.options().wait_for_server);
     if (target.needs_registry()) engine.network().registry();  // A location that makes no sense is no reason to wait.
     auto& task = engine.scheduler().make<ConnectTask>(engine.make_peer(std::move(target)), options.timeout);
     task.peer->start_connect(task);
@@ -50,19 +51,19 @@ Client::Client(ClientOptions options)
 Client::Client(const Context& context, ClientOptions options)
     : engine_(detail::Engine::create(detail::shared_context(context, options), options)) {}
 
-Connection Client::connect(std::string_view address, WaitOptions options) const {
+Connection Client::connect(std::string_view address, ConnectOptions options) const {
   return async_connect(address, options).wait();
 }
 
-Operation<Connection> Client::async_connect(std::string_view address, WaitOptions options) const {
+Operation<Connection> Client::async_connect(std::string_view address, ConnectOptions options) const {
   return detail::start_connect(engine_.get(), address, options);
 }
 
-Connection Client::connect(const ServiceInfo& server, WaitOptions options) const {
+Connection Client::connect(const ServiceInfo& server, ConnectOptions options) const {
   return async_connect(server, options).wait();
 }
 
-Operation<Connection> Client::async_connect(const ServiceInfo& server, WaitOptions options) const {
+Operation<Connection> Client::async_connect(const ServiceInfo& server, ConnectOptions options) const {
   return detail::start_connect(engine_.get(), server, options);
 }
 

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/mapping.hpp"
+#include "base/memory_order.hpp"
 #include "local/socket.hpp"
 #include "memory/gpu/gpu_sharing.hpp"
 
@@ -43,7 +44,7 @@ class LocalMapping {
 
   /// Whether the server runs, and still serves the region.
   [[nodiscard]] bool live() const {
-    order_copy_before_check();
+    order_loads();  // If the copy has seen bytes that the server wrote after a revoke, the check sees the revoke.
     // When its owner dies, the kernel clears the thread ID from a robust futex.
     return (std::atomic_ref(*owner_).load(std::memory_order_acquire) & FUTEX_TID_MASK) != 0 &&
            std::atomic_ref(*slot_).load(std::memory_order_acquire) == region_id_;
@@ -56,14 +57,6 @@ class LocalMapping {
     std::string region_name;
   };
 
-  /// If the copy has seen bytes that the server wrote after a revoke, the check sees the revoke.
-  static void order_copy_before_check() {
-#if defined(__x86_64__) || defined(__SANITIZE_THREAD__)
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // x86 never lets a load pass an earlier one.
-#else
-    std::atomic_thread_fence(std::memory_order_acquire);
-#endif
-  }
   void read_file(std::uint64_t offset, Bytes into) const;
 
   std::unique_ptr<File> file_;

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/service_watch.hpp"
 #include "replica/relay.hpp"
-#include "replica/service_watch.hpp"
 
 namespace longarm::replica {
 

@@ -6,11 +6,11 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/service_watch.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "replica/probe.hpp"
-#include "replica/service_watch.hpp"
 
 namespace longarm::replica {
 namespace {

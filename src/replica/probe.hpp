@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/clock.hpp"
+#include "base/state_machine.hpp"
 #include "replica/contents.hpp"
-#include "replica/state_machine.hpp"
 
 namespace longarm::replica {
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
+#include "base/service_watch.hpp"
 #include "replica/contents.hpp"
-#include "replica/service_watch.hpp"
 #include "replica/source.hpp"
 
 namespace longarm::replica {

@@ -69,7 +69,7 @@ Operation<void> Replicas::async_read_strided(const RegionInfo& region, std::uint
   try {
     index = index_among(reader_->contents(), region);
   } catch (const Error& error) {
-    return replica::failed_operation<void>(reader_->client(), error);
+    return failed_operation<void>(reader_->client(), error);
   }
   return reader_->read({{index, offset, into, dimensions}}, options);
 }

@@ -4,10 +4,10 @@
 #include <list>
 #include <map>
 
+#include "base/state_machine.hpp"
 #include "base/transfer_window.hpp"
 #include "replica/contents.hpp"
 #include "replica/piece_cutter.hpp"
-#include "replica/state_machine.hpp"
 
 namespace longarm::replica {
 

@@ -9,9 +9,9 @@ bool is_notice(ConstBytes message) { return message.front() == static_cast<std::
 
 }  // namespace
 
-void Outbox::put_failure(wire::MessageType type, std::uint32_t id, const Error& error, std::uint64_t needed) {
+void Outbox::put_failure(wire::MessageType type, std::uint32_t id, const Error& error) {
   LONGARM_INVARIANT(type != wire::MessageType::notice);
-  const wire::Failure failure{.may_have_run = error.may_have_run(), .needed = needed, .message = error.what()};
+  const wire::Failure failure{.may_have_run = error.may_have_run(), .needed = error.needed(), .message = error.what()};
   put({type, static_cast<std::uint16_t>(error.errc()), id}, [&](wire::Writer& out) { failure.encode(out); });
 }
 

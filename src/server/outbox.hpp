@@ -24,7 +24,7 @@ class Outbox {
     encode(out);
     if (!open_ || !empty() || !send(out.written())) queue(out.written());
   }
-  void put_failure(wire::MessageType type, std::uint32_t id, const Error& error, std::uint64_t needed = 0);
+  void put_failure(wire::MessageType type, std::uint32_t id, const Error& error);
 
   /// Within the channel's pump: sends what is queued. Until `close`, new messages go straight to the channel.
   void open() {

@@ -46,6 +46,10 @@ void Server::handle(std::string_view method, Handler handler, HandlerOptions opt
 
 Buffer Server::allocate(std::size_t size) { return usable(core_)->allocate(size); }
 
+Buffer Server::pin(Bytes memory, std::shared_ptr<const void> owner) {
+  return usable(core_)->pin(memory, std::move(owner));
+}
+
 void Server::start() { usable(core_)->start(); }
 
 void Server::stop() { usable(core_)->stop(); }

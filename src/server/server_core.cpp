@@ -1,5 +1,7 @@
 #include "server/server_core.hpp"
 
+#include <longarm/gpu.hpp>
+
 #include "base/fork.hpp"
 #include "base/helper_threads.hpp"
 #include "base/internal.hpp"
@@ -101,7 +103,8 @@ void ServerCore::handle(std::string_view method, Server::Handler handler, const 
          wire::reserved_prefix);
   }
   if (!handler) fail(Errc::invalid_argument, "the handler of method {} is empty", quote(method));
-  state_.handlers.set(method, {std::move(handler), options.blocking ? &blocking_handlers_ : nullptr});
+  state_.handlers.set(method,
+                      {std::move(handler), options.blocking ? &blocking_handlers_ : nullptr, options.places_input});
 }
 
 Buffer ServerCore::allocate(std::size_t size) const {
@@ -112,6 +115,15 @@ Buffer ServerCore::allocate(std::size_t size) const {
     if (domain->capabilities().needs_registration) Internal::pin(buffer)->keys(*domain);
   }
   return buffer;
+}
+
+Buffer ServerCore::pin(Bytes memory, std::shared_ptr<const void> owner) {
+  if (is_on_gpu(memory)) fail(Errc::not_supported, "a server pins only host memory");
+  if (memory.empty()) return {};
+  std::shared_ptr<Pin> pin = make_process_owned<Pin>(memory, Pin::buffer_rights);
+  if (owner) pin->add_owner(std::move(owner));
+  state_.catalog.keep_registered(pin);
+  return Internal::make<Buffer>(std::move(pin), memory);
 }
 
 void ServerCore::start() {

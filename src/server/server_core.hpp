@@ -29,6 +29,7 @@ class ServerCore {
   bool revoke(const RegionMemory& memory);
   void handle(std::string_view method, Server::Handler handler, const HandlerOptions& options);
   [[nodiscard]] Buffer allocate(std::size_t size) const;
+  [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner);
 
   void start();
   void stop();

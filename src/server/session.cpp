@@ -36,7 +36,7 @@ void Session::expel(std::string_view reason) {
 }
 
 void Session::expel_if_stalled(TimePoint now, Duration limit) {
-  if (calls_.stalled(now, limit)) expel("its call's payload has stalled while other calls wait for the memory");
+  if (calls_.stalled(now, limit)) expel("its call's payload has stalled in memory that others need");
 }
 
 void Session::on_message(ConstBytes message) {
@@ -97,7 +97,7 @@ void Session::open(const wire::Header& header, const wire::OpenRequest& request)
   } catch (const Error& error) {
     if (error.errc() != Errc::not_found || !request.watch) throw;
     const std::uint64_t hash = is_folder ? Watches::hash_of_folder(request.name) : wire::name_hash(request.name);
-    outbox_.put_failure(header.type, header.id, error, watcher_.covers(hash) ? 1 : 0);
+    outbox_.put_failure(header.type, header.id, {error.errc(), error.what(), false, watcher_.covers(hash) ? 1U : 0U});
   }
 }
 

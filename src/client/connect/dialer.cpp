@@ -17,7 +17,7 @@ Dialer::Dialer(Network& network, const Target& target, const Plan& plan, OnDone 
       plan_(plan),
       on_done_(std::move(on_done)),
       pause_(network.loop(),
-             [this] { last_failure_ && !network_.options().wait_for_server ? finish(*last_failure_) : start_round(); }),
+             [this] { last_failure_ && !target_.wait_for_server ? finish(*last_failure_) : start_round(); }),
       head_start_(network.loop(),
                   [this] {
                     const AddressDialer& latest = *running_.back().dialer;
@@ -125,6 +125,6 @@ void Dialer::end_round() {
   try_again();
 }
 
-void Dialer::try_again() { pause_.set(network_.options().wait_for_server ? backoff_.next() : TimePoint()); }
+void Dialer::try_again() { pause_.set(target_.wait_for_server ? backoff_.next() : TimePoint()); }
 
 }  // namespace longarm::detail

@@ -33,6 +33,8 @@ class Target {
 
   /// Unless it is empty, rdma is not tried.
   std::string why_only_tcp;
+  /// Otherwise one round of attempts is all.
+  bool wait_for_server = true;
 
  private:
   std::string name_;

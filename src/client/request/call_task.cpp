@@ -62,9 +62,8 @@ void CallTask::on_reply(wire::Reader& in) {
   on_answer();
 }
 
-void CallTask::on_refusal(const Error& refusal, std::uint64_t needed) {
+void CallTask::on_refusal(const Error& refusal) {
   refusal_ = giving_up && refusal.errc() == Errc::cancelled ? *error : refusal;
-  needed_ = needed;
   on_answer();
 }
 
@@ -82,7 +81,7 @@ void CallTask::settle() {
   keys_.release();
   if (!std::exchange(answered_, false)) return end();  // It gave up before it was sent.
   error = std::exchange(refusal_, std::nullopt);
-  conclude(needed_);
+  conclude();
 }
 
 void CallTask::on_lost(const Error& why) {
@@ -115,7 +114,8 @@ ReportTask::ReportTask(Peer& its_peer, std::string_view method, ConstBytes args,
   space_ = storage_;
 }
 
-void ReportTask::conclude(std::uint64_t needed) {
+void ReportTask::conclude() {
+  const std::uint64_t needed = error ? error->needed() : 0;
   if (giving_up || !error || error->errc() != Errc::output_too_small || needed <= storage_.size() ||
       needed > largest_report) {
     return end();

@@ -20,8 +20,8 @@ class CallTask : public Request {
   static void check_input_size(const Peer& server, std::uint64_t size);
 
  protected:
-  /// The server has answered, and every key is dead. `needed` is the output's size, if it didn't fit.
-  virtual void conclude(std::uint64_t /*needed*/) { end(); }
+  /// The server has answered, and every key is dead.
+  virtual void conclude() { end(); }
 
   Bytes space_;
   Reply reply_;
@@ -31,7 +31,7 @@ class CallTask : public Request {
   bool prepare(link::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override;
   void on_reply(wire::Reader& in) override;
-  void on_refusal(const Error& refusal, std::uint64_t needed) override;
+  void on_refusal(const Error& refusal) override;
   void finish(link::Channel& channel) override;
   void before_reset() override { keys_.destroy_windows(); }
   void on_lost(const Error& why) override;
@@ -48,7 +48,6 @@ class CallTask : public Request {
   PayloadKeys keys_;
   bool answered_ = false;
   std::optional<Error> refusal_;
-  std::uint64_t needed_ = 0;
   std::string_view method_;
   ConstBytes args_;
   std::array<char, max_name_size + max_args_size> copies_;  // Of those two.
@@ -61,7 +60,7 @@ class ReportTask : public CallTask {
              std::optional<Duration> limit);
 
  private:
-  void conclude(std::uint64_t needed) override;
+  void conclude() override;
 
   std::vector<std::byte> storage_;
 };

@@ -34,10 +34,10 @@ bool NameRequest::waits_past(std::uint64_t id) {
   return true;
 }
 
-void NameRequest::on_refusal(const Error& refusal, std::uint64_t needed) {
+void NameRequest::on_refusal(const Error& refusal) {
   if (giving_up) return end();
   if (!waits_ || refusal.errc() != Errc::not_found) return fail(refusal);
-  keep_waiting(refusal.what(), needed == 1);
+  keep_waiting(refusal.what(), refusal.needed() == 1);
 }
 
 void NameRequest::keep_waiting(std::string seen, bool watched) {

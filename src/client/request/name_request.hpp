@@ -21,7 +21,7 @@ class NameRequest : public Request, NameWatches::Watcher {
   /// Drops what earlier replies brought.
   virtual void forget() {}
 
-  void on_refusal(const Error& refusal, std::uint64_t needed) override;
+  void on_refusal(const Error& refusal) override;
   void on_lost(const Error& why) override;
   void on_end() override;
   [[nodiscard]] std::string activity() const override;

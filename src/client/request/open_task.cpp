@@ -95,6 +95,7 @@ void OpenTask::go_by_tcp() {
     std::erase_if(peer->by_tcp, [](const auto& earlier) { return earlier.second.use_count() == 1; });
     Target target(connection.peer);
     target.why_only_tcp = "the region is on a GPU, and " + gpu_obstacle_;
+    target.wait_for_server = peer->network().options().wait_for_server;
     peer->by_tcp.emplace(connection.server_id, scheduler().engine().make_peer(std::move(target)));
   }
   server_id_ = connection.server_id;

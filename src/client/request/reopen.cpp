@@ -19,15 +19,14 @@ class ReopenRegion final : public Request {
     const bool has_all_keys = region_->take_keys(reply);
     if (!region_->local && !reply.gpu_obstacle.value_or("").empty()) {
       return on_refusal(make_error(Errc::connection_lost, "region {} must be opened again, since {}",
-                                   quote(region_->info.name), printable(*reply.gpu_obstacle)),
-                        0);
+                                   quote(region_->info.name), printable(*reply.gpu_obstacle)));
     }
     if (!giving_up && !has_all_keys && !region_->local) return peer->requests().add(*this);
     region_->ready = !giving_up;
     end();
   }
 
-  void on_refusal(const Error& refusal, std::uint64_t /*needed*/) override {
+  void on_refusal(const Error& refusal) override {
     if (!region_->failure) region_->failure = refusal.errc() == Errc::stale ? region_->stale_error() : refusal;
     end();
   }

@@ -18,7 +18,7 @@ class Request : public PeerTask {
   virtual void encode(wire::Writer& out) const = 0;
   /// Each must end the request, or put it in another list.
   virtual void on_reply(wire::Reader& in) = 0;
-  virtual void on_refusal(const Error& refusal, std::uint64_t /*needed*/) { fail(refusal); }
+  virtual void on_refusal(const Error& refusal) { fail(refusal); }
   /// For one that has asked to finish: posts what must follow the reply, and ends it once that is done.
   virtual void finish(link::Channel& /*channel*/) {}
   /// The queue pair is about to be destroyed.

@@ -174,7 +174,7 @@ void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in
       request.on_reply(in);
     } else {
       const wire::Failure failure = wire::Failure::decode(in);
-      request.on_refusal({known_errc(header.status), printable(failure.message), failure.may_have_run}, failure.needed);
+      request.on_refusal({known_errc(header.status), printable(failure.message), failure.may_have_run, failure.needed});
     }
     request.sent = false;
     return;

@@ -44,8 +44,9 @@ void deliver_failure(std::shared_ptr<CallState> call, std::string_view what, Err
 /// Keeps the result, or else the error that the client gets for it.
 bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size) {
   const auto refuse = [&](Errc code, std::string_view part, std::uint64_t size, const std::string& limit) {
-    call.error.emplace(
-        code, fmt::format("the {} of method {} is {} bytes, but {}", part, quote(call.method), size, limit), true);
+    call.error.emplace(code,
+                       fmt::format("the {} of method {} is {} bytes, but {}", part, quote(call.method), size, limit),
+                       true, code == Errc::output_too_small ? size : 0);
     return false;
   };
   if (is_on_gpu(result)) fail(Errc::invalid_argument, "a result must be host memory; send GPU memory as output");
@@ -58,7 +59,6 @@ bool accept_answer(CallState& call, ConstBytes result, std::uint64_t output_size
                   fmt::format("the server's limit is {}; raise max_payload", call.origin->max_payload));
   }
   if (output_size > call.output_space) {
-    call.needed = output_size;
     return refuse(Errc::output_too_small, "output", output_size,
                   fmt::format("the space given is {}; give the call more", call.output_space));
   }
@@ -121,9 +121,25 @@ ConstBytes Call::args() const { return state().args; }
 
 Buffer Call::input() const { return state().input; }
 
+std::uint64_t Call::input_size() const { return state().input_size; }
+
 std::uint64_t Call::output_space() const { return state().output_space; }
 
 bool Call::cancelled() const { return state().cancelled; }
+
+void Call::receive(const Buffer& place, std::function<void(Call)> next) {
+  detail::CallState& call = state();
+  if (call.placing != detail::CallState::Placing::wanted) {
+    longarm::fail(Errc::invalid_argument, "this call has its input already; `receive` works once, with places_input");
+  }
+  if (place.size() != call.input_size || is_on_gpu(place.data()) || !next) {
+    longarm::fail(Errc::invalid_argument, "`receive` takes a buffer of {} bytes of host memory, and a function",
+                  call.input_size);
+  }
+  call.input = place;
+  call.next = std::move(next);
+  detail::deliver(std::move(state_));
+}
 
 void Call::reply(ConstBytes result, ConstBytes output) {
   detail::CallState& call = state();

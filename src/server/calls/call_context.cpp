@@ -43,7 +43,7 @@ void CallContext::end(CallState& call) {
   call.args.clear();
   call.result.clear();
   call.phase = CallState::Phase::arrived;
-  call.needed = call.moved = call.last_batch = 0;
+  call.moved = call.last_batch = 0;
   call.move_to(spare_);
 }
 
@@ -54,6 +54,7 @@ void CallContext::adopt(CallState& call) {
 }
 
 void CallContext::answered(CallState& call) {
+  if (call.next) reclaimer_.drop(std::pair(std::exchange(call.next, nullptr), std::move(call.input)));
   call.input = {};
   if (Internal::pin(call.output).use_count() == 1 && !BufferPool::is_pooled(call.output)) {
     reclaimer_.drop(std::move(call.output));

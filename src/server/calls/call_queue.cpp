@@ -8,6 +8,7 @@ namespace longarm::detail {
 namespace {
 
 using Phase = CallState::Phase;
+using Placing = CallState::Placing;
 
 // A call costs its client this much even with no input, so that cancelled calls can't pile up in a handler.
 constexpr std::uint64_t least_charge = 2_KiB;
@@ -32,7 +33,12 @@ CallQueue::~CallQueue() {
   context_.quota.leave_line(place_in_line_);
   while (!handling_.empty()) {
     CallState& call = *handling_.front();
-    withdraw(call) ? end(call) : context_.adopt(call);
+    if (withdraw(call)) {
+      end(call);
+    } else {
+      forget_place(call);
+      context_.adopt(call);
+    }
   }
   for (const CallList* list : {&ready_, &waiting_, &posting_, &on_wire_, &over_}) {
     while (!list->empty()) end(*list->front());
@@ -42,7 +48,7 @@ CallQueue::~CallQueue() {
 void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   const bool is_report = request.input_size == 0 && wire::is_report(request.method);
   if (!is_report) context_.counters.add(&ServerCounters::calls);
-  context_.handlers.find(request.method);
+  const bool places_input = context_.handlers.find(request.method)->places_input;
   if (request.input_size > context_.max_payload) {
     fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
          request.input_size, context_.max_payload);
@@ -52,6 +58,7 @@ void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
   call.is_report = is_report;
+  call.placing = places_input ? Placing::wanted : Placing::no;
   call.owner = this;
   call.id = id;
   call.input_size = request.input_size;
@@ -82,6 +89,19 @@ void CallQueue::cancel(CallState& call) {
 
 void CallQueue::answered(CallState& call) {
   LONGARM_INVARIANT(call.phase == Phase::handling);
+  if (call.next && !call.cancelled) {
+    call.placing = Placing::chosen;
+    ++placed_;
+    context_.quota.add_placed();
+    call.phase = Phase::placed;
+    call.move_to(ready_);
+  } else {
+    take_answer(call);
+  }
+  if (!pumping_) channel_->schedule();
+}
+
+void CallQueue::take_answer(CallState& call) {
   call.phase = call.cancelled ? Phase::replied : Phase::writing;
   call.moved = 0;
   if (!is_same_buffer(call.output, call.input)) {
@@ -93,7 +113,6 @@ void CallQueue::answered(CallState& call) {
     context_.quota.add_output(call.charge.output);
   }
   call.move_to(ready_);
-  if (!pumping_) channel_->schedule();
 }
 
 void CallQueue::pump() {
@@ -105,9 +124,10 @@ void CallQueue::pump() {
     while (!waiting_.empty() && admit(*waiting_.front(), true)) start_reading(*waiting_.front());
     while (!ready_.empty()) step(*ready_.front());
     post_payloads();
-    channel_->flush();                                                 // Replies needn't wait for the tidying up.
-    again = !ready_.empty() || (!over_.empty() && !waiting_.empty());  // A call that ends frees quota.
+    channel_->flush();                            // Replies needn't wait for the tidying up.
+    again = !over_.empty() && !waiting_.empty();  // A call that ends frees quota.
     while (!over_.empty()) end(*over_.front());
+    again |= !ready_.empty();
   }
   if (waiting_.empty()) context_.quota.leave_line(place_in_line_);
   pumping_ = false;
@@ -117,6 +137,8 @@ void CallQueue::step(CallState& call) {
   switch (call.phase) {
     case Phase::arrived:
       return admit(call, waiting_.empty()) ? start_reading(call) : call.move_to(waiting_);
+    case Phase::placed:
+      return read_input(call);
     case Phase::reading:
       return start_handler(call);
     case Phase::writing:
@@ -131,7 +153,7 @@ void CallQueue::step(CallState& call) {
 }
 
 bool CallQueue::admit(CallState& call, bool first) {
-  const std::uint64_t footprint = BufferPool::footprint(call.input_size);
+  const std::uint64_t footprint = call.placing == Placing::no ? BufferPool::footprint(call.input_size) : 0;
   Charge charge{.to_client = std::max(footprint, least_charge), .input = footprint};
   const bool fits_client = fits_quota(held_, charge.to_client, context_.client_quota);
   if (first) over_client_quota_ = !fits_client;
@@ -150,12 +172,17 @@ bool CallQueue::admit(CallState& call, bool first) {
 }
 
 void CallQueue::start_reading(CallState& call) {
-  call.phase = Phase::reading;
+  if (call.placing == Placing::wanted) return start_handler(call);
   try {
     call.input = context_.recent_buffers.allocate(call.input_size);
   } catch (const Error& error) {
     return give_up(call, error, false);
   }
+  read_input(call);
+}
+
+void CallQueue::read_input(CallState& call) {
+  call.phase = Phase::reading;
   if (!call.input_spans.empty()) return call.move_to(posting_);
   std::copy_n(call.inline_input.data(), call.input_size, call.input.data());
   start_handler(call);
@@ -164,12 +191,18 @@ void CallQueue::start_reading(CallState& call) {
 void CallQueue::start_handler(CallState& call) {
   try {
     const std::shared_ptr<const Method>& method = context_.handlers.find(call.method);
-    count(call, &ServerCounters::call_input_bytes, call.input_size);
+    if (method->places_input != (call.placing != Placing::no)) {
+      fail(Errc::handler_failed, "the handler was replaced by one of another kind; call again");
+    }
+    if (call.placing != Placing::wanted) count(call, &ServerCounters::call_input_bytes, call.input_size);
     call.phase = Phase::handling;
     call.move_to(handling_);
-    if (method->pool == nullptr) return run_handler(method->handler, *call.place);
+    Server::Handler next = std::exchange(call.next, nullptr);
+    if (method->pool == nullptr) return run_handler(next ? next : method->handler, *call.place);
 
-    std::function<void()> job = [method, shared = *call.place] { run_handler(method->handler, shared); };
+    std::function<void()> job = [method, next = std::move(next), shared = *call.place] {
+      run_handler(next ? next : method->handler, shared);
+    };
     call.pool = method->pool;
     call.job = call.pool->try_run(job);
     if (call.job == 0) fail(Errc::host_limit, "the server has no thread for the handler; its log says why");
@@ -230,7 +263,7 @@ void CallQueue::wait_for_wire(CallState& call, CallList& afterwards) {
 void CallQueue::reply(CallState& call) {
   if (call.error) {
     count(call, &ServerCounters::calls_failed);
-    outbox_.put_failure(wire::MessageType::call, call.id, *call.error, call.needed);
+    outbox_.put_failure(wire::MessageType::call, call.id, *call.error);
   } else {
     count(call, &ServerCounters::call_output_bytes, call.output.size());
     const bool fits = call.output.size() <= wire::max_inline_payload;
@@ -245,7 +278,14 @@ void CallQueue::reply(CallState& call) {
 void CallQueue::end(CallState& call) {
   held_ -= call.charge.to_client;
   allowance_held_ -= call.charge.allowance;
+  forget_place(call);
   context_.end(call);
+}
+
+void CallQueue::forget_place(const CallState& call) {
+  if (call.placing != Placing::chosen) return;
+  --placed_;
+  context_.quota.remove_placed();
 }
 
 void CallQueue::count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount) const {
@@ -255,8 +295,9 @@ void CallQueue::count(const CallState& call, std::uint64_t ServerCounters::*coun
 bool CallQueue::stalled(TimePoint now, Duration limit) {
   const std::uint64_t progress = channel_->progress();
   const bool moved = std::exchange(progress_seen_, progress) != progress;
-  if (!waits_for_channel() || moved) still_since_ = never;
-  if (!waits_for_channel()) return false;
+  const bool in_the_way = waits_for_channel() && (placed_ > 0 || context_.quota.has_line());
+  if (!in_the_way || moved) still_since_ = never;
+  if (!in_the_way) return false;
   still_since_ = std::min(still_since_, now);
   return now >= deadline_after(still_since_, limit);
 }

@@ -6,7 +6,8 @@
 namespace longarm::detail {
 
 /// Takes one connection's calls through their phases: wait for quota, READ the input, run the handler,
-/// WRITE the output, reply. Once a call's reply is out, the server touches none of its client's memory.
+/// WRITE the output, reply. A handler that places its input runs before the READ too.
+/// Once a call's reply is out, the server touches none of its client's memory.
 ///
 /// Each call is in the list of what it waits for, so a pump visits only those that can go on.
 class CallQueue final : CallOwner {
@@ -24,17 +25,19 @@ class CallQueue final : CallOwner {
   void pump();
 
   [[nodiscard]] bool waits_for_channel() const { return !posting_.empty() || !on_wire_.empty(); }
-  /// Whether a payload has held memory, with nothing moving, since `limit` before now. Ask regularly.
+  /// Whether a payload has held memory that others need, with nothing moving, since `limit` before now. Ask regularly.
   bool stalled(TimePoint now, Duration limit);
 
  private:
   void answered(CallState& call) override;
 
+  void take_answer(CallState& call);
   void cancel(CallState& call);
   void step(CallState& call);
   /// Charges the call if the quotas allow it. Unless it is `first` of those that have arrived, only a small one passes.
   bool admit(CallState& call, bool first);
   void start_reading(CallState& call);
+  void read_input(CallState& call);
   void start_handler(CallState& call);
   void post_payloads();
   /// Returns false if the channel has no room for the rest.
@@ -43,6 +46,7 @@ class CallQueue final : CallOwner {
   void wait_for_wire(CallState& call, CallList& afterwards);
   void reply(CallState& call);
   void end(CallState& call);
+  void forget_place(const CallState& call);
   void count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount = 1) const;
 
   CallContext& context_;
@@ -61,6 +65,7 @@ class CallQueue final : CallOwner {
   bool over_client_quota_ = false;  // That is what the first of `waiting_` waits for.
   std::uint64_t held_ = 0;
   std::uint64_t allowance_held_ = 0;
+  std::size_t placed_ = 0;  // Calls whose input goes where their handler said.
   std::uint64_t progress_seen_ = 0;
   TimePoint still_since_ = never;
 };

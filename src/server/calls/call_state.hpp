@@ -35,6 +35,7 @@ struct CallOrigin {
 struct CallState {
   enum class Phase : std::uint8_t {
     arrived,   ///< It has no quota yet.
+    placed,    ///< Its handler has just said where the input goes.
     reading,   ///< Its input is being READ.
     handling,  ///< The handler, or the queue of its pool, has it.
     writing,   ///< It has been answered, and its output is being written.
@@ -42,21 +43,26 @@ struct CallState {
     replied,   ///< It ends once none of its requests is on the wire.
   };
 
+  /// Whether the handler chooses where the input goes, and whether it has.
+  enum class Placing : std::uint8_t { no, wanted, chosen };
+
   std::shared_ptr<const CallOrigin> origin;
 
   // Constant while the handler has the call.
   std::string method;
   std::string args;
-  Buffer input;
+  Buffer input;  ///< But for `Call::receive`, which sets it.
+  std::uint64_t input_size = 0;
+  Placing placing = Placing::no;
   std::uint64_t output_space = 0;
   bool is_report = false;  ///< A listing or a status, which the counters leave out.
   std::atomic<bool> cancelled = false;
 
   // The answer: written by whoever answers, and then read by the connection's thread.
   std::optional<Error> error;
-  std::uint64_t needed = 0;
   std::string result;
   Buffer output;
+  std::function<void(Call)> next;  ///< From `Call::receive`, until it runs.
 
   // The connection's thread alone uses the rest.
   Phase phase = Phase::arrived;
@@ -66,7 +72,6 @@ struct CallState {
   JobPool* pool = nullptr;  ///< Of a blocking handler.
   JobPool::Ticket job = 0;
   std::uint32_t id = 0;
-  std::uint64_t input_size = 0;
   std::vector<std::byte> inline_input;
   wire::Spans input_spans;
   wire::Spans output_spans;

@@ -12,6 +12,7 @@ namespace longarm::detail {
 struct Method {
   Server::Handler handler;
   JobPool* pool = nullptr;  ///< Where it runs. With none, on the thread of the call's connection.
+  bool places_input = false;
 };
 
 /// A server's methods. Thread-safe.

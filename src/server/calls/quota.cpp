@@ -10,7 +10,7 @@ ThreadQuota::ThreadQuota(loop::EventLoop& loop, std::uint64_t bytes, unsigned cl
       all_allowances_(clients * allowance),
       check_period_(std::clamp<Duration>(payload_timeout / 8, 10ms, 1s)),
       check_(loop, [this, check = std::move(check_stalls)] {
-        if (line_.empty()) return;
+        if (line_.empty() && placed_ == 0) return;
         const TimePoint now = Clock::now();
         check(now);
         check_.set(now + check_period_);
@@ -23,9 +23,18 @@ bool ThreadQuota::take_input(Waiter& waiter, std::uint64_t bytes, bool may_pass)
     leave_line(waiter);
     return true;
   }
-  if (line_.empty()) check_.set_no_later_than(Clock::now() + check_period_);
+  keep_checking();
   if (!waiter.linked()) line_.push_back(waiter);
   return false;
+}
+
+void ThreadQuota::add_placed() {
+  keep_checking();
+  ++placed_;
+}
+
+void ThreadQuota::keep_checking() {
+  if (line_.empty() && placed_ == 0) check_.set_no_later_than(coarse_now() + check_period_);
 }
 
 void ThreadQuota::refund(const Charge& charge) {

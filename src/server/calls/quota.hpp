@@ -29,7 +29,7 @@ class ThreadQuota {
     link::Channel* channel = nullptr;
   };
 
-  /// While anyone is in line, `check_stalls` is called several times in each `payload_timeout`.
+  /// While anyone is in line, or any input is placed, `check_stalls` is called several times in each `payload_timeout`.
   ThreadQuota(loop::EventLoop& loop, std::uint64_t bytes, unsigned clients, Duration payload_timeout,
               std::function<void(TimePoint now)> check_stalls);
 
@@ -46,18 +46,24 @@ class ThreadQuota {
   void add_output(std::uint64_t bytes) { output_held_ += bytes; }
   void refund(const Charge& charge);
   void leave_line(Waiter& waiter);
+  [[nodiscard]] bool has_line() const { return !line_.empty(); }
+  /// Input that goes where its handler said takes no quota, but the program is waiting for that memory.
+  void add_placed();
+  void remove_placed() { --placed_; }
 
   /// Thread-safe.
   [[nodiscard]] std::uint64_t input_held() const { return input_held_.load(std::memory_order_relaxed); }
 
  private:
   void wake_first();
+  void keep_checking();
 
   std::uint64_t bytes_;
   std::uint64_t all_allowances_;
   std::atomic<std::uint64_t> input_held_ = 0;
   std::uint64_t output_held_ = 0;
   std::uint64_t allowances_held_ = 0;
+  std::size_t placed_ = 0;
   IntrusiveList<Waiter> line_;
   Duration check_period_;
   loop::Timer check_;

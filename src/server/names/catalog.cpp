@@ -8,6 +8,13 @@
 #include "wire/messages.hpp"
 
 namespace longarm::detail {
+namespace {
+
+void register_pin(const std::shared_ptr<Pin>& pin, const std::shared_ptr<memory::Domain>& domain) {
+  if (pin && domain && domain->capabilities().needs_registration) pin->keys(*domain);
+}
+
+}  // namespace
 
 Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
     : status_(std::make_shared<StatusPage>()),
@@ -16,14 +23,26 @@ Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
 
 void Catalog::attach(const std::vector<std::shared_ptr<memory::Domain>>& domains) {
   std::vector<ExportRef> regions;
+  std::vector<std::weak_ptr<Pin>> pins;
   {
     const std::lock_guard lock(mutex_);
     domains_.assign(domains.begin(), domains.end());
+    pins = pins_;
     for (const auto& [name, region] : names_) regions.push_back(region);
   }
   for (const auto& domain : domains) {
     for (const auto& region : regions) region->register_in(*domain);
+    for (const auto& pin : pins) register_pin(pin.lock(), domain);
   }
+}
+
+void Catalog::keep_registered(const std::shared_ptr<Pin>& pin) {
+  std::unique_lock lock(mutex_);
+  if (pins_.size() == pins_.capacity()) std::erase_if(pins_, [](const auto& known) { return known.expired(); });
+  pins_.push_back(pin);
+  const auto domains = domains_;
+  lock.unlock();
+  for (const auto& domain : domains) register_pin(pin, domain.lock());
 }
 
 ExportRef Catalog::prepare(const Region& region) {

@@ -27,6 +27,8 @@ class Catalog {
 
   /// Registers every region with these, now and as each is published.
   void attach(const std::vector<std::shared_ptr<memory::Domain>>& domains);
+  /// Does the same for memory that has no name, while it lives: a server thread has no time to register it.
+  void keep_registered(const std::shared_ptr<Pin>& pin);
 
   void publish(std::string_view name, const Region& region);
   void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
@@ -76,6 +78,7 @@ class Catalog {
   Watches watches_;
   mutable std::mutex mutex_;  // Taken before the locks of the three above.
   std::vector<std::weak_ptr<memory::Domain>> domains_;
+  std::vector<std::weak_ptr<Pin>> pins_;
   Names names_;
   std::map<std::string, FolderRef, std::less<>> current_versions_;  // A cache, by the folder's name.
 };

@@ -2,9 +2,9 @@
 
 #include <longarm/client.hpp>
 
-#include "replica/state_machine.hpp"
+#include "base/state_machine.hpp"
 
-namespace longarm::replica {
+namespace longarm {
 
 /// Looks up the servers of one service without holding up the transfers that go on meanwhile.
 class ServiceWatch {
@@ -18,6 +18,9 @@ class ServiceWatch {
   /// In the order that they joined, as last seen.
   [[nodiscard]] const std::vector<ServiceInfo>& servers() const { return servers_; }
 
+  /// Of the latest look-up.
+  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+
   /// Starts a look-up, unless one is under way.
   void start(const Waker& waker = {}, Duration timeout = 10s);
   /// Takes in a look-up that has ended, and says whether there was one. A registry that is down changes nothing.
@@ -30,7 +33,8 @@ class ServiceWatch {
   Client client_;
   std::string name_;
   std::vector<ServiceInfo> servers_;
+  std::optional<Error> failure_;
   Step<std::vector<ServiceInfo>> lookup_;
 };
 
-}  // namespace longarm::replica
+}  // namespace longarm

@@ -1,9 +1,9 @@
-#include "replica/service_watch.hpp"
+#include "base/service_watch.hpp"
 
 #include "base/clock.hpp"
 #include "base/log.hpp"
 
-namespace longarm::replica {
+namespace longarm {
 
 void ServiceWatch::start(const Waker& waker, Duration timeout) {
   if (!lookup_.started()) lookup_.start(client_.async_services(name_, {.timeout = timeout}), waker);
@@ -11,10 +11,12 @@ void ServiceWatch::start(const Waker& waker, Duration timeout) {
 
 bool ServiceWatch::collect() {
   if (!lookup_.ended()) return false;
+  failure_.reset();
   try {
     servers_ = lookup_.take();
     std::erase_if(servers_, [&](const ServiceInfo& server) { return server.name != name_; });
   } catch (const Error& error) {
+    failure_ = error;
     log(LogLevel::debug, "cannot look up @{}: {}", name_, error.what());
   }
   return true;
@@ -26,4 +28,4 @@ void ServiceWatch::look_up_now() {
   for (const TimePoint deadline = Clock::now() + patience; !collect() && Clock::now() < deadline;) client_.wait(50ms);
 }
 
-}  // namespace longarm::replica
+}  // namespace longarm

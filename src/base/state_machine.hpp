@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-namespace longarm::replica {
+namespace longarm {
 
 /// Each operation that it starts wakes it on ending, and it then looks at all of them again.
 ///
@@ -106,4 +106,4 @@ class WakeTimer {
   Step<void> expiry_;
 };
 
-}  // namespace longarm::replica
+}  // namespace longarm
