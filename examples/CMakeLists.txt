@@ -6,7 +6,7 @@ if(NOT TARGET longarm::longarm)
 endif()
 
 add_custom_target(examples)
-foreach(example 01_server 02_client 03_async 04_key_value 05_block_store 06_master_workers 07_replicas 08_folders
+foreach(example 01_server 02_client 03_async 04_store 05_block_store 06_master_workers 07_replicas 08_folders
     09_threads 10_gpu)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE longarm::longarm)

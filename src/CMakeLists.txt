@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 
 # Each layer is compiled once, and goes into both the shared library and the archive.
 set(layer_objects)
-foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica weights c)
+foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica weights store c)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(NOT sources)
     continue()

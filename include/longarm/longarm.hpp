@@ -18,3 +18,4 @@
 #include <longarm/replicas.hpp>
 #include <longarm/server.hpp>
 #include <longarm/status.hpp>
+#include <longarm/store.hpp>

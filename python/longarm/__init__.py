@@ -35,8 +35,11 @@ from ._status import (
     ServerCounters,
     ServerStatus,
     ServiceInfo,
+    StoreServer,
+    StoreStatus,
     devices,
 )
+from ._store import Store, StoreHost
 
 __version__: str = _native.version
 
@@ -67,6 +70,10 @@ __all__ = [
     "ServerCounters",
     "ServerStatus",
     "ServiceInfo",
+    "Store",
+    "StoreHost",
+    "StoreServer",
+    "StoreStatus",
     "async_connect",
     "async_open",
     "connect",

@@ -14,7 +14,7 @@ from ._errors import Errc, Error, error
 from ._memory import Buffer
 from ._operation import Operation
 from ._remote import RemoteRegion
-from ._status import ConnectionInfo, RegionInfo, ServerStatus, ServiceInfo
+from ._status import ConnectionInfo, RegionInfo, ServerStatus, ServiceInfo, StoreStatus
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -166,6 +166,11 @@ class Connection(_process.Reopening[_native.Connection]):
     def server_status(self, *, timeout: float | None = None) -> ServerStatus:
         """What `Server.status` gives on the server."""
         return self._live().server_status(timeout).wait()
+
+    def stores(self, *, timeout: float | None = None) -> builtins.list[StoreStatus]:
+        """The server's stores, by name."""
+        connection = self._live()
+        return _process.interruptible(lambda: _native.stores(connection, timeout))
 
     def async_server_status(self, *, timeout: float | None = None) -> Operation[ServerStatus]:
         """Starts `server_status`."""

@@ -47,12 +47,13 @@ class Error(Exception):
     """What Longarm raises. It is also the built-in that fits, such as `TimeoutError` or `FileNotFoundError`.
 
     `code` says what went wrong. For a call or an atomic, `may_have_run` is False if the server is known not to have
-    run it, so that it is safe to repeat.
+    run it, so that it is safe to repeat. For `output_too_small`, `needed` is the size that there must be room for.
     """
 
     __module__ = "longarm"
     code: Errc = Errc.system
     may_have_run: bool = False
+    needed: int = 0
 
     def __str__(self) -> str:
         return BaseException.__str__(self)  # OSError's would show the errno in place of the message.
@@ -104,8 +105,10 @@ def error(code: Errc, message: str, may_have_run: bool = False) -> Error:
     return made
 
 
-def _from_native(number: int, message: str, may_have_run: bool) -> Error:
-    return error(_BY_NUMBER.get(number, Errc.system), message, may_have_run)
+def _from_native(number: int, message: str, may_have_run: bool, needed: int) -> Error:
+    made = error(_BY_NUMBER.get(number, Errc.system), message, may_have_run)
+    made.needed = needed
+    return made
 
 
 _native.makers["Error"] = _from_native

@@ -176,6 +176,31 @@ class DeviceInfo:
     ports: list[PortInfo]
 
 
+@_made_natively
+@dataclass(frozen=True)
+class StoreStatus:
+    """One server's part of a store. `used` is the sum of the values' sizes, and `hits` what clients have reported."""
+
+    name: str
+    capacity: int
+    used: int
+    keys: int
+    max_keys: int
+    puts: int
+    evictions: int
+    hits: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class StoreServer:
+    """One of a store's servers. While the client leaves it out, `transport` is None and `problem` says why."""
+
+    address: str
+    transport: str | None
+    problem: str
+
+
 def devices() -> list[DeviceInfo]:
     """The host's usable RDMA devices. Raises `no_device`, with the cause and the remedy, if there is none."""
     return _native.devices()

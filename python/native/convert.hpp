@@ -4,6 +4,7 @@
 #include <longarm/error.hpp>
 #include <longarm/remote_region.hpp>
 #include <longarm/status.hpp>
+#include <longarm/store.hpp>
 
 #include "gil.hpp"
 
@@ -45,6 +46,8 @@ nb::object to_python(const ClientStatus& status);
 nb::object to_python(const ServiceInfo& service);
 nb::object to_python(const PortInfo& port);
 nb::object to_python(const DeviceInfo& device);
+nb::object to_python(const StoreStatus& store);
+nb::object to_python(const StoreServer& server);
 
 template <class Item>
 nb::object to_python(const std::vector<Item>& items) {

@@ -15,6 +15,7 @@ NB_MODULE(_native, module) {
   bind_transfers(module);
   bind_replicas(module);
   bind_server(module);
+  bind_store(module);
   nb::module_ weights = module.def_submodule("weights");
   bind_weights(weights);
 }

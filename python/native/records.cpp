@@ -39,9 +39,11 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     try {
-      const nb::object raised = record("Error", {{"number", static_cast<std::uint64_t>(error.errc())},
-                                                 {"message", std::string_view(error.what())},
-                                                 {"may_have_run", error.may_have_run()}});
+      const nb::object raised =
+          record("Error", {{"number", static_cast<std::uint64_t>(error.errc())},
+                           {"message", std::string_view(error.what())},
+                           {"may_have_run", error.may_have_run()},
+                           {"needed", error.errc() == Errc::output_too_small ? error.needed() : 0}});
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     } catch (nb::python_error& instead) {  // Such as a KeyboardInterrupt while the exception was being made.
       instead.restore();
@@ -165,6 +167,23 @@ nb::object to_python(const DeviceInfo& device) {
     limits[to_python(limit.name)] = to_python((device.limits.*limit.field).value_or(0));
   }
   return record("DeviceInfo", {{"name", device.name}, {"limits", limits}, {"ports", device.ports}});
+}
+
+nb::object to_python(const StoreStatus& store) {
+  return record("StoreStatus", {{"name", store.name},
+                                {"capacity", store.capacity},
+                                {"used", store.used},
+                                {"keys", store.keys},
+                                {"max_keys", store.max_keys},
+                                {"puts", store.puts},
+                                {"evictions", store.evictions},
+                                {"hits", store.hits}});
+}
+
+nb::object to_python(const StoreServer& server) {
+  return record("StoreServer", {{"address", server.address},
+                                {"transport", server.transport ? to_python(*server.transport) : nb::none()},
+                                {"problem", server.problem}});
 }
 
 void bind_records(nb::module_& module) {

@@ -76,6 +76,15 @@ void add_limit(Arguments& to, Text text) {
   set_limit(to.limits, text.substr(0, equals), text.substr(equals + 1));
 }
 
+void add_store_setting(Arguments& to, Text text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos)
+    fail(Errc::invalid_argument, "{} is not NAME=SIZE; write one like kv=64G", quote(text));
+  const StoreSetting store = StoreSetting::parse(text.substr(0, equals), text.substr(equals + 1));
+  std::erase_if(to.stores, [&](const StoreSetting& earlier) { return earlier.name == store.name; });
+  to.stores.push_back(store);
+}
+
 using Kind = Setting::Kind;
 
 constexpr auto settings = std::to_array<Setting>({
@@ -107,6 +116,8 @@ constexpr auto settings = std::to_array<Setting>({
 
     {"listen", Kind::list, "ADDRESS", "Where to listen (default 127.0.0.1:7471); may be repeated",
      [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
+    {"store", Kind::list, "NAME=SIZE",
+     "Host a cache of this capacity, such as kv=64G or kv=1G,keys=9000000; may be repeated", add_store_setting},
     {"writable", Kind::list, "NAME", "Let clients write this region's memory (never its file); may be repeated",
      [](Arguments& to, Text text) { to.writable.emplace_back(trim(text)); }},
     {"threads", Kind::value, "N", "Threads that serve clients (default: one for every two cores, up to 4)",
@@ -150,6 +161,8 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.plain = to_flag(text); }},
     {"gpu", Kind::value, "N", "Use the memory of this GPU, counted from 0",
      [](Arguments& to, Text text) { to.gpu = to_number(text, 0, 1023); }},
+    {"keys", Kind::value, "N", "How many keys to use, in random order (default: the batch)",
+     [](Arguments& to, Text text) { to.keys = to_count(text, 1'000'000'000); }},
     {"one-way", Kind::flag, "", "Send the payload, but get none back",
      [](Arguments& to, Text text) { to.one_way = to_flag(text); }},
 });
@@ -182,6 +195,24 @@ Source Source::parse(std::string_view name, std::string_view text, const std::fi
     source.location = folder / trimmed;
   }
   return source;
+}
+
+StoreSetting StoreSetting::parse(std::string_view name, std::string_view text) {
+  const std::size_t comma = std::min(text.find(','), text.size());
+  StoreSetting store{std::string(trim(name)), to_size(std::string(text.substr(0, comma)))};
+  check_name("store", store.name);
+  if (comma == text.size()) return store;
+  const std::string_view rest = text.substr(comma + 1);
+  const std::size_t equals = rest.find('=');
+  if (equals == std::string_view::npos || lower_case(trim(rest.substr(0, equals))) != "keys") {
+    fail(Errc::invalid_argument, "{} is not keys=N; write one like 64G or 64G,keys=100000", quote(rest));
+  }
+  store.max_keys = to_count(std::string(rest.substr(equals + 1)), 1U << 30U);
+  return store;
+}
+
+StoreOptions Arguments::store_options() const {
+  return {.server_timeout = timeout.value_or(StoreOptions().server_timeout)};
 }
 
 ServerLocation ServerLocation::parse(std::string_view text) {

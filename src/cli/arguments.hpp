@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <longarm/log.hpp>
 #include <longarm/options.hpp>
+#include <longarm/store.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,16 @@ struct Source {
   static Source parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
 };
 
+/// One `--store` of `serve`.
+struct StoreSetting {
+  std::string name;
+  std::uint64_t capacity = 0;
+  std::optional<std::uint64_t> max_keys{};
+
+  /// `text` is `SIZE` or `SIZE,keys=N`. Throws `invalid_argument`.
+  static StoreSetting parse(std::string_view name, std::string_view text);
+};
+
 /// `ADDRESS`, `ADDRESS/` or `ADDRESS/NAME`, with or without `longarm://` in front.
 struct ServerLocation {
   std::string address;
@@ -34,6 +45,7 @@ struct ServerLocation {
 struct Arguments {
   std::string target;  ///< ADDRESS, ADDRESS/REGION or PREFIX.
   std::string method;
+  std::string key;
   std::string input;   ///< Empty or "-" for standard input.
   std::string output;  ///< Empty or "-" for standard output.
 
@@ -49,6 +61,7 @@ struct Arguments {
   bool json = false;
 
   std::vector<Source> sources;
+  std::vector<StoreSetting> stores;
   std::vector<std::string> writable;
   std::string metrics;
   ServerOptions server;  ///< Only what `serve` alone takes; see `server_options`.
@@ -67,10 +80,12 @@ struct Arguments {
   bool plain = false;
   std::optional<unsigned> gpu;
   bool one_way = false;
+  std::optional<unsigned> keys;
 
   /// These read the token file.
   [[nodiscard]] ClientOptions client_options() const;
   [[nodiscard]] ServerOptions server_options() const;
+  [[nodiscard]] StoreOptions store_options() const;
 };
 
 /// One option. A flag and a key of the configuration file go through the same `apply`.

@@ -1,12 +1,16 @@
 // Benchmarks of the public interface, with its default settings.
 
+#include <algorithm>
 #include <cstring>
+#include <deque>
 #include <longarm/client.hpp>
 #include <longarm/region.hpp>
+#include <random>
 
 #include "base/error.hpp"
 #include "base/host.hpp"
 #include "base/mapping.hpp"
+#include "base/random.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -111,6 +115,16 @@ class Bench {
            "lower --size or --batch");
     }
     return regions;
+  }
+
+  std::vector<Store> open_stores() {
+    const TimePoint start = Clock::now();
+    auto stores =
+        all([&](unsigned) { return Store::async_open(*client_, arguments_.target, arguments_.store_options()); });
+    report_.connecting = Clock::now() - start;
+    for (const StoreServer& server : stores[0].servers())
+      report_.transport = server.transport.value_or(report_.transport);
+    return stores;
   }
 
   /// Room for `count` operations. The connections share it, since nothing looks at the contents.
@@ -230,7 +244,81 @@ void measure_transfers(const Arguments& arguments, std::string_view operation) {
   }
 }
 
+/// One client's batch of keys, drawn anew for each operation.
+template <class Item>
+class KeyBatches {
+ public:
+  KeyBatches(const Arguments& arguments, Bytes memory)
+      : keys_(std::max(arguments.keys.value_or(1), arguments.batch)), batch_(arguments.batch) {
+    for (std::uint64_t index = 0; index < batch_.size(); ++index) {
+      batch_[index] = {name_, Bytes(memory.subspan(arguments.size * index, arguments.size))};
+    }
+  }
+
+  [[nodiscard]] unsigned keys() const { return keys_; }
+  /// Valid until the next call. Its keys are neighbours in number, which their hashes are not.
+  std::span<const Item> starting_at(std::uint64_t first) {
+    for (Item& item : batch_) {
+      if (first >= keys_) first = 0;
+      std::uint64_t number = first++;
+      for (std::size_t at = name_.size(); at-- > name_.size() - digits; number /= 10) {
+        item.key[at] = static_cast<char>('0' + number % 10);
+      }
+    }
+    return batch_;
+  }
+  std::span<const Item> draw() { return starting_at(random_() % keys_); }
+
+ private:
+  static constexpr std::size_t digits = 10;
+  const std::string name_ = "longarm.bench/" + std::string(digits, '0');
+  const unsigned keys_;
+  std::vector<Item> batch_;
+  std::minstd_rand random_{static_cast<unsigned>(random_id())};
+};
+
 }  // namespace
+
+void run_bench_put(const Arguments& arguments) {
+  Bench bench(arguments, "put", arguments.size);
+  const std::vector<Store> stores = bench.open_stores();
+  KeyBatches<KeyValue> batches(arguments, bench.memory(arguments.batch));
+  bench.measure(
+      1, [&] { stores[0].put_many(batches.draw()); },
+      [&](unsigned index, unsigned) { return stores[index].async_put_many(batches.draw()); });
+}
+
+void run_bench_get(const Arguments& arguments) {
+  Bench bench(arguments, "get", arguments.size);
+  const std::vector<Store> stores = bench.open_stores();
+  // Unlike a read, a get looks at what has arrived, so clients can't share their memory.
+  const std::uint64_t each = arguments.size * arguments.batch;
+  const Bytes memory = bench.memory(std::uint64_t{arguments.batch} * arguments.clients);
+  KeyBatches<KeyValue> values(arguments, memory);
+  std::deque<Operation<void>> puts;
+  for (std::uint64_t first = 0; first < values.keys() || !puts.empty(); first += arguments.batch) {
+    if (first < values.keys()) puts.push_back(stores[0].async_put_many(values.starting_at(first)));
+    if (puts.size() < 32 && first < values.keys()) continue;
+    puts.front().wait();
+    puts.pop_front();
+  }
+  std::vector<KeyBatches<KeyBuffer>> batches;
+  batches.reserve(arguments.clients);
+  while (batches.size() < arguments.clients)
+    batches.emplace_back(arguments, memory.subspan(each * batches.size(), each));
+
+  const auto check = [](const Store::Size& size) {
+    if (!size) fail(Errc::not_found, "a get missed; lower --keys or --size, until the values fit the store");
+  };
+  const auto check_all = [check](const std::vector<Store::Size>& sizes) { std::ranges::for_each(sizes, check); };
+  const auto step = [&] {
+    const std::span<const KeyBuffer> batch = batches[0].draw();
+    batch.size() == 1 ? check(stores[0].get(batch[0].key, batch[0].into)) : check_all(stores[0].get_many(batch));
+  };
+  bench.measure(1, step, [&](unsigned index, unsigned) {
+    return stores[index].async_get_many(batches[index].draw()).then(check_all);
+  });
+}
 
 void run_bench_read(const Arguments& arguments) { measure_transfers<Reading>(arguments, "read"); }
 void run_bench_write(const Arguments& arguments) { measure_transfers<Writing>(arguments, "write"); }

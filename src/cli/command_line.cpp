@@ -34,13 +34,15 @@ struct Command {
 
 const Operand address_operand{"ADDRESS", "host, host:port, [ipv6]:port or @service", &Arguments::target, true, true};
 const Operand region_operand{"ADDRESS/REGION", "Such as node1/weights or @origin/weights", &Arguments::target};
+const Operand store_operand{"ADDRESS/STORE", "Such as node1/kv or @cache/kv", &Arguments::target};
+const Operand key_operand{"KEY", "1 to 250 bytes", &Arguments::key};
 const Operand file_operand{"FILE", "What to send (default: standard input)", &Arguments::input, false};
 
 const Names shared_options{"transport",  "timeout",   "no-wait",       "token-file",    "registry",
                            "read-depth", "limit",     "traffic-class", "service-level", "ack-timeout",
                            "crc",        "log-level", "json"};
-const Names serve_options{"listen",      "writable",     "threads", "max-clients",
-                          "max-payload", "allow-anyone", "name",    "metrics"};
+const Names serve_options{"listen",      "store",        "writable", "threads", "max-clients",
+                          "max-payload", "allow-anyone", "name",     "metrics"};
 
 Names joined(Names first, const Names& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -54,6 +56,7 @@ std::vector<Command> all_commands() {
       {"serve", "Serve regions until SIGINT or SIGTERM; SIGHUP reloads changed sources", run_serve,
        {}, joined(serve_options, {"config"}),
        "  longarm serve weights=model.bin scratch=2G\n"
+       "  longarm serve --store kv=256M --name cache\n"
        "  longarm serve weights=checkpoint/ --listen 0.0.0.0 --token-file token --name origin\n"
        "  longarm serve weights=@origin/weights --listen 0.0.0.0 --token-file token --name origin"},
       {"ls", "List a server's regions", run_ls,
@@ -76,6 +79,12 @@ std::vector<Command> all_commands() {
        {address_operand, {"METHOD", "Such as echo, which is built in", &Arguments::method}, file_operand},
        {"args", "max-output", "output"},
        "  echo hello | longarm call node1 echo"},
+      {"put", "Store a file or standard input under a key", run_put,
+       {store_operand, key_operand, file_operand}, {},
+       "  longarm put node1/kv model model.bin"},
+      {"get", "Copy a key's value to a file or standard output", run_get,
+       {store_operand, key_operand}, {"output"},
+       "  echo blue | longarm put node1/kv colour && longarm get node1/kv colour"},
       {"bench read", "Measure one-sided reads", run_bench_read,
        {region_operand}, joined(load, {"size", "plain", "gpu", "wait"}),
        "  longarm bench read node1/scratch --size 1M --batch 4"},
@@ -88,7 +97,13 @@ std::vector<Command> all_commands() {
       {"bench call", "Measure calls to echo", run_bench_call,
        {address_operand}, joined(load, {"size", "plain", "gpu", "one-way"}),
        "  longarm bench call node1 --size 1M --one-way"},
-      {"status", "Show a server's regions, clients and use of its devices", run_status, {address_operand}, {},
+      {"bench get", "Measure a store's gets; this puts keys of its own first", run_bench_get,
+       {store_operand}, joined(load, {"size", "keys", "plain", "gpu"}),
+       "  longarm bench get node1/kv --size 64 --batch 64 --keys 1000"},
+      {"bench put", "Measure a store's puts; this may evict other keys", run_bench_put,
+       {store_operand}, joined(load, {"size", "keys", "plain", "gpu"}),
+       "  longarm bench put node1/kv --size 64K"},
+      {"status", "Show a server's regions, stores, clients and use of its devices", run_status, {address_operand}, {},
        "  longarm status node1 --json"},
       {"services", "List the servers in the registry", run_services,
        {{"PREFIX", "Only names that start like this", &Arguments::target, false}}, {"wait-for"},
@@ -137,7 +152,8 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       refuse(error.what());
     }
-    if (chosen() == nullptr) refuse(bench_->parsed() ? "choose read, write, atomic or call" : "a command is needed");
+    if (chosen() == nullptr)
+      refuse(bench_->parsed() ? "choose read, write, atomic, call, get or put" : "a command is needed");
     for (const Operand& operand : chosen()->operands) {
       if (operand.server_only && !(arguments_.*operand.field).empty()) reduce_to_address(arguments_.*operand.field);
     }
@@ -168,7 +184,7 @@ class Parser {
   void add_command(const Command& command) {
     const bool measures = command.name.starts_with("bench ");
     if (measures && bench_ == nullptr) {
-      bench_ = program_.add_subcommand("bench", "Measure reads, writes, atomics or calls");
+      bench_ = program_.add_subcommand("bench", "Measure reads, writes, atomics, calls or a store");
       bench_->footer("Examples:\n  longarm bench read node1/scratch --size 64 --batch 64");
       for (const std::string_view name : shared_options) add_option(*bench_, name, "");
     }
@@ -220,7 +236,7 @@ class Parser {
 
   /// The last value wins, as wrapper scripts expect, but not silently. A file that would be dropped is an error.
   void check_repeats(std::string_view name, const std::vector<std::string>& texts) {
-    const bool keyed = name == "limit";
+    const bool keyed = name == "limit" || name == "store";
     if (setting(name).kind == Setting::Kind::list && !keyed) return;
     std::map<std::string, std::string> latest;
     for (const std::string& text : texts) {

@@ -33,6 +33,7 @@ class ConfigFile {
   ConfigFile(std::string path, std::vector<std::string_view> allowed)
       : path_(std::move(path)), folder_(std::filesystem::path(path_).parent_path()), allowed_(std::move(allowed)) {
     std::erase(allowed_, "limit");
+    std::erase(allowed_, "store");
   }
 
   void apply(const std::function<bool(std::string_view)>& overridden, Arguments& arguments) const {
@@ -40,7 +41,7 @@ class ConfigFile {
     for (const auto& [key, node] : parse()) {
       const std::string name = option_name(key.str());
       if (!seen.insert(name).second) refuse(key, "it is set twice, in two spellings");
-      if (name == "regions" || name == "limits") {
+      if (name == "regions" || name == "stores" || name == "limits") {
         if (!node.is_table()) refuse(key, fmt::format("it is a table: write [{}], then NAME = VALUE lines", name));
         apply_table(name, *node.as_table(), arguments);
       } else if (std::find(allowed_.begin(), allowed_.end(), name) == allowed_.end()) {
@@ -91,10 +92,14 @@ class ConfigFile {
         // TOML puts a key that was added at the end of the file into the last table, where `threads = 4` would
         // quietly be a region of four bytes.
         if (std::find(allowed_.begin(), allowed_.end(), option_name(key.str())) != allowed_.end()) {
-          fail(Errc::invalid_argument, "this option is under [regions]; move it above the first table");
+          fail(Errc::invalid_argument, "this option is under [{}]; move it above the first table", name);
         }
-        if (node.is_table()) fail(Errc::invalid_argument, "a region's name that has a dot must be in quotes");
-        arguments.sources.push_back(Source::parse(key.str(), as_typed(node), folder_));
+        if (node.is_table()) fail(Errc::invalid_argument, "a name that has a dot must be in quotes");
+        if (name == "stores") {
+          arguments.stores.push_back(StoreSetting::parse(key.str(), as_typed(node)));
+        } else {
+          arguments.sources.push_back(Source::parse(key.str(), as_typed(node), folder_));
+        }
       } catch (const Error& error) {
         refuse(key, error.what());
       }
@@ -105,7 +110,7 @@ class ConfigFile {
     std::string keys;
     for (const std::string_view name : allowed_) keys += fmt::format("{}, ", name);
     std::replace(keys.begin(), keys.end(), '-', '_');
-    return keys + "[regions] and [limits]";
+    return keys + "[regions], [stores] and [limits]";
   }
 
   [[noreturn]] void refuse(const toml::key& key, std::string_view why) const {

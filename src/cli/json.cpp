@@ -78,6 +78,12 @@ Json encode(const ServerCounters& total) {
           {"atomics", total.atomics}};
 }
 
+Json encode(const StoreStatus& store) {
+  return {{"name", store.name},           {"capacity", store.capacity}, {"used", store.used},
+          {"keys", store.keys},           {"max_keys", store.max_keys}, {"puts", store.puts},
+          {"evictions", store.evictions}, {"hits", store.hits}};
+}
+
 Json encode(const PortInfo& port) {
   return {{"number", port.number},         {"active", port.active}, {"state", port.state},
           {"link_layer", port.link_layer}, {"mtu", port.mtu},       {"interface", port.interface},
@@ -103,7 +109,8 @@ Json encode(const DeviceInfo& device) {
   return {{"name", device.name}, {"limits", limits}, {"ports", encode(device.ports)}};
 }
 
-Json encode(const ServerStatus& status) {
+Json encode(const StatusReport& report) {
+  const ServerStatus& status = report.server;
   return {{"version", status.version},
           {"name", status.name},
           {"id", format_id(status.id)},
@@ -116,6 +123,7 @@ Json encode(const ServerStatus& status) {
           {"counters", encode(status.counters)},
           {"listeners", encode(status.listeners)},
           {"regions", encode(status.regions)},
+          {"stores", encode(report.stores)},
           {"held", encode(status.held)},
           {"buffer_bytes", status.buffer_bytes},
           {"clients", encode(status.clients)},
@@ -128,7 +136,13 @@ std::string as_json(const std::vector<RegionInfo>& regions) { return json_line({
 
 std::string as_json(const std::vector<ServiceInfo>& services) { return json_line({{"services", encode(services)}}); }
 
-std::string as_json(const ServerStatus& status) { return json_line(encode(status)); }
+std::string as_json(const StatusReport& report) { return json_line(encode(report)); }
+
+std::string as_json(const ValueReport& report) {
+  Json value{{"bytes", report.size}};
+  if (report.value) value["value_base64"] = to_base64(*report.value);
+  return json_line(value);
+}
 
 std::string as_json(const ServeReport& report) {
   Json value = encode(report.status);

@@ -25,7 +25,8 @@ void run_ls(const Arguments& arguments) {
 }
 
 void run_status(const Arguments& arguments) {
-  print(format_report(Client(arguments.client_options()).connect(arguments.target).server_status(), arguments.json));
+  const Connection server = Client(arguments.client_options()).connect(arguments.target);
+  print(format_report(StatusReport{server.server_status(), stores(server)}, arguments.json));
 }
 
 void run_services(const Arguments& arguments) {

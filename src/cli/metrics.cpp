@@ -83,6 +83,17 @@ void add_regions(Samples& samples, const ServerStatus& status) {
   samples.add("held_region_bytes", "The sum of their sizes.", held_bytes);
 }
 
+void add_store(Samples& samples, const StoreStatus& store) {
+  const prometheus::ClientMetric::Label name{"store", store.name};
+  samples.add("store_capacity_bytes", "A store's room for values.", store.capacity, {name});
+  samples.add("store_used_bytes", "The sum of its values' sizes.", store.used, {name});
+  samples.add("store_keys", "Its keys.", store.keys, {name});
+  samples.add("store_keys_limit", "The most keys that it holds.", store.max_keys, {name});
+  samples.add("store_puts_total", "Values stored.", store.puts, {name});
+  samples.add("store_evictions_total", "Values evicted to make room.", store.evictions, {name});
+  samples.add("store_hits_total", "Gets that found a value, as reported by clients.", store.hits, {name});
+}
+
 // A server never sees one-sided traffic, but the device counts it, along with that of every other process.
 void add_port_counters(Samples& samples, const std::string& device) {
   namespace fs = std::filesystem;
@@ -120,7 +131,7 @@ std::string why_not_ready(const Server& server, const ServerStatus& status) {
   return "";
 }
 
-std::string scrape(const Server& server) {
+std::string scrape(const Server& server, const HostedStores& stores) {
   const ServerStatus status = server.status();
   Samples samples;
   samples.add("info", "The version and the service name.", 1, {{"version", status.version}, {"service", status.name}});
@@ -130,16 +141,17 @@ std::string scrape(const Server& server) {
   add_clients(samples, status);
   add_calls(samples, status);
   add_regions(samples, status);
+  for (const StoreStatus& store : stores.status()) add_store(samples, store);
   for (const DeviceStatus& device : status.devices) add_device(samples, device);
   return samples.take_text();
 }
 
 }  // namespace
 
-MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server)
+MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores)
     : http_(std::make_unique<httplib::Server>()) {
-  http_->Get("/metrics", [&server](const httplib::Request&, httplib::Response& response) {
-    response.set_content(scrape(server), "text/plain; version=0.0.4; charset=utf-8");
+  http_->Get("/metrics", [&server, &stores](const httplib::Request&, httplib::Response& response) {
+    response.set_content(scrape(server, stores), "text/plain; version=0.0.4; charset=utf-8");
   });
   http_->Get("/ready", [&server](const httplib::Request&, httplib::Response& response) {
     const std::string obstacle = why_not_ready(server, server.status());

@@ -4,6 +4,8 @@
 #include <memory>
 #include <thread>
 
+#include "cli/hosted_stores.hpp"
+
 namespace httplib {
 class Server;
 }
@@ -13,8 +15,8 @@ namespace longarm::cli {
 /// Answers HTTP: /metrics for Prometheus, and /ready with 200 while clients can connect on every device, else 503.
 class MetricsEndpoint {
  public:
-  /// `server` must outlive it.
-  MetricsEndpoint(std::string_view address, const Server& server);
+  /// `server` and `stores` must outlive it.
+  MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores);
   ~MetricsEndpoint();
 
   /// With port 0 resolved.

@@ -53,6 +53,18 @@ std::string held_text(const std::vector<HeldRegion>& regions) {
   return format_table(rows) + "\n";
 }
 
+/// As `held_text`.
+std::string stores_text(const std::vector<StoreStatus>& stores) {
+  if (stores.empty()) return "";
+  Table rows{{"STORE", "USED", "KEYS", "PUTS", "EVICTIONS", "HITS"}};
+  for (const StoreStatus& store : stores) {
+    rows.push_back({store.name, fmt::format("{} of {}", format_size(store.used), format_size(store.capacity)),
+                    format_use({store.keys, store.max_keys}), std::to_string(store.puts),
+                    std::to_string(store.evictions), std::to_string(store.hits)});
+  }
+  return format_table(rows) + "\n";
+}
+
 std::string gpu_text(const ServerStatus& status) {
   const auto count = std::ranges::count_if(status.regions, &RegionInfo::on_gpu);
   if (count == 0) return "";
@@ -118,7 +130,8 @@ std::string as_text(const std::vector<ServiceInfo>& services) {
   return format_table(rows);
 }
 
-std::string as_text(const ServerStatus& status) {
+std::string as_text(const StatusReport& report) {
+  const ServerStatus& status = report.server;
   const ServerCounters& total = status.counters;
   const Table summary{
       {"server", format_id(status.id) + (status.name.empty() ? "" : " of @" + status.name)},
@@ -136,13 +149,17 @@ std::string as_text(const ServerStatus& status) {
       {"buffers", format_size(status.buffer_bytes)},
       {"atomics", std::to_string(total.atomics)}};
   return fmt::format("{}\n{}\n{}\n{}{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
-                     held_text(status.held), devices_text(status.devices) + gpu_text(status),
-                     clients_text(status.clients));
+                     stores_text(report.stores) + held_text(status.held),
+                     devices_text(status.devices) + gpu_text(status), clients_text(status.clients));
 }
 
 std::string as_text(const ServeReport& report) {
-  const ServerStatus& status = report.status;
+  const ServerStatus& status = report.status.server;
   std::string text = status.regions.empty() ? "no regions: only calls are answered\n" : as_text(status.regions);
+  for (const StoreStatus& store : report.status.stores) {
+    text += fmt::format("store {} holds {}, in up to {}\n", printable(store.name), format_size(store.capacity),
+                        counted(store.max_keys, "key"));
+  }
   if (!status.name.empty()) text += fmt::format("registered as @{}\n", printable(status.name));
   if (!report.metrics.empty()) text += fmt::format("metrics at http://{}/metrics\n", report.metrics);
   return text + listeners_text(status);

@@ -3,11 +3,22 @@
 
 #include <longarm/call.hpp>
 #include <longarm/status.hpp>
+#include <longarm/store.hpp>
 
 namespace longarm::cli {
 
+struct StatusReport {
+  ServerStatus server;
+  std::vector<StoreStatus> stores;
+};
+
+struct ValueReport {
+  std::uint64_t size = 0;
+  std::optional<std::string_view> value{};
+};
+
 struct ServeReport {
-  ServerStatus status;
+  StatusReport status;
   std::vector<std::string> addresses;
   std::string metrics;
 };
@@ -67,7 +78,7 @@ std::vector<std::pair<std::string, std::uint64_t>> limits_of(const DeviceInfo& d
 
 std::string as_text(const std::vector<RegionInfo>& regions);
 std::string as_text(const std::vector<ServiceInfo>& services);
-std::string as_text(const ServerStatus& status);
+std::string as_text(const StatusReport& report);
 std::string as_text(const ServeReport& report);
 std::string as_text(const BenchReport& report);
 std::string as_text(const DoctorReport& report);
@@ -75,7 +86,8 @@ std::string as_text(const TokenReport& report);
 
 std::string as_json(const std::vector<RegionInfo>& regions);
 std::string as_json(const std::vector<ServiceInfo>& services);
-std::string as_json(const ServerStatus& status);
+std::string as_json(const StatusReport& report);
+std::string as_json(const ValueReport& report);
 std::string as_json(const ServeReport& report);
 std::string as_json(const BenchReport& report);
 std::string as_json(const DoctorReport& report);

@@ -116,20 +116,22 @@ void run_serve(const Arguments& arguments) {
 
   Server server(arguments.server_options());
   Publisher publisher(arguments, server);
+  HostedStores stores(arguments);
   Requests requests(signals.set(), server);
   std::optional<MetricsEndpoint> metrics;
-  if (!arguments.metrics.empty()) metrics.emplace(arguments.metrics, server);
+  if (!arguments.metrics.empty()) metrics.emplace(arguments.metrics, server, stores);
 
   std::vector<Descriptor> reserved_ports = reserve_ports(server.options());
   const auto takes_long = [](const Source& source) { return source.kind != Source::Kind::size; };
-  if (std::any_of(arguments.sources.begin(), arguments.sources.end(), takes_long)) {
+  if (std::ranges::any_of(arguments.sources, takes_long) || !arguments.stores.empty()) {
     rehearse_quietly(server, arguments.log_level);
   }
+  stores.host_on(server);
   publisher.load();
   reserved_ports.clear();
   server.start();
   notify_service_manager("READY=1");
-  const ServeReport report{server.status(), server.addresses(), metrics ? metrics->address() : ""};
+  const ServeReport report{{server.status(), stores.status()}, server.addresses(), metrics ? metrics->address() : ""};
   HelperThreads printer;
   flush_log();  // So that whoever sees the report finds the warnings of the start in the log.
   print_in_background(printer, format_report(report, arguments.json));

@@ -32,9 +32,9 @@ prints() {
   echo "ok after $SECONDS s: ${*:2}"
 }
 
-"$bin/04_key_value" serve "$listen" &
-prints "" 04_key_value put colour "deep blue"
-prints "deep blue" 04_key_value get colour
+"$bin/04_store" serve "$listen" &
+prints "0 cached, ending in sea" 04_store prefix the deep blue sea
+prints "3 cached, ending in sky" 04_store prefix the deep blue sky
 
 "$bin/05_block_store" serve "$listen" &
 prints "checked 6 blocks" 05_block_store check 6

@@ -166,6 +166,11 @@ void StrictFabric::cut() {
   strict::sever_links(*world_, nullptr, "the link was cut");
 }
 
+void StrictFabric::during_reads(std::function<void()> action) {
+  const strict::Lock lock(world_->mutex);
+  world_->during_reads = std::move(action);
+}
+
 void StrictFabric::set_port(std::size_t card, bool up) {
   const strict::Lock lock(world_->mutex);
   strict::Card& changed = world_->cards.at(card);

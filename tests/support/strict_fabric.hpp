@@ -3,8 +3,9 @@
 //
 // A breach of those contracts fails the running test. Within them it does what is least convenient: it reissues
 // freed keys at once, lands unconfirmed writes late, lets sends overtake READs, gives a send's completion after the
-// answer to it, and delivers what a destroyed queue pair left on the wire.
+// answer to it, fetches the bytes of READs in any order, and delivers what a destroyed queue pair left on the wire.
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -59,6 +60,9 @@ class StrictFabric {
   void release();
   /// Breaks every connection at both ends, and loses what is on the wire.
   void cut();
+
+  /// Runs `action` before each piece of a READ is fetched, to change the memory meanwhile. It must not use the fabric.
+  void during_reads(std::function<void()> action);
 
   void set_port(std::size_t card, bool up);
   void remove(std::size_t card);

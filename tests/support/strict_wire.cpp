@@ -140,22 +140,43 @@ bool deliver(Link& link, std::size_t side, TimePoint now) {
   return count > 0;
 }
 
+/// The bytes of all the READs that are due are fetched in any order, and land in the order of their READs.
 bool answer_reads(Pair& pair, TimePoint now) {
+  struct Answer {
+    Work work;
+    std::vector<std::byte> bytes;
+  };
   const Pair* responder = pair.link->ends.at(1 - pair.side);
-  bool moved = false;
-  for (; is_open(responder) && !pair.reads.empty() && pair.reads.front().due <= now; moved = true) {
-    const Work work = std::move(pair.reads.front());
+  World& world = pair.domain.world;
+  std::deque<Answer> answers;
+  std::vector<std::pair<Bytes, const std::byte*>> pieces;
+  bool refused = false;
+  while (!refused && is_open(responder) && !pair.reads.empty() && pair.reads.front().due <= now) {
+    const fabric::Request& request = pair.reads.front().request;
+    const std::byte* source =
+        reach(*responder, request.remote_key, request.remote_address, request.length, &fabric::Rights::remote_read);
+    refused = source == nullptr;
+    if (refused) break;
+    const std::size_t length = request.length;
+    Answer& answer = answers.emplace_back(Answer{std::move(pair.reads.front()), std::vector<std::byte>(length)});
     pair.reads.pop_front();
-    const fabric::Request& request = work.request;
-    if (const std::byte* source = reach(*responder, request.remote_key, request.remote_address, request.length,
-                                        &fabric::Rights::remote_read)) {
-      copy_bytes({request.local, request.length}, on_host({source, request.length}));
-      --work.batch->unfinished;
-    } else {
-      pair.link->sever("remote access error");
+    std::array<std::size_t, 4> cuts{0, world.random() % (length + 1), world.random() % (length + 1), length};
+    std::ranges::sort(cuts);
+    for (std::size_t i = 1; i < cuts.size(); ++i) {
+      pieces.emplace_back(Bytes(answer.bytes).subspan(cuts[i - 1], cuts[i] - cuts[i - 1]), source + cuts[i - 1]);
     }
   }
-  return moved;
+  std::ranges::shuffle(pieces, world.random);
+  for (const auto& [into, source] : pieces) {
+    if (world.during_reads) world.during_reads();
+    if (!into.empty()) copy_bytes(into, {source, into.size()});
+  }
+  for (const auto& [work, bytes] : answers) {
+    copy_bytes({work.request.local, bytes.size()}, bytes);
+    --work.batch->unfinished;
+  }
+  if (refused) pair.link->sever("remote access error");
+  return refused || !answers.empty();
 }
 
 /// Reports finished batches, and returns when the queue pair next has something to do by itself.

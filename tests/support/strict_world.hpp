@@ -64,6 +64,7 @@ struct World {
   std::set<std::shared_ptr<Link>> busy;  ///< Links on which something may move.
   std::vector<std::shared_ptr<Link>> held;
   std::minstd_rand random{1};
+  std::function<void()> during_reads;
   std::uint64_t transfers = 0;
 
   std::map<std::string, std::uint64_t> calls;

@@ -1,0 +1,136 @@
+#pragma once
+// A cache of keys and values, spread over servers, whose gets are one-sided. docs/store.md is its manual.
+
+#include <longarm/client.hpp>
+#include <longarm/server.hpp>
+
+namespace longarm {
+
+namespace store {
+class Host;
+struct Core;
+}  // namespace store
+
+/// A key is 1 to this many bytes of any kind.
+inline constexpr std::size_t max_key_size = 250;
+inline constexpr std::size_t max_value_size = 256_MiB;
+
+/// One server's part of a store. The totals are since it was made.
+struct StoreStatus {
+  std::string name;
+  std::uint64_t capacity = 0;
+  std::uint64_t used = 0;  ///< The sum of the values' sizes.
+  std::uint64_t keys = 0;
+  std::uint64_t max_keys = 0;
+  std::uint64_t puts = 0;
+  std::uint64_t evictions = 0;
+  std::uint64_t hits = 0;  ///< As far as clients have reported them.
+};
+
+struct StoreHostOptions {
+  /// Unset means one for each KiB of capacity, and at least 65,536. Each takes 72 bytes on top of the capacity.
+  std::optional<std::uint64_t> max_keys{};
+};
+
+/// Gives a server a store, which lasts until the server stops. Thread-safe; copies share it.
+class LONGARM_API StoreHost {
+ public:
+  /// Takes all its memory at once, or throws `host_limit`. `capacity` is for values, from 64 KiB to 2 TiB.
+  /// Make it before `Server::start`, so that no client finds the server without it.
+  StoreHost(Server& server, std::string_view name, std::uint64_t capacity, const StoreHostOptions& options = {});
+
+  [[nodiscard]] StoreStatus status() const;
+
+ private:
+  std::shared_ptr<store::Host> host_;
+};
+
+/// The stores of one server, by name.
+[[nodiscard]] LONGARM_API std::vector<StoreStatus> stores(const Connection& server, WaitOptions options = {});
+
+struct StoreOptions {
+  /// A server that is silent for this long is left out until it answers again. A put gets 1 s more for each 16 MiB.
+  Duration server_timeout = 5s;
+  /// How many keys' places are remembered, at 56 bytes each. A get of such a key takes one round trip.
+  std::size_t remembered_keys = 131'072;
+};
+
+/// One of a store's servers, as a client sees it.
+struct StoreServer {
+  std::string address;
+  std::optional<Transport> transport{};  ///< That of gets. Unset while the server is left out.
+  std::string problem{};                 ///< Why it is left out.
+};
+
+struct KeyValue {
+  std::string key;
+  ConstBytes value;
+};
+
+struct KeyBuffer {
+  std::string key;
+  Bytes into;
+};
+
+/// A store on one server, or on all the servers of a service. Copies share it, and it follows its client's rule on
+/// threads. Keep values and buffers alive and untouched until their operation ends; keys are copied.
+///
+/// The keys of a server that is dead are misses, and its puts go to the next. With no server left, puts and erases
+/// fail with `unreachable`. A key or value past its limit fails with `too_large`, before anything is sent.
+class LONGARM_API Store {
+ public:
+  /// A value's size. Nothing is a miss.
+  using Size = std::optional<std::size_t>;
+
+  /// `location` is `ADDRESS/STORE`. Waits for one of its servers, as `Client::connect` does.
+  Store(const Client& client, std::string_view location, const StoreOptions& options = {});
+  static Operation<Store> async_open(const Client& client, std::string_view location, const StoreOptions& options = {});
+
+  /// Succeeds once any get would see the value.
+  void put(std::string_view key, ConstBytes value) const;
+  Operation<void> async_put(std::string_view key, ConstBytes value) const;
+  /// Of two values for one key, the later is stored. After an error, some may have been.
+  void put_many(std::span<const KeyValue> items) const;
+  Operation<void> async_put_many(std::span<const KeyValue> items) const;
+
+  /// Reads a value into the start of `into`, or fails with `output_too_small` and `Error::needed`.
+  /// The rest of `into`, and all of it after a miss, may hold anything afterwards.
+  [[nodiscard]] Size get(std::string_view key, Bytes into) const;
+  Operation<Size> async_get(std::string_view key, Bytes into) const;
+  [[nodiscard]] std::vector<Size> get_many(std::span<const KeyBuffer> items) const;
+  Operation<std::vector<Size>> async_get_many(std::span<const KeyBuffer> items) const;
+
+  // The same, into new strings.
+  [[nodiscard]] std::optional<std::string> get(std::string_view key) const;
+  Operation<std::optional<std::string>> async_get(std::string_view key) const;
+  [[nodiscard]] std::vector<std::optional<std::string>> get_many(std::span<const std::string> keys) const;
+  Operation<std::vector<std::optional<std::string>>> async_get_many(std::span<const std::string> keys) const;
+
+  // These read no value, and don't count as using one.
+  [[nodiscard]] std::vector<Size> size_many(std::span<const std::string> keys) const;
+  Operation<std::vector<Size>> async_size_many(std::span<const std::string> keys) const;
+  [[nodiscard]] std::vector<bool> contains_many(std::span<const std::string> keys) const;
+  Operation<std::vector<bool>> async_contains_many(std::span<const std::string> keys) const;
+  /// How many of the keys are stored, from the first up to the first that isn't.
+  [[nodiscard]] std::size_t longest_prefix(std::span<const std::string> keys) const;
+  Operation<std::size_t> async_longest_prefix(std::span<const std::string> keys) const;
+
+  /// Returns whether the key was stored.
+  bool erase(std::string_view key) const;
+  Operation<bool> async_erase(std::string_view key) const;
+
+  /// As of the latest operation, by address.
+  [[nodiscard]] std::vector<StoreServer> servers() const;
+
+  /// Reports the last hits, waiting up to 250 ms for that, and disconnects whatever copies remain.
+  /// Operations in flight end with `cancelled`, and later ones fail with `closed`.
+  void close() const;
+
+ private:
+  explicit Store(std::shared_ptr<store::Core> core) : core_(std::move(core)) {}
+  [[nodiscard]] const std::shared_ptr<store::Core>& core() const;
+
+  std::shared_ptr<store::Core> core_;
+};
+
+}  // namespace longarm

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <mutex>
+
+#include "cli/arguments.hpp"
+
+namespace longarm::cli {
+
+/// The stores of `serve`. Their status may be asked for while they are being made.
+class HostedStores {
+ public:
+  /// Throws `invalid_argument` if a source would replace a store's region.
+  explicit HostedStores(const Arguments& arguments);
+
+  void host_on(Server& server);
+  [[nodiscard]] std::vector<StoreStatus> status() const;
+
+ private:
+  const Arguments& arguments_;
+  mutable std::mutex mutex_;
+  std::vector<StoreHost> hosts_;
+};
+
+}  // namespace longarm::cli

@@ -1,0 +1,212 @@
+#include "store/reading.hpp"
+
+#include <longarm/gpu.hpp>
+
+#include "base/error.hpp"
+#include "base/memory_order.hpp"
+#include "base/text.hpp"
+
+namespace longarm::store {
+namespace {
+
+/// A key that is put again each time that it is being read counts as a miss after this many.
+constexpr unsigned most_tries = 16;
+
+// Several trips are under way at once, so that checking one overlaps the others.
+constexpr std::size_t most_trips = 4;
+constexpr std::size_t most_gets_in_trip = 512;
+constexpr std::uint64_t enough_bytes_in_trip = 2_MiB;
+
+/// Otherwise the entry is read again after the value, which costs a round trip but no pass over the bytes.
+bool uses_checksum(const Shard& shard, Bytes into, std::uint64_t size) {
+  return size <= longest_checksummed && shard.transport != Transport::local && !is_on_gpu(into);
+}
+
+}  // namespace
+
+Reading::Reading(std::shared_ptr<Core> its_core, Goal goal, std::size_t count)
+    : Job(std::move(its_core), false), goal_(goal) {
+  gets_.reserve(count);
+}
+
+void Reading::add_key(std::string_view key, Bytes into) {
+  check_key(key);
+  add(gets_.size());
+  gets_.push_back({std::string(key), into});
+}
+
+std::vector<Store::Size> Reading::sizes() const {
+  std::vector<Store::Size> all;
+  all.reserve(gets_.size());
+  for (const Get& get : gets_) all.push_back(get.result);
+  return all;
+}
+
+std::vector<std::optional<std::string>> Reading::take_strings() {
+  std::vector<std::optional<std::string>> all;
+  all.reserve(gets_.size());
+  for (Get& get : gets_) all.push_back(get.result ? std::optional(std::move(get.owned)) : std::nullopt);
+  return all;
+}
+
+void Reading::assign(Item item, const Shard& shard) {
+  Get& get = gets_[item];
+  get.fingerprint = shard.layout.fingerprint(get.key);
+  get.next = Next::buckets;
+  get.result.reset();
+  if (goal_ == Goal::size || shard.transport == Transport::local) return;
+  const std::optional<Located> known = core->known.find(get.fingerprint);
+  if (!known || !shard.layout.holds(*known) || !aim(get, *known)) return;
+  get.next = uses_checksum(shard, get.into, known->entry.size()) ? Next::value_and_entry : Next::value;
+}
+
+bool Reading::aim(Get& get, const Located& found) const {
+  if (goal_ == Goal::string) {
+    get.owned.resize(found.entry.size());
+    get.into = get.owned;
+  }
+  get.found = found;
+  return found.entry.size() <= get.into.size();
+}
+
+bool Reading::has_room(const Part& part) const { return part.trips < most_trips; }
+
+void Reading::send(Trip& trip) {
+  const auto entries_for = [](Next next) {
+    return next == Next::buckets ? 2 * bucket_slots : next == Next::value ? 0 : 1;
+  };
+  std::deque<Item>& queue = trip.part->queue;
+  std::size_t entries = 0;
+  for (; !queue.empty() && trip.items.size() < most_gets_in_trip && trip.bytes < enough_bytes_in_trip;
+       queue.pop_front()) {
+    const Get& get = gets_[trip.items.emplace_back(queue.front())];
+    entries += entries_for(get.next);
+    if (get.next == Next::value || get.next == Next::value_and_entry) trip.bytes += get.found.entry.size();
+  }
+  trip.entries.resize(entries);
+
+  const Shard& shard = *trip.part->shard;
+  Entry* space = trip.entries.data();
+  const auto read_entries = [&](std::uint64_t first, std::size_t count) {
+    extents_.push_back({Layout::offset_of(first), std::span(std::exchange(space, space + count), count)});
+  };
+  extents_.clear();
+  for (const Item item : trip.items) {
+    const Get& get = gets_[item];
+    const Entry& entry = get.found.entry;
+    if (get.next == Next::buckets) {
+      for (const Slot first : shard.layout.buckets_of(get.fingerprint)) read_entries(first, bucket_slots);
+      continue;
+    }
+    if (get.next != Next::value) read_entries(get.found.slot, 1);
+    if (get.next != Next::entry)
+      extents_.push_back({shard.layout.values_offset + entry.start(), get.into.first(entry.size())});
+  }
+  order_loads();
+  trip.operation = shard.region.async_read_many(extents_, {core->timeout});
+}
+
+void Reading::receive(Trip& trip) {
+  Shard& shard = *trip.part->shard;
+  const Entry* read = trip.entries.data();
+  const auto value_is_right = [](const Get& get) {
+    return checksum_of(get.fingerprint, get.into.first(get.found.entry.size())) == get.found.entry.checksum;
+  };
+  for (const Item item : trip.items) {
+    Get& get = gets_[item];
+    bool again = true;
+    if (get.next == Next::buckets) {
+      again = search(get, shard, {std::exchange(read, read + 2 * bucket_slots), 2 * bucket_slots});
+    } else if (get.next != Next::value) {
+      const Entry& now = *read++;
+      const bool right = now == get.found.entry && (get.next == Next::entry || value_is_right(get));
+      again = right ? hit(get, shard) : follow_change(get, shard, now);
+    } else if (uses_checksum(shard, get.into, get.found.entry.size())) {
+      again = value_is_right(get) ? hit(get, shard) : start_again(get);
+    } else {
+      get.next = Next::entry;
+    }
+    if (again) trip.part->queue.push_front(item);
+  }
+}
+
+bool Reading::search(Get& get, Shard& shard, std::span<const Entry> buckets) {
+  const auto entry = std::ranges::find(buckets, get.fingerprint, &Entry::key);
+  if (entry == buckets.end()) return false;
+  if (!entry->whole()) return start_again(get);
+  const auto index = static_cast<std::size_t>(entry - buckets.begin());
+  return follow(get, shard,
+                {*entry, shard.layout.buckets_of(get.fingerprint)[index / bucket_slots] + index % bucket_slots});
+}
+
+bool Reading::follow(Get& get, Shard& shard, const Located& current) {
+  if (!shard.layout.holds(current))
+    fail(Errc::protocol, "an entry of store {} points outside it", quote(core->names.store));
+  if (shard.transport != Transport::local) core->known.note(current);
+  const std::uint64_t size = current.entry.size();
+  if (goal_ == Goal::size) {
+    get.result = size;
+    return false;
+  }
+  if (!aim(get, current)) {
+    throw Error(Errc::output_too_small,
+                fmt::format("the value of key {} is {} bytes, but the space given is {}; give the get more",
+                            quote(get.key), size, get.into.size()),
+                false, size);
+  }
+  get.next = Next::value;
+  return size > 0 || hit(get, shard);
+}
+
+bool Reading::follow_change(Get& get, Shard& shard, const Entry& now) {
+  if (now.key != get.fingerprint || !now.whole()) return start_again(get);
+  return ++get.tries < most_tries && follow(get, shard, {now, get.found.slot});
+}
+
+bool Reading::start_again(Get& get) {
+  core->known.forget(get.fingerprint);
+  get.next = Next::buckets;
+  return ++get.tries < most_tries;
+}
+
+bool Reading::hit(Get& get, Shard& shard) {
+  get.result = get.found.entry.size();
+  if (shard.note_hit(get.found)) shard.report_hits();
+  return false;
+}
+
+std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes into) {
+  if (is_on_gpu(into) || key.empty() || key.size() > max_key_size) return std::nullopt;
+  const std::shared_ptr<Shard> shard = core.membership->settled_owner(key);
+  if (!shard || shard->transport != Transport::local) return std::nullopt;
+  const Layout& layout = shard->layout;
+  const Fingerprint fingerprint = layout.fingerprint(key);
+  Located found;
+  try {
+    Bucket bucket;
+    for (const Slot first : layout.buckets_of(fingerprint)) {
+      shard->region.read(Layout::offset_of(first), bucket);
+      const auto* const entry = std::ranges::find(bucket, fingerprint, &Entry::key);
+      if (entry == bucket.end()) continue;
+      found = {*entry, first + static_cast<std::uint64_t>(entry - bucket.begin())};
+      break;
+    }
+    if (found.entry.key != fingerprint) return Store::Size();
+    if (!found.entry.whole() || !layout.holds(found) || found.entry.size() > into.size()) return std::nullopt;
+    order_loads();
+    shard->region.read(layout.values_offset + found.entry.start(), into.first(found.entry.size()));
+    order_loads();
+    Entry now;
+    shard->region.read(Layout::offset_of(found.slot), bytes_of(now));
+    if (now != found.entry) return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  if (shard->note_hit(found)) {
+    shard->report_hits();
+    core.client.poll();  // Nothing else runs the client on this path.
+  }
+  return found.entry.size();
+}
+
+}  // namespace longarm::store

@@ -1,0 +1,57 @@
+#pragma once
+// Gets. docs/store.md says why their checks are enough.
+
+#include "store/job.hpp"
+
+namespace longarm::store {
+
+class Reading final : public Job {
+ public:
+  enum class Goal { size, buffer, string };
+
+  Reading(std::shared_ptr<Core> its_core, Goal goal, std::size_t count);
+  /// Before `start`. Throws if the key is no key.
+  void add_key(std::string_view key, Bytes into = {});
+
+  [[nodiscard]] std::vector<Store::Size> sizes() const;
+  std::vector<std::optional<std::string>> take_strings();
+
+ private:
+  enum class Next : std::uint8_t { buckets, value, value_and_entry, entry };
+
+  struct Get {
+    std::string key;
+    Bytes into;
+    std::string owned{};
+    Fingerprint fingerprint{};
+    Located found{};
+    Next next = Next::buckets;
+    unsigned tries = 0;
+    Store::Size result{};
+  };
+
+  [[nodiscard]] std::string_view key_of(Item item) const override { return gets_[item].key; }
+  void assign(Item item, const Shard& shard) override;
+  [[nodiscard]] bool has_room(const Part& part) const override;
+  void send(Trip& trip) override;
+  void receive(Trip& trip) override;
+
+  // These return true if the get needs another trip.
+  bool search(Get& get, Shard& shard, std::span<const Entry> buckets);
+  bool follow(Get& get, Shard& shard, const Located& current);
+  bool follow_change(Get& get, Shard& shard, const Entry& now);
+  bool start_again(Get& get);
+  bool hit(Get& get, Shard& shard);
+
+  /// Readies the get for the value of `found`. Returns false if that doesn't fit.
+  bool aim(Get& get, const Located& found) const;
+
+  const Goal goal_;
+  std::vector<Get> gets_;
+  std::vector<Extent> extents_;
+};
+
+/// A whole get with no operation, if the key's server is on this host and nothing is in the way.
+std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes into);
+
+}  // namespace longarm::store

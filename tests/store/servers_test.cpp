@@ -1,0 +1,223 @@
+// A store on several servers that join, leave, freeze and die, and writers that do.
+
+#include <map>
+#include <random>
+
+#include "registry/stage.hpp"
+#include "store/values.hpp"
+
+namespace longarm::stage {
+namespace {
+
+class Servers : public testing::Test {
+ protected:
+  [[nodiscard]] Client client(Duration timeout = 30s) const {
+    return Client({.transport = Transport::tcp, .timeout = timeout, .registry = registry_});
+  }
+
+  static std::string address(unsigned number) { return fmt::format("{}:{}", test::own_loopback(), 24100 + number); }
+
+  void start(unsigned number, std::uint64_t capacity = 4_MiB) {
+    nodes[number].emplace(
+        std::vector<std::string>{STORE_NODE, registry_, "serve", address(number), std::to_string(capacity)});
+    static_cast<void>(client().connect(address(number)));
+    EXPECT_TRUE(eventually([&] {
+      return std::ranges::count(client().services("cache"), std::vector{address(number)}, &ServiceInfo::addresses) > 0;
+    }));
+  }
+
+  /// Uses the store until it has that many servers that answer.
+  [[nodiscard]] static bool comes_to_use(const Store& store, std::ptrdiff_t count) {
+    return eventually([&] {
+      static_cast<void>(store.get("any"));
+      return std::ranges::count_if(store.servers(), [](const auto& one) { return one.transport.has_value(); }) == count;
+    });
+  }
+
+  void fill(const Store& store) {
+    std::vector<KeyValue> items;
+    items.reserve(keys.size());
+    for (const std::string& key : keys) items.push_back({key, key});
+    store.put_many(items);
+  }
+  /// Every value is checked too.
+  std::uint64_t misses(const Store& store) {
+    const auto values = store.get_many(keys);
+    for (std::size_t index = 0; index < keys.size(); ++index)
+      EXPECT_EQ(values[index].value_or(keys[index]), keys[index]);
+    return std::ranges::count(values, std::optional<std::string>());
+  }
+  std::uint64_t keys_on(unsigned number) { return stores(client().connect(address(number))).at(0).keys; }
+
+  void SetUp() override {
+    while (keys.size() < 1200) keys.push_back("key" + std::to_string(keys.size()));
+  }
+
+  Scratch scratch_;
+  std::string registry_ = scratch_ / "names";
+  std::vector<std::string> keys;
+  std::map<unsigned, std::optional<Program>> nodes;
+};
+
+TEST_F(Servers, OnlyTheShareOfOneThatJoinsOrDiesMoves) {
+  for (const unsigned number : {0, 1, 2}) start(number);
+  const Store store(client(), "@cache/kv");
+  fill(store);
+  for (const unsigned number : {0, 1, 2}) EXPECT_NEAR(static_cast<double>(keys_on(number)), 400, 100);
+  EXPECT_EQ(misses(Store(Client({.registry = registry_}), "@cache/kv")), 0U);
+
+  start(3);
+  ASSERT_TRUE(comes_to_use(store, 4));
+  const std::uint64_t moved = misses(store);
+  fill(store);
+  EXPECT_EQ(keys_on(3), moved);
+  EXPECT_NEAR(static_cast<double>(moved), 300, 100);
+
+  const std::uint64_t before = keys_on(0) + keys_on(1) + keys_on(2);
+  nodes[3]->kill();
+  EXPECT_EQ(misses(store), 0U) << "its keys go back to where they were";
+  nodes[0]->kill();
+  const std::uint64_t on_first = before - keys_on(1) - keys_on(2);
+  EXPECT_EQ(misses(store), on_first);
+  fill(store);
+  EXPECT_EQ(misses(store), 0U);
+}
+
+TEST_F(Servers, ADeadOneIsNotWaitedFor) {
+  start(0);
+  for (const Transport transport : {Transport::tcp, Transport::local}) {
+    const Client patient({.transport = transport, .timeout = Duration::max()});
+    const Store store(patient, address(0) + "/kv", {.server_timeout = Duration::max()});
+    fill(store);
+    nodes[0]->kill();
+    test::run_for(patient, 20ms);  // The client has noticed before it is asked.
+    EXPECT_EQ(store.get(keys[0], Bytes()), std::nullopt);
+    EXPECT_EQ(misses(store), keys.size());
+    EXPECT_TRUE(fails(Errc::unreachable, [&] { store.put("key", "value"); }, {"no server of store 'kv'"}));
+    EXPECT_TRUE(mentions(store.servers().at(0).problem, address(0)));
+    start(0);
+    EXPECT_TRUE(comes_to_use(store, 1));
+  }
+}
+
+TEST_F(Servers, AFrozenOneCostsOneTimeoutAndIsUsedAgainWhenItThaws) {
+  for (const unsigned number : {0, 1}) start(number);
+  const Store store(client(), "@cache/kv", {.server_timeout = 1s});
+  fill(store);
+  const std::uint64_t on_frozen = keys_on(1);
+  nodes[1]->freeze();
+  // At one timeout for each key, these would outlast the test's own limit.
+  std::uint64_t missed = 0;
+  for (const std::string& key : keys) missed += store.get(key) ? 0 : 1;
+  EXPECT_EQ(missed, on_frozen);
+  for (const std::string& key : keys) store.put(key, key);
+  EXPECT_EQ(keys_on(0), keys.size());
+  EXPECT_TRUE(mentions(store.servers().at(1).problem, "timed out"));
+  nodes[1]->thaw();
+  EXPECT_TRUE(comes_to_use(store, 2));
+  EXPECT_EQ(misses(store), 0U);
+}
+
+TEST_F(Servers, GetsOnOneHostGoOnWhileTheServerIsFrozen) {
+  start(0);
+  const Store store(Client({.transport = Transport::local, .registry = registry_}), "@cache/kv",
+                    {.server_timeout = 1s});
+  fill(store);
+  nodes[0]->freeze();
+  std::string into(16, '\0');
+  for (const TimePoint end = Clock::now() + 2500ms; Clock::now() < end && !HasFailure();) {
+    for (const std::string& key : keys) EXPECT_EQ(store.get(key, into), key.size());
+  }
+  EXPECT_EQ(misses(store), 0U);
+}
+
+TEST_F(Servers, AClientMayStartFirstOrBeToldThatThereIsNone) {
+  EXPECT_TRUE(
+      fails(Errc::timed_out, [&] { Store(client(300ms), "@cache/kv"); }, {"@cache/kv", "no server is registered"}));
+  const Client impatient({.registry = registry_, .wait_for_server = false});
+  EXPECT_TRUE(fails(Errc::unreachable, [&] { Store(impatient, "@cache/kv"); }));
+  EXPECT_TRUE(fails(Errc::unreachable, [&] { Store(impatient, address(0) + "/kv"); }));
+  const Client early = client();
+  std::array opening{Store::async_open(early, "@cache/kv"), Store::async_open(early, address(0) + "/kv")};
+  EXPECT_FALSE(opening[0].wait_for(300ms));
+  start(0);
+  opening[0].wait().put("key", "value");
+  EXPECT_EQ(opening[1].wait().get("key"), "value");
+}
+
+TEST_F(Servers, AWriterThatStallsOrGoesInMidPutLosesOnlyThatPut) {
+  Server server({.listen = {address(0)}, .name = "cache", .registry = registry_, .payload_timeout = 500ms});
+  const StoreHost host(server, "kv", 1_MiB);
+  server.start();
+  const Store store(client(), "@cache/kv");
+  const std::string whole = test::marked_value("other", 1_MiB, 1);
+  for (const bool goes : {false, true}) {
+    store.put("key", "old");
+    const Client stalling = client();
+    const Store writer(stalling, "@cache/kv");
+    const std::uint64_t calls = server.status().counters.calls;
+    Operation<void> put = writer.async_put("key", ConstBytes(whole).first(900_KiB));
+    // On tcp its input moves only while its client is run.
+    for (; server.status().counters.calls == calls; std::this_thread::sleep_for(50ms)) stalling.poll();
+    EXPECT_EQ(store.get("key"), "old");
+    store.put("small", "value");
+    if (goes) stalling.close();
+    store.put("other", whole);
+    EXPECT_EQ(store.get("other"), whole);
+    EXPECT_EQ(server.status().counters.clients_dropped, 1U);
+    stalling.close();
+  }
+  EXPECT_EQ(host.status().puts, 6U);
+}
+
+using Race = Servers;
+
+TEST_F(Race, NoGetSeesAWrongValueWhileWritersAndServersAreKilled) {
+  constexpr std::uint64_t capacity = 8_MiB;
+  for (const unsigned number : {0, 1}) start(number, capacity);
+  std::mt19937 random(16);
+  const std::array transports{"local", "tcp", "local", "tcp"};
+  std::array<std::optional<Program>, transports.size()> racers;
+  const auto log_of = [&](std::size_t racer) { return scratch_ / fmt::format("{}.log", transports.at(racer)); };
+  const auto start_racer = [&](std::size_t racer) {
+    racers.at(racer).emplace(std::vector<std::string>{STORE_NODE, registry_, "race", transports.at(racer),
+                                                      std::to_string(random() % 1'000'000)},
+                             log_of(racer));
+  };
+  for (std::size_t racer = 0; racer < racers.size(); ++racer) start_racer(racer);
+
+  const auto hits_of = [&](std::size_t racer) {
+    const std::string log = read_file(log_of(racer));
+    std::size_t lines = 0;
+    for (std::size_t at = 0; (at = log.find("hits\n", at)) != std::string::npos; ++at) ++lines;
+    return lines * 100;
+  };
+  std::uint64_t evictions = 0;
+  for (int round = 0; round < 40 || (round < 400 && std::min(hits_of(0), hits_of(1)) < 3000); ++round) {
+    std::this_thread::sleep_for(100ms + 1ms * (random() % 100));
+    // A reader that stops in the middle of a value is sure to find it changed.
+    for (int pause = 0; pause < 4; ++pause) {
+      const Program& paused = *racers.at(random() % racers.size());
+      paused.freeze();
+      std::this_thread::sleep_for(15ms);
+      paused.thaw();
+    }
+    if (round % 5 != 4) {
+      start_racer(random() % racers.size());
+      continue;
+    }
+    const unsigned number = random() % 2;
+    evictions += stores(client().connect(address(number))).at(0).evictions;
+    start(number, capacity);
+  }
+  for (const std::size_t racer : {0, 1}) {
+    const std::string log = read_file(log_of(racer));
+    const std::size_t wrong = log.find("WRONG");
+    EXPECT_EQ(wrong, std::string::npos) << transports.at(racer) << ": " << log.substr(wrong, 300);
+    EXPECT_GE(hits_of(racer), 3000U);
+  }
+  EXPECT_GT(evictions, 0U);
+}
+
+}  // namespace
+}  // namespace longarm::stage
