@@ -115,3 +115,15 @@ def test_weights_go_from_a_gpu_to_a_gpu(torch, server, address, transport):
         torch.testing.assert_close(loaded, whole, rtol=0, atol=0)
         with pytest.raises(longarm.Error, match="no view"):
             served.get_tensor("wide", copy=False)
+
+
+@pytest.mark.parametrize("size", [1000, 9_000_000])
+def test_a_store_takes_and_fills_tensors(torch, server, address, transport, size):
+    longarm.StoreHost(server, "kv", 32 << 20)
+    value = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
+    into = torch.zeros_like(value)
+    with longarm.Store(f"{address}/kv", transport=transport) as kv:
+        keep_busy(torch)
+        kv.put("key", value.add_(1))
+        assert kv.get_into("key", into) == size
+    assert torch.equal(into, value)

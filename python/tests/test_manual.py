@@ -19,7 +19,7 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gpu.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gpu.md", "docs/store.md"])
 def test_a_pages_examples_run_one_after_another(page, torch, tmp_path):
     (tmp_path / "model.bin").write_bytes(os.urandom(100_000))
     (tmp_path / "page.py").write_text(PRELUDE + "\n".join(blocks(page, "python")))

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 #include <longarm/client.hpp>
 #include <longarm/region.hpp>
 #include <random>
@@ -277,6 +276,24 @@ class KeyBatches {
   std::minstd_rand random_{static_cast<unsigned>(random_id())};
 };
 
+/// Puts the keys that don't have a value of the right size yet.
+void put_missing(const Store& store, KeyBatches<KeyValue> values) {
+  constexpr std::uint64_t at_once = 4096;
+  for (std::uint64_t first = 0; first < values.keys(); first += at_once) {
+    std::vector<std::string> keys;
+    for (std::uint64_t key = first; key < std::min<std::uint64_t>(first + at_once, values.keys()); ++key) {
+      keys.push_back(values.starting_at(key).front().key);
+    }
+    const ConstBytes value = values.draw().front().value;
+    const std::vector<Store::Size> sizes = store.size_many(keys);
+    std::vector<KeyValue> missing;
+    for (std::size_t index = 0; index < keys.size(); ++index) {
+      if (sizes[index] != value.size()) missing.push_back({keys[index], value});
+    }
+    store.put_many(missing);
+  }
+}
+
 }  // namespace
 
 void run_bench_put(const Arguments& arguments) {
@@ -294,14 +311,7 @@ void run_bench_get(const Arguments& arguments) {
   // Unlike a read, a get looks at what has arrived, so clients can't share their memory.
   const std::uint64_t each = arguments.size * arguments.batch;
   const Bytes memory = bench.memory(std::uint64_t{arguments.batch} * arguments.clients);
-  KeyBatches<KeyValue> values(arguments, memory);
-  std::deque<Operation<void>> puts;
-  for (std::uint64_t first = 0; first < values.keys() || !puts.empty(); first += arguments.batch) {
-    if (first < values.keys()) puts.push_back(stores[0].async_put_many(values.starting_at(first)));
-    if (puts.size() < 32 && first < values.keys()) continue;
-    puts.front().wait();
-    puts.pop_front();
-  }
+  put_missing(stores[0], KeyBatches<KeyValue>(arguments, memory));
   std::vector<KeyBatches<KeyBuffer>> batches;
   batches.reserve(arguments.clients);
   while (batches.size() < arguments.clients)

@@ -14,10 +14,11 @@ add_test(NAME gpu COMMAND gpu_test --gtest_brief=1)
 add_test(NAME gpu.conformance.memory COMMAND conformance_test --gtest_brief=1)
 add_test(NAME gpu.conformance.regions COMMAND conformance_test --gtest_brief=1 --gtest_filter=-*/poor_card)
 add_test(NAME gpu.conformance.both COMMAND conformance_test --gtest_brief=1 --gtest_filter=-*/poor_card)
-set_tests_properties(gpu.conformance.memory PROPERTIES ENVIRONMENT LONGARM_TEST_GPU=memory)
+add_test(NAME gpu.store COMMAND store_test --gtest_brief=1 --gtest_filter=Stores.*)
+set_tests_properties(gpu.conformance.memory gpu.store PROPERTIES ENVIRONMENT LONGARM_TEST_GPU=memory)
 set_tests_properties(gpu.conformance.regions PROPERTIES ENVIRONMENT LONGARM_TEST_GPU=regions)
 set_tests_properties(gpu.conformance.both PROPERTIES ENVIRONMENT "LONGARM_TEST_GPU=both;LONGARM_TEST_THREADS=3")
-set_tests_properties(gpu gpu.conformance.memory gpu.conformance.regions gpu.conformance.both PROPERTIES
+set_tests_properties(gpu gpu.conformance.memory gpu.conformance.regions gpu.conformance.both gpu.store PROPERTIES
   TIMEOUT 400
   ENVIRONMENT_MODIFICATION "LONGARM_TEST_ADDRESS=unset:;LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/stand-in")
 set_tests_properties(gpu gpu.conformance.both PROPERTIES LABELS sanitize)

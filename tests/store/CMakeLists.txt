@@ -7,8 +7,8 @@ target_link_libraries(store_test PRIVATE test_support)
 target_compile_definitions(store_test PRIVATE STORE_NODE="$<TARGET_FILE:store_node>")
 add_dependencies(store_test store_node)
 
-add_test(NAME store COMMAND store_test --gtest_brief=1 --gtest_filter=-Servers.*:Race.*:Traces.*)
-add_test(NAME store_servers COMMAND store_test --gtest_brief=1 --gtest_filter=Servers.*)
+add_test(NAME store COMMAND store_test --gtest_brief=1 --gtest_filter=-Servers.*:FrozenServer.*:Race.*:Traces.*)
+add_test(NAME store_servers COMMAND store_test --gtest_brief=1 --gtest_filter=Servers.*:FrozenServer.*)
 add_test(NAME store_race COMMAND store_test --gtest_filter=Race.*:Traces.*)
 set_tests_properties(store PROPERTIES LABELS sanitize)
 set_tests_properties(store store_servers store_race PROPERTIES TIMEOUT 300

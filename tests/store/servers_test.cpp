@@ -5,6 +5,7 @@
 
 #include "registry/stage.hpp"
 #include "store/values.hpp"
+#include "support/scene.hpp"
 
 namespace longarm::stage {
 namespace {
@@ -118,17 +119,28 @@ TEST_F(Servers, AFrozenOneCostsOneTimeoutAndIsUsedAgainWhenItThaws) {
   EXPECT_EQ(misses(store), 0U);
 }
 
-TEST_F(Servers, GetsOnOneHostGoOnWhileTheServerIsFrozen) {
-  start(0);
-  const Store store(Client({.transport = Transport::local, .registry = registry_}), "@cache/kv",
-                    {.server_timeout = 1s});
-  fill(store);
-  nodes[0]->freeze();
-  std::string into(16, '\0');
-  for (const TimePoint end = Clock::now() + 2500ms; Clock::now() < end && !HasFailure();) {
-    for (const std::string& key : keys) EXPECT_EQ(store.get(key, into), key.size());
+using FrozenServer = Servers;
+
+// By `local`, or in the lab by a device.
+TEST_F(FrozenServer, HoldsUpNoGet) {
+  const std::string host = test::device_address();
+  const Transport transport = host.empty() ? Transport::local : Transport::rdma;
+  Program& server = nodes[0].emplace(
+      std::vector<std::string>{STORE_NODE, registry_, "serve", host.empty() ? address(0) : host + ":0", "4000000"});
+  const Client direct({.transport = transport, .registry = registry_});
+  const Store writer(direct, "@cache/kv");
+  const Store reader(direct, "@cache/kv", {.server_timeout = 2s});
+  keys.resize(300);
+  fill(writer);
+  ASSERT_EQ(reader.servers().at(0).transport, transport);
+  server.freeze();
+  std::string into(16, ' ');
+  // For longer than the timeout, since the report of the hits is never answered.
+  for (const TimePoint end = Clock::now() + 3500ms; Clock::now() < end && !HasFailure();) {
+    for (const std::string& key : keys) ASSERT_EQ(reader.get(key, into), key.size());
   }
-  EXPECT_EQ(misses(store), 0U);
+  EXPECT_EQ(misses(reader), 0U);
+  EXPECT_EQ(reader.get("absent"), std::nullopt);
 }
 
 TEST_F(Servers, AClientMayStartFirstOrBeToldThatThereIsNone) {

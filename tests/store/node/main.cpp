@@ -66,7 +66,12 @@ class Racer {
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.at(1) == "serve") {
-    Server server({.listen = {args.at(2)}, .name = "cache", .registry = args.at(0), .threads = 2, .max_clients = 16});
+    Server server({.listen = {args.at(2)},
+                   .allow_anyone = true,
+                   .name = "cache",
+                   .registry = args.at(0),
+                   .threads = 2,
+                   .max_clients = 16});
     const StoreHost host(server, "kv", std::stoull(args.at(3)));
     server.start();
     pause();
