@@ -98,7 +98,7 @@ struct ClientOptions {
   std::string registry{};
   /// READs on the wire per connection, rounded up to a power of two. Unset means what both devices give, up to 128.
   std::optional<unsigned> read_depth{};
-  /// Work requests posted per connection. Unset means 128, or what the device gives.
+  /// Work requests posted per connection. Unset means 128, or what the device gives; on `tcp`, 256.
   std::optional<unsigned> queue_depth{};
   /// Keys lent to calls at one time, per device. Further calls wait.
   unsigned max_keys = 1024;

@@ -51,7 +51,7 @@ class LONGARM_API StoreHost {
 struct StoreOptions {
   /// A server that is silent for this long is left out until it answers again. A put gets 1 s more for each 16 MiB.
   Duration server_timeout = 5s;
-  /// How many keys' places are remembered, at 56 bytes each. A get of such a key takes one round trip.
+  /// How many keys' places are remembered, at 64 bytes each. A get of such a key takes one round trip.
   std::size_t remembered_keys = 131'072;
 };
 

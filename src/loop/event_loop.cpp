@@ -6,11 +6,11 @@
 
 namespace longarm::loop {
 
-bool Mailbox::post(std::function<void()> work) {
+bool Mailbox::add(std::function<void()> work, bool wake) {
   const std::lock_guard lock(mutex_);
   if (closed_) return false;
   steps_.push_back(std::move(work));
-  if (!has_mail_.exchange(true)) wakeup_.signal();
+  if (!has_mail_.exchange(true) && wake) wakeup_.signal();
   return true;
 }
 
@@ -51,6 +51,7 @@ void EventLoop::flush() {
 }
 
 bool EventLoop::prepare_to_sleep() {
+  if (has_mail()) return false;
   for (std::size_t index = 0; index < sources_.size(); ++index) {
     if (!sources_[index]->arm()) return false;
   }
@@ -84,22 +85,30 @@ void EventLoop::check(int timeout_ms) {
       alarm_time_ = never;
       alarm_.set(never);
     } else if (tag == mailbox_.get()) {
-      read_mail();
+      mailbox_->wakeup_.clear();
     } else if (tag != nullptr) {
       const std::function<void()> callback = static_cast<Watch*>(tag)->on_readable_;
       callback();
     }
   }
+  const bool had_mail = mailbox_->has_mail_;
+  if (had_mail) read_mail();
   // What has arrived is taken in before any deadline is judged.
-  if (!ready.empty() && poll_sources()) expect_work();
+  if ((had_mail || !ready.empty()) && poll_sources()) expect_work();
   if (run_timers() && poll_sources()) expect_work();  // What they scheduled is posted.
+}
+
+// The descriptor may stay readable, which costs one empty wake-up later. A stream of mail doesn't put off the timers.
+void EventLoop::take_mail() {
+  if ((turns_to_check_ -= busy_turn_weight) <= 0) return check(0);
+  read_mail();
+  flush();
 }
 
 void EventLoop::read_mail() {
   std::vector<std::function<void()>> steps;
   {
     const std::lock_guard lock(mailbox_->mutex_);
-    mailbox_->wakeup_.clear();
     mailbox_->has_mail_ = false;
     steps.swap(mailbox_->steps_);
   }

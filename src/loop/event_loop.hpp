@@ -17,10 +17,13 @@ namespace longarm::loop {
 class Mailbox {
  public:
   /// Returns false, and drops the work, if the loop has gone.
-  bool post(std::function<void()> work);
+  bool post(std::function<void()> work) { return add(std::move(work), true); }
+  /// The same with no system call, from the loop's only thread, which is known to be awake.
+  bool post_from_inside(std::function<void()> work) { return add(std::move(work), false); }
 
  private:
   friend class EventLoop;
+  bool add(std::function<void()> work, bool wake);
 
   std::mutex mutex_;
   std::vector<std::function<void()>> steps_;
@@ -62,7 +65,9 @@ class EventLoop {
     } else {
       turns_to_check_ = spinner_.miss() ? turns_to_check_ - 1 : 0;
     }
-    if (turns_to_check_ <= 0 || mailbox_->has_mail_.load(std::memory_order_relaxed)) {
+    if (has_mail()) [[unlikely]] {
+      take_mail();
+    } else if (turns_to_check_ <= 0) {
       check_or_sleep(limit);
     }
   }
@@ -110,6 +115,8 @@ class EventLoop {
   }
   void check_or_sleep(TimePoint limit);
   void check(int timeout_ms);
+  [[nodiscard]] bool has_mail() const { return mailbox_->has_mail_.load(std::memory_order_relaxed); }
+  void take_mail();
   void read_mail();
   /// Returns whether any was due.
   bool run_timers();

@@ -15,43 +15,56 @@ class KnownEntries {
  public:
   explicit KnownEntries(std::size_t keys) {
     if (keys > most_keys) fail(Errc::invalid_argument, "remembered_keys is {}, but the limit is {}", keys, most_keys);
-    const std::size_t count = (keys + ways - 1) / ways;
-    memory_ = Mapping::anonymous(count * sizeof(Set));
-    sets_ = {reinterpret_cast<Set*>(memory_.bytes().data()), count};
+    memory_ = Mapping::anonymous(keys == 0 ? 0 : (keys + ways) * sizeof(Line));
+    lines_ = reinterpret_cast<Line*>(memory_.bytes().data());
+    homes_ = keys;
   }
+
+  /// Lets the look-ups of many keys wait for memory together.
+  void expect(const Fingerprint& key) const { __builtin_prefetch(lines_for(key).data()); }
 
   std::optional<Located> find(const Fingerprint& key) {
     const std::lock_guard lock(mutex_);
-    const Located* const known = bring_forward(key, false);
-    return known != nullptr && !known->entry.empty() ? std::optional(*known) : std::nullopt;
+    const Located* const known = search(key);
+    return known != nullptr ? std::optional(*known) : std::nullopt;
   }
   void note(const Located& found) {
+    if (homes_ == 0) return;
     const std::lock_guard lock(mutex_);
-    if (Located* const place = bring_forward(found.entry.key, true)) *place = found;
+    if (Located* const known = search(found.entry.key)) return void(*known = found);
+    const std::span<Line> lines = lines_for(found.entry.key);
+    const auto unused = std::ranges::find_if(lines, [](const Line& line) { return line.known.entry.empty(); });
+    (unused != lines.end() ? *unused : lines[++replaced_ % ways]).known = found;
   }
   void forget(const Fingerprint& key) {
     const std::lock_guard lock(mutex_);
-    if (Located* const known = bring_forward(key, false)) known->entry.version = 0;
+    if (Located* const known = search(key)) *known = {};
   }
 
  private:
   static constexpr std::size_t ways = 8;
   static constexpr std::size_t most_keys = std::size_t{1} << 30U;
-  using Set = std::array<Located, ways>;  // The latest first.
 
-  Located* bring_forward(const Fingerprint& key, bool or_oldest) {
-    if (sets_.empty()) return nullptr;
-    Set& set = sets_[(key.low & UINT32_MAX) * sets_.size() >> 32U];
-    auto* found = std::ranges::find_if(set, [&](const Located& each) { return each.entry.key == key; });
-    if (found == set.end() && !or_oldest) return nullptr;
-    if (found == set.end()) --found;
-    std::rotate(set.begin(), found, found + 1);
-    return set.data();
+  struct alignas(64) Line {
+    Located known;
+  };
+
+  /// A key is most often in the first.
+  [[nodiscard]] std::span<Line> lines_for(const Fingerprint& key) const {
+    return {lines_ + ((key.low & UINT32_MAX) * homes_ >> 32U), homes_ == 0 ? 0 : ways};
+  }
+  [[nodiscard]] Located* search(const Fingerprint& key) const {
+    for (Line& line : lines_for(key)) {
+      if (line.known.entry.key == key && !line.known.entry.empty()) return &line.known;
+    }
+    return nullptr;
   }
 
   std::mutex mutex_;
   Mapping memory_;
-  std::span<Set> sets_;
+  Line* lines_ = nullptr;
+  std::size_t homes_ = 0;
+  std::size_t replaced_ = 0;
 };
 
 }  // namespace longarm::store

@@ -27,12 +27,15 @@ bool uses_checksum(const Shard& shard, Bytes into, std::uint64_t size) {
 Reading::Reading(std::shared_ptr<Core> its_core, Goal goal, std::size_t count)
     : Job(std::move(its_core), false), goal_(goal) {
   gets_.reserve(count);
+  if (goal == Goal::string) strings_.resize(count);
 }
 
 void Reading::add_key(std::string_view key, Bytes into) {
   check_key(key);
   add(gets_.size());
-  gets_.push_back({std::string(key), into});
+  if (gets_.empty()) keys_.reserve(gets_.capacity() * key.size());
+  gets_.push_back({keys_.size(), key.size(), into});
+  keys_ += key;
 }
 
 std::vector<Store::Size> Reading::sizes() const {
@@ -45,25 +48,32 @@ std::vector<Store::Size> Reading::sizes() const {
 std::vector<std::optional<std::string>> Reading::take_strings() {
   std::vector<std::optional<std::string>> all;
   all.reserve(gets_.size());
-  for (Get& get : gets_) all.push_back(get.result ? std::optional(std::move(get.owned)) : std::nullopt);
+  for (Item item = 0; item < gets_.size(); ++item) {
+    all.push_back(gets_[item].result ? std::optional(std::move(strings_[item])) : std::nullopt);
+  }
   return all;
 }
 
 void Reading::assign(Item item, const Shard& shard) {
   Get& get = gets_[item];
-  get.fingerprint = shard.layout.fingerprint(get.key);
-  get.next = Next::buckets;
+  get.fingerprint = shard.layout.fingerprint(key_of(get));
   get.result.reset();
-  if (goal_ == Goal::size || shard.transport == Transport::local) return;
+  get.next = goal_ == Goal::size || shard.transport == Transport::local ? Next::buckets : Next::recall;
+  if (get.next == Next::recall) core->known.expect(get.fingerprint);
+}
+
+void Reading::recall(Get& get, const Shard& shard) {
+  get.next = Next::buckets;
   const std::optional<Located> known = core->known.find(get.fingerprint);
   if (!known || !shard.layout.holds(*known) || !aim(get, *known)) return;
   get.next = uses_checksum(shard, get.into, known->entry.size()) ? Next::value_and_entry : Next::value;
 }
 
-bool Reading::aim(Get& get, const Located& found) const {
+bool Reading::aim(Get& get, const Located& found) {
   if (goal_ == Goal::string) {
-    get.owned.resize(found.entry.size());
-    get.into = get.owned;
+    std::string& value = strings_[&get - gets_.data()];
+    value.resize(found.entry.size());
+    get.into = value;
   }
   get.found = found;
   return found.entry.size() <= get.into.size();
@@ -76,21 +86,24 @@ void Reading::send(Trip& trip) {
     return next == Next::buckets ? 2 * bucket_slots : next == Next::value ? 0 : 1;
   };
   std::deque<Item>& queue = trip.part->queue;
+  const Shard& shard = *trip.part->shard;
+  trip.items.reserve(std::min(queue.size(), most_gets_in_trip));
   std::size_t entries = 0;
   for (; !queue.empty() && trip.items.size() < most_gets_in_trip && trip.bytes < enough_bytes_in_trip;
        queue.pop_front()) {
-    const Get& get = gets_[trip.items.emplace_back(queue.front())];
+    Get& get = gets_[trip.items.emplace_back(queue.front())];
+    if (get.next == Next::recall) recall(get, shard);
     entries += entries_for(get.next);
     if (get.next == Next::value || get.next == Next::value_and_entry) trip.bytes += get.found.entry.size();
   }
   trip.entries.resize(entries);
 
-  const Shard& shard = *trip.part->shard;
   Entry* space = trip.entries.data();
   const auto read_entries = [&](std::uint64_t first, std::size_t count) {
     extents_.push_back({Layout::offset_of(first), std::span(std::exchange(space, space + count), count)});
   };
   extents_.clear();
+  extents_.reserve(2 * trip.items.size());
   for (const Item item : trip.items) {
     const Get& get = gets_[item];
     const Entry& entry = get.found.entry;
@@ -151,7 +164,7 @@ bool Reading::follow(Get& get, Shard& shard, const Located& current) {
   if (!aim(get, current)) {
     throw Error(Errc::output_too_small,
                 fmt::format("the value of key {} is {} bytes, but the space given is {}; give the get more",
-                            quote(get.key), size, get.into.size()),
+                            quote(key_of(get)), size, get.into.size()),
                 false, size);
   }
   get.next = Next::value;

@@ -17,12 +17,12 @@ class Reading final : public Job {
   std::vector<std::optional<std::string>> take_strings();
 
  private:
-  enum class Next : std::uint8_t { buckets, value, value_and_entry, entry };
+  enum class Next : std::uint8_t { recall, buckets, value, value_and_entry, entry };
 
   struct Get {
-    std::string key;
+    std::size_t key_start = 0;  // In `keys_`.
+    std::size_t key_size = 0;
     Bytes into;
-    std::string owned{};
     Fingerprint fingerprint{};
     Located found{};
     Next next = Next::buckets;
@@ -30,11 +30,14 @@ class Reading final : public Job {
     Store::Size result{};
   };
 
-  [[nodiscard]] std::string_view key_of(Item item) const override { return gets_[item].key; }
+  [[nodiscard]] std::string_view key_of(Item item) const override { return key_of(gets_[item]); }
+  [[nodiscard]] std::string_view key_of(const Get& get) const { return {keys_.data() + get.key_start, get.key_size}; }
   void assign(Item item, const Shard& shard) override;
   [[nodiscard]] bool has_room(const Part& part) const override;
   void send(Trip& trip) override;
   void receive(Trip& trip) override;
+
+  void recall(Get& get, const Shard& shard);
 
   // These return true if the get needs another trip.
   bool search(Get& get, Shard& shard, std::span<const Entry> buckets);
@@ -44,10 +47,12 @@ class Reading final : public Job {
   bool hit(Get& get, Shard& shard);
 
   /// Readies the get for the value of `found`. Returns false if that doesn't fit.
-  bool aim(Get& get, const Located& found) const;
+  bool aim(Get& get, const Located& found);
 
   const Goal goal_;
+  std::string keys_;
   std::vector<Get> gets_;
+  std::vector<std::string> strings_;  // Beside `gets_`, if that is the goal.
   std::vector<Extent> extents_;
 };
 

@@ -23,7 +23,7 @@ Table::Table(const Layout& layout, Bytes region)
     : header_(*new(region.data()) Header{layout, {}}),
       index_(reinterpret_cast<Entry*>(region.data() + Layout::index_offset), layout.slots()),
       values_(region.subspan(layout.values_offset, layout.capacity)),
-      space_(layout.capacity / unit_size),
+      space_(layout.capacity / unit_size, layout.max_keys),
       blocks_(layout.slots()) {}
 
 std::optional<Table::Room> Table::reserve(std::uint64_t size) {
@@ -89,9 +89,13 @@ bool Table::erase(const Fingerprint& key) {
 // A slot may have gone to another key since the hit. That key is then new anyway.
 void Table::count(const Hits& hits) {
   header_.totals.hits += hits.count;
+  std::array<ValueSpace::Id, Hits::most_slots> used;
+  std::size_t count = 0;
   for (const Slot slot : std::span(hits.slots).first(hits.slot_count)) {
-    if (slot < blocks_.size() && blocks_[slot] != ValueSpace::none) space_.touch(blocks_[slot]);
+    used[count] = slot < blocks_.size() ? blocks_[slot] : ValueSpace::none;
+    count += used[count] != ValueSpace::none ? 1 : 0;
   }
+  space_.touch(std::span(used).first(count));
 }
 
 std::optional<Slot> Table::find(const Fingerprint& key) const {

@@ -6,7 +6,13 @@
 
 namespace longarm::store {
 
-ValueSpace::ValueSpace(std::uint64_t units) : blocks_{{.before = 1, .after = 1}, {.units = units}} { release(1); }
+ValueSpace::ValueSpace(std::uint64_t units, std::uint64_t most_stored)
+    : blocks_{{.before = 1, .after = 1}, {.units = units}} {
+  // Untouched pages cost nothing, while growing would hold up a server's thread. Each block may have a hole beside it.
+  constexpr std::uint64_t likely_reserved = 4096;
+  blocks_.reserve(2 * (std::min(units, most_stored) + likely_reserved));
+  release(1);
+}
 
 ValueSpace::Id ValueSpace::reserve(std::uint64_t units) {
   const auto fit = free_.lower_bound({units, 0, none});
@@ -27,9 +33,15 @@ void ValueSpace::store(Id id, Slot slot, Id sibling) {
   blocks_[block.older].newer = id;
 }
 
-void ValueSpace::touch(Id id) {
-  make_reserved(id);
-  store(id, slot(id));
+void ValueSpace::touch(std::span<const Id> ids) {
+  for (const Id id : ids) {  // So that they wait for memory together.
+    __builtin_prefetch(&blocks_[blocks_[id].older]);
+    __builtin_prefetch(&blocks_[blocks_[id].newer]);
+  }
+  for (const Id id : ids) {
+    make_reserved(id);
+    store(id, slot(id));
+  }
 }
 
 void ValueSpace::release(Id id) {
@@ -72,12 +84,12 @@ void ValueSpace::absorb_next(Id id) {
 }
 
 void ValueSpace::trim(Id id, std::uint64_t units) {
-  Block& block = blocks_[id];
-  if (block.units == units) return;
+  if (blocks_[id].units == units) return;
   if (unused_ == none) {
     blocks_.emplace_back();
     unused_ = static_cast<Id>(blocks_.size() - 1);
   }
+  Block& block = blocks_[id];
   const Id rest = std::exchange(unused_, blocks_[unused_].after);
   blocks_[rest] = {.start = block.start + units, .units = block.units - units, .before = id, .after = block.after};
   blocks_[block.after].before = rest;

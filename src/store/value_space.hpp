@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <set>
 #include <tuple>
+#include <vector>
 
 #include "store/layout.hpp"
 
@@ -23,14 +23,14 @@ class ValueSpace {
     std::uint64_t stored = 0;
   };
 
-  explicit ValueSpace(std::uint64_t units);
+  ValueSpace(std::uint64_t units, std::uint64_t most_stored);
 
   /// Takes the smallest free block that is large enough. `none` if there is no such block.
   Id reserve(std::uint64_t units);
   /// Makes a reserved block a stored one: the newest, or else next in age to `sibling`.
   void store(Id id, Slot slot, Id sibling = none);
-  /// Makes a stored block the newest.
-  void touch(Id id);
+  /// Makes each stored block in turn the newest.
+  void touch(std::span<const Id> ids);
   /// Frees a reserved or stored block.
   void release(Id id);
 
@@ -66,7 +66,7 @@ class ValueSpace {
   void trim(Id id, std::uint64_t units);
   [[nodiscard]] std::optional<Stretch> stretch_around(Id id, std::uint64_t units, std::uint64_t& steps) const;
 
-  std::deque<Block> blocks_;                                     // It grows without moving what it has.
+  std::vector<Block> blocks_;
   Id unused_ = none;                                             // A list, through `after`.
   std::set<std::tuple<std::uint64_t, std::uint64_t, Id>> free_;  // By size, and then by start.
   std::uint64_t free_units_ = 0;

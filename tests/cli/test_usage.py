@@ -51,7 +51,7 @@ class WrongUsage(Case):
         for words, mention in {
             "": "a command is needed",
             "frobnicate": "unknown command 'frobnicate'",
-            "bench": "read, write, atomic or call",
+            "bench": "read, write, atomic, call, get or put",
             "ls": "ADDRESS",
             "ls localhost extra": "unexpected argument 'extra'",
             "ls localhost --colour": "unknown option '--colour'",

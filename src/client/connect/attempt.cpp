@@ -51,7 +51,6 @@ void Attempt::connect() {
 }
 
 void Attempt::choose_depths(const memory::Domain& domain) {
-  constexpr unsigned default_queue_depth = 128;
   constexpr std::uint64_t served_depth = 16;
   const fabric::Capabilities& device = domain.capabilities();
   const ClientOptions& options = network_.options();
@@ -68,6 +67,8 @@ void Attempt::choose_depths(const memory::Domain& domain) {
   hello_.depth_explicit = options.read_depth.has_value();
   hello_.read_depth = std::bit_ceil(options.read_depth.value_or(most));
   hello_.served_depth = static_cast<std::uint32_t>(std::bit_floor(std::min(device.max_qp_rd_atom, served_depth)));
+  // Slots cost a card memory, and `tcp` nothing. There, the deepest batch of READs is posted whole.
+  const unsigned default_queue_depth = device.needs_registration ? 128 : 256;
   link_.info.queue_depth = options.queue_depth.value_or(std::min<std::uint64_t>(default_queue_depth, device.max_qp_wr));
   if (hello_.stage == wire::Hello::Stage::proving)
     hello_.proof = network_.secret()->prove(hello_, link_.answer.server_id);

@@ -12,11 +12,12 @@ class PromiseTask;
 /// What a promise and its task share. Whichever of them claims it first decides the outcome.
 struct Settlement {
   std::mutex mutex;
-  bool claimed = false;
+  std::atomic<bool> claimed = false;  ///< Set under the mutex.
   std::unique_ptr<Value> value;
   std::optional<Error> error;
 
   std::shared_ptr<loop::Mailbox> mailbox;
+  const Scheduler* unshared = nullptr;  ///< Only to compare with. Null for a shared client.
   const unsigned born = fork_generation();
   PromiseTask* task = nullptr;  ///< While it runs. Under the client's lock.
 };
@@ -50,7 +51,7 @@ class PromiseTask final : public Task {
     grace_ = std::min(grace_, grace);
     if (error) return;  // Its cancellation is queued, or running.
     std::unique_lock lock(settlement_->mutex);
-    const bool was_set = std::exchange(settlement_->claimed, true);
+    const bool was_set = settlement_->claimed.exchange(true);
     lock.unlock();
     if (was_set) return take_outcome();
     error = why;
@@ -97,12 +98,15 @@ PromiseCore::PromiseCore(const Client& client, const WaitOptions& options)
   Scheduler& scheduler = engine.scheduler();
   const Scheduler::Entry entry(scheduler);
   settlement_->mailbox = scheduler.loop().mailbox();
+  if (!scheduler.shared()) settlement_->unshared = &scheduler;
   Task& task = scheduler.make<PromiseTask>(scheduler, settlement_, options.timeout.value_or(engine.options().timeout));
   operation_ = Pending(task);
   if (scheduler.closed()) task.give_up(closed_error("client"));
 }
 
-PromiseCore::~PromiseCore() { settle(nullptr, Error(Errc::cancelled, "the promise was dropped with nothing set")); }
+PromiseCore::~PromiseCore() {
+  if (!settlement_->claimed) settle(nullptr, Error(Errc::cancelled, "the promise was dropped with nothing set"));
+}
 
 Pending PromiseCore::take_operation(Callback&& on_cancel) {
   Scheduler& scheduler = Internal::task(operation_).scheduler();
@@ -115,13 +119,15 @@ bool PromiseCore::settle(std::unique_ptr<Value> value, std::optional<Error> erro
   if (forked_since(settlement_->born)) return false;
   {
     const std::lock_guard lock(settlement_->mutex);
-    if (std::exchange(settlement_->claimed, true)) return false;
+    if (settlement_->claimed.exchange(true)) return false;
     settlement_->value = std::move(value);
     settlement_->error = std::move(error);
   }
-  settlement_->mailbox->post([settlement = settlement_] {
+  const auto finish = [settlement = settlement_] {
     if (settlement->task != nullptr) settlement->task->take_outcome();
-  });
+  };
+  loop::Mailbox& mailbox = *settlement_->mailbox;
+  Scheduler::is_delivering(settlement_->unshared) ? mailbox.post_from_inside(finish) : mailbox.post(finish);
   return true;
 }
 

@@ -85,7 +85,7 @@ void Scheduler::poll_loop() noexcept {
   }
 }
 
-bool Scheduler::delivering_here() const { return delivering == this; }
+bool Scheduler::is_delivering(const Scheduler* scheduler) { return scheduler != nullptr && delivering == scheduler; }
 
 void Scheduler::destroy_retired() {
   std::vector<Callback> retired = std::exchange(retired_, {});

@@ -148,7 +148,7 @@ class Scheduler {
     return timeout >= 100 * longest_tick ? caught_up_until_ - (longest_pause - longest_tick) : Clock::now();
   }
   /// Whether this thread is inside a callback. What callbacks start is posted after the last of them, in one batch.
-  [[nodiscard]] bool batching() const { return deliveries_ > 0 && delivering_here(); }
+  [[nodiscard]] bool batching() const { return deliveries_ > 0 && is_delivering(this); }
 
   /// Waits until `done` holds or some of the program's code is due, and runs none of that. It may return sooner.
   template <class Done>
@@ -192,6 +192,10 @@ class Scheduler {
   [[nodiscard]] bool closed() const { return closed_; }
   void refuse_new_work() { closed_ = true; }
 
+  /// Whether this thread is inside a callback of that client, which may have gone. It needs no Entry.
+  static bool is_delivering(const Scheduler* scheduler);
+  [[nodiscard]] bool shared() const { return lock_.shared(); }
+
   static void log_fault(const std::exception& error) noexcept;
 
  private:
@@ -209,7 +213,6 @@ class Scheduler {
   void notify_waiters() noexcept;
   void keep_fd_true(bool with_callbacks) noexcept;
   void poll_loop() noexcept;
-  [[nodiscard]] bool delivering_here() const;
   std::size_t deliver(Runs runs);
   bool deliver_one(Task& task);
   void destroy_retired();

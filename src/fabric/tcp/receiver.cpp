@@ -69,6 +69,7 @@ inline void Receiver::take_read_request(Header header) {
     const Verdict verdict =
         stream_.keys.check(stream_.id, request.source_key, request.source_address, request.length, false);
     if (verdict != Verdict::allowed) refuse(fault_for(verdict, false), header);
+    __builtin_prefetch(reinterpret_cast<const void*>(request.source_address));  // So scattered ones wait together.
   }
   ++reads_;
   sender_.enqueue_response(request);
