@@ -26,7 +26,9 @@ def start_manager(torch):
         adapter = json.loads(re.search(r"--l2-adapter '(.*?)'", MANUAL.read_text(), re.S)[1])
         adapter["adapter_params"].update(parameters)
         first_tier = ["--l1-size-gb", "0.0625", "--no-l1-use-lazy", "--eviction-policy", "LRU"]
-        started.append(StorageManager(parse_args([*first_tier, "--l2-adapter", json.dumps(adapter)])))
+        config = parse_args([*first_tier, "--l2-adapter", json.dumps(adapter)])
+        config.l1_manager_config.memory_config.shm_name = ""  # Its default is the same for all in one process.
+        started.append(StorageManager(config))
         return started[-1]
 
     yield start
