@@ -144,13 +144,15 @@ typedef struct longarm_client_options {
   const char* registry;
   const char* transport;  ///< "auto", "local", "rdma" or "tcp".
   uint64_t timeout_ms;
-  uint64_t flags;  ///< Any of LONGARM_SHARED and LONGARM_NO_WAIT.
+  uint64_t flags;  ///< Any of LONGARM_SHARED, LONGARM_NO_WAIT and LONGARM_ONE_LINK.
 } longarm_client_options;
 
 /// Lets any number of threads use the client and its handles at once.
 #define LONGARM_SHARED 1U
 /// A connection that nobody accepts fails at once, and isn't tried until the timeout.
 #define LONGARM_NO_WAIT 2U
+/// Large transfers keep to the address that was named.
+#define LONGARM_ONE_LINK 4U
 
 longarm_errc longarm_client_new(const longarm_client_options* options, longarm_client** client);
 /// A descriptor that is readable whenever `longarm_client_poll` has work. It stays the client's.

@@ -111,6 +111,12 @@ struct ClientOptions {
   /// Calls and atomics in flight per connection, from 1 to 1022, as far as the server has room. Further ones wait.
   unsigned call_depth = 63;
   NetworkOptions network{};
+  /// Spreads large transfers over every link that joins the two hosts. If false, they keep to the address that was
+  /// named.
+  bool all_links = true;
+  /// On `tcp`, the connections on each link that share large transfers, from 1 to 16. Each beyond the first has a
+  /// thread. Unset means up to 4, as far as this host has cores to spare and the server has threads.
+  std::optional<unsigned> streams{};
 };
 
 struct ConnectOptions {

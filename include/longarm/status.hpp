@@ -19,6 +19,15 @@ struct RegionInfo {
   bool on_gpu = false;
 };
 
+/// A connection that carries shares of large transfers.
+struct LinkInfo {
+  std::string address;  ///< The server's.
+  Transport transport = Transport::tcp;
+  std::string device;
+  bool up = false;
+  std::uint64_t bytes = 0;  ///< That it has carried.
+};
+
 /// One connection, as either end sees it.
 struct ConnectionInfo {
   std::string peer;                      ///< The other end's address.
@@ -31,8 +40,10 @@ struct ConnectionInfo {
   unsigned queue_depth = 0;        ///< Work requests that this end may have posted.
   unsigned credits = 0;            ///< Requests that the client may have unanswered.
   std::uint64_t max_payload = 0;
-  std::uint64_t server_id = 0;  ///< Random, and new each time that a server starts.
-  std::string gpu_way{};        ///< At the client, that of its device.
+  std::uint64_t server_id = 0;    ///< Random, and new each time that a server starts.
+  std::string gpu_way{};          ///< At the client, that of its device.
+  bool shared_memory = false;     ///< Both ends are on one host, and rings in shared memory have replaced the socket.
+  std::vector<LinkInfo> links{};  ///< At the client, while large transfers are spread: this connection, and the others.
 };
 
 struct ResourceUse {

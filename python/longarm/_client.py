@@ -28,7 +28,8 @@ class Client(_process.Reopening[_native.Client]):
         timeout: seconds for a whole connect, open or call, and for a transfer without progress; 30 by default.
         registry: where `@service` is looked up: a directory, or an etcd URL.
         wait_for_server: if False, a refused connection is an error at once.
-        read_depth, queue_depth, call_depth, max_keys: as in C++.
+        all_links: if False, large transfers keep to the address that was named.
+        streams, read_depth, queue_depth, call_depth, max_keys: as in C++.
         limits, network: dictionaries with the fields of C++'s `Limits` and `NetworkOptions`.
     """
 

@@ -40,6 +40,8 @@ class ClientOptions(_CommonOptions, total=False):
     queue_depth: int | None
     call_depth: int | None
     max_keys: int | None
+    all_links: bool
+    streams: int | None
 
 
 class ServerOptions(_CommonOptions, total=False):

@@ -30,6 +30,18 @@ class RegionInfo:
 
 @_made_natively
 @dataclass(frozen=True)
+class LinkInfo:
+    """A connection that carries shares of large transfers, and the bytes that it has carried."""
+
+    address: str
+    transport: str
+    device: str
+    up: bool
+    bytes: int
+
+
+@_made_natively
+@dataclass(frozen=True)
 class ConnectionInfo:
     """One connection, as either end sees it. `transport` is "rdma" or "tcp"; "local" is chosen for each region."""
 
@@ -45,6 +57,8 @@ class ConnectionInfo:
     max_payload: int
     server_id: int
     gpu_way: str
+    shared_memory: bool
+    links: list[LinkInfo]
 
 
 @_made_natively

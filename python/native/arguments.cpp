@@ -161,6 +161,8 @@ ClientOptions to_client_options(const nb::dict& keywords) {
   given.get("queue_depth", options.queue_depth);
   given.get("call_depth", options.call_depth);
   given.get("max_keys", options.max_keys);
+  given.get("all_links", options.all_links);
+  given.get("streams", options.streams);
   given.get("limits", options.limits);
   given.get("network", options.network);
   given.refuse_others();

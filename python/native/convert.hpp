@@ -35,6 +35,7 @@ inline nb::object to_python(std::uint64_t number) { return checked(PyLong_FromUn
 
 // These give the classes of the same names in longarm/_status.py.
 nb::object to_python(const RegionInfo& region);
+nb::object to_python(const LinkInfo& link);
 nb::object to_python(const ConnectionInfo& connection);
 nb::object to_python(const ResourceUse& use);
 nb::object to_python(const DeviceStatus& device);

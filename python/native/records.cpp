@@ -68,6 +68,14 @@ nb::object to_python(const RegionInfo& region) {
                                {"on_gpu", region.on_gpu}});
 }
 
+nb::object to_python(const LinkInfo& link) {
+  return record("LinkInfo", {{"address", link.address},
+                             {"transport", link.transport},
+                             {"device", link.device},
+                             {"up", link.up},
+                             {"bytes", link.bytes}});
+}
+
 nb::object to_python(const ConnectionInfo& connection) {
   return record("ConnectionInfo", {{"peer", connection.peer},
                                    {"transport", connection.transport},
@@ -80,7 +88,9 @@ nb::object to_python(const ConnectionInfo& connection) {
                                    {"credits", connection.credits},
                                    {"max_payload", connection.max_payload},
                                    {"server_id", connection.server_id},
-                                   {"gpu_way", connection.gpu_way}});
+                                   {"gpu_way", connection.gpu_way},
+                                   {"shared_memory", connection.shared_memory},
+                                   {"links", connection.links}});
 }
 
 nb::object to_python(const ResourceUse& use) {

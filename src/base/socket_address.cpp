@@ -8,8 +8,10 @@
 #include <array>
 #include <charconv>
 #include <cstring>
+#include <longarm/bytes.hpp>
 #include <memory>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -39,6 +41,11 @@ std::uint16_t parse_port(std::string_view port, std::string_view address) {
          quote(port));
   }
   return number;
+}
+
+ConstBytes host_bytes(const SocketAddress& address) {
+  if (address.family() == AF_INET) return {&reinterpret_cast<const sockaddr_in*>(address.get())->sin_addr, 4};
+  return {&reinterpret_cast<const sockaddr_in6*>(address.get())->sin6_addr, 16};
 }
 
 }  // namespace
@@ -135,6 +142,22 @@ SocketAddress local_address_of(int fd) {
   return SocketAddress(address);
 }
 
+std::optional<SocketAddress> routed_source(const SocketAddress& peer) {
+  const auto probe = Descriptor::make([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  if (!probe && errno == EAFNOSUPPORT) return std::nullopt;
+  if (::connect(check(probe.get(), "create a socket"), peer.get(), peer.size()) != 0) return std::nullopt;
+  return local_address_of(probe.get()).with_port(0);
+}
+
+bool InterfaceAddress::reaches(const SocketAddress& other) const {
+  if (other.family() != address.family() || netmask.family() != address.family()) return false;
+  const ConstBytes own = host_bytes(address);
+  for (std::size_t index = 0; index < own.size(); ++index) {
+    if (((own[index] ^ host_bytes(other)[index]) & host_bytes(netmask)[index]) != std::byte{0}) return false;
+  }
+  return true;
+}
+
 std::vector<InterfaceAddress> host_addresses() {
   ifaddrs* first = nullptr;
   check(getifaddrs(&first), "list this host's addresses");
@@ -143,7 +166,8 @@ std::vector<InterfaceAddress> host_addresses() {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const sockaddr* address = entry->ifa_addr;
     if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) continue;
-    addresses.push_back({entry->ifa_name, SocketAddress(address), (entry->ifa_flags & IFF_UP) != 0});
+    addresses.push_back({entry->ifa_name, SocketAddress(address), (entry->ifa_flags & IFF_UP) != 0,
+                         entry->ifa_netmask != nullptr ? SocketAddress(entry->ifa_netmask) : SocketAddress()});
   }
   return addresses;
 }

@@ -61,10 +61,17 @@ struct HostAndPort {
 /// What a socket is bound to.
 SocketAddress local_address_of(int fd);
 
+/// The address, with port 0, that this host would send to `peer` from. Nothing if no route leads there.
+std::optional<SocketAddress> routed_source(const SocketAddress& peer);
+
 struct InterfaceAddress {
   std::string interface;
   SocketAddress address;
   bool up = false;
+  SocketAddress netmask{};
+
+  /// Whether an address is in its subnet.
+  [[nodiscard]] bool reaches(const SocketAddress& other) const;
 };
 
 /// Every address of this host, with port 0.

@@ -37,7 +37,7 @@ const RemoteRegion& region_of(const longarm_remote* handle) { return required(ha
 
 ClientOptions to_client_options(const longarm_client_options* pointer) {
   const auto given = read_options(pointer, "longarm_client_options");
-  check_flags(given.flags, LONGARM_SHARED | LONGARM_NO_WAIT);
+  check_flags(given.flags, LONGARM_SHARED | LONGARM_NO_WAIT | LONGARM_ONE_LINK);
   ClientOptions options;
   options.token = or_empty(given.token);
   options.registry = or_empty(given.registry);
@@ -45,6 +45,7 @@ ClientOptions to_client_options(const longarm_client_options* pointer) {
   options.timeout = to_wait(given.timeout_ms).timeout.value_or(options.timeout);
   options.shared = (given.flags & LONGARM_SHARED) != 0;
   options.wait_for_server = (given.flags & LONGARM_NO_WAIT) == 0;
+  options.all_links = (given.flags & LONGARM_ONE_LINK) == 0;
   return options;
 }
 

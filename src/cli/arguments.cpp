@@ -101,6 +101,11 @@ constexpr auto settings = std::to_array<Setting>({
     {"limit", Kind::list, "NAME=VALUE", "Use less of each device, such as max_qp=1000; may be repeated", add_limit},
     {"no-wait", Kind::flag, "", "Fail at once if nobody accepts the connection",
      [](Arguments& to, Text text) { to.no_wait = to_flag(text); }},
+    {"one-link", Kind::flag, "", "Keep large transfers to the address that is named",
+     [](Arguments& to, Text text) { to.one_link = to_flag(text); }},
+    {"streams", Kind::value, "N",
+     "On tcp, connections on each link for large transfers (default: by the cores, up to 4)",
+     [](Arguments& to, Text text) { to.streams = to_count(text, 16); }},
     {"traffic-class", Kind::value, "N", "The IP traffic class, 0 to 255: the DSCP value times four",
      [](Arguments& to, Text text) { to.network.traffic_class = to_number(text, 0, 255); }},
     {"service-level", Kind::value, "N", "The InfiniBand service level, 0 to 15",
@@ -230,7 +235,9 @@ ClientOptions Arguments::client_options() const {
           .read_depth = read_depth,
           .limits = limits,
           .wait_for_server = !no_wait,
-          .network = network};
+          .network = network,
+          .all_links = !one_link,
+          .streams = streams};
 }
 
 ServerOptions Arguments::server_options() const {

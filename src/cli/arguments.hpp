@@ -57,6 +57,8 @@ struct Arguments {
   Limits limits;
   NetworkOptions network;
   bool no_wait = false;
+  bool one_link = false;
+  std::optional<unsigned> streams;
   LogLevel log_level = LogLevel::info;
   bool json = false;
 

@@ -176,6 +176,10 @@ class Bench {
       report_.p50_us = meter.percentile_us(50);
       report_.p99_us = meter.percentile_us(99);
     }
+    if (const auto connections = client_->status().connections; !connections.empty()) {
+      report_.shared_memory = connections.front().shared_memory;
+      report_.links = connections.front().links;
+    }
     print(format_report(report_, arguments_.json));
   }
 

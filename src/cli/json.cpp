@@ -44,6 +44,14 @@ Json encode(const ListenerInfo& listener) {
   return {{"address", listener.address}, {"transport", to_string(listener.transport)}, {"device", listener.device}};
 }
 
+Json encode(const LinkInfo& link) {
+  return {{"address", link.address},
+          {"transport", to_string(link.transport)},
+          {"device", link.device},
+          {"up", link.up},
+          {"bytes", link.bytes}};
+}
+
 Json encode(const ConnectionInfo& client) {
   return {{"peer", client.peer},
           {"transport", to_string(client.transport)},
@@ -51,7 +59,8 @@ Json encode(const ConnectionInfo& client) {
           {"read_depth", client.read_depth},
           {"server_read_depth", client.server_read_depth},
           {"queue_depth", client.queue_depth},
-          {"credits", client.credits}};
+          {"credits", client.credits},
+          {"shared_memory", client.shared_memory}};
 }
 
 Json encode(const DeviceStatus& device) {
@@ -164,7 +173,9 @@ std::string as_json(const BenchReport& report) {
                     {"ops_per_second", per_second(report.operations, report.elapsed)},
                     {"bytes_per_second", per_second(report.operations * report.size, report.elapsed)},
                     {"p50_us", report.p50_us},
-                    {"p99_us", report.p99_us}});
+                    {"p99_us", report.p99_us},
+                    {"shared_memory", report.shared_memory},
+                    {"links", encode(report.links)}});
 }
 
 std::string as_json(const DoctorReport& report) {

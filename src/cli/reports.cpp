@@ -167,11 +167,17 @@ std::string as_text(const ServeReport& report) {
 
 std::string as_text(const BenchReport& report) {
   const double seconds = std::chrono::duration<double>(report.elapsed).count();
-  return fmt::format("{} {}, batch {}, {}, by {}\n{:.0f} operations/s, {}, p50 {:.2f} us, p99 {:.2f} us\n",
+  std::string links;
+  for (const LinkInfo& link : report.links) {
+    links += fmt::format("link to {} through {}: {}{}\n", link.address, link.device.empty() ? "no device" : link.device,
+                         format_size(link.bytes), link.up ? "" : ", down");
+  }
+  const bool by_rings = report.shared_memory && report.transport != Transport::local;
+  return fmt::format("{} {}, batch {}, {}, by {}\n{:.0f} operations/s, {}, p50 {:.2f} us, p99 {:.2f} us\n{}",
                      report.operation, format_size(report.size), report.batch, counted(report.clients, "client"),
-                     format_transport(report.transport, report.fallback_reason),
+                     by_rings ? "shared memory" : format_transport(report.transport, report.fallback_reason),
                      static_cast<double>(report.operations) / seconds,
-                     format_rate(report.operations * report.size, report.elapsed), report.p50_us, report.p99_us);
+                     format_rate(report.operations * report.size, report.elapsed), report.p50_us, report.p99_us, links);
 }
 
 std::string as_text(const DoctorReport& report) {

@@ -43,6 +43,8 @@ struct BenchReport {
   std::chrono::nanoseconds connecting{};
   double p50_us = 0;
   double p99_us = 0;
+  bool shared_memory = false;  ///< These two are as in the first connection's info.
+  std::vector<LinkInfo> links;
 };
 
 struct Finding {

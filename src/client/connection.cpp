@@ -36,6 +36,7 @@ Operation<Reply> Connection::async_call(std::string_view method, ConstBytes args
            args.size(), max_args_size);
     }
     if (is_on_gpu(args)) fail(Errc::invalid_argument, "args must be host memory; send GPU memory as input");
+    handle_->note_call();
     if (is_on_gpu(options.input) || is_on_gpu(options.output)) [[unlikely]]
       return detail::GpuCall::launch(*handle_.part(), method, args, options);
     return handle_->start_request<detail::CallTask>(method, args, options);

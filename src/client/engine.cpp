@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "client/links/link_threads.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -25,11 +26,18 @@ std::shared_ptr<Peer> Engine::make_peer(Target target) {
   return peer;
 }
 
+LinkThreads& Engine::link_threads() {
+  if (!link_threads_) link_threads_ = std::make_shared<LinkThreads>(network_);
+  return *link_threads_;
+}
+
 void Engine::shut_down(const Error& why) {
   scheduler_.refuse_new_work();
   for (Peer& peer : peers_) peer.close(why);
   while (!scheduler_.loose_tasks().empty()) scheduler_.loose_tasks().pop_front().give_up(why);
   network_.close();
+  // They are waited for outside the lock, since one may be releasing an owner of the program's.
+  if (link_threads_) scheduler_.retire_owner(std::move(link_threads_));
 }
 
 void Engine::destroy() noexcept {

@@ -11,6 +11,8 @@
 
 namespace longarm::detail {
 
+class LinkThreads;
+
 class Engine {
  public:
   static EngineRef create(std::shared_ptr<ContextCore> context, ClientOptions options);
@@ -30,6 +32,8 @@ class Engine {
 
   std::shared_ptr<Peer> make_peer(Target target);
   [[nodiscard]] const IntrusiveList<Peer>& peers() const { return peers_; }
+  /// Made on first use.
+  LinkThreads& link_threads();
   /// Gives every task up, and lets go of the devices. It runs none of the program's code.
   void shut_down(const Error& why);
 
@@ -43,6 +47,7 @@ class Engine {
   Network network_;
   TransferMemory memory_;
   IntrusiveList<Peer> peers_;
+  std::shared_ptr<LinkThreads> link_threads_;
 };
 
 /// A task that has failed with the exception that is being handled, which is thrown again unless it is an Error or a

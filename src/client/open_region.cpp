@@ -44,13 +44,14 @@ void OpenRegion::close(const Error& why) {
   failure = closed_error("region");
   while (!copies.empty()) copies.front().give_up(why);
   if (local) local->let_go();
+  spread.reset();
   release();
 }
 
 void OpenRegion::find_stretch(std::uint64_t offset) {
   const auto found = std::partition_point(segments.begin(), segments.end(),
                                           [&](const wire::Segment& segment) { return segment.end <= offset; });
-  if (!ready || found == segments.end()) {
+  if (!ready || peer->awaits_fence() || found == segments.end()) {
     latest_ = {offset, offset};
   } else {
     latest_ = {found == segments.begin() ? 0 : std::prev(found)->end, found->end, found->key};

@@ -11,6 +11,7 @@
 namespace longarm::detail {
 
 class Peer;
+struct SpreadRegion;
 
 /// What is behind a RemoteRegion. Its keys are those of one connection, and are fetched again for the next.
 class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegion> {
@@ -61,7 +62,7 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   }
   [[nodiscard]] Error stale_error() const;
 
-  /// The stretch that holds an offset. It is empty if the offset is out of range, or the region isn't `ready`.
+  /// The stretch that holds an offset. It is empty if the offset is out of range, or nothing may be posted now.
   const Stretch& stretch_at(std::uint64_t offset) {
     if (offset < latest_.begin || offset >= latest_.end) [[unlikely]] {
       find_stretch(offset);
@@ -77,15 +78,20 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
 
   void lose_connection() {
     held = ready = false;
-    latest_ = {};
+    forget_stretch();
   }
+  void forget_stretch() { latest_ = {}; }
 
   std::shared_ptr<Peer> peer;
   RegionInfo info;
   std::optional<LocalMapping> local;
   bool cpu_copies = false;  ///< It is `local`, and in host memory.
   std::string why_not_local;
-  IntrusiveList<Task> copies;  ///< Its transfers that aren't the connection's: on helper threads, or with a GPU.
+  IntrusiveList<Task>
+      copies;  ///< Its transfers that aren't the connection's: on helper threads, on links or with a GPU.
+
+  /// Other links keep the region open for as long as this lives.
+  std::shared_ptr<const SpreadRegion> spread;
 
   bool held = false;             ///< The server counts it as open on the current connection.
   bool ready = false;            ///< It is held, and all its keys are here.

@@ -4,6 +4,7 @@
 
 #include "client/engine.hpp"
 #include "client/gpu/gpu_transfer.hpp"
+#include "client/links/spreader.hpp"
 #include "client/request/call_task.hpp"
 #include "client/request/open_task.hpp"
 #include "client/transfer/local_copy.hpp"
@@ -89,6 +90,8 @@ Operation<void> start_single(const RegionHandle& region, const AnyExtent& extent
     check_extents<opcode>(*open, std::span(&extent, 1));
     open->check_usable();
     if (extent.bytes.empty()) return engine.scheduler().make_ended();
+    if (Spreader* const spreader = open->peer->spreader_for(extent.bytes.size())) [[unlikely]]
+      return spreader->start(open, opcode, std::span(&extent, 1), options);
     return engine.scheduler()
         .make<SingleTransfer>(open, opcode, ConstExtent{extent.offset, extent.bytes}, options)
         .start();
@@ -102,6 +105,8 @@ Operation<void> start_many(const RegionHandle& region, std::span<const AnyExtent
   return launch<void>(region.engine(), [&]() -> Task& {
     check_extents<opcode>(*region.part(), extents);
     region->check_usable();
+    if (Spreader* const spreader = spreader_for(*region->peer, extents)) [[unlikely]]
+      return spreader->start(region.part(), opcode, extents, options);
     return region.engine().scheduler().make<BatchTransfer>(region.part(), opcode, extents, options).enqueue();
   });
 }
@@ -156,6 +161,8 @@ Operation<void> start_strided(const RegionHandle& region, const Slice& slice, co
     }
     open.check_usable();
     if (slice.packed.empty()) return scheduler.make_ended();
+    if (Spreader* const spreader = open.peer->spreader_for(slice.packed.size()))
+      return spreader->start(region.part(), opcode, runs, options);
     return scheduler.make<StridedTransfer>(region.part(), opcode, std::move(runs), options).enqueue();
   });
 }
@@ -200,6 +207,7 @@ Operation<std::uint64_t> start_atomic(const RegionHandle& region, const wire::At
     }
     check_atomic(*region.part(), request.offset);
     region->check_usable();
+    region->peer->note_call();
     return region->peer->start_request<AtomicTask>(region.part(), request, options.timeout);
   });
 }
@@ -346,7 +354,12 @@ void RemoteRegion::close() const {
   };
   // The server may free the region once it is told, so that waits until nothing for it is on the wire.
   if (!region->failure) region->failure = detail::closed_error("region");
-  for (detail::Task& copy : region->copies) copy.give_up(why);
+  IntrusiveList<detail::Task> untold;  // Giving one up may end others.
+  while (!region->copies.empty()) untold.push_back(region->copies.front());
+  while (!untold.empty()) {
+    region->copies.push_back(untold.front());
+    region->copies.back().give_up(why);
+  }
   for (detail::PeerTask* task : users()) task->give_up(why);
   std::optional<std::uint64_t> ended_when_last_looked;
   bool unused = false;

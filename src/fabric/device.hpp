@@ -74,6 +74,8 @@ struct Capabilities {
   bool may_take_tcp_port = false;
   /// A dying queue pair may take a shared receive with it. Such a device consumes them in posting order.
   bool loses_receives = false;
+  /// Its connections can move to shared memory.
+  bool takes_rings = false;
 };
 
 /// When the destructor returns, the device no longer touches the memory, and a peer that was using it is cut off.

@@ -91,6 +91,9 @@ class ConnectionManager {
   /// Readable when `service` has work.
   [[nodiscard]] virtual int fd() const = 0;
   virtual void service() = 0;
+
+  /// The address of this host that its routes start from. Unset, the kernel chooses.
+  std::optional<SocketAddress> source;
 };
 
 /// The devices of one kind, with protection domains that no other Fabric shares. Thread-safe.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/clock.hpp"
+#include "base/mapping.hpp"
 #include "fabric/device.hpp"
 
 namespace longarm::fabric {
@@ -66,6 +67,9 @@ struct CloseReason {
 /// Slots and completion entries that a batch takes beyond one per request, for the fabric to confirm writes with.
 inline constexpr std::uint32_t batch_overhead = 1;
 
+/// What `QueuePair::add_rings` takes. Each half is a whole number of pages, of any size that Linux has.
+inline constexpr std::size_t ring_memory_size = 2 * 320 * 1024;
+
 /// One connection. When the destructor returns, the peer is disconnected, the device touches no memory of
 /// its requests or its own receives, and `poll` gives nothing more with its owner. The destructor never waits
 /// for the peer. There are no flushes: the owner ends what was outstanding from its own list.
@@ -88,6 +92,10 @@ class QueuePair {
 
   /// For a queue pair with no shared receive queue. It never throws, as `post`.
   virtual void post_receive(const Receive& receive) noexcept = 0;
+
+  /// On a device that `takes_rings`: zeroed memory that the peer maps too, and that carries the connection from now on.
+  /// The connecting end has it before the other does. It never throws, as `post`.
+  virtual void add_rings(Mapping /*memory*/) noexcept {}
 
   /// Grows whenever bytes of this end's requests move. Always 0 if the device can't tell.
   [[nodiscard]] virtual std::uint64_t progress() const = 0;

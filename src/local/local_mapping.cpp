@@ -9,9 +9,7 @@
 #include "base/text.hpp"
 
 namespace longarm::detail {
-namespace {
 
-// Touching a mapping past the end of its file would kill the process.
 Mapping map_sealed(const Descriptor& file, std::uint64_t size, bool writable) {
   const int seals = check(fcntl(file.get(), F_GET_SEALS), "inspect the server's shared memory");
   struct stat facts {};
@@ -21,6 +19,8 @@ Mapping map_sealed(const Descriptor& file, std::uint64_t size, bool writable) {
   }
   return Mapping::shared(file.get(), size, writable);
 }
+
+namespace {
 
 Descriptor duplicate_file(const Descriptor& file, const RegionInfo& region) {
   struct stat facts {};

@@ -14,6 +14,9 @@
 
 namespace longarm::detail {
 
+/// Maps a server's memfd. Throws `protocol` if it could end before `size`, since a touch there would kill the process.
+Mapping map_sealed(const Descriptor& file, std::uint64_t size, bool writable);
+
 /// A region of a server on this host, mapped into this process, beside that server's status page.
 /// A mapped file is read through its descriptor instead, because it may be cut short.
 class LocalMapping {

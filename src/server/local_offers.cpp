@@ -18,9 +18,25 @@ wire::LocalOffer LocalOffers::offer(const ExportRef& region, std::optional<std::
     return {.state = State::wrapped};
   }
   if (!memory.descriptor) return {.state = State::no_descriptor};
-  withdraw();
-  ticket_ = tickets_->issue(region);
+  withdraw(ticket_);
+  ticket_ = tickets_->issue({.region = region});
   return {State::offered, tickets_->socket_name(), ticket_, region->status_slot()};
+}
+
+wire::RingsOffer LocalOffers::offer_rings(std::uint64_t client_host) {
+  using State = wire::LocalOffer::State;
+  if (tickets_ == nullptr) return {.offer{.state = State::turned_off}};
+  if (host_ == 0 || client_host != host_) return {.offer{.state = State::other_host}};
+  withdraw(rings_ticket_);
+  rings_ = std::make_shared<OfferedRings>();
+  rings_ticket_ = tickets_->issue({.rings = rings_});
+  return {{State::offered, tickets_->socket_name(), rings_ticket_}, host_};
+}
+
+Mapping LocalOffers::take_rings() {
+  Mapping memory = rings_ ? std::exchange(rings_, nullptr)->take() : Mapping();
+  if (memory.bytes().empty()) fail(Errc::protocol, "it started rings that it hadn't fetched");
+  return memory;
 }
 
 bool LocalOffers::is_on_this_host(std::optional<std::uint64_t> client_host) {
@@ -32,8 +48,8 @@ bool LocalOffers::is_on_this_host(std::optional<std::uint64_t> client_host) {
   return *has_own_address_;
 }
 
-void LocalOffers::withdraw() {
-  if (ticket_ != 0) tickets_->redeem(std::exchange(ticket_, 0));
+void LocalOffers::withdraw(std::uint64_t& ticket) {
+  if (ticket != 0) tickets_->redeem(std::exchange(ticket, 0));
 }
 
 }  // namespace longarm::detail

@@ -6,7 +6,8 @@
 
 namespace longarm::detail {
 
-/// Decides whether one session's client may map a region, and keeps its ticket. Only the latest ticket is valid.
+/// Decides whether one session's client may map a region or have rings, and keeps its tickets. Of each kind, only
+/// the latest is valid.
 ///
 /// Any user of this host can redeem a ticket, so one must never travel to another host, where it could be overheard.
 class LocalOffers {
@@ -16,20 +17,28 @@ class LocalOffers {
       : tickets_(tickets), host_(host), peer_(peer) {}
   LocalOffers(const LocalOffers&) = delete;
   LocalOffers& operator=(const LocalOffers&) = delete;
-  ~LocalOffers() { withdraw(); }
+  ~LocalOffers() {
+    withdraw(ticket_);
+    withdraw(rings_ticket_);
+  }
 
   /// For a region that the session has open. Clients of the first release send no `client_host`.
   wire::LocalOffer offer(const ExportRef& region, std::optional<std::uint64_t> client_host);
+  wire::RingsOffer offer_rings(std::uint64_t client_host);
+  /// Throws `protocol` unless the client has fetched them.
+  Mapping take_rings();
 
  private:
   bool is_on_this_host(std::optional<std::uint64_t> client_host);
-  void withdraw();
+  void withdraw(std::uint64_t& ticket);
 
   Tickets* tickets_;
   std::uint64_t host_;
   SocketAddress peer_;
   std::optional<bool> has_own_address_;
   std::uint64_t ticket_ = 0;
+  std::uint64_t rings_ticket_ = 0;
+  std::shared_ptr<OfferedRings> rings_;
 };
 
 }  // namespace longarm::detail

@@ -13,7 +13,8 @@ Session::Session(const SessionContext& context, ServerLane& lane, Admission& adm
       peer_(admission.request->peer_address()),
       handles_({id(), peer_.to_string()}),
       local_offers_(context.tickets, context.host, peer_),
-      watcher_(context.catalog.watches(), [&context, session_id = id()] { context.wake(session_id); }),
+      watcher_(context.catalog.watches(),
+               [&context, session_id = id()] { context.visit(session_id, &Session::on_watch_fired); }),
       outbox_(&channel_),
       calls_(context.calls, outbox_, &channel_),
       channel_(lane.lane(), *this,
@@ -77,6 +78,20 @@ void Session::serve(const wire::Header& header, wire::Reader& in) {
     case MessageType::subscribe:
       subscribed_ = may_have_notice_ = true;
       return answer();
+    case MessageType::offer_rings:
+      if (!lane_.lane().domain().capabilities().takes_rings) fail(Errc::not_supported, "only tcp has rings");
+      return outbox_.put(header,
+                         [&](wire::Writer& out) { local_offers_.offer_rings(in.get<std::uint64_t>()).encode(out); });
+    case MessageType::start_rings:
+      start_rings();
+      return answer();
+    case MessageType::links: {
+      wire::LinksReply links = context_.server.links();
+      if (peer_.is_loopback()) links.addresses.clear();
+      return outbox_.put(header, [&](wire::Writer& out) { links.encode(out); });
+    }
+    case MessageType::disconnect:
+      return disconnect_others(header, wire::IdList::decode(in));
     case MessageType::notice:
       fail(Errc::protocol, "it sent a notice, which only a server may");
   }
@@ -152,7 +167,7 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
 
 wire::Credits Session::grant(const wire::Credits& wanted) {
   wire::Credits granted{.count = lane_.grant(channel_, wanted.count)};
-  if (granted.count > 0) slot_->show_credits(channel_.receives());
+  if (granted.count > 0) slot_->show([&](ConnectionInfo& info) { info.credits = channel_.receives(); });
   if (wanted.features) {
     features_agreed_ = true;
     granted.features = wire::feature::all;
@@ -173,6 +188,21 @@ std::uint64_t Session::run_atomic(const wire::AtomicRequest& request) {
   }
   context_.counters.add(&ServerCounters::atomics);
   return request.apply(target);
+}
+
+void Session::start_rings() {
+  channel_.queue_pair().add_rings(local_offers_.take_rings());
+  slot_->show([](ConnectionInfo& info) { info.shared_memory = true; });
+}
+
+// A connection's ID is known only to its own client.
+void Session::disconnect_others(const wire::Header& header, const wire::IdList& sessions) {
+  const auto answer = [header](Session& session) {
+    session.outbox_.put(header, [](wire::Writer&) {});
+    session.channel_.schedule();
+  };
+  context_.server.start_disconnecting(
+      sessions.ids, {nullptr, [visit = context_.visit, own = id(), answer](void*) { visit(own, answer); }});
 }
 
 void Session::on_watch_fired() {

@@ -8,6 +8,8 @@
 
 namespace longarm::detail {
 
+class Session;
+
 /// A client that has been let in, on its way to the thread that will serve it.
 struct Admission {
   std::unique_ptr<fabric::ConnectRequest> request;
@@ -17,19 +19,31 @@ struct Admission {
   std::unique_ptr<ClientTable::Slot> slot;
 };
 
+/// What a session needs of the whole server. Thread-safe.
+class Neighbours {
+ public:
+  virtual wire::LinksReply links() = 0;
+  /// Has each thread drop those of these sessions that it has. `done` is let go of once all have.
+  virtual void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) = 0;
+
+ protected:
+  ~Neighbours() = default;
+};
+
 /// What the sessions of one thread share.
 struct SessionContext {
+  Neighbours& server;
   Catalog& catalog;
   Tickets* tickets;    ///< Null if the local transport is turned off.
   std::uint64_t host;  ///< The server's `local::host_identity`.
   Counters& counters;
   CallContext& calls;
   std::function<void(std::uint64_t session_id)> destroy;
-  /// Has `Session::on_watch_fired` called on the session's thread, if the session still exists. Thread-safe.
-  std::function<void(std::uint64_t session_id)> wake;
+  /// Runs a step on the session's thread, if the session still exists. Thread-safe, and a copy may outlive the thread.
+  std::function<void(std::uint64_t session_id, std::function<void(Session&)>)> visit;
 };
 
-/// One client's connection, on the server. It answers every request but a call at once.
+/// One client's connection, on the server. It answers every request but a call and a `disconnect` at once.
 class Session final : link::ChannelOwner {
  public:
   /// Accepts the client.
@@ -38,7 +52,6 @@ class Session final : link::ChannelOwner {
 
   [[nodiscard]] std::uint64_t id() const { return slot_->id(); }
   [[nodiscard]] bool sending() const { return !channel_.is_closed() && (!outbox_.empty() || !channel_.idle()); }
-  void on_watch_fired();
   void expel_if_stalled(TimePoint now, Duration limit);
 
  private:
@@ -54,6 +67,9 @@ class Session final : link::ChannelOwner {
   ExportRef hold_region(const wire::OpenRequest& request, const Catalog::Query& query);
   wire::Credits grant(const wire::Credits& wanted);
   std::uint64_t run_atomic(const wire::AtomicRequest& request);
+  void start_rings();
+  void disconnect_others(const wire::Header& header, const wire::IdList& sessions);
+  void on_watch_fired();
   void send_notice();
 
   const SessionContext& context_;

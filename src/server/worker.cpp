@@ -5,19 +5,26 @@
 
 namespace longarm::detail {
 
-Worker::Worker(ServerState& state, const Budget& budget, const std::vector<std::shared_ptr<memory::Domain>>& domains)
+Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget,
+               const std::vector<std::shared_ptr<memory::Domain>>& domains)
     : reclaimer_(*state.reclaimer),
       calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_, counters_,
              [this, limit = state.options.payload_timeout](TimePoint now) {
                for (const auto& [id, session] : sessions_) session->expel_if_stalled(now, limit);
              }),
-      context_{.catalog = state.catalog,
+      context_{.server = server,
+               .catalog = state.catalog,
                .tickets = state.offers_local() ? &state.tickets : nullptr,
                .host = local::host_identity(),
                .counters = counters_,
                .calls = calls_,
                .destroy = [this](std::uint64_t id) { sessions_.erase(id); },
-               .wake = [this](std::uint64_t id) { wake(id); }} {
+               .visit =
+                   [this, mailbox = loop_.mailbox()](std::uint64_t id, std::function<void(Session&)> step) {
+                     mailbox->post([this, id, run = std::move(step)] {
+                       if (const auto found = sessions_.find(id); found != sessions_.end()) run(*found->second);
+                     });
+                   }} {
   for (const auto& domain : domains) lanes_.push_back(std::make_unique<ServerLane>(loop_, domain, budget));
   // Replies that were given before a stop still reach their callers.
   thread_.emplace(loop_, "longarm-server", [this] {
@@ -76,9 +83,9 @@ void Worker::disconnect(const std::vector<std::uint64_t>& session_ids) {
   });
 }
 
-void Worker::wake(std::uint64_t session_id) {
-  loop_.mailbox()->post([this, session_id] {
-    if (const auto found = sessions_.find(session_id); found != sessions_.end()) found->second->on_watch_fired();
+void Worker::start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) {
+  loop_.mailbox()->post([this, session_ids, held = std::move(done)] {
+    for (const std::uint64_t id : session_ids) sessions_.erase(id);
   });
 }
 

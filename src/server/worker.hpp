@@ -9,13 +9,16 @@ namespace longarm::detail {
 class Worker {
  public:
   /// Makes and fills its queues on the calling thread, so that what can't be had is thrown from here.
-  Worker(ServerState& state, const Budget& budget, const std::vector<std::shared_ptr<memory::Domain>>& domains);
+  Worker(ServerState& state, Neighbours& server, const Budget& budget,
+         const std::vector<std::shared_ptr<memory::Domain>>& domains);
   ~Worker();
 
   /// Drops an earlier attempt that names the same predecessor, if that is still waiting.
   void admit(Admission admission);
   /// Returns when those of these sessions that it has are gone.
   void disconnect(const std::vector<std::uint64_t>& session_ids);
+  /// The same, but it returns at once, and lets go of `done` afterwards.
+  void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done);
   /// Returns when the device has its queues, or throws what can't be had.
   void add_device(const std::shared_ptr<memory::Domain>& domain, const Budget& budget);
   /// Lets go of a device that is being removed.
@@ -30,7 +33,6 @@ class Worker {
  private:
   Admission take_waiting(std::uint64_t place);
   void accept(Admission admission);
-  void wake(std::uint64_t session_id);
 
   Reclaimer& reclaimer_;
   Counters counters_;

@@ -61,8 +61,8 @@ std::optional<std::uint8_t> peer_version(ConstBytes data) {
 
 std::string Hello::encode() const {
   return frame(fabric::max_connect_data, [&](Writer& out) {
-    out.put(pack_flags(autonomous, depth_explicit, static_cast<unsigned>(stage)), pack_depths(read_depth, served_depth),
-            predecessor);
+    out.put(pack_flags(autonomous, depth_explicit, static_cast<unsigned>(stage) | (extra ? 4U : 0U)),
+            pack_depths(read_depth, served_depth), predecessor);
     out.put_bytes(nonce);
     out.put(challenge);
     out.put_bytes(proof);
@@ -75,6 +75,7 @@ Hello Hello::decode(ConstBytes data) {
   const unsigned flags = in.get<std::uint8_t>();
   hello.autonomous = (flags & 1U) != 0;
   hello.depth_explicit = (flags & 2U) != 0;
+  hello.extra = (flags & 16U) != 0;
   hello.stage = static_cast<Stage>(flags >> 2U & 3U);
   if (hello.stage > Stage::proving) fail(Errc::protocol, "a hello is at an unknown stage");
   unpack_depths(in, hello.read_depth, hello.served_depth);

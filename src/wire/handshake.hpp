@@ -24,6 +24,7 @@ struct Hello {
   Stage stage = Stage::no_token;
   bool autonomous = false;      ///< The client's device answers READs by itself.
   bool depth_explicit = false;  ///< A lower `read_depth` won't do.
+  bool extra = false;           ///< It only adds to the speed of another connection, so a busy server refuses it.
   std::uint32_t read_depth = 1;
   std::uint32_t served_depth = 1;  ///< READs that the client's device serves.
   std::uint64_t predecessor = 0;   ///< The connection that this one replaces.

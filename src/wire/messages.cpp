@@ -134,6 +134,26 @@ OpenReply OpenReply::decode(Reader& in) {
   return reply;
 }
 
+RingsOffer RingsOffer::decode(Reader& in) {
+  RingsOffer rings;
+  in.get_into(rings.offer.state, rings.offer.socket, rings.offer.ticket, rings.host);
+  return rings;
+}
+
+void LinksReply::encode(Writer& out) const {
+  const std::size_t count = std::min(addresses.size(), most_addresses);
+  out.put(threads, static_cast<std::uint16_t>(count));
+  for (std::size_t index = 0; index < count; ++index) out.put_sized(addresses[index]);
+}
+
+LinksReply LinksReply::decode(Reader& in) {
+  LinksReply reply;
+  in.get_into(reply.threads);
+  reply.addresses.resize(get_count(in, most_addresses, "addresses"));
+  for (std::string& address : reply.addresses) address = in.get_sized().text();
+  return reply;
+}
+
 void IdList::encode(Writer& out) const {
   out.put(static_cast<std::uint16_t>(ids.size()));
   for (const std::uint64_t id : ids) out.put(id);

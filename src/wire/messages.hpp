@@ -32,6 +32,10 @@ enum class MessageType : std::uint8_t {
   open_folder = 7,  ///< Needs `feature::folders`.
   subscribe = 8,  ///< Needs `feature::watches`. It lets the server send one `notice`. Both it and its reply are empty.
   notice = 9,     ///< Not a reply, and of ID 0: an `IdList` with the `name_hash` of watched names that have changed.
+  offer_rings = 10,  ///< Needs `feature::rings`. It has the client's `local::host_identity`, and gets a `RingsOffer`.
+  start_rings = 11,  ///< The client has the rings that were offered. Both it and its reply are empty.
+  links = 12,        ///< Needs `feature::links`. It is empty, and gets a `LinksReply`.
+  disconnect = 13,   ///< An `IdList` of connections. The reply is empty, and comes once they are gone.
 };
 
 /// What a peer can do beyond the first release. A client names its features in a `credits` request, before the first
@@ -39,7 +43,9 @@ enum class MessageType : std::uint8_t {
 namespace feature {
 inline constexpr std::uint64_t folders = 1;
 inline constexpr std::uint64_t watches = 2;
-inline constexpr std::uint64_t all = folders | watches;
+inline constexpr std::uint64_t rings = 4;
+inline constexpr std::uint64_t links = 8;
+inline constexpr std::uint64_t all = folders | watches | rings | links;
 }  // namespace feature
 
 /// The body of `credits`, in both directions: how many more are wanted, or granted.
@@ -113,6 +119,26 @@ struct LocalOffer {
   std::uint32_t status_slot = 0;
 };
 
+/// Where a client on the same host fetches shared memory for its connection. Its slot is 0.
+struct RingsOffer {
+  LocalOffer offer;
+  std::uint64_t host = 0;
+
+  void encode(Writer& out) const { out.put(offer.state, offer.socket, offer.ticket, host); }
+  static RingsOffer decode(Reader& in);
+};
+
+/// Where else the server can be reached, and how many streams it has threads for.
+struct LinksReply {
+  static constexpr std::size_t most_addresses = 32;
+
+  std::uint32_t threads = 0;
+  std::vector<std::string> addresses;
+
+  void encode(Writer& out) const;
+  static LinksReply decode(Reader& in);
+};
+
 struct OpenReply {
   static constexpr std::size_t most_segments = 128;
 
@@ -141,7 +167,7 @@ struct FolderReply {
   static FolderReply decode(Reader& in);
 };
 
-/// The body of `close` (region and folder IDs) and of `cancel` (request IDs). Their replies are empty.
+/// The body of `close` (region and folder IDs), `cancel` (request IDs) and `disconnect`. Their replies are empty.
 struct IdList {
   static constexpr std::size_t most = 128;
 

@@ -18,6 +18,7 @@ void visit(auto& field, ListenerInfo& listener) { field(listener.address, listen
 void visit(auto& field, ConnectionInfo& client) {
   field(client.peer, client.transport, client.device, client.connected, client.read_depth, client.server_read_depth,
         client.queue_depth, client.credits, client.max_payload, client.server_id);
+  if (field.has_more()) field(client.shared_memory);
 }
 
 void visit(auto& field, DeviceStatus& device) {

@@ -10,6 +10,9 @@ foreach(medium tcp local rich_card poor_card)
   endforeach()
   set_tests_properties(conformance.shared.${medium} PROPERTIES ENVIRONMENT LONGARM_TEST_THREADS=8)
 endforeach()
+add_test(NAME conformance.streams COMMAND conformance_test --gtest_brief=1 --gtest_filter=*/tcp)
+set_tests_properties(conformance.streams PROPERTIES
+  TIMEOUT 400 ENVIRONMENT LONGARM_TEST_STREAMS=3 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
 
 add_executable(waiting_bench ${PROJECT_SOURCE_DIR}/bench/waiting.cpp)
 target_link_libraries(waiting_bench PRIVATE longarm::longarm fmt::fmt)

@@ -146,6 +146,42 @@ TEST_P(Cabled, RemovingADeviceAtEitherEndReturnsAndTheOthersGoOn) {
   EXPECT_EQ(connect().open("later").size(), 4_KiB);
 }
 
+TEST_P(Cabled, OneReadUsesTwoDevicesAndEndsWholeWhenEitherIsRemoved) {
+  Cable second(GetParam().driver, true);
+  const Region large = Region::create(12_MiB);
+  fill_pattern(large.bytes());
+  Server both({.listen = {cable.far.address + ":0", second.far.address + ":0"}, .token = lab_token, .max_clients = 16});
+  both.publish("large", large);
+  both.start();
+  const Connection connection = client.connect(both.addresses()[0]);
+  const RemoteRegion remote = connection.open("large");
+  const Buffer into = client.allocate(large.size());
+  const auto carried = [&](const Cable& each) {
+    std::uint64_t bytes = 0;
+    for (const LinkInfo& link : connection.info().links)
+      bytes += link.address.starts_with(each.far.address) ? link.bytes : 0;
+    return bytes;
+  };
+  for (Cable* const lost : {&second, &cable}) {
+    ASSERT_TRUE(eventually(
+        client,
+        [&, first = carried(cable), other = carried(second)] {
+          remote.read(0, into.bytes());
+          return carried(cable) > first && carried(second) > other;
+        },
+        60s));
+    clear(into.bytes());
+    lost->cut(true);  // So that the read is still under way when the device goes.
+    auto read = remote.async_read(0, into.bytes());
+    EXPECT_FALSE(read.wait_for(100ms));
+    remove_device(lost->far);
+    read.wait();
+    EXPECT_TRUE(has_pattern(into.bytes()));
+    lost->cut(false);
+    lost->add_device(lost->far);
+  }
+}
+
 TEST_P(Cabled, AClientWithALargerMtuTakesTheServers) {
   shell("ip link set " + cable.near.name + " mtu 9000");
   const RemoteRegion remote = connect().open("shared");

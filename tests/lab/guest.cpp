@@ -18,12 +18,13 @@ Program start_longarm(const std::string& arguments) {
   return Program({"sh", "-c", "exec longarm " + arguments}, "/dev/stderr");
 }
 
-Cable::Cable(std::string driver) : driver_(std::move(driver)) {
+Cable::Cable(std::string driver, bool second) : driver_(std::move(driver)) {
   // Each test has a network of its own, so that several can run at once.
   const auto* test = testing::UnitTest::GetInstance()->current_test_info();
   const auto* suite = testing::UnitTest::GetInstance()->current_test_suite();
   int network = 0;
   while (suite->GetTestInfo(network) != test) ++network;
+  if (second) network += 100;
   near = {fmt::format("near{}", network), fmt::format("198.18.{}.1", network), 1000 + network};
   far = {fmt::format("far{}", network), fmt::format("198.18.{}.2", network), 2000 + network};
   // Both addresses are this host's, so each needs a route over the cable that is tried before the local ones.

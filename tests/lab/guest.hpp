@@ -47,7 +47,8 @@ class Cable {
     int routing_table = 0;
   };
 
-  explicit Cable(std::string driver);
+  /// A test may have two, of which one is the `second`.
+  explicit Cable(std::string driver, bool second = false);
   Cable(const Cable&) = delete;
   Cable& operator=(const Cable&) = delete;
   ~Cable();

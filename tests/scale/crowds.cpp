@@ -1,5 +1,7 @@
 // Thousands of clients on fixed device resources.
 
+#include <sys/resource.h>
+
 #include "support/process.hpp"
 #include "support/scene.hpp"
 
@@ -48,6 +50,28 @@ TEST_P(Crowds, AllWhoConnectAtOnceGetInAndAddNothingButQueuePairs) {
     EXPECT_EQ(used(all, resource), used(one, resource));
   }
   EXPECT_EQ(connection().server_status().clients.size(), crowd_size + 1);
+}
+
+LONGARM_SCENES(LocalCrowds, {Medium::local});
+
+TEST_P(LocalCrowds, TenThousandCallThroughSharedMemory) {
+  rlimit descriptors{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &descriptors), 0);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  if (descriptors.rlim_max < 16'000) GTEST_SKIP() << "this host allows too few descriptors";
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &descriptors), 0);
+  constexpr unsigned size = 10'000;
+  const Child host = Child::server(own_loopback() + ":0", Transport::automatic, 0, {}, size);
+  client_options.timeout = 100s;
+  const std::vector<Connection> nodes = connect_at_once(client(), host.address(), size);
+  const auto call_all = [&] {
+    std::vector<Operation<Reply>> calls(size);
+    for (unsigned i = 0; i < size; ++i) calls[i] = nodes[i].async_call("echo", std::to_string(i));
+    for (unsigned i = 0; i < size; ++i) EXPECT_EQ(calls[i].wait().result, std::to_string(i));
+    return std::ranges::all_of(nodes, [](const Connection& node) { return node.info().shared_memory; });
+  };
+  EXPECT_TRUE(eventually(call_all, 100s));
+  EXPECT_TRUE(call_all());
 }
 
 TEST_P(Crowds, KeysGrowWithTheCallsInFlightAndNotWithTheConnections) {

@@ -49,6 +49,9 @@ Scene::Scene() {
   server_options.max_clients = 24;
   client_options.transport = is_local() ? Transport::local : carrier();
   client_options.timeout = 15s;
+  const std::string streams = environment("LONGARM_TEST_STREAMS");
+  client_options.streams = streams.empty() ? 1 : std::stoul(streams);
+  client_options.all_links = false;
   const std::string gpu = environment("LONGARM_TEST_GPU");
   memory_on_gpu_ = gpu == "memory" || gpu == "both";
   regions_on_gpu_ = gpu == "regions" || gpu == "both";

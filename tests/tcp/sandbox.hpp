@@ -80,7 +80,7 @@ class Sandbox {
   /// As one write to a socket that has `room`. Returns whether there is more to send.
   bool drain(std::size_t room) {
     attempt([&] {
-      sender_.prepare(burst_);
+      sender_.prepare(burst_, burst_.limit);
       std::size_t sent = 0;
       for (const iovec& part : burst_.parts()) {
         const auto* bytes = static_cast<const std::byte*>(part.iov_base);

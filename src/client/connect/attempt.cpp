@@ -13,6 +13,7 @@ Attempt::Attempt(Network& network, const Plan& plan, std::function<void()> on_do
       on_done_(std::move(on_done)),
       timer_(network.loop(), [this] { on_time(); }) {
   hello_.predecessor = plan.predecessor;
+  hello_.extra = plan.extra;
   if (network.secret() != nullptr) {
     hello_.stage = wire::Hello::Stage::first;
     fill_random(hello_.nonce);
@@ -86,7 +87,8 @@ std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
   }
   try {
     const wire::Answer answer = wire::Answer::decode(data);
-    if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && answer.service == plan_.service)) return answer;
+    const bool same_service = plan_.service == 0 || answer.service == plan_.service;
+    if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && same_service)) return answer;
     give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} now belongs to another server", where_));
   } catch (const Error&) {
     give_up(

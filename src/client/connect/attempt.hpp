@@ -20,10 +20,11 @@ class Attempt final : link::ChannelOwner {
     Transport transport = Transport::tcp;
     SocketAddress address;
     std::uint64_t server_id = 0;  ///< 0 if any server will do.
-    std::uint64_t service = 0;    ///< Checked along with `server_id`.
+    std::uint64_t service = 0;    ///< Checked along with `server_id`, unless it is 0.
     std::uint64_t predecessor = 0;
     Clock::duration patience{};
     bool only_tcp = false;  ///< Whatever the client's options allow.
+    bool extra = false;     ///< As in `wire::Hello`.
   };
 
   struct Failure {

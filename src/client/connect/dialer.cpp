@@ -57,10 +57,12 @@ void Dialer::try_candidates(Result<std::vector<Candidate>> found) {
     return try_again();
   }
   round_ = {.candidates = found.value()};
-  round_.refused.resize(round_.candidates.size());
-  round_.hopeful.resize(round_.candidates.size());
   std::stable_partition(round_.candidates.begin(), round_.candidates.end(),
                         [&](const Candidate& candidate) { return candidate.server_id == plan_.last_server; });
+  if (target_.service().empty() && !target_.other_addresses.addresses.empty())
+    round_.candidates.push_back(target_.other_addresses);
+  round_.refused.resize(round_.candidates.size());
+  round_.hopeful.resize(round_.candidates.size());
   start_next();
 }
 
@@ -85,10 +87,11 @@ void Dialer::start_next() {
   const bool has_rivals = candidates.size() > 1 || candidate.addresses.size() > 1 || target_.needs_registry();
   const Attempt::Plan plan{.address = candidate.addresses[round_.address++],
                            .server_id = candidate.server_id,
-                           .service = wire::service_hash(target_.service()),
+                           .service = target_.service().empty() ? 0 : wire::service_hash(target_.service()),
                            .predecessor = plan_.predecessor,
                            .patience = has_rivals ? 2s * (1U << std::min(silent_rounds_, 4U)) : 30s,
-                           .only_tcp = !target_.why_only_tcp.empty()};
+                           .only_tcp = !target_.why_only_tcp.empty(),
+                           .extra = target_.is_extra()};
   const auto entry = running_.emplace(running_.end());
   entry->candidate = round_.candidate;
   entry->dialer.emplace(network_, target_.name(), plan, plan_.deadline, [this, entry] { on_address(entry); });

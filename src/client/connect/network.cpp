@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "client/links/link_plan.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -14,6 +15,10 @@ ClientOptions checked(ClientOptions options) {
   if (options.call_depth >= wire::max_credits) {
     fail(Errc::invalid_argument, "call_depth is {}, but the limit is {}; use more connections", options.call_depth,
          wire::max_credits - 1);
+  }
+  check_at_least("streams", options.streams, 1);
+  if (options.streams > most_links) {
+    fail(Errc::invalid_argument, "streams is {}, but the limit is {}", *options.streams, most_links);
   }
   link::check_network_options(options.network);
   options.transport = effective_transport(options.transport);
@@ -42,6 +47,7 @@ fabric::ConnectionManager& Network::manager(Transport transport) {
     };
     const link::ManagerWatch::OnDevice tell = std::bind_front(&Network::on_device, this);
     found = managers_.try_emplace(transport, loop_, context_->fabric(transport), options_.network, tell, note).first;
+    found->second.manager().source = source;
   }
   return found->second.manager();
 }

@@ -20,6 +20,7 @@ class Network {
   /// Null with no token.
   [[nodiscard]] const wire::Secret* secret() const { return secret_.get(); }
   [[nodiscard]] ContextCore& context() const { return *context_; }
+  [[nodiscard]] const std::shared_ptr<ContextCore>& shared_context() const { return context_; }
   [[nodiscard]] loop::EventLoop& loop() const { return loop_; }
 
   // Each is made on first use.
@@ -29,6 +30,9 @@ class Network {
 
   /// Once no connection is left.
   void close();
+
+  /// As that of `fabric::ConnectionManager`. It is set before the first connection.
+  std::optional<SocketAddress> source;
 
  private:
   void on_device(const fabric::Device& device, fabric::DeviceEvent event);

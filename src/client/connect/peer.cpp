@@ -2,6 +2,8 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "client/connect/ring_setup.hpp"
+#include "client/links/spreader.hpp"
 #include "client/request/reopen.hpp"
 
 namespace longarm::detail {
@@ -9,6 +11,8 @@ namespace {
 
 // A server that can't be reached again this soon is dead or restarting, and its regions are lost either way.
 constexpr auto handle_patience = 5s;
+// A connection looks for other links once its large transfers come to this much.
+constexpr std::uint64_t bytes_worth_links = 4_MiB;
 
 }  // namespace
 
@@ -32,16 +36,69 @@ Peer::Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, Targe
       memory_(memory),
       target_(std::move(target)),
       requests_(network.options().call_depth + 1),
+      may_spread_(network.options().all_links || network.options().streams != 1U),
       watchdog_(scheduler.loop(), [this] { check_deadlines(); }) {}
 
-Peer::~Peer() { LONGARM_INVARIANT(any_task() == nullptr && regions_.empty() && folders_.empty()); }
+Peer::~Peer() {
+  spreader_.reset();
+  ring_setup_.reset();
+  LONGARM_INVARIANT(any_task() == nullptr && regions_.empty() && folders_.empty());
+}
 
 ConnectionInfo Peer::info() const {
   ConnectionInfo info = info_;
   info.connected = channel_ != nullptr;
   info.credits = requests_.credits();
   if (channel_) info.gpu_way = domain()->gpu_way();
+  if (spreader_) info.links = spreader_->links();
   return info;
+}
+
+void Peer::ask_for_rings() {
+  calls_until_rings_ = 0;
+  if (!channel_ || info_.shared_memory || !domain()->capabilities().takes_rings ||
+      network_.options().transport == Transport::tcp) {
+    return;
+  }
+  ring_setup_ = std::make_unique<RingSetup>(*this, [this](RingSetup::Outcome outcome) {
+    info_.shared_memory = outcome == RingSetup::Outcome::started;
+    if (outcome == RingSetup::Outcome::worth_another_try) calls_until_rings_ = 1000;
+  });
+}
+
+Spreader* Peer::consider_spreading(std::uint64_t bytes) {
+  if (!spreader_) {
+    if ((spreadable_bytes_ += bytes) < bytes_worth_links || !channel_) return nullptr;
+    may_spread_ = Spreader::may_find_links(*this);
+    if (!may_spread_) return nullptr;
+    spreader_ = Spreader::create(*this);
+  }
+  return spreader_->has_links() ? spreader_.get() : nullptr;
+}
+
+void Peer::fence(const std::vector<std::uint64_t>& connection_ids) {
+  const bool was_waiting = awaits_fence();
+  for (const std::uint64_t id : connection_ids) {
+    if (std::ranges::find(unfenced_, id) == unfenced_.end()) unfenced_.push_back(id);
+  }
+  if (was_waiting || !awaits_fence()) return;
+  requests_.set_paused(true);
+  for (OpenRegion& region : regions_) region.forget_stretch();
+  if (channel_) send_fence();
+}
+
+void Peer::send_fence() {
+  requests_.set_paused(awaits_fence());
+  if (!awaits_fence()) return channel_->schedule();
+  const auto count = static_cast<std::ptrdiff_t>(std::min(unfenced_.size(), wire::IdList::most));
+  send({wire::MessageType::disconnect, wire::feature::links,
+        [this, count](wire::Writer& out) {
+          wire::IdList{{unfenced_.begin(), unfenced_.begin() + count}}.encode(out);
+        },
+        [this, count](wire::Reader*) {
+          unfenced_.erase(unfenced_.begin(), unfenced_.begin() + count);
+          send_fence();
+        }});
 }
 
 void Peer::start_connect(PeerTask& task) {
@@ -71,7 +128,9 @@ void Peer::on_dialed(Result<Established> outcome) {
   queues_ = link.queues;
   channel_ = std::move(link.channel);
   channel_->hand_to(*this);
+  const bool same_server = link.info.server_id == info_.server_id;
   info_ = std::move(link.info);
+  calls_until_rings_ = 2;
   if (!target_.why_only_tcp.empty()) info_.fallback_reason = target_.why_only_tcp;
   connection_id_ = link.answer.connection_id;
   progress_seen_ = channel_->progress();
@@ -80,7 +139,12 @@ void Peer::on_dialed(Result<Established> outcome) {
   why_not_local.clear();
   for (OpenFolder& folder : folders_) reopen(folder);
   for (OpenRegion& region : regions_) reopen(region);
-  channel_->schedule();
+  if (!same_server) {
+    unfenced_.clear();
+    target_.other_addresses = {};
+  }
+  send_fence();
+  if (spreader_) spreader_->on_reconnected(same_server);
 }
 
 void Peer::on_message(ConstBytes message) {
@@ -107,7 +171,7 @@ bool Peer::pump() {
     if (const TimePoint asks_at = requests_.next_credit_request(); asks_at != never && asks_at > Clock::now())
       watchdog_.set_no_later_than(asks_at);
   }
-  if (transfers_.has_waiting()) transfers_.pump(*channel_, *queues_);
+  if (transfers_.has_waiting() && !awaits_fence()) transfers_.pump(*channel_, *queues_);
   return requests_.has_work() || transfers_.has_waiting();
 }
 
@@ -124,6 +188,8 @@ void Peer::reset(const Error& why) {
     for (Request& request : *list) request.before_reset();
   }
   channel_.reset();
+  ring_setup_.reset();
+  info_.shared_memory = false;
   if (queues_ != nullptr) transfers_.reset(*std::exchange(queues_, nullptr));
   round_trip_ = {};
   requests_.reset();
@@ -144,6 +210,7 @@ void Peer::close(const Error& why) {
   for (OpenFolder& folder : folders_) folder.close();
   while (!gpu_calls_.empty()) gpu_calls_.front().give_up(why);
   for (const auto& [server_id, second] : by_tcp) second->close(why);
+  if (spreader_) spreader_->drop_links();
   watchdog_.cancel();
 }
 

@@ -9,6 +9,9 @@
 
 namespace longarm::detail {
 
+class RingSetup;
+class Spreader;
+
 /// What is behind a Connection: one queue pair after another to the same target, and the deadlines of its tasks.
 class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, link::ChannelOwner {
  public:
@@ -26,6 +29,11 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   /// Null unless it is connected.
   [[nodiscard]] memory::Domain* domain() const { return channel_ ? &channel_->lane().domain() : nullptr; }
 
+  /// Of the latest queue pair, or 0.
+  [[nodiscard]] std::uint64_t connection_id() const { return connection_id_; }
+  [[nodiscard]] Clock::duration round_trip() const { return round_trip_; }
+  [[nodiscard]] bool is_closed() const { return closed_; }
+
   /// Why no region of this server can be had by `local`. Empty if one may.
   std::string why_not_local;
   /// Second connections, by server ID, for GPU regions that the server's card can't reach. They close with this one.
@@ -37,6 +45,34 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   IntrusiveList<OpenFolder>& folders() { return folders_; }
   PieceLine& gpu_pieces() { return gpu_pieces_; }
   IntrusiveList<Task>& gpu_calls() { return gpu_calls_; }
+
+  /// Only while it is connected.
+  void send(Errand errand) {
+    requests_.add(std::move(errand));
+    channel_->schedule();
+  }
+  /// A connection that goes on making calls is worth its rings.
+  void note_call() {
+    if (--calls_until_rings_ == 0) [[unlikely]]
+      ask_for_rings();
+  }
+  /// Unless it has them, or can't.
+  void ask_for_rings();
+
+  /// False once it is known that no transfer is to be spread over links.
+  [[nodiscard]] bool may_spread() const { return may_spread_; }
+  /// What to give a transfer of this size to, or null if this connection is to carry it alone.
+  Spreader* spreader_for(std::uint64_t bytes) {
+    return may_spread_ && bytes >= least_spread ? consider_spreading(bytes) : nullptr;
+  }
+  /// Other addresses of the present server, to reconnect at.
+  void set_other_addresses(std::vector<SocketAddress> addresses) {
+    target_.other_addresses = {info_.server_id, std::move(addresses)};
+  }
+  /// Has the server drop these connections, and posts no transfer, call or atomic until it has. So no write that
+  /// was left on them can land after what follows here.
+  void fence(const std::vector<std::uint64_t>& connection_ids);
+  [[nodiscard]] bool awaits_fence() const { return !unfenced_.empty(); }
 
   void start_connect(PeerTask& task);
   /// Throws `closed`.
@@ -76,6 +112,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
 
  private:
   static constexpr int samples_per_timeout = 16;
+  static constexpr std::uint64_t least_spread = 256_KiB;
 
   void on_message(ConstBytes message) override;
   void on_batch(std::uint64_t batches_done) noexcept override;
@@ -103,6 +140,8 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   }
   [[nodiscard]] const PeerTask* any_task() const;
   void fit_window();
+  Spreader* consider_spreading(std::uint64_t bytes);
+  void send_fence();
 
   Scheduler& scheduler_;
   Network& network_;
@@ -121,6 +160,13 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   IntrusiveList<OpenFolder> folders_;
   PieceLine gpu_pieces_;
   IntrusiveList<Task> gpu_calls_;
+
+  std::uint64_t calls_until_rings_ = 0;  // From 0 it wraps, and so never gets there.
+  std::unique_ptr<RingSetup> ring_setup_;
+  bool may_spread_;
+  std::uint64_t spreadable_bytes_ = 0;
+  std::shared_ptr<Spreader> spreader_;
+  std::vector<std::uint64_t> unfenced_;
 
   loop::Timer watchdog_;
   std::uint64_t progress_seen_ = 0;

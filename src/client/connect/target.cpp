@@ -25,10 +25,15 @@ Target::Target(ServiceInfo server) : entry_(std::move(server)) {
   name_ = printable(fmt::format("@{} at {}", entry_.name, entry_.addresses.front()));
 }
 
+Target::Target(const SocketAddress& address, std::uint64_t server_id) : Target(address.to_string()) {
+  entry_.server_id = server_id;
+  wait_for_server = false;
+}
+
 std::optional<Candidate> Target::at_hand() const {
   const std::optional<SocketAddress> address = host_.host.empty() ? std::nullopt : host_.numeric();
   if (!address) return std::nullopt;
-  return Candidate{.addresses = {*address}};
+  return Candidate{entry_.server_id, {*address}};
 }
 
 std::vector<Candidate> Target::locate(registry::Registry* registry) const {

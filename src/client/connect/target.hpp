@@ -19,11 +19,14 @@ class Target {
   /// Throws `invalid_argument`.
   explicit Target(std::string_view address);
   explicit Target(ServiceInfo server);
+  /// An extra connection to a server that another has reached.
+  Target(const SocketAddress& address, std::uint64_t server_id);
 
   /// For messages.
   [[nodiscard]] const std::string& name() const { return name_; }
   /// Empty for a host.
   [[nodiscard]] const std::string& service() const { return entry_.name; }
+  [[nodiscard]] bool is_extra() const { return service().empty() && entry_.server_id != 0; }
   [[nodiscard]] bool needs_registry() const { return !service().empty() && entry_.addresses.empty(); }
 
   /// The one candidate, if finding it takes no look-up.
@@ -35,6 +38,8 @@ class Target {
   std::string why_only_tcp;
   /// Otherwise one round of attempts is all.
   bool wait_for_server = true;
+  /// For a host: where else its latest server has said that it is. They are tried last.
+  Candidate other_addresses;
 
  private:
   std::string name_;

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "client/links/spreader.hpp"
 #include "client/transfer/transfer_kinds.hpp"
 
 namespace longarm::detail {
@@ -119,11 +120,14 @@ void StagedTransfer::send_piece(Slot& slot) {
 }
 
 template <class Kind, class Extents>
-void StagedTransfer::send(Slot& slot, Extents&& extents) {
+void StagedTransfer::send(Slot& slot, const Extents& extents) {
   region_->check_usable();
-  slot.on_wire = &scheduler().make<Kind>(region_, opcode_, std::forward<Extents>(extents), WaitOptions{timeout()});
+  const WaitOptions options{timeout()};
+  Spreader* const spreader = spreader_for(peer(), extents);
+  slot.on_wire = spreader != nullptr ? &spreader->start(region_, opcode_, extents, options)
+                                     : &scheduler().make<Kind>(region_, opcode_, extents, options).enqueue();
   slot.on_wire->observer = this;
-  slot.on_wire->enqueue();
+  if (slot.on_wire->ended()) advance_soon();
 }
 
 void StagedTransfer::empty(Slot& slot) {

@@ -19,7 +19,7 @@ class StagedTransfer final : public GpuTransfer {
     std::vector<Extent> parts;
     memory::PinnedPiece piece;
     std::optional<memory::CopyQueue> copies;
-    Transfer* on_wire = nullptr;
+    Task* on_wire = nullptr;
   };
 
   void advance() override;
@@ -35,7 +35,7 @@ class StagedTransfer final : public GpuTransfer {
   void start_copies(Slot& slot);
   void send_piece(Slot& slot);
   template <class Kind, class Extents>
-  void send(Slot& slot, Extents&& extents);
+  void send(Slot& slot, const Extents& extents);
   void empty(Slot& slot);
   void end_unless_on_wire();
 

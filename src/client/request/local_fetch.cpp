@@ -31,9 +31,12 @@ std::string LocalFetch::obstacle(Peer& peer, const wire::OpenReply& reply) {
   return peer.why_not_local = "the server doesn't offer the local transport";
 }
 
-LocalFetch::LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done)
-    : peer_(peer), on_done_(std::move(on_done)), at_once_(peer.scheduler().loop(), [this] { finish(); }) {
-  peer.requests().set_ticket_in_use(true);
+LocalFetch::LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done, bool of_region)
+    : peer_(peer),
+      of_region_(of_region),
+      on_done_(std::move(on_done)),
+      at_once_(peer.scheduler().loop(), [this] { finish(); }) {
+  if (of_region_) peer.requests().set_ticket_in_use(true);
   try {
     socket_ = local::present_ticket(offer.socket, offer.ticket);
     if (socket_) {
@@ -49,7 +52,7 @@ LocalFetch::LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done
 }
 
 LocalFetch::~LocalFetch() {
-  peer_.requests().set_ticket_in_use(false);
+  if (of_region_) peer_.requests().set_ticket_in_use(false);
   peer_.schedule_if_connected();
 }
 

@@ -7,7 +7,7 @@
 
 namespace longarm::detail {
 
-/// Trades an open's ticket for the region's descriptors, at the server's Unix socket.
+/// Trades a ticket for the descriptors of a region or of rings, at the server's Unix socket.
 class LocalFetch {
  public:
   /// It gets no descriptors if the server is busy or the region has just gone, which is worth another open.
@@ -18,7 +18,7 @@ class LocalFetch {
   static std::string obstacle(Peer& peer, const wire::OpenReply& reply);
 
   /// `on_done` runs once, from the loop.
-  LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done);
+  LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done, bool of_region = true);
   LocalFetch(const LocalFetch&) = delete;
   LocalFetch& operator=(const LocalFetch&) = delete;
   ~LocalFetch();
@@ -27,6 +27,7 @@ class LocalFetch {
   void finish();
 
   Peer& peer_;
+  bool of_region_;
   OnDone on_done_;
   std::optional<Error> failure_;
   Descriptor socket_;

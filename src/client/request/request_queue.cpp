@@ -62,7 +62,7 @@ void RequestQueue::pump(link::Channel& channel, DeviceQueues& queues) {
     send_on_data_credits(opens_, channel, queues);
     send_control(channel, queues);
   }
-  send_on_data_credits(calls_, channel, queues);
+  if (!paused_) send_on_data_credits(calls_, channel, queues);
   if (!calls_.empty() || features_wanted_) send_control(channel, queues);
   channel.keep_receives(expected());
 }
@@ -82,12 +82,16 @@ void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
 
   const bool may_open = !opens_.empty() && !(ticket_in_use_ && opens_.front().wants_ticket());
   const bool needs_credits = next_credit_request() != never && Clock::now() >= next_credit_request();
-  if ((cancels_.empty() && closes_.empty() && !may_open && !needs_credits) || !reserve_receive(channel, 0)) return;
+  if ((cancels_.empty() && closes_.empty() && errands_.empty() && !may_open && !needs_credits) ||
+      !reserve_receive(channel, 0))
+    return;
 
   if (!cancels_.empty()) {
     send_ids(channel, MessageType::cancel, cancels_);
   } else if (needs_credits || features_wanted_) {
     send_credits(channel, needs_credits ? credits_wanted(most_credits_) : 0);
+  } else if (!errands_.empty()) {
+    send_errand(channel);
   } else if (!closes_.empty()) {
     send_ids(channel, MessageType::close, closes_);
   } else if (send_request(opens_.front(), Credit::control, channel, queues) && !control_out_) {
@@ -108,6 +112,22 @@ void RequestQueue::send_ids(link::Channel& channel, MessageType type, std::vecto
   const auto first = ids.end() - static_cast<std::ptrdiff_t>(std::min(ids.size(), wire::IdList::most));
   const wire::IdList list{{first, ids.end()}};
   if (send(channel, type, Credit::control, [&](wire::Writer& out) { list.encode(out); })) ids.erase(first, ids.end());
+}
+
+void RequestQueue::send_errand(link::Channel& channel) {
+  const Errand& errand = errands_.front();
+  if ((*features_ & errand.feature) != 0) {
+    send(channel, errand.type, Credit::control, errand.encode);
+  } else {
+    end_errand(nullptr);
+    channel.schedule();
+  }
+}
+
+void RequestQueue::end_errand(wire::Reader* reply) {
+  const Errand errand = std::move(errands_.front());
+  errands_.pop_front();
+  errand.on_reply(reply);
 }
 
 void RequestQueue::send_credits(link::Channel& channel, std::uint32_t wanted) {
@@ -162,6 +182,8 @@ void RequestQueue::on_control_reply(const wire::Header& header, wire::Reader& in
     features_wanted_ = false;
   } else if (header.type == MessageType::open || header.type == MessageType::open_folder) {
     on_request_reply(header, in);
+  } else if (!errands_.empty() && header.type == errands_.front().type) {
+    end_errand(header.status == 0 ? &in : nullptr);
   }
   control_out_.reset();
 }
@@ -185,6 +207,7 @@ void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in
 void RequestQueue::reset() {
   closes_.clear();
   cancels_.clear();
+  errands_.clear();
   credits_ = wire::initial_credits;
   data_out_ = 0;
   control_out_.reset();

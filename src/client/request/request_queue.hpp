@@ -1,9 +1,20 @@
 #pragma once
 
+#include <list>
+
 #include "client/request/name_watches.hpp"
 #include "client/request/request.hpp"
 
 namespace longarm::detail {
+
+/// A control request that the connection makes for itself. No operation waits for it, and it has no deadline.
+struct Errand {
+  wire::MessageType type{};
+  std::uint64_t feature = 0;
+  std::function<void(wire::Writer&)> encode;
+  /// It gets null if the server refuses, or lacks the feature. It is dropped if the queue pair goes first.
+  std::function<void(wire::Reader*)> on_reply;
+};
 
 /// Sends one connection's requests as its credits allow, and hands each its reply.
 ///
@@ -24,6 +35,12 @@ class RequestQueue {
   void set_ticket_in_use(bool in_use) { ticket_in_use_ = in_use; }
   void close_region(std::uint64_t id) { closes_.push_back(id); }
   void cancel_call(std::uint32_t id) { cancels_.push_back(id); }
+  void add(Errand errand) {
+    features_wanted_ = !features_;
+    errands_.push_back(std::move(errand));
+  }
+  /// While it is set, no call or atomic is sent.
+  void set_paused(bool paused) { paused_ = paused; }
   NameWatches& watches() { return watches_; }
   /// The server's. If they aren't known yet, they are asked for, and the connection is pumped when they are.
   std::optional<std::uint64_t> features() {
@@ -54,7 +71,7 @@ class RequestQueue {
   [[nodiscard]] bool has_data_credit() const { return data_out_ + 1 < credits_; }
   [[nodiscard]] bool needs_subscription() const { return !subscribed_ && !watches_.empty(); }
   [[nodiscard]] bool has_control_work() const {
-    return !opens_.empty() || !closes_.empty() || !cancels_.empty() || needs_subscription();
+    return !opens_.empty() || !closes_.empty() || !cancels_.empty() || !errands_.empty() || needs_subscription();
   }
   /// For the requests that wait, counted up to `most`.
   [[nodiscard]] std::uint32_t credits_wanted(std::uint32_t most) const;
@@ -65,6 +82,8 @@ class RequestQueue {
   void send_control(link::Channel& channel, DeviceQueues& queues);
   void subscribe(link::Channel& channel, const DeviceQueues& queues);
   void send_ids(link::Channel& channel, wire::MessageType type, std::vector<std::uint64_t>& ids);
+  void send_errand(link::Channel& channel);
+  void end_errand(wire::Reader* reply);
   void send_credits(link::Channel& channel, std::uint32_t wanted);
   bool send_request(Request& request, Credit credit, link::Channel& channel, DeviceQueues& queues);
   template <class Encode>
@@ -82,6 +101,7 @@ class RequestQueue {
   IntrusiveList<Request> parked_;
   std::vector<std::uint64_t> closes_;
   std::vector<std::uint64_t> cancels_;
+  std::list<Errand> errands_;  // The first may be on the wire.
   NameWatches watches_;
 
   const std::uint32_t most_credits_;
@@ -92,6 +112,7 @@ class RequestQueue {
   Clock::duration shortest_round_trip_{};
   bool subscribed_ = false;  // The server may send one notice.
   bool ticket_in_use_ = false;
+  bool paused_ = false;
   bool features_wanted_ = false;
   std::optional<std::uint64_t> features_;
   std::uint32_t last_id_ = 0;

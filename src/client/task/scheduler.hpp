@@ -143,6 +143,8 @@ class Scheduler {
       poll_loop();
     }
   }
+  /// The same from inside the loop, which has nothing to take in.
+  void note_caught_up() { caught_up_until_ = coarse_now() + longest_pause; }
   /// When the timeout of an operation that has just caught up starts to run. A long one may start a tick late.
   [[nodiscard]] TimePoint start_of(Duration timeout) const {
     return timeout >= 100 * longest_tick ? caught_up_until_ - (longest_pause - longest_tick) : Clock::now();

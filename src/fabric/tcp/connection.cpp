@@ -7,9 +7,6 @@
 namespace longarm::fabric::tcp {
 namespace {
 
-/// Room for a trailer, the next header, and perhaps a whole control message.
-constexpr std::size_t bulk_lookahead = 256;
-
 constexpr std::uint8_t max_nudges = 16;
 constexpr std::chrono::milliseconds first_nudge(2);
 constexpr std::chrono::milliseconds check_interval(1000);
@@ -47,6 +44,7 @@ void Connection::post(std::span<const Request> batch, bool confirm_writes) noexc
   if (state_ == State::closed) return;
   guarded([&] {
     const bool behind_others = sender_.has_output();  // They found no room, and go on at the next turn.
+    if (rings_ && !poller_.is_armed()) rouse();       // So that the answer needs no doorbell.
     sender_.enqueue(batch, confirm_writes);
     if (state_ == State::running && !behind_others) transmit();
     sender_.keep_copies();
@@ -67,7 +65,11 @@ std::size_t Connection::take_turn(std::uint32_t events) noexcept {
   std::size_t moved = 0;
   guarded([&] {
     if (state_ == State::dialing) return follow(dialer_->advance(socket_, close_reason_));
-    if (state_ == State::running && events != EPOLLOUT) moved += receive();
+    if (state_ == State::running && (events & ~EPOLLOUT) != 0 && !(rings_ && rings_->receiving())) moved += receive();
+    if (state_ == State::running && rings_) {
+      rouse();
+      if (rings_->receiving()) moved += receive_by_ring((events & ~EPOLLOUT) != 0);
+    }
     if (state_ == State::running) moved += transmit();
   });
   return moved;
@@ -87,25 +89,32 @@ std::size_t Connection::receive() {
       if (result != -EAGAIN) close_for_errno(result == 0 ? ECONNRESET : static_cast<int>(-result));
       break;
     }
-    heard_ = true;
-    note_traffic();
-    const auto count = static_cast<std::size_t>(result);
-    const std::size_t placed = std::min(count, landing.size());
-    receiver_.placed(placed);
-    receiver_.feed(scratch.first(count - placed));
+    const std::size_t count = rings_ ? without_doorbells(result) : result;
+    socket_bytes_received_ += count;
+    take_in(count, landing, scratch);
     total += count;
-    if (count < landing.size() + scratch.size()) break;  // The socket is empty.
+    if (count < landing.size() + scratch.size() || (rings_ && rings_->receiving())) break;  // It has no more.
   }
   stream_.keys.gpu().finish();  // Before anything can tell the peer, or the program, that its writes have landed.
   return total;
 }
 
+void Connection::take_in(std::size_t count, Bytes landing, Bytes scratch) {
+  heard_ = true;
+  note_traffic();
+  const std::size_t placed = std::min(count, landing.size());
+  receiver_.placed(placed);
+  receiver_.feed(scratch.first(count - placed));
+}
+
 std::size_t Connection::transmit() {
   if (!wants_to_send()) return 0;
+  if (uses_rings()) return transmit_by_ring();
   Burst& burst = poller_.burst();
-  sender_.prepare(burst);
+  sender_.prepare(burst, burst.limit);
   const ssize_t result = burst.size() == 0 ? 0 : socket_.send(burst.parts(), burst.is_cut_short());
   if (result >= 0) {
+    socket_bytes_sent_ += result;
     sender_.advance(burst, static_cast<std::size_t>(result));
     note_traffic();
     return static_cast<std::size_t>(result);
@@ -149,6 +158,7 @@ void Connection::check_on_peer(TimePoint now) {
   if (delivery != Delivery::complete || ready_by_ != never) return poller_.schedule(timer_, next_check(now));
   sender_.trim();
   receiver_.trim();
+  if (rings_) rings_->trim();
 }
 
 }  // namespace longarm::fabric::tcp

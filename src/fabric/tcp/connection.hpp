@@ -4,11 +4,12 @@
 #include "fabric/tcp/dialer.hpp"
 #include "fabric/tcp/poller.hpp"
 #include "fabric/tcp/receiver.hpp"
+#include "fabric/tcp/rings.hpp"
 
 namespace longarm::fabric::tcp {
 
 /// A queue pair: a socket, and the sender and receiver that give its bytes meaning.
-/// Set-up and teardown are in connection_setup.cpp, the data path in connection.cpp.
+/// Set-up and teardown are in connection_setup.cpp, the data path in connection.cpp and connection_rings.cpp.
 class Connection final : public QueuePair {
  public:
   /// Follow it with `connect` or `accept`.
@@ -17,14 +18,15 @@ class Connection final : public QueuePair {
   Connection& operator=(const Connection&) = delete;
   ~Connection() override;
 
-  void connect(const SocketAddress& address, const NetworkOptions& network, const QueuePairConfig& config,
-               ConstBytes data);
+  void connect(const SocketAddress& address, const std::optional<SocketAddress>& source, const NetworkOptions& network,
+               const QueuePairConfig& config, ConstBytes data);
   void accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
               const QueuePairConfig& config, ConstBytes data);
 
   void start(std::uint32_t read_depth, bool peer_autonomous) override;
   void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
+  void add_rings(Mapping memory) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return sender_.progress() + receiver_.progress(); }
   [[nodiscard]] std::string handshake_state() const override {
     return close_reason_.detail.empty() ? QueuePair::handshake_state() : close_reason_.detail;
@@ -34,15 +36,24 @@ class Connection final : public QueuePair {
 
   // For the poller.
 
-  /// Does a bounded amount of what the epoll `events` make possible. Returns the bytes that it moved.
+  /// Does a bounded amount of what the epoll `events` make possible, or with none, of what its rings do.
+  /// Returns the bytes that it moved.
   std::size_t take_turn(std::uint32_t events) noexcept;
   Poller::Timer& timer() { return timer_; }
   void on_timer(TimePoint now) noexcept;
-  [[nodiscard]] bool is_running() const { return state_ == State::running; }
+  [[nodiscard]] bool may_be_polled_directly() const { return state_ == State::running && !rings_; }
   /// A connection that is polled directly stays out of the epoll set, which spares the kernel a wake-up per packet.
   void set_polled_directly(bool directly) noexcept;
+  /// These two need rings.
+  [[nodiscard]] bool has_ring_work() noexcept { return rings_->has_input() || (wants_to_send() && can_send_by_ring()); }
+  /// Asks the peer for a doorbell. Returns false if there is work already.
+  [[nodiscard]] bool doze() noexcept;
+  void note_asleep() { awake_ = false; }
 
  private:
+  /// Room for a trailer, the next header, and perhaps a whole control message.
+  static constexpr std::size_t bulk_lookahead = 256;
+
   enum class State : std::uint8_t { dialing, established, running, closed };
 
   /// Runs a step, closes the connection if that throws, and leaves keys and epoll set in order.
@@ -50,7 +61,11 @@ class Connection final : public QueuePair {
   void guarded(Step&& step) noexcept {
     try {
       step();
-      if (state_ == State::running) watch(polled_directly_ ? 0 : EPOLLIN | (wants_to_send() ? EPOLLOUT : 0U));
+      if (state_ == State::running && rings_) {
+        tend_rings();
+        if (!awake_ && !doze()) rouse();
+      }
+      if (state_ == State::running) watch(polled_directly_ ? 0 : EPOLLIN | (waits_for_socket() ? EPOLLOUT : 0U));
     } catch (...) {
       close_for_exception();
     }
@@ -62,12 +77,29 @@ class Connection final : public QueuePair {
   void change_watch(std::uint32_t events);
 
   std::size_t receive();
+  void take_in(std::size_t count, Bytes landing, Bytes scratch);
   std::size_t transmit();
+  [[nodiscard]] bool waits_for_socket() const { return wants_to_send() && !uses_rings(); }
   [[nodiscard]] bool wants_to_send() const {
     return sender_.has_output() && !peer_gone_ && (active_ || receiver_.has_seen_frame());
   }
   void note_traffic();
   void check_on_peer(TimePoint now);
+
+  [[nodiscard]] bool uses_rings() const { return rings_ && rings_->sending(); }
+  /// Moves this end's stream to its ring when that is due, and rings the doorbell if that is.
+  void tend_rings();
+  /// Has the poller spin on its rings.
+  void rouse() {
+    if (std::exchange(awake_, true)) return;
+    rings_->wake();
+    poller_.spin_on(*this);
+  }
+  /// How many of `count` bytes from the socket belong to the stream.
+  std::size_t without_doorbells(std::size_t count);
+  std::size_t receive_by_ring(bool socket_is_ready);
+  std::size_t transmit_by_ring();
+  bool can_send_by_ring() noexcept;
 
   void follow(Dialer::Step step);
   void take_reply(Greeting reply);
@@ -82,11 +114,15 @@ class Connection final : public QueuePair {
   Sender sender_;
   Receiver receiver_;
   Socket socket_;
+  std::unique_ptr<Rings> rings_;
+  std::uint64_t socket_bytes_sent_ = 0;  ///< These two count from the end of the handshake.
+  std::uint64_t socket_bytes_received_ = 0;
   Poller::Timer timer_;
 
   State state_ = State::dialing;
   bool active_ = false;
   bool polled_directly_ = false;
+  bool awake_ = false;       ///< The poller spins on its rings.
   bool peer_gone_ = false;   ///< Sending has failed, but what the peer sent before it left is still to be read.
   bool heard_ = false;       ///< Since the last check on the peer.
   bool suspected_ = false;   ///< The last check found it silent.

@@ -118,7 +118,7 @@ class SoftConnectionManager::SoftRoute final : public Route {
   std::unique_ptr<QueuePair> connect(const QueuePairConfig& config, ConstBytes data) override {
     check_private_data(data, max_connect_data);
     auto connection = std::make_unique<Connection>(config);
-    connection->connect(address_, manager_.network_, config, data);
+    connection->connect(address_, manager_.source, manager_.network_, config, data);
     return connection;
   }
 

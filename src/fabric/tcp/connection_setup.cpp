@@ -35,10 +35,10 @@ Connection::~Connection() {
   poller_.drop_events(stream_.id, receiver_.uses_shared_receives());
 }
 
-void Connection::connect(const SocketAddress& address, const NetworkOptions& network, const QueuePairConfig& config,
-                         ConstBytes data) {
+void Connection::connect(const SocketAddress& address, const std::optional<SocketAddress>& source,
+                         const NetworkOptions& network, const QueuePairConfig& config, ConstBytes data) {
   active_ = true;
-  dialer_ = std::make_unique<Dialer>(address, network.traffic_class,
+  dialer_ = std::make_unique<Dialer>(address, source, network.traffic_class,
                                      Greeting{.crc = network.crc,
                                               .reads_served = config.responder_depth,
                                               .reads_issued = config.initiator_depth,
@@ -117,7 +117,8 @@ void Connection::close_for_exception() noexcept {
     std::vector<std::byte> last_frames = encode_terminate(termination, stream_.crc);
     const ConstBytes rest = sender_.rest();
     last_frames.insert(last_frames.begin(), rest.begin(), rest.end());
-    if (socket_.send(last_frames) == std::ssize(last_frames)) socket_.finish_sending();
+    if (uses_rings() && can_send_by_ring()) rings_->write({{{last_frames.data(), last_frames.size()}}});
+    if (uses_rings() || socket_.send(last_frames) == std::ssize(last_frames)) socket_.finish_sending();
     close(CloseReason::Cause::broken, "the peer was cut off for " + cause);
   } catch (const std::exception& error) {
     close(state_ == State::dialing ? CloseReason::Cause::unreachable : CloseReason::Cause::broken, error.what());

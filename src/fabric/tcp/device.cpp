@@ -22,7 +22,8 @@ constexpr Capabilities soft_capabilities{.max_mr = KeyTable::capacity / 2,
                                          .max_mw = KeyTable::capacity / 2,
                                          .max_srq = plenty,
                                          .max_srq_wr = plenty,
-                                         .max_inline = 8192};
+                                         .max_inline = 8192,
+                                         .takes_rings = true};
 
 class SoftDevice final : public Device {
  public:

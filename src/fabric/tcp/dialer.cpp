@@ -8,7 +8,7 @@ namespace longarm::fabric::tcp {
 Dialer::Step Dialer::dial(Socket& socket, CloseReason& outcome) {
   if (request_.revision == 2) outcome = {CloseReason::Cause::unreachable, "no answer to the TCP connection request"};
   unsent_ = encode(request_);
-  if (const int error = socket.connect(address_, traffic_class_); error != 0) return give_up(error, outcome);
+  if (const int error = socket.connect(address_, traffic_class_, source_); error != 0) return give_up(error, outcome);
   return advance(socket, outcome);  // On loopback it is connected already.
 }
 

@@ -16,8 +16,9 @@ class Dialer {
     failed,
   };
 
-  Dialer(const SocketAddress& address, std::optional<unsigned> traffic_class, Greeting request)
-      : address_(address), traffic_class_(traffic_class), request_(std::move(request)) {}
+  Dialer(const SocketAddress& address, const std::optional<SocketAddress>& source,
+         std::optional<unsigned> traffic_class, Greeting request)
+      : address_(address), source_(source), traffic_class_(traffic_class), request_(std::move(request)) {}
 
   /// Until the handshake ends, both keep `outcome` as it would be if the caller gave up now.
   Step dial(Socket& socket, CloseReason& outcome);
@@ -31,6 +32,7 @@ class Dialer {
   Step give_up(int error, CloseReason& outcome);
 
   SocketAddress address_;
+  std::optional<SocketAddress> source_;
   std::optional<unsigned> traffic_class_;
   Greeting request_;
   std::vector<std::byte> unsent_;

@@ -15,6 +15,13 @@ constexpr std::uint32_t shared_turn_bytes = 192 * 1024;
 constexpr std::uint32_t turns_to_be_alone = 32;
 constexpr std::uint32_t usual_events_per_turn = 2;
 constexpr int timers_per_poll = 64;
+/// A look at a ring takes nanoseconds, and one at the sockets a system call.
+constexpr std::ptrdiff_t ring_polls_between_looks = 4096;
+/// After a socket has had work, every other poll looks at the sockets, this many times.
+constexpr std::uint32_t eager_looks = 256;
+constexpr std::size_t rings_per_poll = 64;
+/// Shared among those that are awake, so that many idle ones don't hold up a busy one.
+constexpr std::size_t idle_ring_polls = 65536;
 
 }  // namespace
 
@@ -25,7 +32,7 @@ Poller::Poller(KeyTable& keys, std::uint32_t capacity) : capacity_(capacity), ke
 
 std::size_t Poller::poll(std::span<Completion> into) {
   disarm();
-  was_busy_ = !backlog_ && run_connections(into.size()) != 0;
+  was_busy_ = !backlog_ && (awake_.empty() ? run_connections(into.size()) : run_rings_or_sockets(into.size())) != 0;
   const std::size_t count = std::min<std::size_t>(into.size(), events_.size());
   for (Completion& completion : into.first(count)) {
     completion = events_.front().completion;
@@ -62,6 +69,52 @@ std::size_t Poller::run_connections(std::size_t room) {
   return moved;
 }
 
+std::size_t Poller::run_rings_or_sockets(std::size_t room) {
+  if (--polls_until_sockets_ < 0) {
+    const std::size_t moved = run_connections(room);
+    eager_looks_left_ =
+        moved != 0 || !ready_.empty() ? eager_looks : eager_looks_left_ - std::min(eager_looks_left_, 1U);
+    polls_until_sockets_ = eager_looks_left_ > 0 ? 1 : ring_polls_between_looks;
+    if (eager_looks_left_ == 0) stop_polling_directly();
+    if (moved != 0 || !events_.empty()) return moved;
+  }
+  const std::size_t moved = run_rings(room);
+  polls_until_sockets_ -= static_cast<std::ptrdiff_t>(moved / 8);
+  return moved;
+}
+
+std::size_t Poller::run_rings(std::size_t room) {
+  std::size_t moved = 0;
+  for (std::size_t left = std::min(awake_.size(), rings_per_poll); left > 0 && !awake_.empty(); --left) {
+    if (next_awake_ >= awake_.size()) next_awake_ = 0;
+    Awake& awake = awake_[next_awake_];
+    if (!awake.connection->has_ring_work()) {
+      if (++awake.idle_polls * awake_.size() < idle_ring_polls || !put_to_sleep(next_awake_)) ++next_awake_;
+      continue;
+    }
+    ++next_awake_;
+    awake.idle_polls = 0;
+    const std::uint32_t before = events_.size();
+    moved += awake.connection->take_turn(0);
+    if (events_.size() - before > usual_events_per_turn || events_.size() >= room || moved >= shared_turn_bytes) break;
+  }
+  return moved;
+}
+
+void Poller::spin_on(Connection& connection) {
+  awake_.push_back({&connection, 0});
+  if (armed_) wake();
+}
+
+bool Poller::put_to_sleep(std::size_t index) {
+  Connection& connection = *awake_[index].connection;
+  if (!connection.doze()) return false;
+  connection.note_asleep();
+  awake_[index] = awake_.back();
+  awake_.pop_back();
+  return true;
+}
+
 void Poller::look_for_ready() {
   bool rang = false;
   std::size_t count = 0;
@@ -86,7 +139,7 @@ void Poller::adjust_turn_size(bool thread_is_shared) {
 void Poller::note_turn(Connection& connection) {
   adjust_turn_size(latest_ != &connection);
   streak_ = std::exchange(latest_, &connection) == &connection ? streak_ + 1 : 1;
-  if (streak_ < turns_until_direct || !ready_.empty() || !connection.is_running()) return;
+  if (streak_ < turns_until_direct || !ready_.empty() || !connection.may_be_polled_directly()) return;
   direct_ = &connection;
   polls_until_look_ = polls_between_looks;
   connection.set_polled_directly(true);
@@ -101,13 +154,15 @@ void Poller::stop_polling_directly() {
 void Poller::service() {
   disarm();
   polls_until_look_ = 0;
+  polls_until_sockets_ = 0;
   if (alarm_at_ != never && Clock::now() >= alarm_at_) run_timers();
 }
 
 bool Poller::arm() {
   stop_polling_directly();
   streak_ = 0;
-  armed_ = events_.empty() && ready_.empty();
+  while (!awake_.empty() && put_to_sleep(awake_.size() - 1)) continue;
+  armed_ = events_.empty() && ready_.empty() && awake_.empty();
   return armed_;
 }
 
@@ -148,6 +203,7 @@ void Poller::forget(Connection& connection) noexcept {
   cancel(connection.timer());
   if (direct_ == &connection) direct_ = nullptr;
   if (latest_ == &connection) latest_ = nullptr;
+  std::erase_if(awake_, [&](const Awake& awake) { return awake.connection == &connection; });
   for (epoll_event& event : ready_) {
     if (event.data.ptr == &connection) event.data.ptr = nullptr;
   }

@@ -13,7 +13,7 @@ class Connection;
 /// A completion queue. It runs one thread's connections inside `poll`, and lends them its buffers.
 ///
 /// A connection that has the thread to itself is polled directly, outside the epoll set. That saves a system
-/// call on each message; the set is then checked now and then.
+/// call on each message; the set is then checked now and then. So it is while connections with rings are awake.
 class Poller final : public CompletionQueue {
   using Timers = std::multimap<TimePoint, Connection*>;
 
@@ -54,6 +54,10 @@ class Poller final : public CompletionQueue {
   void wake_if_needed() noexcept {
     if (armed_ && !events_.empty()) wake();
   }
+  [[nodiscard]] bool is_armed() const { return armed_; }
+  void stop_polling_directly();
+  /// Looks at the connection's rings in each poll, until it has been idle for a while or the poller is armed.
+  void spin_on(Connection& connection);
   /// The connection gets no more turns.
   void forget(Connection& connection) noexcept;
   /// Takes back what a connection reported. Shared receives that it filled become `discarded`.
@@ -62,11 +66,18 @@ class Poller final : public CompletionQueue {
  private:
   static constexpr std::size_t scratch_size = 64 * 1024;
 
+  struct Awake {
+    Connection* connection;
+    std::size_t idle_polls;
+  };
+
   std::size_t run_connections(std::size_t room);
+  std::size_t run_rings_or_sockets(std::size_t room);
+  std::size_t run_rings(std::size_t room);
+  bool put_to_sleep(std::size_t index);
   void look_for_ready();
   void adjust_turn_size(bool thread_is_shared);
   void note_turn(Connection& connection);
-  void stop_polling_directly();
   void run_timers();
   void cancel(Timer& timer) noexcept;
   void wake() noexcept;
@@ -89,6 +100,11 @@ class Poller final : public CompletionQueue {
   std::uint32_t streak_ = 0;  ///< Turns in a row that `latest_` has had.
   std::uint32_t polls_until_look_ = 0;
   std::uint32_t short_turns_left_ = 0;
+
+  std::vector<Awake> awake_;
+  std::size_t next_awake_ = 0;
+  std::ptrdiff_t polls_until_sockets_ = 0;
+  std::uint32_t eager_looks_left_ = 0;
 
   Timers timers_;
   TimePoint alarm_at_ = never;

@@ -75,7 +75,7 @@ std::byte* Burst::Writer::add_gpu_frame(GpuStaging& staging, ConstBytes payload)
 
 std::byte* Burst::Writer::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
   const auto length = static_cast<std::uint32_t>(payload.size());
-  if (!last && length >= pack_below && !crc_) {
+  if (!last && length >= pack_below && !crc_ && !burst_.for_ring_) {
     if (std::exchange(burst_.referred_file_, &file) == nullptr) burst_.first_file_part_ = burst_.parts_.size();
     return add_frame(tagged_header_size, payload.data(), length);
   }
@@ -221,12 +221,13 @@ inline void Sender::frame_work(Burst::Writer& writer, SendCursor& at) const {
   at.work += at.offset == 0 ? 1 : 0;
 }
 
-void Sender::prepare(Burst& burst) {
+void Sender::prepare(Burst& burst, std::uint32_t limit) {
   burst.clear();
+  burst.for_ring_ = by_ring_;
   if (!rest_.empty()) return burst.refer(burst.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
 
   SendCursor at = cursor_;
-  while (burst.size() < burst.limit && burst.gpu_frames_ < most_gpu_frames) {
+  while (burst.size() < limit && burst.gpu_frames_ < most_gpu_frames) {
     // The queues take turns, but only between messages, whose frames must not be mixed.
     const bool between_messages = at.offset == 0;
     if (between_messages) {

@@ -87,6 +87,7 @@ class Burst {
   std::byte* packed_end_ = packed_.get();
   std::uint32_t referred_ = 0;
   std::uint32_t gpu_frames_ = 0;
+  bool for_ring_ = false;  ///< This process copies the parts, so none may refer to a file.
   /// A file's READ must not complete unless the file is unchanged after all its bytes were taken. So its last frame is
   /// always copied, and checked before it is sent, and never shares a burst with frames that refer to the file.
   const MappedFile* copied_file_ = nullptr;    ///< A last frame was copied from it, and is not yet checked.
@@ -107,6 +108,10 @@ class Sender {
     frame_payload_ = frame_payload;
   }
 
+  void use_ring(std::uint32_t frame_payload) {
+    frame_payload_ = frame_payload;
+    by_ring_ = true;
+  }
   void set_probe_target(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
 
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
@@ -118,8 +123,9 @@ class Sender {
   [[nodiscard]] std::uint32_t responses_due() const { return responses_.size(); }
 
   [[nodiscard]] bool has_output() const { return !rest_.empty() || can_respond(cursor_) || can_work(cursor_); }
-  /// Fills `burst` with what comes next. Throws Termination if the source of a response has gone.
-  void prepare(Burst& burst);
+  /// Fills `burst` with what comes next, and adds no frame past `limit`, which is at most the burst's own.
+  /// Throws Termination if the source of a response has gone.
+  void prepare(Burst& burst, std::uint32_t limit);
   /// Notes that the first `sent` bytes of the prepared burst are on their way. Throws as `prepare`.
   void advance(const Burst& burst, std::size_t sent);
   /// What has to be sent before any other frame.
@@ -186,6 +192,7 @@ class Sender {
   std::vector<std::byte> rest_;
   std::optional<ProbeTarget> probe_target_;
   std::byte probe_sink_{};
+  bool by_ring_ = false;
   std::uint64_t progress_ = 0;
 };
 

@@ -36,12 +36,17 @@ ssize_t count_or_error(ssize_t result) { return result >= 0 ? result : errno == 
 
 }  // namespace
 
-int Socket::connect(const SocketAddress& address, std::optional<unsigned> traffic_class) {
+int Socket::connect(const SocketAddress& address, std::optional<unsigned> traffic_class,
+                    const std::optional<SocketAddress>& source) {
   *this = Socket(open_socket(address.family(), traffic_class));
   if (!descriptor_) return EAFNOSUPPORT;
   // Only on this side, since it also ends a connection whose peer is alive but doesn't read, as a client may be.
   set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, fatal_silence_s * 1000);
   tune_for(address);
+  if (source) {
+    set_option(fd(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    if (bind(fd(), source->get(), source->size()) < 0) return errno;
+  }
   return ::connect(fd(), address.get(), address.size()) == 0 || errno == EINPROGRESS ? 0 : errno;
 }
 

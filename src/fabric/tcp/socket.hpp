@@ -33,7 +33,8 @@ class Socket {
   ~Socket() { reset(); }
 
   /// Starts to connect. On failure it returns errno, but throws if the host has no socket to give.
-  int connect(const SocketAddress& address, std::optional<unsigned> traffic_class = {});
+  int connect(const SocketAddress& address, std::optional<unsigned> traffic_class = {},
+              const std::optional<SocketAddress>& source = {});
   /// Sets the options of a connection, which `connect` does by itself.
   void tune_for(const SocketAddress& peer) const;
 

@@ -35,7 +35,7 @@ class VerbsRoute final : public Route, IdOwner {
   void resolve_address() {
     id_ = CmId(manager_.events());
     id_->context = static_cast<IdOwner*>(this);
-    bind_to_device(id_, peer_.is_loopback() ? peer_ : source_address_for(peer_));
+    bind_to_device(id_, peer_.is_loopback() ? peer_ : manager_.source ? *manager_.source : source_address_for(peer_));
     device_ = manager_.hand_out(id_);
     apply_network_options(id_, manager_.network());
     if (core.rdma_resolve_addr(id_.get(), nullptr, const_cast<sockaddr*>(peer_.get()), resolve_timeout_ms) != 0) {

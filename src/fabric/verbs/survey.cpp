@@ -231,14 +231,9 @@ Capabilities query_limits(ibv_pd& domain) {
 }
 
 SocketAddress source_address_for(const SocketAddress& peer) {
-  const auto probe =
-      Descriptor::make([&] { return check(socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0), "create a socket"); });
-  if (::connect(probe.get(), peer.get(), peer.size()) != 0) {
-    const std::string reason = describe_errno(errno);
-    fail(Errc::unreachable, "no route leads to {}: {}; check `ip route` and the RDMA links ({})", peer.host(), reason,
-         Sysfs().describe_links());
-  }
-  return local_address_of(probe.get()).with_port(0);
+  if (const std::optional<SocketAddress> source = routed_source(peer)) return *source;
+  fail(Errc::unreachable, "no route leads to {}; check `ip route` and the RDMA links ({})", peer.host(),
+       Sysfs().describe_links());
 }
 
 void bind_to_device(const CmId& id, const SocketAddress& local) {

@@ -59,6 +59,7 @@ struct Copy2D {
   EACH(cuDeviceGetCount, , (int*))                                       \
   EACH(cuDeviceGet, , (int*, int))                                       \
   EACH(cuDeviceGetName, , (char*, int, int))                             \
+  EACH(cuDeviceGetPCIBusId, , (char*, int, int))                         \
   EACH(cuDeviceGetUuid, _v2, (Uuid*, int))                               \
   EACH(cuDeviceTotalMem, _v2, (std::size_t*, int))                       \
   EACH(cuDevicePrimaryCtxRetain, , (Context*, int))                      \

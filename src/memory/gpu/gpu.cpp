@@ -119,6 +119,9 @@ Gpu::Gpu(unsigned number) {
   int version = 0;
   cuda::check(driver.cuDeviceGet(&device_, static_cast<int>(number)), action);
   cuda::check(driver.cuDeviceGetName(name.data(), name.size() - 1, device_), action);
+  std::array<char, 32> bus_id{};
+  cuda::check(driver.cuDeviceGetPCIBusId(bus_id.data(), bus_id.size() - 1, device_), action);
+  place_ = DevicePlace::of_pci(bus_id.data());
   cuda::check(driver.cuDeviceGetUuid(&uuid_, device_), action);
   cuda::check(driver.cuDeviceTotalMem(&memory, device_), action);
   cuda::check(driver.cuDriverGetVersion(&version), action);

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/topology.hpp"
 #include "memory/gpu/cuda.hpp"
 
 namespace longarm::memory {
@@ -59,6 +60,7 @@ class Gpu {
   [[nodiscard]] unsigned number() const { return info_.number; }
   [[nodiscard]] const GpuInfo& info() const { return info_; }
   [[nodiscard]] const cuda::Uuid& uuid() const { return uuid_; }
+  [[nodiscard]] const DevicePlace& place() const { return place_; }
   /// Settled bytes at one of CUDA's addresses.
   [[nodiscard]] Bytes bytes_at(cuda::Address address, std::size_t size) const;
 
@@ -77,6 +79,7 @@ class Gpu {
   GpuInfo info_;
   int device_ = 0;
   cuda::Uuid uuid_{};
+  DevicePlace place_;
   std::mutex mutex_;
   cuda::Context context_ = nullptr;  // Made on first use, since it takes hundreds of megabytes.
   std::vector<cuda::Stream> idle_streams_;

@@ -23,7 +23,8 @@ Acceptor::Acceptor(ServerState& state)
   budget_ = Budget::plan(state.options, domains);
   state_.clients.open(budget_);
   if (state_.offers_local()) local_listener_.emplace(loop_, state.tickets, state.catalog.status_page());
-  while (workers_.size() < budget_.threads) workers_.push_back(std::make_unique<Worker>(state_, budget_, domains));
+  while (workers_.size() < budget_.threads)
+    workers_.push_back(std::make_unique<Worker>(state_, static_cast<Neighbours&>(*this), budget_, domains));
 }
 
 Acceptor::~Acceptor() { stop_other_threads(); }
@@ -49,6 +50,19 @@ void Acceptor::sweep_buffers() {
 void Acceptor::disconnect(const std::vector<std::uint64_t>& session_ids) const {
   if (session_ids.empty()) return;
   for (const auto& worker : workers_) worker->disconnect(session_ids);
+}
+
+void Acceptor::start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) {
+  for (const auto& worker : workers_) worker->start_disconnecting(session_ids, done);
+}
+
+wire::LinksReply Acceptor::links() {
+  const std::lock_guard lock(links_mutex_);
+  if (const TimePoint now = Clock::now(); now >= links_expire_) {
+    links_ = {budget_.threads, listeners_.advertised()};
+    links_expire_ = now + 1s;  // Listing the host's addresses is too slow to do for each client.
+  }
+  return links_;
 }
 
 bool Acceptor::owns_this_thread() const {
@@ -94,18 +108,19 @@ void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
   if (answer.verdict != Verdict::welcome) return;
 
   admission.send_slots = static_cast<std::uint32_t>(std::min<std::uint64_t>(Budget::send_slots, device.max_qp_wr));
-  admission.slot =
-      state_.clients.slot(admission.hello.predecessor, {.peer = admission.request->peer_address().to_string(),
-                                                        .transport = domain.transport(),
-                                                        .device = domain.name(),
-                                                        .fallback_reason{},
-                                                        .connected = true,
-                                                        .read_depth = answer.read_depth,
-                                                        .server_read_depth = answer.server_read_depth,
-                                                        .queue_depth = admission.send_slots,
-                                                        .credits = wire::initial_credits,
-                                                        .max_payload = state_.options.max_payload,
-                                                        .server_id = state_.id});
+  admission.slot = state_.clients.slot(admission.hello.predecessor,
+                                       {.peer = admission.request->peer_address().to_string(),
+                                        .transport = domain.transport(),
+                                        .device = domain.name(),
+                                        .fallback_reason{},
+                                        .connected = true,
+                                        .read_depth = answer.read_depth,
+                                        .server_read_depth = answer.server_read_depth,
+                                        .queue_depth = admission.send_slots,
+                                        .credits = wire::initial_credits,
+                                        .max_payload = state_.options.max_payload,
+                                        .server_id = state_.id},
+                                       admission.hello.extra);
   if (!admission.slot) {
     answer.verdict = Verdict::full;
     answer.value = budget_.max_clients;
@@ -145,6 +160,7 @@ void Acceptor::note_refusal(const Admission& admission) {
     case Verdict::challenge:
       return;
     case Verdict::full:
+      if (admission.hello.extra) return;
       return note(&ServerCounters::refused_full, "server full; raise max_clients");
     case Verdict::needs_token:
       return note(&ServerCounters::refused_unauthenticated, "it has no token");

@@ -7,7 +7,7 @@
 namespace longarm::detail {
 
 /// A running server: the thread that answers connection requests and hands clients to workers, and those workers.
-class Acceptor {
+class Acceptor final : Neighbours {
  public:
   /// Listens and makes every queue, but answers nobody yet.
   explicit Acceptor(ServerState& state);
@@ -26,6 +26,9 @@ class Acceptor {
   void describe(ServerStatus& status) const;
 
  private:
+  wire::LinksReply links() override;
+  void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) override;
+
   void answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain);
   void judge(Admission& admission, const memory::Domain& domain);
   void agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const;
@@ -42,6 +45,9 @@ class Acceptor {
   Listeners listeners_;
   std::optional<LocalListener> local_listener_;
   loop::Timer sweep_;
+  std::mutex links_mutex_;
+  wire::LinksReply links_;
+  TimePoint links_expire_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::optional<StatusPage::Running> running_;  // Made and destroyed on the thread.
   std::optional<LoopThread> thread_;

@@ -16,10 +16,9 @@ bool ClientTable::Slot::take_up() const {
   return clients_.entries_.contains(id_);
 }
 
-void ClientTable::Slot::show_credits(unsigned credits) const {
+void ClientTable::Slot::show(const std::function<void(ConnectionInfo&)>& change) const {
   const std::lock_guard lock(clients_.mutex_);
-  if (const auto found = clients_.entries_.find(id_); found != clients_.entries_.end())
-    found->second.info.credits = credits;
+  if (const auto found = clients_.entries_.find(id_); found != clients_.entries_.end()) change(found->second.info);
 }
 
 void ClientTable::open(const Budget& budget) {
@@ -28,7 +27,7 @@ void ClientTable::open(const Budget& budget) {
   max_clients_ = budget.max_clients;
 }
 
-std::unique_ptr<ClientTable::Slot> ClientTable::slot(std::uint64_t predecessor, ConnectionInfo info) {
+std::unique_ptr<ClientTable::Slot> ClientTable::slot(std::uint64_t predecessor, ConnectionInfo info, bool extra) {
   const std::uint64_t id = random_id();
   const std::lock_guard lock(mutex_);
   const auto successor = successors_.find(predecessor);
@@ -38,7 +37,7 @@ std::unique_ptr<ClientTable::Slot> ClientTable::slot(std::uint64_t predecessor, 
     thread = earlier->second.thread;
     entries_.erase(earlier);
   } else {
-    if (entries_.size() == max_clients_) return nullptr;
+    if (entries_.size() >= (extra ? max_clients_ / 2 : max_clients_)) return nullptr;
     thread = static_cast<unsigned>(std::min_element(loads_.begin(), loads_.end()) - loads_.begin());
     ++loads_[thread];
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <longarm/status.hpp>
 #include <memory>
 #include <mutex>
@@ -26,7 +27,8 @@ class ClientTable {
     [[nodiscard]] unsigned thread() const { return thread_; }
     /// For its thread, once that has destroyed the predecessor. False if a later attempt has the place by now.
     [[nodiscard]] bool take_up() const;
-    void show_credits(unsigned credits) const;
+    /// Changes what `status` says of it.
+    void show(const std::function<void(ConnectionInfo&)>& change) const;
 
    private:
     ClientTable& clients_;
@@ -36,8 +38,9 @@ class ClientTable {
   };
 
   void open(const Budget& budget);
-  /// The predecessor's place if it still has one, or else one on the least busy thread. Null if the server is full.
-  std::unique_ptr<Slot> slot(std::uint64_t predecessor, ConnectionInfo info);
+  /// The predecessor's place if it still has one, or else one on the least busy thread. Null if the server is full,
+  /// or for an `extra` connection, half full.
+  std::unique_ptr<Slot> slot(std::uint64_t predecessor, ConnectionInfo info, bool extra = false);
   /// Fills in the clients, and the budget.
   void describe(ServerStatus& status) const;
 

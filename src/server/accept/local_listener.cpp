@@ -8,17 +8,29 @@
 
 namespace longarm::detail {
 
-std::uint64_t Tickets::issue(const ExportRef& region) {
+Descriptor OfferedRings::make() {
+  Descriptor memfd = create_memfd();
+  const std::lock_guard lock(mutex_);
+  memory_ = map_and_seal(memfd, fabric::ring_memory_size, Access::read_write);
+  return memfd;
+}
+
+Mapping OfferedRings::take() {
+  const std::lock_guard lock(mutex_);
+  return std::move(memory_);
+}
+
+std::uint64_t Tickets::issue(Prize prize) {
   const std::uint64_t ticket = random_id();
   const std::lock_guard lock(mutex_);
-  issued_.emplace(ticket, region);
+  issued_.emplace(ticket, std::move(prize));
   return ticket;
 }
 
-ExportRef Tickets::redeem(std::uint64_t ticket) {
+Tickets::Prize Tickets::redeem(std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
   const auto entry = issued_.extract(ticket);
-  return entry ? entry.mapped().lock() : nullptr;
+  return entry ? entry.mapped() : Prize();
 }
 
 LocalListener::LocalListener(loop::EventLoop& loop, Tickets& tickets, const StatusPage& status)
@@ -61,7 +73,9 @@ bool LocalListener::serve(int socket) {
   const std::optional<std::uint64_t> ticket = local::receive_ticket(socket);
   if (!ticket) return false;
   try {
-    const ExportRef region = tickets_.redeem(*ticket);
+    const Tickets::Prize prize = tickets_.redeem(*ticket);
+    if (const auto rings = prize.rings.lock()) local::send_descriptors(socket, rings->make().get(), status_.fd());
+    const ExportRef region = prize.region.lock();
     if (!region) return true;
     region->holders().unless_closed([&] {
       const RegionMemory& memory = region->memory();

@@ -1,5 +1,5 @@
 #pragma once
-// Hands regions' descriptors to clients on this host that bring a ticket.
+// Hands the descriptors of regions and of rings to clients on this host that bring a ticket.
 
 #include <list>
 #include <optional>
@@ -11,21 +11,41 @@
 
 namespace longarm::detail {
 
+/// The server's side of a connection's rings, between the thread that makes them and the one that uses them.
+/// They are made only when their ticket is redeemed, so an offer holds no descriptor.
+class OfferedRings {
+ public:
+  /// Returns the memfd for the client.
+  Descriptor make();
+  /// Empty unless they have been made.
+  Mapping take();
+
+ private:
+  std::mutex mutex_;
+  Mapping memory_;
+};
+
 /// Thread-safe.
 class Tickets {
  public:
+  /// One of the two.
+  struct Prize {
+    std::weak_ptr<Export> region{};
+    std::weak_ptr<OfferedRings> rings{};
+  };
+
   /// The random name of the listener's socket.
   [[nodiscard]] std::uint64_t socket_name() const { return socket_name_; }
 
-  std::uint64_t issue(const ExportRef& region);
-  /// A ticket works once. Null if it is unknown, or its region has gone.
-  ExportRef redeem(std::uint64_t ticket);
+  std::uint64_t issue(Prize prize);
+  /// A ticket works once. An unknown one gets nothing.
+  Prize redeem(std::uint64_t ticket);
 
  private:
   const std::uint64_t socket_name_ = random_id();
 
   std::mutex mutex_;
-  std::unordered_map<std::uint64_t, std::weak_ptr<Export>> issued_;
+  std::unordered_map<std::uint64_t, Prize> issued_;
 };
 
 class LocalListener {

@@ -106,6 +106,11 @@ Status cuDeviceGetName(char* name, int size, int /*device*/) {
   return success;
 }
 
+Status cuDeviceGetPCIBusId(char* id, int size, int device) {
+  std::snprintf(id, size, "FFFF:FF:%02X.0", device);
+  return success;
+}
+
 Status cuDeviceGetUuid_v2(Uuid* uuid, int device) {
   uuid->fill(static_cast<char>('a' + device));
   return success;
