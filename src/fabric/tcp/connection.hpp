@@ -44,7 +44,8 @@ class Connection final : public QueuePair {
   [[nodiscard]] bool may_be_polled_directly() const { return state_ == State::running && !rings_; }
   /// A connection that is polled directly stays out of the epoll set, which spares the kernel a wake-up per packet.
   void set_polled_directly(bool directly) noexcept;
-  /// These two need rings.
+  /// These three need rings.
+  [[nodiscard]] bool spin_for_input() const { return rings_->spin_for_input(); }
   [[nodiscard]] bool has_ring_work() noexcept { return rings_->has_input() || (wants_to_send() && can_send_by_ring()); }
   /// Asks the peer for a doorbell. Returns false if there is work already.
   [[nodiscard]] bool doze() noexcept;

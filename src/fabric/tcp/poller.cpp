@@ -88,7 +88,7 @@ std::size_t Poller::run_rings(std::size_t room) {
   for (std::size_t left = std::min(awake_.size(), rings_per_poll); left > 0 && !awake_.empty(); --left) {
     if (next_awake_ >= awake_.size()) next_awake_ = 0;
     Awake& awake = awake_[next_awake_];
-    if (!awake.connection->has_ring_work()) {
+    if (!awake.connection->has_ring_work() && !(awake_.size() == 1 && awake.connection->spin_for_input())) {
       if (++awake.idle_polls * awake_.size() < idle_ring_polls || !put_to_sleep(next_awake_)) ++next_awake_;
       continue;
     }

@@ -88,7 +88,7 @@ void Rings::write(std::span<const iovec> parts) {
 
 void Rings::publish() {
   LONGARM_TELL_SANITIZER(__tsan_release);
-  out_.head.store(std::uint64_t{start_} << 32U | written_);
+  out_.head.store(std::uint64_t{start_} << 32U | written_, std::memory_order_release);
 }
 
 std::size_t Rings::read(Bytes first, Bytes second) {
@@ -109,18 +109,16 @@ std::size_t Rings::read(Bytes first, Bytes second) {
     left -= count;
   }
   // A writer waits only for a ring that is nearly full. If it became so meanwhile, the next read finds that.
-  if (available < capacity / 4) {
-    in_.taken.store(taken_, std::memory_order_release);
-  } else {
-    in_.taken.store(taken_);
-    wake_peer(for_room);
-  }
+  in_.taken.store(taken_, std::memory_order_release);
+  if (available >= capacity / 4) wake_peer(for_room);
+  next_input_ = data_of(in_) + (taken_ - static_cast<std::uint32_t>(head >> 32U)) % capacity;
   return available - left;
 }
 
-// This follows a store of a count, and the peer loads the count after it has stored its flag. All four are sequentially
-// consistent, so one end sees what the other wrote.
+// This follows a store of a count, and the peer loads the count after it has stored its flag, so one end sees what the
+// other wrote. A fence, unlike a locked store of the count, lets the count's cache line travel with the data's.
 void Rings::wake_peer(std::uint32_t reason) {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
   if ((in_.asleep.load() & reason) != 0 && in_.asleep.exchange(0) != 0) owes_doorbell_ = true;
 }
 

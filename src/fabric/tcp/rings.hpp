@@ -39,6 +39,15 @@ class Rings {
   [[nodiscard]] bool has_input() const {
     return receiving_ && static_cast<std::uint32_t>(in_.head.load(std::memory_order_seq_cst)) != taken_;
   }
+  /// Looks again and again for some tens of nanoseconds.
+  [[nodiscard]] bool spin_for_input() const {
+    for (int look = 0; look < 32; ++look) {
+      // A short message is then fetched while its count is.
+      for (const int line : {0, 64, 128}) __builtin_prefetch(next_input_ + line);
+      if (has_input()) return true;
+    }
+    return false;
+  }
   /// Returns the count, which may be 0.
   std::size_t read(Bytes first, Bytes second);
 
@@ -73,6 +82,7 @@ class Rings {
   Mapping memory_;
   Header& out_;
   Header& in_;
+  const std::byte* next_input_ = data_of(in_);
   std::uint32_t written_ = 0;
   std::uint32_t start_ = 0;
   std::uint32_t peer_taken_ = 0;  ///< As last seen.
