@@ -30,6 +30,8 @@ class LONGARM_API Call {
   ~Call();
 
   [[nodiscard]] std::string_view method() const;
+  /// The name of the caller's token. Empty for the server's own `token`, or for none.
+  [[nodiscard]] std::string_view token() const;
   /// Valid until the call is answered.
   [[nodiscard]] ConstBytes args() const;
   /// Page-aligned and pinned. The handler may keep it.

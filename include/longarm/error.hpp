@@ -12,7 +12,7 @@ enum class Errc {
   invalid_argument = 1,   ///< An option, name or address makes no sense.
   not_found = 2,          ///< No such region or file.
   out_of_range = 3,       ///< A range goes past the end of its region.
-  access_denied = 4,      ///< A write to a read-only region, or a file that can't be read.
+  access_denied = 4,      ///< A write to a read-only region, a right that a token lacks, or a file that can't be read.
   timed_out = 5,          ///< The deadline passed.
   cancelled = 6,          ///< The operation was cancelled.
   connection_lost = 7,    ///< The connection broke, or was reset.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <longarm/bytes.hpp>
 #include <longarm/export.hpp>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,10 +46,27 @@ struct NetworkOptions {
   bool crc = false;
 };
 
+/// What the holders of a named token may do. A pattern is a name, which stands for all that is under it too, or else
+/// the start of a name and then `*`.
+struct NamedToken {
+  /// Any of them will do, so that a token can be changed without a stop.
+  std::vector<std::string> secrets{};
+  std::vector<std::string> read{};   ///< Regions, folders and stores.
+  std::vector<std::string> write{};  ///< The same. They may be read too.
+  std::vector<std::string> call{};   ///< Methods.
+  /// Clients of release 0.1 don't say which token they have. Those that come to this port are taken to have the first
+  /// of `secrets`.
+  std::optional<unsigned> old_clients_port{};
+};
+
+/// By name: 1 to 64 letters, digits, `-` and `_`.
+using NamedTokens = std::map<std::string, NamedToken>;
+
 struct ServerOptions {
   /// `host`, `host:port` or `[ipv6]:port`; port 0 picks a free one. Empty means 127.0.0.1:7471.
   std::vector<std::string> listen{};
-  /// The shared secret. Empty means the contents of the file that LONGARM_TOKEN_FILE names, if it is set.
+  /// The secret that gives every right. Empty means the contents of the file that LONGARM_TOKEN_FILE names, if it is
+  /// set.
   std::string token{};
   /// Allows listening beyond loopback with no token.
   bool allow_anyone = false;
@@ -78,6 +96,8 @@ struct ServerOptions {
   /// The most threads that run blocking handlers. Further blocking calls wait for one.
   unsigned blocking_threads = 64;
   NetworkOptions network{};
+  /// Further tokens, with fewer rights. Each has queues and a protection domain of its own on each device.
+  NamedTokens tokens{};
 };
 
 struct HandlerOptions {
@@ -85,6 +105,10 @@ struct HandlerOptions {
   bool blocking = false;
   /// Runs the handler before the input has been read, so that it can choose the place with `Call::receive`.
   bool places_input = false;
+  /// For a method that belongs to a region: a named token may call it if it has `access` to this name, whatever its
+  /// `call` patterns are.
+  std::string region{};
+  Access access = Access::read_write;
 };
 
 struct ClientOptions {

@@ -48,6 +48,10 @@ class LONGARM_API Server {
   template <detail::TemporaryData Range>
   Buffer pin(Range&& gone_at_once, std::shared_ptr<const void> owner = {}) = delete;
 
+  /// Replaces `token` and `tokens` of the options, or throws and changes nothing. It returns when the clients that have
+  /// lost a secret, or a right that they were using, are cut off and their keys are dead. It blocks, as `revoke` does.
+  void set_tokens(std::string_view token, const NamedTokens& tokens = {});
+
   /// Returns once clients can connect. Throws what the host or the devices can't give, and then holds nothing.
   void start();
   /// Drops every client, and returns when none can touch any region. It waits for the handlers that are running,
@@ -56,7 +60,7 @@ class LONGARM_API Server {
 
   /// Where the server listens, as `host:port`, with port 0 resolved. Empty unless it is running.
   [[nodiscard]] std::vector<std::string> addresses() const;
-  /// As given, with the token, the transport and the default address filled in.
+  /// As given, with the token, the transport and the default address filled in. `set_tokens` doesn't change it.
   [[nodiscard]] const ServerOptions& options() const;
   [[nodiscard]] ServerStatus status() const;
 

@@ -44,6 +44,7 @@ struct ConnectionInfo {
   std::string gpu_way{};          ///< At the client, that of its device.
   bool shared_memory = false;     ///< Both ends are on one host, and rings in shared memory have replaced the socket.
   std::vector<LinkInfo> links{};  ///< At the client, while large transfers are spread: this connection, and the others.
+  std::string token{};            ///< At the server, as `Call::token`.
 };
 
 struct ResourceUse {
@@ -84,6 +85,25 @@ struct ServerCounters {
   std::uint64_t call_input_bytes = 0;
   std::uint64_t call_output_bytes = 0;
   std::uint64_t atomics = 0;
+  std::uint64_t requests_refused = 0;  ///< For want of a right.
+};
+
+struct TokenUse {
+  std::string name;  ///< As `Call::token`.
+  ServerCounters counters;
+};
+
+/// What one token has done with the regions under one name, as far as the server can see. Reads and writes count only
+/// on `tcp`, and one for each piece of up to 1 MiB: on `rdma` and `local` they pass the server by.
+struct RegionUse {
+  std::string token;
+  std::string name;  ///< Up to its first slash. Past 1,024 pairs of token and name, further ones count under `*`.
+  std::uint64_t opens = 0;
+  std::uint64_t atomics = 0;
+  std::uint64_t reads = 0;
+  std::uint64_t read_bytes = 0;
+  std::uint64_t writes = 0;
+  std::uint64_t written_bytes = 0;
 };
 
 /// A region that has lost its names, and whose memory clients still keep alive.
@@ -92,6 +112,7 @@ struct HeldRegion {
   std::vector<std::string> holders;  ///< The clients' addresses, as in `ConnectionInfo::peer`; 100,000 in all.
 };
 
+/// A client with a named token is shown only the regions that it may read, and its own token's clients and counts.
 struct ServerStatus {
   std::string version;
   std::string name;
@@ -109,6 +130,8 @@ struct ServerStatus {
   std::vector<DeviceStatus> devices;
   std::vector<HeldRegion> held;
   std::uint64_t buffer_bytes = 0;  ///< Memory in the server's pinned buffers: in calls, kept by the program, or idle.
+  std::vector<TokenUse> tokens{};
+  std::vector<RegionUse> use{};
 };
 
 struct ClientStatus {

@@ -72,6 +72,23 @@ std::string effective_token(std::string_view chosen) {
   return path.empty() ? std::string() : read_token_file(path);
 }
 
+void check_token_name(std::string_view name) {
+  const auto is_plain = [](unsigned char letter) {
+    return letter < 128 && (std::isalnum(letter) != 0 || letter == '-' || letter == '_');
+  };
+  if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, is_plain)) {
+    fail(Errc::invalid_argument, "a token's name is 1 to 64 letters, digits, - and _, which {} is not",
+         quote(name.substr(0, 80)));
+  }
+}
+
+void check_pattern(std::string_view pattern) {
+  check_name("pattern", pattern);
+  if (pattern.find('*') < pattern.size() - 1) {
+    fail(Errc::invalid_argument, "pattern {} has a * before its end; write one like llama/*", quote(pattern));
+  }
+}
+
 std::array<LimitField, 8> limit_fields() {
   return {{{"max_mr", &Limits::max_mr, 1},
            {"max_mr_size", &Limits::max_mr_size, page_size()},

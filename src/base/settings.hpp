@@ -20,6 +20,10 @@ std::string read_token_file(const std::string& path);
 /// `chosen`, trimmed, or else the contents of LONGARM_TOKEN_FILE, or else nothing.
 std::string effective_token(std::string_view chosen);
 
+/// These two throw `invalid_argument` for what `NamedTokens` doesn't take.
+void check_token_name(std::string_view name);
+void check_pattern(std::string_view pattern);
+
 /// Throws `invalid_argument` if the value is set, and lower.
 void check_at_least(std::string_view name, std::optional<std::uint64_t> value, std::uint64_t least);
 

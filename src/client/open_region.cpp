@@ -59,10 +59,10 @@ void OpenRegion::find_stretch(std::uint64_t offset) {
 }
 
 Error OpenRegion::stale_error() const {
-  return make_error(
-      Errc::stale,
-      "region {} of {} is gone: it was revoked or freed, or its server stopped or restarted; open it again",
-      quote(info.name), peer->name());
+  return make_error(Errc::stale,
+                    "region {} of {} is gone: it was revoked or freed, the token has lost its right, or its server "
+                    "stopped or restarted; open it again",
+                    quote(info.name), peer->name());
 }
 
 void OpenRegion::fail_range(std::uint64_t offset, std::uint64_t length) const {
@@ -77,7 +77,8 @@ void OpenRegion::fail_mapping() const {
 }
 
 void OpenRegion::fail_read_only() const {
-  fail(Errc::access_denied, "region {} is read-only; the server must publish it as writable", quote(info.name));
+  fail(Errc::access_denied,
+       "region {} is read-only; the server must publish it as writable, and let the token write it", quote(info.name));
 }
 
 }  // namespace longarm::detail

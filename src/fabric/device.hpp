@@ -4,6 +4,7 @@
 // Every fabric call reports failure by throwing Error, unless it says otherwise. Destructors log and go on.
 // The layers above destroy children before parents: windows, queue pairs, queues, registrations, the device.
 
+#include <atomic>
 #include <cstdint>
 #include <longarm/bytes.hpp>
 #include <memory>
@@ -28,6 +29,14 @@ class MappedFile {
   ~MappedFile() = default;
 };
 
+/// Peers' READs and WRITEs, on a device that sees them.
+struct Traffic {
+  std::atomic<std::uint64_t> reads = 0;
+  std::atomic<std::uint64_t> read_bytes = 0;
+  std::atomic<std::uint64_t> writes = 0;
+  std::atomic<std::uint64_t> written_bytes = 0;
+};
+
 /// What a registration or window allows. Local reading is always allowed.
 struct Rights {
   bool local_write = false;  ///< Receives may land here.
@@ -42,6 +51,8 @@ struct Rights {
   /// Set if the memory is on a GPU. A card that can't reach it throws `no_device`. `tcp` serves it to peers, but takes
   /// none in requests of its own. No request on it is `copied`, and no window is bound to it.
   const GpuAccess* gpu = nullptr;
+  /// Where `tcp` counts what peers do with it. It outlives the registration.
+  Traffic* traffic = nullptr;
 };
 
 /// What a device can do, as found by asking and by trying.
@@ -102,6 +113,10 @@ class Device {
   virtual ~Device() = default;
   [[nodiscard]] virtual const std::string& name() const = 0;
   [[nodiscard]] virtual const Capabilities& capabilities() const = 0;
+
+  /// The same device with another protection domain. A request that came to either may be accepted on a completion
+  /// queue of the other, and its peer then reaches only what is registered there.
+  virtual std::shared_ptr<Device> open_sibling() = 0;
 
   /// Returns null when the device or the host has no room (ENOMEM or EPERM): a smaller piece may yet succeed.
   virtual std::unique_ptr<Registration> register_memory(ConstBytes memory, Rights rights) = 0;

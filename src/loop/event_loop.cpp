@@ -29,13 +29,25 @@ void EventLoop::close_mailbox() {
 }
 
 void EventLoop::add(Pollable& source) {
-  sources_.push_back(&source);
+  sources_.push_back({&source});
   sole_source_ = sources_.size() == 1 ? &source : nullptr;
 }
 
 void EventLoop::remove(Pollable& source) {
-  std::erase(sources_, &source);
-  sole_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
+  std::erase_if(sources_, [&](const Source& each) { return each.pollable == &source; });
+  sole_source_ = sources_.size() == 1 ? sources_.front().pollable : nullptr;
+}
+
+// A server has a source for each token on each device, and a poll may cost a system call. So those that have long been
+// idle take turns.
+bool EventLoop::poll_lively_sources() {
+  constexpr std::uint64_t lively_polls = 4096;
+  if (++next_idle_source_ >= sources_.size()) next_idle_source_ = 0;
+  bool worked = false;
+  for (std::size_t index = 0; index < sources_.size(); ++index) {
+    if (sources_[index].idle_polls < lively_polls || index == next_idle_source_) worked |= sources_[index].poll();
+  }
+  return worked;
 }
 
 void EventLoop::poll() {
@@ -46,14 +58,14 @@ void EventLoop::poll() {
 
 void EventLoop::flush() {
   if (!flush_due_) return;
-  for (std::size_t index = 0; index < sources_.size(); ++index) sources_[index]->flush();
+  for (std::size_t index = 0; index < sources_.size(); ++index) sources_[index].pollable->flush();
   flush_due_ = false;
 }
 
 bool EventLoop::prepare_to_sleep() {
   if (has_mail()) return false;
   for (std::size_t index = 0; index < sources_.size(); ++index) {
-    if (!sources_[index]->arm()) return false;
+    if (!sources_[index].pollable->arm()) return false;
   }
   // An alarm that is set too early stays: one empty wake-up costs less than setting it for every operation.
   if (!schedule_.empty() && schedule_.begin()->first < alarm_time_) {

@@ -2,6 +2,7 @@
 // One thread's waiting: it spins on completion queues while they are busy, and sleeps when they aren't.
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -59,7 +60,7 @@ class EventLoop {
 
   /// Does the work at hand. After a spell with none, it first sleeps until there is some, or until `limit`.
   void turn(TimePoint limit = never) {
-    if (poll_sources()) {
+    if (sole_source_ != nullptr ? sole_source_->poll() : poll_lively_sources()) {
       spinner_.hit();
       turns_to_check_ -= busy_turn_weight;
     } else {
@@ -107,12 +108,24 @@ class EventLoop {
   static constexpr int turns_per_check = 256;
   static constexpr int busy_turn_weight = 4;  // Busy turns are long, so fewer of them may pass.
 
+  struct Source {
+    Pollable* pollable;
+    std::uint64_t idle_polls = 0;
+
+    bool poll() {
+      const bool worked = pollable->poll();
+      idle_polls = worked ? 0 : idle_polls + 1;
+      return worked;
+    }
+  };
+
   bool poll_sources() {
     if (sole_source_ != nullptr) return sole_source_->poll();
     bool worked = false;
-    for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
+    for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index].poll();
     return worked;
   }
+  bool poll_lively_sources();
   void check_or_sleep(TimePoint limit);
   void check(int timeout_ms);
   [[nodiscard]] bool has_mail() const { return mailbox_->has_mail_.load(std::memory_order_relaxed); }
@@ -126,7 +139,8 @@ class EventLoop {
   TimePoint alarm_time_ = never;
   Schedule schedule_;
   std::shared_ptr<Mailbox> mailbox_;
-  std::vector<Pollable*> sources_;
+  std::deque<Source> sources_;
+  std::size_t next_idle_source_ = 0;
   Pollable* sole_source_ = nullptr;  // If there is just one.
   std::array<epoll_event, 64> events_{};
   Spinner spinner_;

@@ -60,13 +60,13 @@ Keys::Keys(Domain& domain, ConstBytes memory, fabric::Rights rights) : domain_(d
     const ConstBytes part = rest.first(std::min(rest.size(), most - into_page));
     Piece piece{.begin = part.data(),
                 .end = part.data() + part.size(),
-                .counted = domain.registrations_.take(),
+                .counted = domain.root().registrations_.take(),
                 .registration = domain.device().register_memory(part, rights)};
     if (piece.registration) {
       piece.local_key = piece.registration->local_key();
       piece.remote_key = piece.registration->remote_key();
       pieces_.push_back(std::move(piece));
-      ++domain.registrations_made_;
+      ++domain.root().registrations_made_;
       rest = rest.subspan(part.size());
       continue;
     }
@@ -82,11 +82,18 @@ Keys::Keys(Domain& domain, ConstBytes memory, fabric::Rights rights) : domain_(d
            format_size(memory.size()), domain.name(), format_size(memory.size() - rest.size()));
     }
   }
-  domain.registered_bytes_ += memory.size();
+  domain.root().registered_bytes_ += memory.size();
 }
 
-Keys::~Keys() {
-  if (!pieces_.empty()) domain_.registered_bytes_ -= pieces_.back().end - pieces_.front().begin;
+Keys::~Keys() { deregister(); }
+
+void Keys::deregister() {
+  if (pieces_.empty() || !pieces_.front().registration) return;
+  domain_.root().registered_bytes_ -= pieces_.back().end - pieces_.front().begin;
+  for (Piece& piece : pieces_) {
+    piece.registration.reset();
+    piece.counted.reset();
+  }
 }
 
 const Keys::Piece& Keys::search(const std::byte* address) const {
@@ -106,6 +113,12 @@ Domain::Domain(std::shared_ptr<fabric::Fabric> fabric, std::shared_ptr<fabric::D
       windows_(name(), "max_mw", capabilities_.max_mw),
       completion_queues_(name(), "max_cq", capabilities_.max_cq),
       receive_queues_(name(), "max_srq", capabilities_.max_srq) {}
+
+Domain::Domain(std::shared_ptr<Domain> root)
+    : Domain(root->fabric_, root->device_->open_sibling(), root->transport_, {}) {
+  capabilities_ = root->capabilities_;
+  root_ = std::move(root);
+}
 
 void Domain::note(fabric::DeviceEvent event) {
   const bool up = event == fabric::DeviceEvent::port_up;
@@ -159,6 +172,14 @@ void Domain::drop_keys(const void* identity) {
   decltype(kept_)::node_type dropped;  // Deregistering can be slow, so it happens outside the lock.
   const std::lock_guard lock(mutex_);
   dropped = kept_.extract(identity);
+}
+
+void Domain::retire_keys(const void* identity) {
+  std::unique_lock lock(mutex_);
+  if (!kept_.contains(identity)) return;
+  Keys& keys = retired_.emplace_back(kept_.extract(identity)).mapped();
+  lock.unlock();
+  keys.deregister();
 }
 
 }  // namespace longarm::memory

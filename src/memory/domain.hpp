@@ -61,6 +61,8 @@ class Keys {
     return address < pieces_.front().end ? pieces_.front() : search(address);
   }
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  /// Ends the registrations. Whoever still has the pieces finds keys that no longer work.
+  void deregister();
 
  private:
   [[nodiscard, gnu::noinline]] const Piece& search(const std::byte* address) const;
@@ -83,7 +85,11 @@ class Domain : public std::enable_shared_from_this<Domain> {
  public:
   Domain(std::shared_ptr<fabric::Fabric> fabric, std::shared_ptr<fabric::Device> device, Transport transport,
          const Limits& limits);
+  /// Another protection domain on the same device. What it uses counts in `root`, against the same limits.
+  explicit Domain(std::shared_ptr<Domain> root);
 
+  /// Itself, unless it was made from another.
+  [[nodiscard]] Domain& root() { return root_ ? *root_ : *this; }
   [[nodiscard]] fabric::Device& device() const { return *device_; }
   [[nodiscard]] const std::string& name() const { return device_->name(); }
   [[nodiscard]] Transport transport() const { return transport_; }
@@ -92,10 +98,10 @@ class Domain : public std::enable_shared_from_this<Domain> {
   /// Never used for another domain, unlike its address.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
-  ResourceCounter& queue_pairs() { return queue_pairs_; }
-  ResourceCounter& windows() { return windows_; }
-  ResourceCounter& completion_queues() { return completion_queues_; }
-  ResourceCounter& receive_queues() { return receive_queues_; }
+  ResourceCounter& queue_pairs() { return root().queue_pairs_; }
+  ResourceCounter& windows() { return root().windows_; }
+  ResourceCounter& completion_queues() { return root().completion_queues_; }
+  ResourceCounter& receive_queues() { return root().receive_queues_; }
 
   /// Logs a device's event and keeps its state.
   void note(fabric::DeviceEvent event);
@@ -108,10 +114,13 @@ class Domain : public std::enable_shared_from_this<Domain> {
   const Keys* find_keys(const void* identity);
   const Keys& keep_keys(const void* identity, Keys keys);
   void drop_keys(const void* identity);
+  /// The same while other threads may be looking at them.
+  void retire_keys(const void* identity);
 
  private:
   friend class Keys;
 
+  std::shared_ptr<Domain> root_;
   std::shared_ptr<fabric::Fabric> fabric_;
   std::shared_ptr<fabric::Device> device_;
   Transport transport_;
@@ -128,6 +137,7 @@ class Domain : public std::enable_shared_from_this<Domain> {
   mutable std::mutex mutex_;
   std::optional<std::string> gpu_obstacle_;
   std::unordered_map<const void*, Keys> kept_;
+  std::vector<decltype(kept_)::node_type> retired_;
 };
 
 }  // namespace longarm::memory

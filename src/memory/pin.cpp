@@ -55,7 +55,7 @@ std::string Pin::gpu_obstacle(memory::Domain& domain) {
     const std::lock_guard lock(mutex_);
     gpu_obstacles_[domain.serial()] = obstacle = error.what();
   }
-  domain.note_gpu_trial(obstacle);
+  domain.root().note_gpu_trial(obstacle);
   return obstacle;
 }
 
@@ -63,6 +63,14 @@ void Pin::add_owner(std::shared_ptr<const void> owner) {
   const std::lock_guard lock(mutex_);
   owners_.insert(std::move(owner));
   has_owner_ = true;
+}
+
+void Pin::deregister_in(memory::Domain& domain) {
+  const std::lock_guard lock(mutex_);
+  for (Cached& entry : cache_) {
+    if (entry.domain == domain.serial()) entry.domain = 0;
+  }
+  domain.retire_keys(this);
 }
 
 void Pin::deregister() {

@@ -45,6 +45,8 @@ class Pin {
   [[nodiscard]] bool has_owner() const { return has_owner_.load(std::memory_order_relaxed); }
 
   void deregister();
+  /// In one domain, while other threads may use the pin. Its next use there registers it again.
+  void deregister_in(memory::Domain& domain);
 
  private:
   const memory::Keys& find_or_register(memory::Domain& domain);

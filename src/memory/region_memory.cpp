@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -57,6 +58,8 @@ Mapping map_and_seal(const Descriptor& memfd, std::uint64_t size, Access access)
   resize_memfd(memfd, size);
   Mapping mapping = Mapping::shared(memfd.get(), size, true);
   const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (access == Access::read ? F_SEAL_FUTURE_WRITE : 0);
+  // Or another user could open a descriptor that is only for reading again, through /proc, for writing.
+  check(fchmod(memfd.get(), S_IRUSR), "protect shared memory");
   check(fcntl(memfd.get(), F_ADD_SEALS, seals), "seal shared memory");
   return mapping;
 }

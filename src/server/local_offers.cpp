@@ -4,7 +4,8 @@
 
 namespace longarm::detail {
 
-wire::LocalOffer LocalOffers::offer(const ExportRef& region, std::optional<std::uint64_t> client_host) {
+wire::LocalOffer LocalOffers::offer(const ExportRef& region, const std::shared_ptr<Grant>& grant,
+                                    std::optional<std::uint64_t> client_host) {
   using State = wire::LocalOffer::State;
   // The first release knows no state after `wrapped`, and can map only sealed memory.
   const bool is_first_release = !client_host;
@@ -17,10 +18,11 @@ wire::LocalOffer LocalOffers::offer(const ExportRef& region, std::optional<std::
   if (memory.kind == RegionMemory::Kind::gpu && memory.counted_descriptor && !memory.descriptor) {
     return {.state = State::wrapped};
   }
+  if (memory.kind == RegionMemory::Kind::gpu && !grant->token.empty()) return {.state = State::not_for_token};
   if (!memory.descriptor) return {.state = State::no_descriptor};
   withdraw(ticket_);
-  ticket_ = tickets_->issue({.region = region});
-  return {State::offered, tickets_->socket_name(), ticket_, region->status_slot()};
+  ticket_ = tickets_->issue({.region = region, .grant = grant});
+  return {State::offered, tickets_->socket_name(), ticket_, grant->status_slot};
 }
 
 wire::RingsOffer LocalOffers::offer_rings(std::uint64_t client_host) {

@@ -23,7 +23,8 @@ class LocalOffers {
   }
 
   /// For a region that the session has open. Clients of the first release send no `client_host`.
-  wire::LocalOffer offer(const ExportRef& region, std::optional<std::uint64_t> client_host);
+  wire::LocalOffer offer(const ExportRef& region, const std::shared_ptr<Grant>& grant,
+                         std::optional<std::uint64_t> client_host);
   wire::RingsOffer offer_rings(std::uint64_t client_host);
   /// Throws `protocol` unless the client has fetched them.
   Mapping take_rings();

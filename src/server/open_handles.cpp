@@ -8,7 +8,11 @@ OpenHandles::~OpenHandles() {
   for (const auto& [id, handle] : handles_) handle.holders().remove(holder_);
 }
 
-bool OpenHandles::add(const ExportRef& region) { return add(region->id(), {region, nullptr}); }
+bool OpenHandles::add(const ExportRef& region, const std::shared_ptr<Grant>& grant) {
+  if (!add(region->id(), {region, nullptr, grant})) return false;
+  if (grant->access == Access::read_write) handles_.at(region->id()).grant = grant;
+  return true;
+}
 
 void OpenHandles::add(const FolderRef& folder) { add(folder->id, {nullptr, folder}); }
 
@@ -30,16 +34,16 @@ void OpenHandles::close(std::uint64_t id) {
   handles_.erase(found);
 }
 
-ExportRef OpenHandles::region(std::uint64_t id) const {
+bool OpenHandles::has_region(std::uint64_t id) const {
   const auto found = handles_.find(id);
-  return found == handles_.end() ? nullptr : found->second.region;
+  return found != handles_.end() && found->second.region;
 }
 
-const RegionMemory& OpenHandles::memory(std::uint64_t id) const {
+const OpenHandles::Handle& OpenHandles::live_region(std::uint64_t id) const {
   const auto found = handles_.find(id);
   if (found == handles_.end() || !found->second.region) fail(Errc::stale, "the region isn't open");
   if (found->second.region->revoked()) fail(Errc::stale, "the region has been revoked");
-  return found->second.region->memory();
+  return found->second;
 }
 
 }  // namespace longarm::detail

@@ -16,24 +16,26 @@ class OpenHandles {
   ~OpenHandles();
 
   /// Returns false if the region has been revoked.
-  [[nodiscard]] bool add(const ExportRef& region);
+  [[nodiscard]] bool add(const ExportRef& region, const std::shared_ptr<Grant>& grant);
   void add(const FolderRef& folder);
   /// Throws `protocol` if it isn't open.
   void close(std::uint64_t id);
-  /// Null if it isn't open.
-  [[nodiscard]] ExportRef region(std::uint64_t id) const;
-  /// The memory of an open region. Throws `stale`.
-  [[nodiscard]] const RegionMemory& memory(std::uint64_t id) const;
 
- private:
   struct Handle {
-    ExportRef region;  // This, or else the folder.
+    ExportRef region;  ///< This, or else the folder.
     FolderRef folder;
+    std::shared_ptr<Grant> grant{};  ///< The widest that the region has been opened with.
     std::uint64_t count = 0;
 
     [[nodiscard]] Holders& holders() const { return region ? region->holders() : folder->holders; }
   };
 
+  [[nodiscard]] bool has_region(std::uint64_t id) const;
+  /// Throws `stale` unless it is an open region that hasn't been revoked.
+  [[nodiscard]] const Handle& live_region(std::uint64_t id) const;
+  [[nodiscard]] const std::map<std::uint64_t, Handle>& all() const { return handles_; }
+
+ private:
   bool add(std::uint64_t id, Handle handle);
 
   Holder holder_;

@@ -50,6 +50,8 @@ Buffer Server::pin(Bytes memory, std::shared_ptr<const void> owner) {
   return usable(core_)->pin(memory, std::move(owner));
 }
 
+void Server::set_tokens(std::string_view token, const NamedTokens& tokens) { usable(core_)->set_tokens(token, tokens); }
+
 void Server::start() { usable(core_)->start(); }
 
 void Server::stop() { usable(core_)->stop(); }

@@ -6,7 +6,9 @@
 #include "base/helper_threads.hpp"
 #include "base/internal.hpp"
 #include "base/log.hpp"
+#include "base/settings.hpp"
 #include "base/text.hpp"
+#include "server/rights/status_view.hpp"
 #include "wire/reports.hpp"
 
 namespace longarm::detail {
@@ -40,18 +42,27 @@ void ServerCore::add_built_in_methods() {
   Handlers& handlers = state_.handlers;
   handlers.set("echo", {[](Call call) { call.reply(call.args(), call.input()); }});
   handlers.set(wire::discard_method, {[](Call call) { call.reply(); }});
-  handlers.set(wire::folder_method, {[this](Call call) {
-                 if (call.args().size() < sizeof(std::uint64_t)) fail(Errc::invalid_argument, "it takes a folder's ID");
-                 call.reply({}, state_.catalog.find_folder(wire::Reader(call.args()).get<std::uint64_t>())->listing);
-               }});
+  handlers.set(
+      wire::folder_method, {[this](Call call) {
+        if (call.args().size() < sizeof(std::uint64_t)) fail(Errc::invalid_argument, "it takes a folder's ID");
+        call.reply(
+            {}, state_.catalog.find_folder(wire::Reader(call.args()).get<std::uint64_t>(), *tenant_of(call))->listing);
+      }});
   // These take time in proportion to the names, which a server thread can't spare.
-  handlers.set(wire::list_method,
-               {[this](Call call) { call.reply({}, wire::encode_regions(state_.catalog.list())); }, &reports_});
+  handlers.set(
+      wire::list_method,
+      {[this](Call call) { call.reply({}, wire::encode_regions(as_seen_by(*tenant_of(call), state_.catalog.list()))); },
+       &reports_});
   handlers.set(wire::status_method, {[this](Call call) {
                                        const Reclaimer::Scope runs_no_program_code;
-                                       call.reply({}, wire::encode_status(status()));
+                                       call.reply({}, wire::encode_status(as_seen_by(*tenant_of(call), status())));
                                      },
                                      &reports_});
+}
+
+std::shared_ptr<const Tenant> ServerCore::tenant_of(const Call& call) const {
+  if (std::shared_ptr<const Tenant> tenant = state_.policy()->tenant(call.token())) return tenant;
+  fail(Errc::access_denied, "the token has been withdrawn");
 }
 
 void ServerCore::check_process() const {
@@ -103,8 +114,8 @@ void ServerCore::handle(std::string_view method, Server::Handler handler, const 
          wire::reserved_prefix);
   }
   if (!handler) fail(Errc::invalid_argument, "the handler of method {} is empty", quote(method));
-  state_.handlers.set(method,
-                      {std::move(handler), options.blocking ? &blocking_handlers_ : nullptr, options.places_input});
+  state_.handlers.set(method, {std::move(handler), options.blocking ? &blocking_handlers_ : nullptr,
+                               options.places_input, options.region, options.access});
 }
 
 Buffer ServerCore::allocate(std::size_t size) const {
@@ -124,6 +135,14 @@ Buffer ServerCore::pin(Bytes memory, std::shared_ptr<const void> owner) {
   if (owner) pin->add_owner(std::move(owner));
   state_.catalog.keep_registered(pin);
   return Internal::make<Buffer>(std::move(pin), memory);
+}
+
+void ServerCore::set_tokens(std::string_view token, const NamedTokens& tokens) {
+  refuse_on_server_thread("set_tokens");
+  const auto policy = std::make_shared<const Policy>(effective_token(token), tokens);
+  const Reclaimer::Scope under_lock;
+  const std::lock_guard lock(lifecycle_);
+  acceptor_ ? acceptor_->change_policy(policy) : state_.set_policy(policy);
 }
 
 void ServerCore::start() {
@@ -213,7 +232,8 @@ ServerStatus ServerCore::status() const {
   status.name = state_.options.name;
   status.id = state_.id;
   status.offers_local = state_.offers_local();
-  status.needs_token = state_.secret != nullptr;
+  status.needs_token = state_.policy()->needs_token();
+  status.use = state_.catalog.use();
   status.call_input.limit = state_.options.total_quota;
   status.regions = state_.catalog.list();
   status.held = state_.catalog.held();

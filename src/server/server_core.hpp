@@ -31,6 +31,7 @@ class ServerCore {
   [[nodiscard]] Buffer allocate(std::size_t size) const;
   [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner);
 
+  void set_tokens(std::string_view token, const NamedTokens& tokens);
   void start();
   void stop();
   [[nodiscard]] std::vector<std::string> addresses() const;
@@ -39,6 +40,8 @@ class ServerCore {
 
  private:
   void add_built_in_methods();
+  /// Throws `access_denied` if its token has just gone.
+  [[nodiscard]] std::shared_ptr<const Tenant> tenant_of(const Call& call) const;
   bool cut_off(const Catalog::Revoked& revoked);
   void shut_down();
   void stop_all_but_this_thread();

@@ -2,18 +2,20 @@
 
 #include "link/channel.hpp"
 #include "server/accept/budget.hpp"
+#include "server/rights/policy.hpp"
 
 namespace longarm::detail {
 
-/// A thread's lane on one device, with the credits that its clients may ask for beyond their first two.
+/// A thread's lane for one token on one device, with the credits that its clients may ask for beyond their first two.
 ///
 /// Credits up to `wire::default_credits` and those beyond come from separate pools, so that a few clients with deep
 /// queues leave the ordinary ones theirs.
 class ServerLane {
  public:
-  ServerLane(loop::EventLoop& loop, const std::shared_ptr<memory::Domain>& domain, const Budget& budget)
-      : ServerLane(loop, domain, budget, budget.lane_size(domain->capabilities())) {}
+  ServerLane(loop::EventLoop& loop, const Realm& realm, const Budget& budget)
+      : ServerLane(loop, realm, budget, budget.lane_size(realm.domain->capabilities())) {}
 
+  [[nodiscard]] const std::string& token() const { return token_; }
   link::Lane& lane() { return lane_; }
   /// With no shared receive queue, every queue pair would have to be made that deep.
   [[nodiscard]] std::uint32_t most_credits() const {
@@ -41,14 +43,14 @@ class ServerLane {
   }
 
  private:
-  ServerLane(loop::EventLoop& loop, const std::shared_ptr<memory::Domain>& domain, const Budget& budget,
-             const link::LaneSize& size)
-      : lane_(loop, domain, size) {
+  ServerLane(loop::EventLoop& loop, const Realm& realm, const Budget& budget, const link::LaneSize& size)
+      : token_(realm.token), lane_(loop, realm.domain, size) {
     const std::uint32_t pooled = size.receives - budget.clients_per_thread() * wire::initial_credits;
     ordinary_ = std::min(pooled, budget.ordinary_credits());
     deep_ = pooled - ordinary_;
   }
 
+  std::string token_;
   link::Lane lane_;
   std::uint32_t ordinary_ = 0;
   std::uint32_t deep_ = 0;

@@ -21,7 +21,7 @@ ServerState::ServerState(ServerOptions given)
   if (options.listen.empty()) options.listen = {"127.0.0.1"};
   options.transport = effective_transport(options.transport);
   options.token = effective_token(options.token);
-  if (!options.token.empty()) secret = std::make_unique<wire::Secret>(options.token);
+  policy_ = std::make_shared<const Policy>(options.token, options.tokens);
 }
 
 }  // namespace longarm::detail

@@ -18,15 +18,28 @@ struct ServerState {
     return options.transport == Transport::automatic || options.transport == Transport::local;
   }
 
+  /// The one that new clients are judged by.
+  [[nodiscard]] std::shared_ptr<const Policy> policy() const {
+    const std::lock_guard lock(policy_mutex_);
+    return policy_;
+  }
+  void set_policy(std::shared_ptr<const Policy> policy) {
+    const std::lock_guard lock(policy_mutex_);
+    policy_.swap(policy);
+  }
+
   ServerOptions options;
   std::uint64_t id;
-  std::unique_ptr<wire::Secret> secret;
   std::shared_ptr<Reclaimer> reclaimer = std::make_shared<Reclaimer>();
   Catalog catalog{reclaimer};
   Tickets tickets;
   Handlers handlers;
   ClientTable clients;
   std::shared_ptr<BufferPool> buffers;
+
+ private:
+  mutable std::mutex policy_mutex_;
+  std::shared_ptr<const Policy> policy_;
 };
 
 }  // namespace longarm::detail

@@ -1,22 +1,34 @@
 #include "server/session.hpp"
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace longarm::detail {
 
 using wire::MessageType;
 
-Session::Session(const SessionContext& context, ServerLane& lane, Admission& admission)
+namespace {
+
+std::string describe_token(const Credential& credential) {
+  if (!credential.secret) return "no token";
+  return credential.tenant->has_every_right() ? "the server's own token" : "token " + quote(credential.tenant->name);
+}
+
+}  // namespace
+
+Session::Session(const SessionContext& context, ServerLane& lane, Counters& counters, Admission& admission)
     : context_(context),
       lane_(lane),
       slot_(std::move(admission.slot)),
       peer_(admission.request->peer_address()),
+      credential_(admission.credential),
+      counters_(counters),
       handles_({id(), peer_.to_string()}),
       local_offers_(context.tickets, context.host, peer_),
       watcher_(context.catalog.watches(),
                [&context, session_id = id()] { context.visit(session_id, &Session::on_watch_fired); }),
       outbox_(&channel_),
-      calls_(context.calls, outbox_, &channel_),
+      calls_(context.calls, credential_, counters_, outbox_, &channel_),
       channel_(lane.lane(), *this,
                {.send_slots = admission.send_slots,
                 .initiator_depth = admission.answer.server_read_depth,
@@ -32,12 +44,33 @@ Session::Session(const SessionContext& context, ServerLane& lane, Admission& adm
 void Session::expel(std::string_view reason) {
   if (channel_.is_closed()) return;
   log(LogLevel::warning, "dropping client {}: {}", peer_.to_string(), reason);
-  context_.counters.add(&ServerCounters::clients_dropped);
+  counters_.add(&ServerCounters::clients_dropped);
   channel_.close(std::string(reason));
 }
 
 void Session::expel_if_stalled(TimePoint now, Duration limit) {
   if (calls_.stalled(now, limit)) expel("its call's payload has stalled in memory that others need");
+}
+
+bool Session::follow(const Policy& policy) {
+  const auto leave = [&](std::string_view why) {
+    log(LogLevel::info, "cutting off {} with {}: {}", peer_.to_string(), describe_token(credential_), why);
+    return false;
+  };
+  const std::shared_ptr<const Tenant> tenant = policy.successor_of(credential_);
+  if (!tenant) return leave("that no longer lets it in");
+  credential_.tenant = tenant;
+  if (tenant->has_every_right()) return true;
+  for (const auto& [region_id, handle] : handles_.all()) {
+    if (handle.region && context_.catalog.access_to(*handle.region, *tenant) < handle.grant->access)
+      return leave("it has lost its right to a region that it has open");
+  }
+  return calls_.are_all_allowed() || leave("it has lost its right to a call that is under way");
+}
+
+void Session::note_refusal(std::string_view why) {
+  counters_.add(&ServerCounters::requests_refused);
+  log(LogLevel::warning, "refused a request from {} with {}: {}", peer_.to_string(), describe_token(credential_), why);
 }
 
 void Session::on_message(ConstBytes message) {
@@ -49,7 +82,8 @@ void Session::on_message(ConstBytes message) {
     serve(header, in);
   } catch (const Error& error) {
     if (error.errc() == Errc::protocol) return expel(error.what());
-    if (header.type == MessageType::call) context_.counters.add(&ServerCounters::calls_failed);
+    if (error.errc() == Errc::access_denied) note_refusal(error.what());
+    if (header.type == MessageType::call) counters_.add(&ServerCounters::calls_failed);
     outbox_.put_failure(header.type, header.id, error);
   }
   channel_.schedule();
@@ -101,44 +135,57 @@ void Session::serve(const wire::Header& header, wire::Reader& in) {
 
 void Session::open(const wire::Header& header, const wire::OpenRequest& request) {
   const bool is_folder = header.type == MessageType::open_folder;
-  const Catalog::Query query{request.name, request.after, request.watch ? &watcher_ : nullptr};
+  const Catalog::Query query{credential_.tenant, request.name, request.after, request.watch ? &watcher_ : nullptr};
   try {
     if (!is_folder) return open_region(header, request, query);
     Catalog& catalog = context_.catalog;
     const FolderRef folder =
-        request.region_id != 0 ? catalog.find_folder(request.region_id) : catalog.find_folder(query);
+        request.region_id != 0 ? catalog.find_folder(request.region_id, *query.tenant) : catalog.find_folder(query);
     handles_.add(folder);
     outbox_.put(header, [&](wire::Writer& out) { wire::FolderReply{folder->id, folder->listing.size()}.encode(out); });
   } catch (const Error& error) {
+    // The client is told the same as if the name didn't exist. Looking for a folder as a region is routine.
+    if (error.errc() == Errc::not_found && request.after == 0 && !query.tenant->access_to(request.name) &&
+        context_.catalog.has(request.name, is_folder)) {
+      note_refusal("it may not read " + quote(request.name));
+    }
     if (error.errc() != Errc::not_found || !request.watch) throw;
     const std::uint64_t hash = is_folder ? Watches::hash_of_folder(request.name) : wire::name_hash(request.name);
     outbox_.put_failure(header.type, header.id, {error.errc(), error.what(), false, watcher_.covers(hash) ? 1U : 0U});
   }
 }
 
-ExportRef Session::hold_region(const wire::OpenRequest& request, const Catalog::Query& query) {
+std::pair<ExportRef, std::shared_ptr<Grant>> Session::hold_region(const wire::OpenRequest& request,
+                                                                  const Catalog::Query& query) {
   // One that is revoked between the two steps is gone from the catalog at the next look.
   while (true) {
-    const Catalog& catalog = context_.catalog;
-    ExportRef region = request.region_id != 0 ? catalog.find_region(request.region_id) : catalog.find_region(query);
-    if (request.first_segment > 0 && !handles_.region(region->id())) {
+    Catalog& catalog = context_.catalog;
+    const bool by_id = request.region_id != 0;
+    const ExportRef region = by_id ? catalog.find_region(request.region_id, *query.tenant) : catalog.find_region(query);
+    if (request.first_segment > 0 && !handles_.has_region(region->id())) {
       fail(Errc::protocol, "it asked for more keys of a region that it doesn't have open");
     }
-    if (request.first_segment > 0 || handles_.add(region)) return region;
+    const std::shared_ptr<Grant> granted = request.first_segment > 0
+                                               ? handles_.live_region(region->id()).grant
+                                               : catalog.grant(*region, *query.tenant, by_id ? "" : query.name);
+    if (!granted && by_id) fail(Errc::stale, "the server no longer has that region");
+    if (granted && (request.first_segment > 0 || handles_.add(region, granted))) return {region, granted};
   }
 }
 
 void Session::open_region(const wire::Header& header, const wire::OpenRequest& request, const Catalog::Query& query) {
-  const ExportRef region = hold_region(request, query);
+  const auto [region, granted] = hold_region(request, query);
+  if (request.first_segment == 0) granted->usage->opens.fetch_add(1, std::memory_order_relaxed);
   try {
     const RegionMemory& memory = region->memory();
     if (memory.file_has_changed()) fail(Errc::stale, "the region's file has changed since the server mapped it");
     memory::Domain& domain = lane_.lane().domain();
-    const std::optional<std::string> gpu_obstacle = region->gpu_obstacle(domain);
+    const std::optional<std::string> gpu_obstacle = region->gpu_obstacle(*granted, domain);
     const bool reachable = !gpu_obstacle || gpu_obstacle->empty();
     // The first release wouldn't read the obstacle.
     if (!reachable && !request.host) fail(Errc::not_supported, "{}; use the tcp transport", *gpu_obstacle);
-    const auto pieces = reachable ? std::span(region->keys(domain).pieces()) : std::span<const memory::Keys::Piece>();
+    const auto pieces =
+        reachable ? std::span(granted->pin.keys(domain).pieces()) : std::span<const memory::Keys::Piece>();
     if (request.first_segment > 0 && request.first_segment >= pieces.size()) {
       fail(Errc::protocol, "it asked for keys that its region doesn't have");
     }
@@ -146,9 +193,9 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
         .region_id = region->id(),
         .size = memory.bytes.size(),
         .address = reinterpret_cast<std::uintptr_t>(memory.bytes.data()),
-        .writable = memory.access == Access::read_write,
+        .writable = granted->access == Access::read_write,
         .digest = region->digest(),
-        .local = request.wants_local ? local_offers_.offer(region, request.host) : wire::LocalOffer(),
+        .local = request.wants_local ? local_offers_.offer(region, granted, request.host) : wire::LocalOffer(),
         .segments{},
         .host = context_.host,
         .gpu_obstacle = gpu_obstacle};
@@ -176,8 +223,9 @@ wire::Credits Session::grant(const wire::Credits& wanted) {
 }
 
 std::uint64_t Session::run_atomic(const wire::AtomicRequest& request) {
-  const RegionMemory& memory = handles_.memory(request.region_id);
-  if (memory.access != Access::read_write) fail(Errc::access_denied, "the region is read-only");
+  const OpenHandles::Handle& handle = handles_.live_region(request.region_id);
+  const RegionMemory& memory = handle.region->memory();
+  if (handle.grant->access != Access::read_write) fail(Errc::access_denied, "the region is read-only");
   if (memory.kind == RegionMemory::Kind::gpu) fail(Errc::not_supported, "a region on a GPU has no atomics");
   if (request.offset > memory.bytes.size() || memory.bytes.size() - request.offset < sizeof(std::uint64_t)) {
     fail(Errc::out_of_range, "offset {} is past the end of the region", request.offset);
@@ -186,7 +234,8 @@ std::uint64_t Session::run_atomic(const wire::AtomicRequest& request) {
   if (reinterpret_cast<std::uintptr_t>(target) % sizeof(std::uint64_t) != 0) {
     fail(Errc::invalid_argument, "offset {} isn't on an 8-byte boundary of the server's memory", request.offset);
   }
-  context_.counters.add(&ServerCounters::atomics);
+  counters_.add(&ServerCounters::atomics);
+  handle.grant->usage->atomics.fetch_add(1, std::memory_order_relaxed);
   return request.apply(target);
 }
 

@@ -15,6 +15,7 @@ struct Admission {
   std::unique_ptr<fabric::ConnectRequest> request;
   wire::Hello hello;
   wire::Answer answer;
+  Credential credential{};
   std::uint32_t send_slots = 0;
   std::unique_ptr<ClientTable::Slot> slot;
 };
@@ -36,7 +37,6 @@ struct SessionContext {
   Catalog& catalog;
   Tickets* tickets;    ///< Null if the local transport is turned off.
   std::uint64_t host;  ///< The server's `local::host_identity`.
-  Counters& counters;
   CallContext& calls;
   std::function<void(std::uint64_t session_id)> destroy;
   /// Runs a step on the session's thread, if the session still exists. Thread-safe, and a copy may outlive the thread.
@@ -47,12 +47,14 @@ struct SessionContext {
 class Session final : link::ChannelOwner {
  public:
   /// Accepts the client.
-  Session(const SessionContext& context, ServerLane& lane, Admission& admission);
+  Session(const SessionContext& context, ServerLane& lane, Counters& counters, Admission& admission);
   ~Session() { lane_.take_back(channel_); }
 
   [[nodiscard]] std::uint64_t id() const { return slot_->id(); }
   [[nodiscard]] bool sending() const { return !channel_.is_closed() && (!outbox_.empty() || !channel_.idle()); }
   void expel_if_stalled(TimePoint now, Duration limit);
+  /// Takes on its rights under a new policy. Returns false, and logs why, if it has to go instead.
+  bool follow(const Policy& policy);
 
  private:
   void on_message(ConstBytes message) override;
@@ -64,7 +66,9 @@ class Session final : link::ChannelOwner {
   void serve(const wire::Header& header, wire::Reader& in);
   void open(const wire::Header& header, const wire::OpenRequest& request);
   void open_region(const wire::Header& header, const wire::OpenRequest& request, const Catalog::Query& query);
-  ExportRef hold_region(const wire::OpenRequest& request, const Catalog::Query& query);
+  std::pair<ExportRef, std::shared_ptr<Grant>> hold_region(const wire::OpenRequest& request,
+                                                           const Catalog::Query& query);
+  void note_refusal(std::string_view why);
   wire::Credits grant(const wire::Credits& wanted);
   std::uint64_t run_atomic(const wire::AtomicRequest& request);
   void start_rings();
@@ -76,6 +80,8 @@ class Session final : link::ChannelOwner {
   ServerLane& lane_;
   std::unique_ptr<ClientTable::Slot> slot_;
   SocketAddress peer_;
+  Credential credential_;
+  Counters& counters_;  // Of its token, on this thread.
   bool features_agreed_ = false;
   bool subscribed_ = false;       // The client has a receive posted for one notice.
   bool may_have_notice_ = false;  // The watcher may have fired watches.

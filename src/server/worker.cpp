@@ -5,10 +5,10 @@
 
 namespace longarm::detail {
 
-Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget,
-               const std::vector<std::shared_ptr<memory::Domain>>& domains)
+Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget, const std::vector<Realm>& realms)
     : reclaimer_(*state.reclaimer),
-      calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_, counters_,
+      policy_(state.policy()),
+      calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_,
              [this, limit = state.options.payload_timeout](TimePoint now) {
                for (const auto& [id, session] : sessions_) session->expel_if_stalled(now, limit);
              }),
@@ -16,7 +16,6 @@ Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget,
                .catalog = state.catalog,
                .tickets = state.offers_local() ? &state.tickets : nullptr,
                .host = local::host_identity(),
-               .counters = counters_,
                .calls = calls_,
                .destroy = [this](std::uint64_t id) { sessions_.erase(id); },
                .visit =
@@ -25,7 +24,7 @@ Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget,
                        if (const auto found = sessions_.find(id); found != sessions_.end()) run(*found->second);
                      });
                    }} {
-  for (const auto& domain : domains) lanes_.push_back(std::make_unique<ServerLane>(loop_, domain, budget));
+  for (const Realm& realm : realms) lanes_.push_back(std::make_unique<ServerLane>(loop_, realm, budget));
   // Replies that were given before a stop still reach their callers.
   thread_.emplace(loop_, "longarm-server", [this] {
     return std::any_of(sessions_.begin(), sessions_.end(), [](const auto& entry) { return entry.second->sending(); });
@@ -59,18 +58,22 @@ void Worker::accept(Admission admission) {
   if (!admission.slot->take_up()) return;
 
   const std::shared_ptr<fabric::Device> device = admission.request->device();
-  const auto lane = std::find_if(lanes_.begin(), lanes_.end(),
-                                 [&](const auto& known) { return &known->lane().domain().device() == device.get(); });
-  if (lane == lanes_.end()) return;  // It has just been removed.
+  const std::shared_ptr<const Tenant> tenant = admission.credential.tenant =
+      policy_->successor_of(admission.credential);
+  const auto lane = std::find_if(lanes_.begin(), lanes_.end(), [&](const auto& known) {
+    return tenant && known->token() == tenant->name && &known->lane().domain().root().device() == device.get();
+  });
+  if (lane == lanes_.end()) return;  // The token or the device has just been removed.
+  Counters& counters = counters_of(tenant->name);
   const std::string peer = admission.request->peer_address().to_string();
   try {
-    auto session = std::make_unique<Session>(context_, **lane, admission);
+    auto session = std::make_unique<Session>(context_, **lane, counters, admission);
     sessions_.emplace(session->id(), std::move(session));
-    counters_.add(&ServerCounters::connections_accepted);
+    counters.add(&ServerCounters::connections_accepted);
     log(LogLevel::debug, "client {} has connected through {}", peer, device->name());
   } catch (const Error& error) {
     log(LogLevel::warning, "cannot accept client {}: {}", peer, error.what());
-    counters_.add(&ServerCounters::refused_other);
+    counters.add(&ServerCounters::refused_other);
     admission.answer.verdict = wire::Answer::Verdict::no_resources;
     admission.request->reject(admission.answer.encode());
   }
@@ -89,18 +92,31 @@ void Worker::start_disconnecting(const std::vector<std::uint64_t>& session_ids, 
   });
 }
 
-void Worker::add_device(const std::shared_ptr<memory::Domain>& domain, const Budget& budget) {
-  if (thread_) thread_->run([&] { lanes_.push_back(std::make_unique<ServerLane>(loop_, domain, budget)); });
+Counters& Worker::counters_of(const std::string& token) {
+  const std::lock_guard lock(counters_mutex_);
+  return counters_[token];
 }
 
-void Worker::drop_device(const memory::Domain& domain) {
-  loop_.mailbox()->post([this, removed = domain.shared_from_this()]() mutable {
+void Worker::add_realm(const Realm& realm, const Budget& budget) {
+  if (thread_) thread_->run([&] { lanes_.push_back(std::make_unique<ServerLane>(loop_, realm, budget)); });
+}
+
+void Worker::drop_realm(const Realm& realm) {
+  loop_.mailbox()->post([this, removed = realm.domain, token = realm.token]() mutable {
     std::erase_if(lanes_, [&](const auto& known) {
-      if (&known->lane().domain() != removed.get()) return false;
+      if (&known->lane().domain() != removed.get() || known->token() != token) return false;
       known->lane().close_all("its device was removed");
       return true;
     });
     reclaimer_.drop(std::move(removed));  // The last reference deregisters every region.
+  });
+}
+
+void Worker::follow(const std::shared_ptr<const Policy>& policy) {
+  if (!thread_) return;
+  thread_->run([&] {
+    policy_ = policy;
+    std::erase_if(sessions_, [&](const auto& entry) { return !entry.second->follow(*policy); });
   });
 }
 
@@ -109,7 +125,13 @@ void Worker::drop_recent_buffers() {
 }
 
 void Worker::describe(ServerStatus& status) const {
-  counters_.add_to(status.counters);
+  const std::lock_guard lock(counters_mutex_);
+  for (const auto& [token, counters] : counters_) {
+    counters.add_to(status.counters);
+    auto use = std::ranges::lower_bound(status.tokens, token, {}, &TokenUse::name);
+    if (use == status.tokens.end() || use->name != token) use = status.tokens.insert(use, {token, {}});
+    counters.add_to(use->counters);
+  }
   status.call_input.used += calls_.quota.input_held();
 }
 

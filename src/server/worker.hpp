@@ -9,8 +9,7 @@ namespace longarm::detail {
 class Worker {
  public:
   /// Makes and fills its queues on the calling thread, so that what can't be had is thrown from here.
-  Worker(ServerState& state, Neighbours& server, const Budget& budget,
-         const std::vector<std::shared_ptr<memory::Domain>>& domains);
+  Worker(ServerState& state, Neighbours& server, const Budget& budget, const std::vector<Realm>& realms);
   ~Worker();
 
   /// Drops an earlier attempt that names the same predecessor, if that is still waiting.
@@ -19,10 +18,12 @@ class Worker {
   void disconnect(const std::vector<std::uint64_t>& session_ids);
   /// The same, but it returns at once, and lets go of `done` afterwards.
   void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done);
-  /// Returns when the device has its queues, or throws what can't be had.
-  void add_device(const std::shared_ptr<memory::Domain>& domain, const Budget& budget);
-  /// Lets go of a device that is being removed.
-  void drop_device(const memory::Domain& domain);
+  /// Returns when the realm has its queues, or throws what can't be had.
+  void add_realm(const Realm& realm, const Budget& budget);
+  /// Drops the realm's clients and queues, soon.
+  void drop_realm(const Realm& realm);
+  /// Returns when all that was asked before is done, and the clients that the policy doesn't allow are gone.
+  void follow(const std::shared_ptr<const Policy>& policy);
   void drop_recent_buffers();
   void describe(ServerStatus& status) const;
 
@@ -33,9 +34,12 @@ class Worker {
  private:
   Admission take_waiting(std::uint64_t place);
   void accept(Admission admission);
+  Counters& counters_of(const std::string& token);
 
   Reclaimer& reclaimer_;
-  Counters counters_;
+  std::shared_ptr<const Policy> policy_;
+  mutable std::mutex counters_mutex_;         // Guards the map, and not its counters.
+  std::map<std::string, Counters> counters_;  // By token.
   loop::EventLoop loop_;
   std::vector<std::unique_ptr<ServerLane>> lanes_;
   CallContext calls_;

@@ -25,10 +25,15 @@ class Host : public std::enable_shared_from_this<Host> {
 
   void serve(Server& server) {
     const auto self = shared_from_this();
-    server.handle(names_.put, [self](Call call) { self->start_put(std::move(call)); }, {.places_input = true});
+    const HandlerOptions for_writers{.places_input = true, .region = names_.region};
+    const HandlerOptions for_readers{.places_input = true, .region = names_.region, .access = Access::read};
+    server.handle(
+        names_.put, [self](Call call) { self->start_put(std::move(call)); }, for_writers);
     // These two never ask for their input, so none is read.
-    server.handle(names_.erase, [self](Call call) { self->erase(std::move(call)); }, {.places_input = true});
-    server.handle(names_.hits, [self](Call call) { self->count_hits(std::move(call)); }, {.places_input = true});
+    server.handle(
+        names_.erase, [self](Call call) { self->erase(std::move(call)); }, for_writers);
+    server.handle(
+        names_.hits, [self](Call call) { self->count_hits(std::move(call)); }, for_readers);
     server.publish(names_.region, region_);
   }
 

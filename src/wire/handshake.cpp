@@ -118,6 +118,8 @@ Secret::Secret(std::string_view token) {
 
 Secret::~Secret() { sodium_memzero(key_.data(), key_.size()); }
 
+Proof Secret::hint(const Nonce& nonce) const { return sign("which" + std::string(ConstBytes(nonce).text())); }
+
 Proof Secret::prove(const Hello& hello, std::uint64_t server_id) const {
   std::string id(sizeof server_id, '\0');
   Writer(id).put(server_id);

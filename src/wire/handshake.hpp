@@ -30,7 +30,7 @@ struct Hello {
   std::uint64_t predecessor = 0;   ///< The connection that this one replaces.
   Nonce nonce{};
   std::uint64_t challenge = 0;
-  Proof proof{};
+  Proof proof{};  ///< In a first request, `Secret::hint`; the first release sends zeros.
 
   [[nodiscard]] std::string encode() const;
   /// For data of our version. Throws `protocol`.
@@ -77,12 +77,15 @@ class Secret {
   Secret& operator=(const Secret&) = delete;
   ~Secret();
 
+  /// Tells a server that has several tokens which of them to prove. It proves nothing.
+  [[nodiscard]] Proof hint(const Nonce& nonce) const;
   /// The client's, good for one server.
   [[nodiscard]] Proof prove(const Hello& hello, std::uint64_t server_id) const;
   /// The server's, good for one hello.
   [[nodiscard]] Proof prove(const Answer& answer, const Hello& hello) const;
   /// In constant time.
   static bool same(const Proof& left, const Proof& right);
+  bool operator==(const Secret& other) const = default;
 
  private:
   [[nodiscard]] Proof sign(const std::string& text) const;

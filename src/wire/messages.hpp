@@ -112,7 +112,7 @@ struct Segment {
 
 /// Where a client on the same host fetches the region's descriptor.
 struct LocalOffer {
-  enum class State : std::uint8_t { not_asked, offered, turned_off, wrapped, other_host, no_descriptor };
+  enum class State : std::uint8_t { not_asked, offered, turned_off, wrapped, other_host, no_descriptor, not_for_token };
   State state = State::not_asked;
   std::uint64_t socket = 0;
   std::uint64_t ticket = 0;

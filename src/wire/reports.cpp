@@ -18,7 +18,7 @@ void visit(auto& field, ListenerInfo& listener) { field(listener.address, listen
 void visit(auto& field, ConnectionInfo& client) {
   field(client.peer, client.transport, client.device, client.connected, client.read_depth, client.server_read_depth,
         client.queue_depth, client.credits, client.max_payload, client.server_id);
-  if (field.has_more()) field(client.shared_memory);
+  if (field.has_more()) field(client.shared_memory, client.token);
 }
 
 void visit(auto& field, DeviceStatus& device) {
@@ -36,6 +36,16 @@ void visit(auto& field, ServerStatus& status) {
   visit(field, status.call_input);
   for (const auto counter : counter_fields) field(status.counters.*counter);
   if (field.has_more()) field(status.buffer_bytes);
+  if (field.has_more()) field(status.counters.requests_refused);
+}
+
+void visit(auto& field, TokenUse& token) {
+  field(token.name, token.counters.requests_refused);
+  for (const auto counter : counter_fields) field(token.counters.*counter);
+}
+
+void visit(auto& field, RegionUse& use) {
+  field(use.token, use.name, use.opens, use.atomics, use.reads, use.read_bytes, use.writes, use.written_bytes);
 }
 
 void visit(auto& field, std::string& holder) { field(holder); }
@@ -73,7 +83,9 @@ enum class RecordKind : std::uint8_t {
   client = 4,
   device = 5,
   held = 6,
-  holder = 7
+  holder = 7,
+  token = 8,
+  use = 9
 };
 
 template <class Record>
@@ -108,6 +120,8 @@ std::string encode_status(const ServerStatus& status) {
   append_records(report, RecordKind::listener, status.listeners);
   append_records(report, RecordKind::client, status.clients);
   append_records(report, RecordKind::device, status.devices);
+  append_records(report, RecordKind::token, status.tokens);
+  append_records(report, RecordKind::use, status.use);
   for (const HeldRegion& held : status.held) {
     append_record(report, RecordKind::held, held.region);
     append_records(report, RecordKind::holder, held.holders);
@@ -125,6 +139,8 @@ ServerStatus decode_status(ConstBytes report) {
     if (kind == RecordKind::region) visit(reader, status.regions.emplace_back());
     if (kind == RecordKind::client) visit(reader, status.clients.emplace_back());
     if (kind == RecordKind::device) visit(reader, status.devices.emplace_back());
+    if (kind == RecordKind::token) visit(reader, status.tokens.emplace_back());
+    if (kind == RecordKind::use) visit(reader, status.use.emplace_back());
     if (kind == RecordKind::held) visit(reader, status.held.emplace_back().region);
     if (kind == RecordKind::holder) {
       if (status.held.empty()) fail(Errc::protocol, "a status names a holder before any region that is held");

@@ -7,6 +7,7 @@
 
 namespace longarm::wire {
 
+/// All but `requests_refused`, which the first release lacks.
 inline constexpr std::array counter_fields{&ServerCounters::connections_accepted,
                                            &ServerCounters::refused_full,
                                            &ServerCounters::refused_unauthenticated,

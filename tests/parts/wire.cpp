@@ -158,7 +158,7 @@ TEST(Wire, AStatusOfTheFirstReleaseEndsBeforeTheBufferBytes) {
 
 struct AuthenticatorTest : testing::Test {
   Verdict judge(const Hello& hello, Clock::duration later = {}) {
-    authenticator.judge(hello, answer, Clock::now() + later);
+    authenticator.judge(policy, hello, 7471, answer, Clock::now() + later);
     return answer.verdict;
   }
   Hello proof_for_next_challenge(const Secret& token, std::uint64_t server_id) {
@@ -169,7 +169,8 @@ struct AuthenticatorTest : testing::Test {
   }
 
   Secret secret{"token"};
-  detail::Authenticator authenticator{&secret, 42};
+  detail::Policy policy{"token", {}};
+  detail::Authenticator authenticator{42};
   Answer answer;
 };
 

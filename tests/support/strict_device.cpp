@@ -86,6 +86,11 @@ class StrictDevice final : public fabric::Device {
   [[nodiscard]] const std::string& name() const override { return domain_.card.model.name; }
   [[nodiscard]] const fabric::Capabilities& capabilities() const override { return domain_.capabilities(); }
 
+  std::shared_ptr<fabric::Device> open_sibling() override {
+    const Lock lock(world_->mutex);
+    return std::make_shared<StrictDevice>(world_, world_->domains.emplace_back(Domain{*world_, domain_.card}));
+  }
+
   std::unique_ptr<fabric::Registration> register_memory(ConstBytes memory, fabric::Rights rights) override {
     const Lock lock(world_->mutex);
     world_->attempt("register_memory", &domain_.card);

@@ -131,8 +131,9 @@ class StrictRequest final : public fabric::ConnectRequest {
   [[nodiscard]] ConstBytes data() const override { return data_; }
 
   std::unique_ptr<fabric::QueuePair> accept(const fabric::QueuePairConfig& config, ConstBytes data) override {
-    Domain& domain = *opened_.domain;
+    Domain& domain = dynamic_cast<Queue&>(*config.completions).domain;
     const Lock lock(domain.world.mutex);
+    require(&domain.card == &opened_.domain->card, "a request is accepted on the card that it came to");
     domain.world.attempt("accept", &domain.card);
     if (!require(link_ != nullptr, "a request is answered once")) fail(Errc::system, "the request was answered");
     auto pair = std::make_unique<Pair>(domain, config, std::exchange(link_, nullptr), 1);

@@ -17,6 +17,7 @@ Attempt::Attempt(Network& network, const Plan& plan, std::function<void()> on_do
   if (network.secret() != nullptr) {
     hello_.stage = wire::Hello::Stage::first;
     fill_random(hello_.nonce);
+    hello_.proof = network.secret()->hint(hello_.nonce);
   }
   timer_.set(Clock::now() + plan.patience);
   find_route();

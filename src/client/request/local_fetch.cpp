@@ -26,6 +26,7 @@ std::string LocalFetch::obstacle(Peer& peer, const wire::OpenReply& reply) {
   if (state == State::wrapped && reply.gpu_obstacle)
     return "CUDA IPC can't share the region's memory, as with torch's expandable_segments";
   if (state == State::wrapped) return "the region is wrapped memory, which can't be shared";
+  if (state == State::not_for_token) return "CUDA IPC would open more than the region, so a named token can't use it";
   if (state == State::no_descriptor)
     return "the server had no descriptor to spare for the region; raise its `ulimit -n`";
   return peer.why_not_local = "the server doesn't offer the local transport";

@@ -17,6 +17,7 @@ class ReopenRegion final : public Request {
   void on_reply(wire::Reader& in) override {
     const wire::OpenReply reply = wire::OpenReply::decode(in);
     const bool has_all_keys = region_->take_keys(reply);
+    if (region_->info.access == Access::read_write && !reply.writable) return on_refusal(region_->stale_error());
     if (!region_->local && !reply.gpu_obstacle.value_or("").empty()) {
       return on_refusal(make_error(Errc::connection_lost, "region {} must be opened again, since {}",
                                    quote(region_->info.name), printable(*reply.gpu_obstacle)));

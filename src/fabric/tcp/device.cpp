@@ -30,6 +30,8 @@ class SoftDevice final : public Device {
   [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] const Capabilities& capabilities() const override { return soft_capabilities; }
 
+  std::shared_ptr<Device> open_sibling() override { return std::make_shared<SoftDevice>(); }
+
   std::unique_ptr<Registration> register_memory(ConstBytes memory, Rights rights) override {
     const std::uint32_t key = keys_.acquire();
     return key != 0 ? std::make_unique<SoftRegistration>(keys_, key, memory, rights) : nullptr;

@@ -72,8 +72,18 @@ Verdict KeyReader::look_up(StreamId stream, std::uint32_t key, std::uint64_t add
   if (!(writing ? grant->writable : grant->readable)) return Verdict::no_right;
   if (address + length < address) return Verdict::wraps;
   if (address < grant->start || address + length - grant->start > grant->length) return Verdict::out_of_bounds;
-  latest_ = {grant->start, grant->length, key, writing, grant->file};
+  if (uncounted_bytes_ != 0) add_to_traffic();
+  latest_ = {grant->start, grant->length, key, writing, grant->file, grant->traffic};
   return Verdict::allowed;
+}
+
+void KeyReader::add_to_traffic() {
+  if (Traffic* const traffic = latest_.traffic) {
+    (latest_.writing ? traffic->writes : traffic->reads).fetch_add(uncounted_requests_, std::memory_order_relaxed);
+    (latest_.writing ? traffic->written_bytes : traffic->read_bytes)
+        .fetch_add(uncounted_bytes_, std::memory_order_relaxed);
+  }
+  uncounted_requests_ = uncounted_bytes_ = 0;
 }
 
 bool KeyReader::invalidate(StreamId stream, std::uint32_t key) {
@@ -90,6 +100,7 @@ SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstByte
   if (rights.gpu != nullptr) table.gpu_access = rights.gpu;
   Grant& grant = *table.slot(key);
   grant.file = rights.file;
+  grant.traffic = rights.traffic;
   grant.readable = rights.remote_read;
   grant.writable = rights.remote_write;
   grant.stream.store(0, std::memory_order_relaxed);
@@ -100,6 +111,7 @@ SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstByte
 
 void SoftWindow::bind(StreamId stream, std::uint32_t key, ConstBytes memory, bool writable) {
   grant_.file = nullptr;
+  grant_.traffic = nullptr;
   grant_.readable = !writable;
   grant_.writable = writable;
   grant_.stream.store(stream, std::memory_order_relaxed);

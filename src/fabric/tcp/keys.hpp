@@ -26,6 +26,7 @@ struct Grant {
   std::uint64_t start = 0;
   std::uint64_t length = 0;
   const MappedFile* file = nullptr;
+  Traffic* traffic = nullptr;
 };
 
 class KeyReader;
@@ -84,6 +85,12 @@ class KeyReader {
     return as_before ? Verdict::allowed : look_up(stream, key, address, length, writing);
   }
 
+  /// Counts a request, or a frame of one, for the memory that `check` last allowed.
+  void count(std::uint32_t requests, std::uint32_t bytes) {
+    uncounted_requests_ += requests;
+    uncounted_bytes_ += bytes;
+  }
+
   /// The file behind the memory that `check` last allowed, if it maps one.
   [[nodiscard]] const MappedFile* file() const { return latest_.file; }
 
@@ -98,6 +105,7 @@ class KeyReader {
     const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
     if (!holding(epoch)) return;
     gpu_.abandon();
+    if (uncounted_bytes_ != 0) add_to_traffic();
     latest_.length = 0;
     epoch_.store(epoch + 1, std::memory_order_release);
   }
@@ -107,6 +115,7 @@ class KeyReader {
   static bool holding(std::uint64_t epoch) { return epoch % 2 == 1; }
 
   Grant* hold(std::uint32_t key);
+  void add_to_traffic();
   Verdict look_up(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length, bool writing);
 
   KeyTable& table_;
@@ -120,7 +129,11 @@ class KeyReader {
     std::uint32_t key = 0;
     bool writing = false;
     const MappedFile* file = nullptr;
+    Traffic* traffic = nullptr;
   } latest_;
+  // Of that, since it was looked up. Threads share the totals, so they are added to once in a turn.
+  std::uint64_t uncounted_requests_ = 0;
+  std::uint64_t uncounted_bytes_ = 0;
 };
 
 class SoftRegistration final : public Registration {

@@ -55,6 +55,7 @@ inline void Receiver::begin_write(Header header) {
   if (payload_left_ == 0) return;
   const Verdict verdict = stream_.keys.check(stream_.id, key_, header.address(), payload_left_, true);
   if (verdict != Verdict::allowed) refuse(fault_for(verdict, true), header);
+  stream_.keys.count(last_ ? 1 : 0, payload_left_);
   target_ = reinterpret_cast<std::byte*>(header.address());
 }
 
@@ -69,6 +70,7 @@ inline void Receiver::take_read_request(Header header) {
     const Verdict verdict =
         stream_.keys.check(stream_.id, request.source_key, request.source_address, request.length, false);
     if (verdict != Verdict::allowed) refuse(fault_for(verdict, false), header);
+    stream_.keys.count(1, request.length);
     __builtin_prefetch(reinterpret_cast<const void*>(request.source_address));  // So scattered ones wait together.
   }
   ++reads_;

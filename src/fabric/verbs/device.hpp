@@ -17,6 +17,7 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
 
   [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] const Capabilities& capabilities() const override { return capabilities_; }
+  std::shared_ptr<Device> open_sibling() override { return std::make_shared<VerbsDevice>(adapter_); }
   std::unique_ptr<Registration> register_memory(ConstBytes memory, Rights rights) override;
   std::unique_ptr<Window> create_window() override;
   std::unique_ptr<CompletionQueue> create_completion_queue(std::uint32_t entries) override;

@@ -1,6 +1,7 @@
 #include "server/accept/acceptor.hpp"
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace longarm::detail {
 
@@ -8,23 +9,23 @@ using Verdict = wire::Answer::Verdict;
 
 Acceptor::Acceptor(ServerState& state)
     : state_(state),
-      authenticator_(state.secret.get(), state.id),
-      listeners_(loop_, state.options, state.secret != nullptr,
+      authenticator_(state.id),
+      listeners_(loop_, state.options, state.policy()->needs_token(),
                  {.on_request = [this](auto request, memory::Domain& domain) { answer(std::move(request), domain); },
-                  .on_removed =
-                      [this](const memory::Domain& domain) {
-                        for (const auto& worker : workers_) worker->drop_device(domain);
-                      },
+                  .on_removed = [this](const memory::Domain& domain) { drop_device(domain); },
                   .on_added = [this](const auto& domain) { add_device(domain); }}),
       sweep_(loop_, [this] { sweep_buffers(); }) {
-  const auto domains = listeners_.domains();
+  devices_ = listeners_.domains();
   // Regions come first: the queues are sized by the locked memory that they leave.
-  state_.catalog.attach(domains);
+  add_realms(state.policy());
+  std::vector<std::shared_ptr<memory::Domain>> domains;
+  domains.reserve(realms_.size());
+  for (const Realm& realm : realms_) domains.push_back(realm.domain);
   budget_ = Budget::plan(state.options, domains);
   state_.clients.open(budget_);
   if (state_.offers_local()) local_listener_.emplace(loop_, state.tickets, state.catalog.status_page());
   while (workers_.size() < budget_.threads)
-    workers_.push_back(std::make_unique<Worker>(state_, static_cast<Neighbours&>(*this), budget_, domains));
+    workers_.push_back(std::make_unique<Worker>(state_, static_cast<Neighbours&>(*this), budget_, realms_));
 }
 
 Acceptor::~Acceptor() { stop_other_threads(); }
@@ -37,8 +38,63 @@ void Acceptor::open() {
 
 void Acceptor::add_device(const std::shared_ptr<memory::Domain>& domain) {
   budget_.check_device(*domain);
-  state_.catalog.attach(listeners_.domains());
-  for (const auto& worker : workers_) worker->add_device(domain, budget_);
+  const std::lock_guard lock(realms_mutex_);
+  devices_.push_back(domain);
+  add_realms(state_.policy());
+}
+
+void Acceptor::drop_device(const memory::Domain& domain) {
+  const std::lock_guard lock(realms_mutex_);
+  std::erase_if(devices_, [&](const auto& known) { return known.get() == &domain; });
+  drop_realms([&](const Realm& realm) { return &realm.domain->root() == &domain; });
+}
+
+void Acceptor::add_realms(const std::shared_ptr<const Policy>& policy) {
+  const std::size_t known = realms_.size();
+  for (const auto& device : devices_) {
+    for (const auto& entry : policy->tenants()) {
+      const std::string& token = entry.first;
+      const auto is_its = [&](const Realm& realm) {
+        return realm.token == token && &realm.domain->root() == device.get();
+      };
+      if (std::ranges::any_of(realms_, is_its)) continue;
+      realms_.push_back({token, token.empty() ? device : std::make_shared<memory::Domain>(device)});
+    }
+  }
+  state_.catalog.attach(realms_, policy);
+  for (const Realm& realm : std::span(realms_).subspan(known)) {
+    for (const auto& worker : workers_) worker->add_realm(realm, budget_);
+  }
+}
+
+void Acceptor::drop_realms(const std::function<bool(const Realm&)>& unwanted) {
+  std::erase_if(realms_, [&](const Realm& realm) {
+    if (!unwanted(realm)) return false;
+    for (const auto& worker : workers_) worker->drop_realm(realm);
+    return true;
+  });
+}
+
+// All that can fail comes before any client is cut off, and queue pairs go before the keys that they know.
+void Acceptor::change_policy(const std::shared_ptr<const Policy>& policy) {
+  if (!policy->needs_token() && listeners_.is_beyond_loopback() && !state_.options.allow_anyone) {
+    fail(Errc::invalid_argument, "with no token left, anyone could connect; keep one, or start with --allow-anyone");
+  }
+  const std::lock_guard lock(realms_mutex_);
+  const auto drop_all_beyond = [&](const Policy& kept) {
+    drop_realms([&](const Realm& realm) { return !kept.tenant(realm.token); });
+    state_.catalog.withdraw_excess();
+  };
+  try {
+    add_realms(policy);
+  } catch (const std::exception&) {
+    state_.catalog.attach(realms_, state_.policy());
+    drop_all_beyond(*state_.policy());
+    throw;
+  }
+  for (const auto& worker : workers_) worker->follow(policy);
+  state_.set_policy(policy);
+  drop_all_beyond(*policy);
 }
 
 void Acceptor::sweep_buffers() {
@@ -91,7 +147,7 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
   } catch (const Error& error) {
     answer.verdict = error.errc() == Errc::protocol ? Verdict::wrong_version : Verdict::no_resources;
   }
-  if (state_.secret) answer.proof = state_.secret->prove(answer, admission.hello);
+  if (const auto& secret = admission.credential.secret) answer.proof = secret->prove(answer, admission.hello);
   if (answer.verdict == Verdict::welcome) {
     Worker& worker = *workers_[admission.slot->thread()];
     return worker.admit(std::move(admission));
@@ -103,7 +159,8 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
 void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
   wire::Answer& answer = admission.answer;
   const fabric::Capabilities& device = domain.capabilities();
-  authenticator_.judge(admission.hello, answer, Clock::now());
+  admission.credential = authenticator_.judge(*state_.policy(), admission.hello,
+                                              admission.request->local_address().port(), answer, Clock::now());
   if (answer.verdict == Verdict::welcome) agree_depths(admission.hello, device, answer);
   if (answer.verdict != Verdict::welcome) return;
 
@@ -119,7 +176,8 @@ void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
                                         .queue_depth = admission.send_slots,
                                         .credits = wire::initial_credits,
                                         .max_payload = state_.options.max_payload,
-                                        .server_id = state_.id},
+                                        .server_id = state_.id,
+                                        .token = admission.credential.tenant->name},
                                        admission.hello.extra);
   if (!admission.slot) {
     answer.verdict = Verdict::full;
@@ -153,7 +211,9 @@ void Acceptor::agree_depths(const wire::Hello& hello, const fabric::Capabilities
 void Acceptor::note_refusal(const Admission& admission) {
   const auto note = [&](std::uint64_t ServerCounters::*counter, std::string_view reason) {
     counters_.add(counter);
-    log(LogLevel::warning, "refused {}: {}", admission.request->peer_address().to_string(), reason);
+    const std::shared_ptr<const Tenant>& tenant = admission.credential.tenant;
+    log(LogLevel::warning, "refused {}{}: {}", admission.request->peer_address().to_string(),
+        tenant && !tenant->has_every_right() ? " with token " + quote(tenant->name) : "", reason);
   };
   switch (admission.answer.verdict) {
     case Verdict::welcome:
@@ -167,7 +227,8 @@ void Acceptor::note_refusal(const Admission& admission) {
     case Verdict::has_no_token:
       return note(&ServerCounters::refused_unauthenticated, "it has a token, and this server has none");
     case Verdict::bad_proof:
-      return note(&ServerCounters::refused_unauthenticated, "its proof of the token is wrong, or was used before");
+      return note(&ServerCounters::refused_unauthenticated,
+                  "its token is not one of this server's, or its proof was used before");
     case Verdict::depth:
       return note(&ServerCounters::refused_other, "it insists on a higher read depth than this server gives");
     case Verdict::wrong_version:

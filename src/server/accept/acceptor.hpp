@@ -16,6 +16,8 @@ class Acceptor final : Neighbours {
   void open();
   /// Returns when these sessions are gone. Not from a server thread.
   void disconnect(const std::vector<std::uint64_t>& session_ids) const;
+  /// As `Server::set_tokens`. Not from a server thread.
+  void change_policy(const std::shared_ptr<const Policy>& policy);
   /// Whether the calling thread is one of this server's.
   [[nodiscard]] bool owns_this_thread() const;
   /// Ends all its threads but the calling one, and drops their clients.
@@ -34,6 +36,11 @@ class Acceptor final : Neighbours {
   void agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const;
   void note_refusal(const Admission& admission);
   void add_device(const std::shared_ptr<memory::Domain>& domain);
+  void drop_device(const memory::Domain& domain);
+  // These are under `realms_mutex_`.
+  /// Gives each tenant a realm on each device, unless it has one. If it throws, some may lack their queues.
+  void add_realms(const std::shared_ptr<const Policy>& policy);
+  void drop_realms(const std::function<bool(const Realm&)>& unwanted);
   void sweep_buffers();
 
   ServerState& state_;
@@ -41,6 +48,9 @@ class Acceptor final : Neighbours {
   Counters counters_;
   Authenticator authenticator_;
   Budget budget_;
+  std::mutex realms_mutex_;  // No worker takes it.
+  std::vector<std::shared_ptr<memory::Domain>> devices_;
+  std::vector<Realm> realms_;
   loop::EventLoop loop_;
   Listeners listeners_;
   std::optional<LocalListener> local_listener_;

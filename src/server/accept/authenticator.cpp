@@ -2,30 +2,40 @@
 
 namespace longarm::detail {
 
-void Authenticator::judge(const wire::Hello& hello, wire::Answer& answer, TimePoint now) {
+Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, std::uint16_t port,
+                                wire::Answer& answer, TimePoint now) {
   using Stage = wire::Hello::Stage;
   using Verdict = wire::Answer::Verdict;
-  if (secret_ == nullptr) {
+  if (!policy.needs_token()) {
     answer.verdict = hello.stage == Stage::no_token ? Verdict::welcome : Verdict::has_no_token;
-    return;
+    return policy.guess(port);
   }
   if (hello.stage == Stage::no_token) {
     answer.verdict = Verdict::needs_token;
-    return;
+    return {};
   }
 
+  const auto fits = [&](const wire::Secret& secret) {
+    return wire::Secret::same(hello.proof,
+                              hello.stage == Stage::first ? secret.hint(hello.nonce) : secret.prove(hello, server_id_));
+  };
+  Credential credential =
+      hello.stage == Stage::first && hello.proof == wire::Proof() ? policy.guess(port) : policy.find(fits);
+  answer.verdict = Verdict::bad_proof;
+  if (credential.tenant) challenge(hello, answer, now);
+  return credential;
+}
+
+void Authenticator::challenge(const wire::Hello& hello, wire::Answer& answer, TimePoint now) {
+  using Verdict = wire::Answer::Verdict;
   constexpr std::uint64_t lifetime = std::chrono::nanoseconds(30s).count();
   const auto time = static_cast<std::uint64_t>(std::chrono::nanoseconds(now - opened_).count()) + lifetime;
   const std::uint64_t oldest = time - lifetime;
   spent_.erase(spent_.begin(), spent_.lower_bound(oldest));
-  if (hello.stage == Stage::proving) {
-    const bool proved = wire::Secret::same(hello.proof, secret_->prove(hello, server_id_));
-    if (!proved || hello.challenge > last_challenge_) {
-      answer.verdict = Verdict::bad_proof;
-      return;
-    }
+  if (hello.stage == wire::Hello::Stage::proving) {
+    if (hello.challenge > last_challenge_) return;
     if (hello.challenge >= oldest) {
-      answer.verdict = spent_.insert(hello.challenge).second ? Verdict::welcome : Verdict::bad_proof;
+      if (spent_.insert(hello.challenge).second) answer.verdict = Verdict::welcome;
       return;
     }
   }

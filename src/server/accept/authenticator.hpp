@@ -3,24 +3,27 @@
 #include <set>
 
 #include "base/clock.hpp"
-#include "wire/handshake.hpp"
+#include "server/rights/policy.hpp"
 
 namespace longarm::detail {
 
-/// Decides whether a client has the token. It belongs to one thread.
+/// Decides which token a client has, if any. It belongs to one thread.
 ///
 /// A challenge is its own time of issue, so a client that has proved nothing costs no memory.
 /// Only challenges that have been answered rightly are remembered, until they expire.
 class Authenticator {
  public:
-  /// With no secret, anyone who doesn't ask for a proof gets in.
-  Authenticator(const wire::Secret* secret, std::uint64_t server_id) : secret_(secret), server_id_(server_id) {}
+  explicit Authenticator(std::uint64_t server_id) : server_id_(server_id) {}
 
-  /// Sets the verdict, and the challenge if it is one.
-  void judge(const wire::Hello& hello, wire::Answer& answer, TimePoint now);
+  /// Sets the verdict, and the challenge if it is one. Returns the token to prove the answer with, which is the
+  /// client's own if it is welcome. With no token, anyone who doesn't ask for a proof gets in.
+  Credential judge(const Policy& policy, const wire::Hello& hello, std::uint16_t port, wire::Answer& answer,
+                   TimePoint now);
 
  private:
-  const wire::Secret* secret_;
+  /// For a hello whose hint or proof is right.
+  void challenge(const wire::Hello& hello, wire::Answer& answer, TimePoint now);
+
   std::uint64_t server_id_;
   TimePoint opened_ = Clock::now();
   std::uint64_t last_challenge_ = 0;

@@ -24,6 +24,7 @@ class Listeners {
 
   [[nodiscard]] std::vector<std::shared_ptr<memory::Domain>> domains() const;
   [[nodiscard]] bool has_rdma_at(const SocketAddress& address) const;
+  [[nodiscard]] bool is_beyond_loopback() const { return beyond_loopback_; }
   /// As asked for, with port 0 resolved.
   [[nodiscard]] std::vector<std::string> addresses() const;
   /// What other hosts should dial: for a wildcard, this host's own addresses.

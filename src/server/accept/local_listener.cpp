@@ -1,5 +1,6 @@
 #include "server/accept/local_listener.hpp"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/error.hpp"
@@ -7,6 +8,15 @@
 #include "local/socket.hpp"
 
 namespace longarm::detail {
+namespace {
+
+Descriptor reopen_for_reading(const Descriptor& memfd) {
+  const std::string path = fmt::format("/proc/self/fd/{}", memfd.get());
+  return Descriptor::make(
+      [&] { return check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open a region for reading"); });
+}
+
+}  // namespace
 
 Descriptor OfferedRings::make() {
   Descriptor memfd = create_memfd();
@@ -76,14 +86,16 @@ bool LocalListener::serve(int socket) {
     const Tickets::Prize prize = tickets_.redeem(*ticket);
     if (const auto rings = prize.rings.lock()) local::send_descriptors(socket, rings->make().get(), status_.fd());
     const ExportRef region = prize.region.lock();
-    if (!region) return true;
+    const std::shared_ptr<const Grant> grant = prize.grant.lock();
+    if (!region || !grant) return true;
     region->holders().unless_closed([&] {
       const RegionMemory& memory = region->memory();
       // An IPC handle lets its holder write a whole allocation, of which the region may be a read-only part.
       if (memory.kind == RegionMemory::Kind::gpu && !local::is_own_user(socket)) {
         return local::send_descriptors(socket, create_memfd().get(), status_.fd());
       }
-      local::send_descriptors(socket, memory.descriptor.get(), status_.fd(), memory.file_stamp);
+      const Descriptor narrowed = grant->access < memory.access ? reopen_for_reading(memory.descriptor) : Descriptor();
+      local::send_descriptors(socket, (narrowed ? narrowed : memory.descriptor).get(), status_.fd(), memory.file_stamp);
     });
   } catch (const Error& error) {
     log(LogLevel::debug, "a local client got no descriptor: {}", error.what());

@@ -28,9 +28,10 @@ class OfferedRings {
 /// Thread-safe.
 class Tickets {
  public:
-  /// One of the two.
+  /// A region with its grant, or else rings.
   struct Prize {
     std::weak_ptr<Export> region{};
+    std::weak_ptr<Grant> grant{};
     std::weak_ptr<OfferedRings> rings{};
   };
 

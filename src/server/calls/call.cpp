@@ -117,6 +117,8 @@ detail::CallState& Call::state() const {
 
 std::string_view Call::method() const { return state().method; }
 
+std::string_view Call::token() const { return state().token; }
+
 ConstBytes Call::args() const { return state().args; }
 
 Buffer Call::input() const { return state().input; }

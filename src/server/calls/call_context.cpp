@@ -7,10 +7,9 @@ namespace longarm::detail {
 
 CallContext::CallContext(loop::EventLoop& loop, const ServerOptions& options, const Budget& budget,
                          Handlers& all_handlers, const std::shared_ptr<BufferPool>& buffers, Reclaimer& reclaimer,
-                         Counters& thread_counters, std::function<void(TimePoint now)> check_stalls)
+                         std::function<void(TimePoint now)> check_stalls)
     : max_payload(options.max_payload),
       client_quota(options.client_quota),
-      counters(thread_counters),
       handlers(all_handlers, reclaimer),
       quota(loop, options.total_quota / budget.threads, budget.clients_per_thread(), options.payload_timeout,
             std::move(check_stalls)),

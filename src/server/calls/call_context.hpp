@@ -11,7 +11,7 @@ namespace longarm::detail {
 class CallContext final : public CallOwner {
  public:
   CallContext(loop::EventLoop& loop, const ServerOptions& options, const Budget& budget, Handlers& all_handlers,
-              const std::shared_ptr<BufferPool>& buffers, Reclaimer& reclaimer, Counters& thread_counters,
+              const std::shared_ptr<BufferPool>& buffers, Reclaimer& reclaimer,
               std::function<void(TimePoint now)> check_stalls);
 
   /// Appends a call in its first phase.
@@ -26,7 +26,6 @@ class CallContext final : public CallOwner {
 
   const std::uint64_t max_payload;
   const std::uint64_t client_quota;
-  Counters& counters;
   Handlers::View handlers;
   ThreadQuota quota;
   RecentBuffers recent_buffers;

@@ -2,6 +2,7 @@
 
 #include "base/internal.hpp"
 #include "base/invariant.hpp"
+#include "base/text.hpp"
 #include "link/split.hpp"
 
 namespace longarm::detail {
@@ -24,8 +25,9 @@ bool withdraw(const CallState& call) { return call.pool != nullptr && call.pool-
 
 }  // namespace
 
-CallQueue::CallQueue(CallContext& context, Outbox& outbox, link::Channel* channel)
-    : context_(context), outbox_(outbox), channel_(channel) {
+CallQueue::CallQueue(CallContext& context, const Credential& credential, Counters& counters, Outbox& outbox,
+                     link::Channel* channel)
+    : context_(context), credential_(credential), counters_(counters), outbox_(outbox), channel_(channel) {
   place_in_line_.channel = channel;
 }
 
@@ -47,14 +49,20 @@ CallQueue::~CallQueue() {
 
 void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   const bool is_report = request.input_size == 0 && wire::is_report(request.method);
-  if (!is_report) context_.counters.add(&ServerCounters::calls);
-  const bool places_input = context_.handlers.find(request.method)->places_input;
+  if (!is_report) counters_.add(&ServerCounters::calls);
+  const Tenant& tenant = *credential_.tenant;
+  if (!tenant.has_every_right() && !context_.handlers.allows(request.method, tenant)) {
+    fail(Errc::access_denied, "token {} may not call {}; it may call {}, and write {}", quote(tenant.name),
+         quote(request.method), tenant.call.text(), tenant.write.text());
+  }
+  const bool places_input = context_.handlers.find(request.method, tenant)->places_input;
   if (request.input_size > context_.max_payload) {
     fail(Errc::too_large, "the input is {} bytes, but the server's limit is {}; send less, or raise max_payload",
          request.input_size, context_.max_payload);
   }
   CallState& call = context_.start(ready_);
   if (call.method != request.method) call.method = request.method;
+  if (call.token != tenant.name) call.token = tenant.name;
   if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
   call.is_report = is_report;
@@ -65,6 +73,12 @@ void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   call.inline_input.assign(request.inline_input.begin(), request.inline_input.end());
   call.input_spans = request.input_spans;
   call.output_spans = request.output_spans;
+}
+
+bool CallQueue::are_all_allowed() const {
+  const auto is_allowed = [&](const auto& call) { return context_.handlers.allows(call->method, *credential_.tenant); };
+  return std::ranges::all_of(std::array{&ready_, &waiting_, &posting_, &on_wire_, &handling_},
+                             [&](const CallList* list) { return std::ranges::all_of(*list, is_allowed); });
 }
 
 void CallQueue::cancel(std::vector<std::uint64_t> ids) {
@@ -190,7 +204,7 @@ void CallQueue::read_input(CallState& call) {
 
 void CallQueue::start_handler(CallState& call) {
   try {
-    const std::shared_ptr<const Method>& method = context_.handlers.find(call.method);
+    const std::shared_ptr<const Method>& method = context_.handlers.find(call.method, *credential_.tenant);
     if (method->places_input != (call.placing != Placing::no)) {
       fail(Errc::handler_failed, "the handler was replaced by one of another kind; call again");
     }
@@ -289,7 +303,7 @@ void CallQueue::forget_place(const CallState& call) {
 }
 
 void CallQueue::count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount) const {
-  if (!call.is_report) context_.counters.add(counter, amount);
+  if (!call.is_report) counters_.add(counter, amount);
 }
 
 bool CallQueue::stalled(TimePoint now, Duration limit) {

@@ -13,7 +13,8 @@ namespace longarm::detail {
 class CallQueue final : CallOwner {
  public:
   /// The channel need not have been constructed yet.
-  CallQueue(CallContext& context, Outbox& outbox, link::Channel* channel);
+  CallQueue(CallContext& context, const Credential& credential, Counters& counters, Outbox& outbox,
+            link::Channel* channel);
   CallQueue(const CallQueue&) = delete;
   CallQueue& operator=(const CallQueue&) = delete;
   /// Only after the queue pair has gone.
@@ -23,6 +24,8 @@ class CallQueue final : CallOwner {
   void take(std::uint32_t id, const wire::CallRequest& request);
   void cancel(std::vector<std::uint64_t> ids);
   void pump();
+  /// Whether its tenant, as that is now, may make all the calls that are under way.
+  [[nodiscard]] bool are_all_allowed() const;
 
   [[nodiscard]] bool waits_for_channel() const { return !posting_.empty() || !on_wire_.empty(); }
   /// Whether a payload has held memory that others need, with nothing moving, since `limit` before now. Ask regularly.
@@ -50,6 +53,8 @@ class CallQueue final : CallOwner {
   void count(const CallState& call, std::uint64_t ServerCounters::*counter, std::uint64_t amount = 1) const;
 
   CallContext& context_;
+  const Credential& credential_;
+  Counters& counters_;
   Outbox& outbox_;
   link::Channel* channel_;
   ThreadQuota::Waiter place_in_line_;

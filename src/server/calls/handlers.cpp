@@ -20,24 +20,36 @@ void Handlers::clear() {
   ++edition_;
 }
 
-const std::shared_ptr<const Method>& Handlers::View::find(std::string_view method) {
-  if (edition_ != handlers_.edition_) [[unlikely]] {
-    if (!table_.empty()) reclaimer_.drop(std::exchange(table_, {}));
-    const std::lock_guard lock(handlers_.mutex_);
-    table_ = handlers_.table_;
-    edition_ = handlers_.edition_;
-    latest_ = nullptr;
-  }
-  if (latest_ != nullptr && latest_->first == method) return latest_->second;
-  return search(method);
+void Handlers::View::catch_up() {
+  if (!table_.empty()) reclaimer_.drop(std::exchange(table_, {}));
+  const std::lock_guard lock(handlers_.mutex_);
+  table_ = handlers_.table_;
+  edition_ = handlers_.edition_;
+  latest_ = nullptr;
 }
 
-const std::shared_ptr<const Method>& Handlers::View::search(std::string_view method) {
+bool Handlers::View::allows(std::string_view method, const Tenant& tenant) {
+  if (tenant.has_every_right() || wire::is_report(method)) return true;
+  if (edition_ != handlers_.edition_) catch_up();
+  const auto found = table_.find(method);
+  if (found == table_.end() || found->second->region.empty()) return tenant.call.match(method);
+  return tenant.access_to(found->second->region) >= found->second->access;
+}
+
+const std::shared_ptr<const Method>& Handlers::View::find(std::string_view method, const Tenant& tenant) {
+  if (edition_ != handlers_.edition_) [[unlikely]]
+    catch_up();
+  if (latest_ != nullptr && latest_->first == method) return latest_->second;
+  return search(method, tenant);
+}
+
+const std::shared_ptr<const Method>& Handlers::View::search(std::string_view method, const Tenant& tenant) {
   if (const auto found = table_.find(method); found != table_.end()) return (latest_ = &*found)->second;
 
   std::vector<std::string_view> existing;
   for (const auto& [name, handler] : table_) {
-    if (!name.starts_with(wire::reserved_prefix)) existing.emplace_back(name);
+    const bool may_know = tenant.has_every_right() || (handler->region.empty() && tenant.call.match(name));
+    if (may_know && !name.starts_with(wire::reserved_prefix)) existing.emplace_back(name);
   }
   fail(Errc::unknown_method, "there is no method {}; the server has {}", quote(method), name_some(existing));
 }

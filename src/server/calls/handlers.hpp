@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "server/reclaimer.hpp"
+#include "server/rights/policy.hpp"
 
 namespace longarm::detail {
 
@@ -13,6 +14,8 @@ struct Method {
   Server::Handler handler;
   JobPool* pool = nullptr;  ///< Where it runs. With none, on the thread of the call's connection.
   bool places_input = false;
+  std::string region{};  ///< These two are as in `HandlerOptions`.
+  Access access = Access::read_write;
 };
 
 /// A server's methods. Thread-safe.
@@ -31,11 +34,14 @@ class Handlers {
     View& operator=(const View&) = delete;
     ~View() { reclaimer_.drop(std::move(table_)); }
 
-    /// Valid until the next call. Throws `unknown_method`, naming methods that exist.
-    const std::shared_ptr<const Method>& find(std::string_view method);
+    /// Valid until the next call. Throws `unknown_method`, naming methods that the tenant may call.
+    const std::shared_ptr<const Method>& find(std::string_view method, const Tenant& tenant);
+    /// The answer doesn't tell whether the method exists.
+    bool allows(std::string_view method, const Tenant& tenant);
 
    private:
-    const std::shared_ptr<const Method>& search(std::string_view method);
+    void catch_up();
+    const std::shared_ptr<const Method>& search(std::string_view method, const Tenant& tenant);
 
     Handlers& handlers_;
     Reclaimer& reclaimer_;

@@ -8,59 +8,17 @@
 #include "wire/messages.hpp"
 
 namespace longarm::detail {
-namespace {
-
-void register_pin(const std::shared_ptr<Pin>& pin, const std::shared_ptr<memory::Domain>& domain) {
-  if (pin && domain && domain->capabilities().needs_registration) pin->keys(*domain);
-}
-
-}  // namespace
 
 Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
     : status_(std::make_shared<StatusPage>()),
       exports_(std::make_shared<ExportTable>(status_, reclaimer)),
       versions_(std::make_shared<FolderVersions>(reclaimer)) {}
 
-void Catalog::attach(const std::vector<std::shared_ptr<memory::Domain>>& domains) {
-  std::vector<ExportRef> regions;
-  std::vector<std::weak_ptr<Pin>> pins;
-  {
-    const std::lock_guard lock(mutex_);
-    domains_.assign(domains.begin(), domains.end());
-    pins = pins_;
-    for (const auto& [name, region] : names_) regions.push_back(region);
-  }
-  for (const auto& domain : domains) {
-    for (const auto& region : regions) region->register_in(*domain);
-    for (const auto& pin : pins) register_pin(pin.lock(), domain);
-  }
-}
-
-void Catalog::keep_registered(const std::shared_ptr<Pin>& pin) {
-  std::unique_lock lock(mutex_);
-  if (pins_.size() == pins_.capacity()) std::erase_if(pins_, [](const auto& known) { return known.expired(); });
-  pins_.push_back(pin);
-  const auto domains = domains_;
-  lock.unlock();
-  for (const auto& domain : domains) register_pin(pin, domain.lock());
-}
-
-ExportRef Catalog::prepare(const Region& region) {
-  ExportRef prepared = exports_->export_of(Internal::memory(region));
-  std::unique_lock lock(mutex_);
-  const auto domains = domains_;
-  lock.unlock();
-  for (const auto& known : domains) {
-    if (const auto domain = known.lock()) prepared->register_in(*domain);
-  }
-  return prepared;
-}
-
 void Catalog::publish(std::string_view name, const Region& region) {
   check_name("region", name);
   const std::string key(name);
   while (true) {
-    ExportRef prepared = prepare(region);
+    ExportRef prepared = prepare(region, name);
     exports_->note_name(*prepared, key);
     Displaced displaced;
     const std::lock_guard lock(mutex_);
@@ -86,7 +44,7 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
     std::vector<RegionInfo> listed;
     std::vector<ExportRef> members;
     for (const auto& [member, region] : regions) {
-      members.push_back(prepare(region));
+      members.push_back(prepare(region, prefix + member));
       listed.push_back(members.back()->info(member));
       added.emplace_hint(added.end(), prefix + member, members.back());
     }
@@ -103,7 +61,7 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
       watches_.fire(full_name);
       folders_changed(full_name, displaced);
     }
-    if (version) current_versions_.emplace(name, version);
+    if (version) current_versions_.emplace(name, Versions{version});
     return;
   }
 }
@@ -179,31 +137,44 @@ Catalog::Revoked Catalog::revoke_all() {
 
 ExportRef Catalog::find_region(const Query& query) const {
   const std::lock_guard lock(mutex_);
+  if (!query.tenant->access_to(query.name)) fail_unknown("region", query.name, query.tenant.get());
   const auto found = names_.find(query.name);
   if (found != names_.end() && found->second->id() != query.after) return found->second;
   if (query.watcher != nullptr) query.watcher->watch(wire::name_hash(query.name));
-  if (found == names_.end()) fail_unknown("region", query.name);
+  if (found == names_.end()) fail_unknown("region", query.name, query.tenant.get());
   fail(Errc::not_found, "region {} has not been published anew", quote(query.name));
 }
 
 FolderRef Catalog::find_folder(const Query& query) {
+  const bool sees_all = query.tenant->has_every_right() ||
+                        query.tenant->read.cover(query.name.empty() ? "" : std::string(query.name) + '/');
   FolderRef version;
   const std::lock_guard lock(mutex_);
-  version = current_version(query.name);
+  version = current_version(query.name, sees_all ? nullptr : query.tenant);
   if (version && version->id != query.after) return version;
-  if (query.watcher != nullptr) query.watcher->watch(Watches::hash_of_folder(query.name));
-  if (!version) fail_unknown("folder", query.name);
+  // A watch would tell of changes to the rest of it, so a tenant that sees only a part has to poll.
+  if (query.watcher != nullptr && sees_all) query.watcher->watch(Watches::hash_of_folder(query.name));
+  if (!version) fail_unknown("folder", query.name, query.tenant.get());
   fail(Errc::not_found, "folder {} has not changed", quote(query.name));
 }
 
-ExportRef Catalog::find_region(std::uint64_t id) const {
-  if (ExportRef region = exports_->find(id)) return region;
+ExportRef Catalog::find_region(std::uint64_t id, const Tenant& tenant) const {
+  if (ExportRef region = exports_->find(id); region && access_to(*region, tenant)) return region;
   fail(Errc::stale, "the server no longer has that region");
 }
 
-FolderRef Catalog::find_folder(std::uint64_t id) const {
-  if (FolderRef version = versions_->find(id)) return version;
+FolderRef Catalog::find_folder(std::uint64_t id, const Tenant& tenant) const {
+  FolderRef version = versions_->find(id);
+  // A member that has been revoked has no names left, and can't be opened.
+  const auto is_open_to_it = [&](const ExportRef& member) { return member->revoked() || access_to(*member, tenant); };
+  if (version && (tenant.has_every_right() || std::ranges::all_of(version->members, is_open_to_it))) return version;
   fail(Errc::stale, "the server no longer has that version of the folder");
+}
+
+bool Catalog::has(std::string_view name, bool as_folder) const {
+  const std::lock_guard lock(mutex_);
+  const auto [first, end] = names_in(name);
+  return as_folder ? first != end : names_.contains(name);
 }
 
 auto Catalog::names_in(std::string_view folder) const -> std::pair<Names::const_iterator, Names::const_iterator> {
@@ -212,20 +183,32 @@ auto Catalog::names_in(std::string_view folder) const -> std::pair<Names::const_
   return {names_.lower_bound(std::string(folder) + '/'), names_.lower_bound(std::string(folder) + after_slash)};
 }
 
-FolderRef Catalog::current_version(std::string_view folder) {
-  if (const auto cached = current_versions_.find(folder); cached != current_versions_.end()) return cached->second;
+FolderRef Catalog::current_version(std::string_view folder, const std::shared_ptr<const Tenant>& tenant) {
+  auto [at, end] = names_in(folder);
+  if (at == end) return nullptr;
+  auto cached = current_versions_.find(folder);
+  if (cached == current_versions_.end()) cached = current_versions_.emplace(folder, Versions()).first;
+  Versions& versions = cached->second;
+  if (tenant ? versions.parts.contains(tenant) : versions.whole != nullptr)
+    return tenant ? versions.parts[tenant] : versions.whole;
+
   const std::size_t prefix_size = folder.empty() ? 0 : folder.size() + 1;
   std::vector<RegionInfo> listed;
   std::vector<ExportRef> members;
-  for (auto [at, end] = names_in(folder); at != end; ++at) {
+  for (; at != end; ++at) {
+    if (tenant && !tenant->access_to(at->first)) continue;
     listed.push_back(at->second->info(at->first.substr(prefix_size)));
     members.push_back(at->second);
   }
-  if (members.empty()) return nullptr;
-  return current_versions_.emplace(folder, versions_->version_of(listed, std::move(members))).first->second;
+  const FolderRef version = members.empty() ? nullptr : versions_->version_of(listed, std::move(members));
+  return (tenant ? versions.parts[tenant] : versions.whole) = version;
 }
 
-void Catalog::fail_unknown(std::string_view kind, std::string_view name) const {
+void Catalog::fail_unknown(std::string_view kind, std::string_view name, const Tenant* tenant) const {
+  if (tenant != nullptr && !tenant->has_every_right()) {
+    fail(Errc::not_found, "there is no {} {} for token {}, which may read {}", kind, quote(name), quote(tenant->name),
+         tenant->read.text());
+  }
   fail(Errc::not_found, "there is no {} {}; the server has {}", kind, quote(name),
        name_some(names_, &Names::value_type::first));
 }

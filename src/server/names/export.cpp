@@ -5,43 +5,70 @@
 #include "memory/gpu/gpu_sharing.hpp"
 
 namespace longarm::detail {
-namespace {
 
-fabric::Rights rights_for(const RegionMemory& memory) {
-  const bool writable = memory.access == Access::read_write;
-  return {.local_write = writable,
-          .remote_read = true,
-          .remote_write = writable,
-          .file = memory.kind == RegionMemory::Kind::file ? &memory : nullptr};
-}
-
-}  // namespace
+Grant::Grant(std::string its_token, Access its_access, std::shared_ptr<Usage> its_usage, const RegionMemory& memory)
+    : token(std::move(its_token)),
+      access(its_access),
+      usage(std::move(its_usage)),
+      pin(memory.bytes, {.local_write = access == Access::read_write,
+                         .remote_read = true,
+                         .remote_write = access == Access::read_write,
+                         .file = memory.kind == RegionMemory::Kind::file ? &memory : nullptr,
+                         .traffic = usage.get()}) {}
 
 Export::Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::shared_ptr<StatusPage> status)
     : memory_(std::move(memory)),
       status_(std::move(status)),
       id_(random_id()),
-      size_(memory_->bytes.size()),
+      bytes_(memory_->bytes),
       access_(memory_->access),
       on_gpu_(memory_->kind == RegionMemory::Kind::gpu),
-      digest_(std::move(digest)),
-      slot_(status_->show(id_)),
-      pin_(memory_->bytes, rights_for(*memory_)) {}
+      digest_(std::move(digest)) {}
 
-void Export::register_in(memory::Domain& domain) {
+std::shared_ptr<Grant> Export::grant(const std::string& token, Access access, UsageTable& usage,
+                                     std::string_view name) {
+  access = std::min(access, access_);
+  const std::lock_guard lock(grants_mutex_);
+  if (revoked_) return nullptr;
+  for (const auto& known : grants_) {
+    if (known->token == token && known->access == access) return known;
+  }
+  const auto made = std::make_shared<Grant>(token, access, usage.of(token, name), *memory_);
+  grants_.reserve(grants_.size() + 1);
+  made->status_slot = status_->show(id_);
+  return grants_.emplace_back(made);
+}
+
+void Export::register_in(Grant& grant, memory::Domain& domain) {
   const std::lock_guard lock(registering_);
-  if (memory_ && !gpu_obstacle(domain)) pin_.keys(domain);
+  if (memory_ && !gpu_obstacle(grant, domain)) grant.pin.keys(domain);
+}
+
+void Export::withdraw(const std::function<bool(const Grant&)>& unwanted) {
+  const std::lock_guard registering(registering_);
+  std::vector<std::shared_ptr<Grant>> ended;
+  std::unique_lock lock(grants_mutex_);
+  std::erase_if(grants_, [&](const std::shared_ptr<Grant>& grant) {
+    if (!unwanted(*grant)) return false;
+    if (!revoked_) status_->hide(grant->status_slot);
+    ended.push_back(grant);
+    return true;
+  });
+  lock.unlock();
+  for (const auto& grant : ended) grant->pin.deregister();
 }
 
 void Export::revoke() {
   holders_.close();
-  if (!revoked_.exchange(true)) status_->hide(slot_);
+  const std::lock_guard lock(grants_mutex_);
+  if (revoked_.exchange(true)) return;
+  for (const auto& grant : grants_) status_->hide(grant->status_slot);
 }
 
 std::shared_ptr<RegionMemory> Export::release() {
   revoke();
   const std::lock_guard lock(registering_);
-  pin_.deregister();
+  for (const auto& grant : grants_) grant->pin.deregister();  // Only `withdraw` could change them now.
   if (on_gpu_ && memory_ && memory_->descriptor && !memory::wait_for_gpu_clients(memory_->descriptor, id_, 5s)) {
     log(LogLevel::warning, "a local client has stopped in the middle of a write to GPU memory that is being let go of");
   }

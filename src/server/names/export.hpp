@@ -3,13 +3,25 @@
 #include "local/status_page.hpp"
 #include "memory/pin.hpp"
 #include "server/names/holders.hpp"
+#include "server/rights/usage.hpp"
 
 namespace longarm::detail {
 
-/// A region as one server's clients see it: an ID, keys, and a slot in the status page. Thread-safe.
+/// One token's way to an export, with one kind of access: keys in that token's domains, and a slot in the status page.
+struct Grant {
+  Grant(std::string its_token, Access its_access, std::shared_ptr<Usage> its_usage, const RegionMemory& memory);
+
+  const std::string token;
+  const Access access;
+  const std::shared_ptr<Usage> usage;
+  std::uint32_t status_slot = 0;
+  Pin pin;
+};
+
+/// A region as one server's clients see it: an ID, and a grant for each token that may reach it. Thread-safe.
 ///
 /// It is live, then revoked, then released. Once revoked it takes no new holder. It is released only when the last
-/// holder has gone, so a holder may use `memory` and `keys` with no lock.
+/// holder has gone, so a holder may use `memory` and its grant with no lock.
 class Export {
  public:
   Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::shared_ptr<StatusPage> status);
@@ -19,22 +31,28 @@ class Export {
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] const std::string& digest() const { return digest_; }
-  [[nodiscard]] std::uint32_t status_slot() const { return slot_; }
+  /// Whether these lie in its memory.
+  [[nodiscard]] bool contains(ConstBytes bytes) const {
+    return !std::less()(bytes.data(), bytes_.data()) &&
+           !std::less()(bytes_.data() + bytes_.size(), bytes.data() + bytes.size());
+  }
   [[nodiscard]] RegionInfo info(std::string name) const {
-    return {std::move(name), size_, access_, id_, digest_, on_gpu_};
+    return {std::move(name), bytes_.size(), access_, id_, digest_, on_gpu_};
   }
   Holders& holders() { return holders_; }
 
   /// For holders, and within `Holders::unless_closed`.
   [[nodiscard]] const RegionMemory& memory() const { return *memory_; }
-  /// For holders.
-  const memory::Keys& keys(memory::Domain& domain) { return pin_.keys(domain); }
-  /// For holders. Nothing for host memory; otherwise empty, or why the device can't reach it and there are no `keys`.
-  std::optional<std::string> gpu_obstacle(memory::Domain& domain) {
-    return on_gpu_ ? std::optional(pin_.gpu_obstacle(domain)) : std::nullopt;
+  /// The token's grant of as much of `access` as the region allows. A new one counts under `name`. Null once revoked.
+  std::shared_ptr<Grant> grant(const std::string& token, Access access, UsageTable& usage, std::string_view name);
+  /// For holders. Nothing for host memory; otherwise empty, or why the device can't reach it and there are no keys.
+  std::optional<std::string> gpu_obstacle(Grant& grant, memory::Domain& domain) const {
+    return on_gpu_ ? std::optional(grant.pin.gpu_obstacle(domain)) : std::nullopt;
   }
   /// Registers the memory ahead of the first open, unless it has been released.
-  void register_in(memory::Domain& domain);
+  void register_in(Grant& grant, memory::Domain& domain);
+  /// Ends the grants that are `unwanted`, whose holders have gone. Returns when their keys are dead.
+  void withdraw(const std::function<bool(const Grant&)>& unwanted);
 
   /// Turns new holders and local clients away. The keys still work.
   void revoke();
@@ -47,14 +65,14 @@ class Export {
   std::shared_ptr<RegionMemory> memory_;
   std::shared_ptr<StatusPage> status_;
   const std::uint64_t id_;
-  const std::uint64_t size_;
+  const ConstBytes bytes_;
   const Access access_;
   const bool on_gpu_;
   const std::string digest_;
-  const std::uint32_t slot_;
   std::atomic<bool> revoked_ = false;
   Holders holders_;
-  Pin pin_;
+  std::mutex grants_mutex_;  // Unlike `registering_`, it is held only briefly.
+  std::vector<std::shared_ptr<Grant>> grants_;
 };
 
 /// Keeps an export from being released, unless it is revoked. Names, folder versions and sessions have these.

@@ -56,11 +56,19 @@ ExportRef ExportTable::find(std::uint64_t id) const {
   return found == entries_.end() || found->second.region->revoked() ? nullptr : found->second.ref.lock();
 }
 
-ExportTable::Match ExportTable::match(const Entry& entry) {
+std::vector<std::string> ExportTable::names_in(const Entry& entry) {
   std::vector<std::string> names;
   names.reserve(entry.names.size());
   for (const auto name : entry.names) names.push_back(name->first);
-  return {entry.region, entry.ref.lock(), std::move(names)};
+  return names;
+}
+
+ExportTable::Match ExportTable::match(const Entry& entry) { return {entry.region, entry.ref.lock(), names_in(entry)}; }
+
+std::vector<std::string> ExportTable::names_of(const Export& region) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(region.id());
+  return found != entries_.end() ? names_in(found->second) : std::vector<std::string>();
 }
 
 std::vector<ExportTable::Match> ExportTable::that_had(std::string_view name) const {

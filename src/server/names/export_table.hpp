@@ -27,6 +27,8 @@ class ExportTable : public std::enable_shared_from_this<ExportTable> {
 
   /// Null if it is unknown or revoked.
   [[nodiscard]] ExportRef find(std::uint64_t id) const;
+  /// All that it has had, the latest last.
+  [[nodiscard]] std::vector<std::string> names_of(const Export& region) const;
   [[nodiscard]] std::vector<Match> that_had(std::string_view name) const;
   [[nodiscard]] std::vector<Match> of(const RegionMemory& memory) const;
   /// All but those whose IDs are in `sorted_ids`.
@@ -42,6 +44,7 @@ class ExportTable : public std::enable_shared_from_this<ExportTable> {
   };
 
   ExportRef first_ref(std::shared_ptr<Export> region);
+  static std::vector<std::string> names_in(const Entry& entry);
   static Match match(const Entry& entry);
 
   std::shared_ptr<StatusPage> status_;

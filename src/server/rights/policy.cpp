@@ -1,0 +1,118 @@
+#include "server/rights/policy.hpp"
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "base/text.hpp"
+
+namespace longarm::detail {
+namespace {
+
+/// Each request to connect is tried against all of them.
+constexpr std::size_t most_secrets = 256;
+
+}  // namespace
+
+void Patterns::add(std::string_view pattern) {
+  check_pattern(pattern);
+  given_.emplace_back(pattern);
+  if (pattern.ends_with('*')) {
+    starts_.emplace_back(pattern.substr(0, pattern.size() - 1));
+    return;
+  }
+  if (pattern.ends_with('/')) pattern.remove_suffix(1);
+  starts_.push_back(names_.emplace_back(pattern) + '/');
+}
+
+bool Patterns::match(std::string_view name) const {
+  return cover(name) || std::ranges::find(names_, name) != names_.end();
+}
+
+bool Patterns::cover(std::string_view start) const {
+  return std::ranges::any_of(starts_, [&](const std::string& own) { return start.starts_with(own); });
+}
+
+std::string Patterns::text() const { return name_some(given_); }
+
+std::optional<Access> Tenant::access_to(std::string_view region) const {
+  if (has_every_right() || write.match(region)) return Access::read_write;
+  return read.match(region) ? std::optional(Access::read) : std::nullopt;
+}
+
+std::optional<Access> Tenant::access_to_any(const std::vector<std::string>& regions) const {
+  std::optional<Access> most = has_every_right() ? std::optional(Access::read_write) : std::nullopt;
+  for (const std::string& region : regions) most = std::max(most, access_to(region));
+  return most;
+}
+
+Policy::Policy(const std::string& token, const NamedTokens& tokens) {
+  if (!token.empty() || tokens.empty()) add({}, token.empty() ? std::vector<std::string>() : std::vector{token});
+  std::size_t secrets = token.empty() ? 0 : 1;
+  for (const auto& [name, given] : tokens) {
+    check_token_name(name);
+    try {
+      if (given.secrets.empty()) fail(Errc::invalid_argument, "it has no secret");
+      if ((secrets += given.secrets.size()) > most_secrets)
+        fail(Errc::invalid_argument, "a server takes {} secrets in all", most_secrets);
+      Tenant tenant;
+      tenant.name = name;
+      tenant.old_clients_port = given.old_clients_port;
+      for (const std::string& pattern : given.read) tenant.read.add(pattern);
+      for (const std::string& pattern : given.write) tenant.read.add(pattern);
+      for (const std::string& pattern : given.write) tenant.write.add(pattern);
+      for (const std::string& pattern : given.call) tenant.call.add(pattern);
+      add(std::move(tenant), given.secrets);
+    } catch (const Error& error) {
+      fail(error.errc(), "token {}: {}", quote(name), error.what());
+    }
+  }
+}
+
+void Policy::add(Tenant tenant, const std::vector<std::string>& secrets) {
+  const std::optional<unsigned> port = tenant.old_clients_port;
+  if (port && (port == 0U || port > 65535U)) fail(Errc::invalid_argument, "old_clients_port must be from 1 to 65535");
+  for (const auto& [name, other] : tenants_) {
+    if (port && other->old_clients_port == port)
+      fail(Errc::invalid_argument, "token {} has the same old_clients_port", quote(name));
+  }
+  for (const std::string& text : secrets) {
+    if (trim(text).empty()) fail(Errc::invalid_argument, "one of its secrets is empty");
+    const auto& secret = tenant.secrets.emplace_back(std::make_shared<wire::Secret>(trim(text)));
+    if (const Credential same = find([&](const wire::Secret& other) { return other == *secret; }); same.tenant) {
+      fail(Errc::invalid_argument, "it has a secret of {}; make it one of its own with `longarm token`",
+           same.tenant->has_every_right() ? "the server's own token" : "token " + quote(same.tenant->name));
+    }
+  }
+  const std::string name = tenant.name;
+  tenants_.emplace(name, std::make_shared<const Tenant>(std::move(tenant)));
+}
+
+std::shared_ptr<const Tenant> Policy::tenant(std::string_view name) const {
+  const auto found = tenants_.find(name);
+  return found != tenants_.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<const Tenant> Policy::successor_of(const Credential& credential) const {
+  std::shared_ptr<const Tenant> now = tenant(credential.tenant->name);
+  if (!now) return nullptr;
+  const auto is_proved = [&](const auto& secret) { return *secret == *credential.secret; };
+  return (credential.secret ? std::ranges::any_of(now->secrets, is_proved) : now->secrets.empty()) ? now : nullptr;
+}
+
+Credential Policy::find(const std::function<bool(const wire::Secret&)>& fits) const {
+  for (const auto& [name, each] : tenants_) {
+    for (const auto& secret : each->secrets) {
+      if (fits(*secret)) return {each, secret};
+    }
+  }
+  return {};
+}
+
+Credential Policy::guess(std::uint16_t port) const {
+  std::shared_ptr<const Tenant> likeliest = tenants_.begin()->second;
+  for (const auto& [name, each] : tenants_) {
+    if (each->old_clients_port == port) likeliest = each;
+  }
+  return {likeliest, likeliest->secrets.empty() ? nullptr : likeliest->secrets.front()};
+}
+
+}  // namespace longarm::detail
