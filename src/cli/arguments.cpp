@@ -2,71 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "cli/values.hpp"
 
 namespace longarm::cli {
 namespace {
 
 using Text = const std::string&;
-
-std::uint64_t to_size(Text text) {
-  const auto size = parse_size(text);
-  if (!size) fail(Errc::invalid_argument, "{} is not a size; write one like 4096, 64K, 1.5GiB or 0x1000", quote(text));
-  return *size;
-}
-
-Duration to_duration(Text text) {
-  const auto duration = parse_duration(text);
-  if (!duration || *duration == 0s) {
-    fail(Errc::invalid_argument, "{} is not a duration from 1ms to {}ms; write one like 500ms, 5s or 2min", quote(text),
-         Duration::max().count());
-  }
-  return *duration;
-}
-
-unsigned to_number(Text text, unsigned least, unsigned most) {
-  const std::string_view digits = trim(text);
-  unsigned count = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
-  if (error != std::errc() || stop != digits.data() + digits.size() || count < least || count > most) {
-    fail(Errc::invalid_argument, "{} is not a whole number from {} to {}", quote(text), least, most);
-  }
-  return count;
-}
-
-unsigned to_count(Text text, unsigned most = 1'000'000) { return to_number(text, 1, most); }
-
-bool to_flag(Text text) {
-  const std::string word = lower_case(trim(text));
-  if (word != "true" && word != "false") fail(Errc::invalid_argument, "{} is neither true nor false", quote(text));
-  return word == "true";
-}
-
-LogLevel to_log_level(Text text) {
-  constexpr std::array<std::string_view, 4> names{"debug", "info", "warning", "error"};
-  const auto* found = std::find(names.begin(), names.end(), lower_case(trim(text)));
-  if (found == names.end()) {
-    fail(Errc::invalid_argument, "{} is not a log level; choose debug, info, warning or error", quote(text));
-  }
-  return static_cast<LogLevel>(found - names.begin());
-}
-
-std::string to_address(Text text) {
-  HostAndPort::parse(text);
-  return std::string(trim(text));
-}
-
-// An unset shell variable must not quietly mean "no token" or "standard output".
-Text to_path(Text text) {
-  if (text.empty()) fail(Errc::invalid_argument, "the value is empty");
-  return text;
-}
 
 void add_limit(Arguments& to, Text text) {
   const std::size_t equals = text.find('=');
@@ -83,6 +31,23 @@ void add_store_setting(Arguments& to, Text text) {
   const StoreSetting store = StoreSetting::parse(text.substr(0, equals), text.substr(equals + 1));
   std::erase_if(to.stores, [&](const StoreSetting& earlier) { return earlier.name == store.name; });
   to.stores.push_back(store);
+}
+
+/// While a token is changed, its next file doesn't exist yet, or its last one no longer.
+NamedToken with_secrets(const TokenSetting& setting) {
+  NamedToken token = setting.rights;
+  std::vector<Error> missing;
+  for (Text file : setting.files) {
+    try {
+      token.secrets.push_back(read_token_file(file));
+    } catch (const Error& error) {
+      if (error.errc() != Errc::not_found) throw;
+      missing.push_back(error);
+    }
+  }
+  if (token.secrets.empty()) throw Error(missing.at(0));
+  for (const Error& error : missing) log(LogLevel::warning, "{}; the token's other files still count", error.what());
+  return token;
 }
 
 using Kind = Setting::Kind;
@@ -123,8 +88,10 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
     {"store", Kind::list, "NAME=SIZE",
      "Host a cache of this capacity, such as kv=64G or kv=1G,keys=9000000; may be repeated", add_store_setting},
-    {"writable", Kind::list, "NAME", "Let clients write this region's memory (never its file); may be repeated",
+    {"writable", Kind::list, "NAME", "Let clients write this region's memory (not its file); may be repeated",
      [](Arguments& to, Text text) { to.writable.emplace_back(trim(text)); }},
+    {"map", Kind::list, "NAME", "Serve this region from its file's page cache, with no copy; may be repeated",
+     [](Arguments& to, Text text) { to.mapped.emplace_back(trim(text)); }},
     {"threads", Kind::value, "N", "Threads that serve clients (default: one for every two cores, up to 4)",
      [](Arguments& to, Text text) { to.server.threads = to_count(text, 1024); }},
     {"max-clients", Kind::value, "N", "Clients at one time (default 4096)",
@@ -138,7 +105,9 @@ constexpr auto settings = std::to_array<Setting>({
     {"metrics", Kind::value, "ADDRESS", "Serve /metrics and /ready over HTTP (default port 9471)",
      [](Arguments& to, Text text) { to.metrics = to_address(text); }},
     {"config", Kind::path, "FILE", "A TOML file of these options; flags override it",
-     [](Arguments&, Text text) { to_path(text); }},
+     [](Arguments& to, Text text) { to.config = to_path(text); }},
+    {"check", Kind::flag, "", "Test the options, tokens and files, and serve nothing",
+     [](Arguments& to, Text text) { to.check = to_flag(text); }},
 
     {"offset", Kind::value, "SIZE", "Where to start in the region (default 0)",
      [](Arguments& to, Text text) { to.offset = to_size(text); }},
@@ -148,6 +117,10 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.output = to_path(text); }},
     {"wait", Kind::flag, "", "Wait, up to the timeout, for the region to be published",
      [](Arguments& to, Text text) { to.wait = to_flag(text); }},
+    {"watch", Kind::flag, "", "Keep up with changes, until interrupted",
+     [](Arguments& to, Text text) { to.watch = to_flag(text); }},
+    {"delete", Kind::flag, "", "Delete what DIR has and the folder doesn't",
+     [](Arguments& to, Text text) { to.delete_others = to_flag(text); }},
     {"args", Kind::value, "TEXT", "The call's small arguments", [](Arguments& to, Text text) { to.call_args = text; }},
     {"max-output", Kind::value, "SIZE", "Room for the output (default: the server's maximum)",
      [](Arguments& to, Text text) { to.max_output = to_size(text); }},
@@ -227,6 +200,36 @@ ServerLocation ServerLocation::parse(std::string_view text) {
   return {std::string(trim(text.substr(0, slash))), std::string(text.substr(std::min(slash + 1, text.size())))};
 }
 
+void Arguments::blame(const std::string& key, const std::function<void()>& step) const {
+  try {
+    step();
+  } catch (const Error& error) {
+    if (!places.contains(key)) throw;
+    fail(error.errc(), "{}: {}", places.at(key), error.what());
+  }
+}
+
+NamedTokens Arguments::named_tokens() const {
+  NamedTokens named;
+  std::map<std::string, std::string> holders;
+  for (const auto& entry : tokens) {
+    blame("tokens." + entry.first, [&] {
+      const NamedToken& token = named[entry.first] = with_secrets(entry.second);
+      for (const std::string& secret : token.secrets) {
+        const std::string& holder = holders.try_emplace(secret, entry.first).first->second;
+        if (holder == entry.first) continue;
+        fail(Errc::invalid_argument, "it has a secret of token {}; make it its own with `longarm token`",
+             quote(holder));
+      }
+      const auto has_port = [&](Text address) { return HostAndPort::parse(address).port == token.old_clients_port; };
+      if (token.old_clients_port && std::ranges::none_of(server.listen, has_port)) {
+        fail(Errc::invalid_argument, "no address in `listen` has its old_clients_port; add one");
+      }
+    });
+  }
+  return named;
+}
+
 ClientOptions Arguments::client_options() const {
   return {.token = token_file.empty() ? std::string() : read_token_file(token_file),
           .transport = transport,
@@ -243,6 +246,7 @@ ClientOptions Arguments::client_options() const {
 ServerOptions Arguments::server_options() const {
   ServerOptions options = server;
   options.token = client_options().token;
+  options.tokens = named_tokens();
   options.transport = transport;
   options.registry = registry;
   options.read_depth = read_depth;

@@ -2,6 +2,7 @@
 // What the user asked for, from the command line and the configuration file.
 
 #include <filesystem>
+#include <functional>
 #include <longarm/log.hpp>
 #include <longarm/options.hpp>
 #include <longarm/store.hpp>
@@ -17,11 +18,22 @@ struct Source {
 
   std::string name;
   Kind kind = Kind::size;
-  std::uint64_t size = 0;
-  std::string location;  ///< A path, or the ADDRESS/REGION to copy.
+  std::uint64_t size = 0;  ///< For a saved file, what it starts with if it doesn't exist. Then 0 means that it must.
+  std::string location;    ///< A path, or the ADDRESS/REGION to copy.
+  bool writable = false;
+  bool map = false;
+  std::optional<Duration> save_every;
+
+  bool operator==(const Source&) const = default;
 
   /// A relative path is taken from `folder`. Throws `invalid_argument`.
   static Source parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
+};
+
+/// One `[tokens.NAME]` of the configuration file.
+struct TokenSetting {
+  std::vector<std::string> files;
+  NamedToken rights;  ///< With no secrets.
 };
 
 /// One `--store` of `serve`.
@@ -43,6 +55,9 @@ struct ServerLocation {
 };
 
 struct Arguments {
+  std::vector<std::string> words;     ///< The command line.
+  std::vector<std::string> warnings;  ///< About it and the configuration file, to be logged.
+
   std::string target;  ///< ADDRESS, ADDRESS/REGION or PREFIX.
   std::string method;
   std::string key;
@@ -65,12 +80,20 @@ struct Arguments {
   std::vector<Source> sources;
   std::vector<StoreSetting> stores;
   std::vector<std::string> writable;
+  std::vector<std::string> mapped;
+  std::map<std::string, TokenSetting> tokens;
+  std::string config;
+  std::map<std::string, std::string> configured;  ///< The values of that file's options, stores and limits, by key.
+  std::map<std::string, std::string> places;      ///< Its name and line for each `regions.NAME` and `tokens.NAME`.
+  bool check = false;
   std::string metrics;
   ServerOptions server;  ///< Only what `serve` alone takes; see `server_options`.
 
   std::uint64_t offset = 0;
   std::optional<std::uint64_t> length;
   bool wait = false;
+  bool watch = false;
+  bool delete_others = false;
   std::string call_args;
   std::optional<std::uint64_t> max_output;
   unsigned wait_for = 0;
@@ -84,7 +107,11 @@ struct Arguments {
   bool one_way = false;
   std::optional<unsigned> keys;
 
-  /// These read the token file.
+  /// Runs `step`. If it throws and `key` is in `places`, the message gets that place in front.
+  void blame(const std::string& key, const std::function<void()>& step) const;
+
+  /// These read the token files.
+  [[nodiscard]] NamedTokens named_tokens() const;
   [[nodiscard]] ClientOptions client_options() const;
   [[nodiscard]] ServerOptions server_options() const;
   [[nodiscard]] StoreOptions store_options() const;

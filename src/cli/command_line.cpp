@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/config.hpp"
+#include "cli/suggestion.hpp"
 #include "cli/terminal.hpp"
 
 namespace longarm::cli {
@@ -41,8 +42,8 @@ const Operand file_operand{"FILE", "What to send (default: standard input)", &Ar
 const Names shared_options{"transport",     "timeout",     "no-wait",    "one-link",  "streams",
                            "token-file",    "registry",    "read-depth", "limit",     "traffic-class",
                            "service-level", "ack-timeout", "crc",        "log-level", "json"};
-const Names serve_options{"listen",      "store",        "writable", "threads", "max-clients",
-                          "max-payload", "allow-anyone", "name",     "metrics"};
+const Names serve_options{"listen",      "store",       "writable",     "map",  "threads",
+                          "max-clients", "max-payload", "allow-anyone", "name", "metrics"};
 
 Names joined(Names first, const Names& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -53,8 +54,8 @@ std::vector<Command> all_commands() {
   const Names load{"batch", "clients", "seconds"};
   // clang-format off
   return {
-      {"serve", "Serve regions until SIGINT or SIGTERM; SIGHUP reloads changed sources", run_serve,
-       {}, joined(serve_options, {"config"}),
+      {"serve", "Serve regions until SIGINT or SIGTERM; SIGHUP reloads the configuration and the sources", run_serve,
+       {}, joined(serve_options, {"config", "check"}),
        "  longarm serve weights=model.bin scratch=2G\n"
        "  longarm serve --store kv=256M --name cache\n"
        "  longarm serve weights=checkpoint/ --listen 0.0.0.0 --token-file token --name origin\n"
@@ -68,12 +69,16 @@ std::vector<Command> all_commands() {
        "  longarm read node1/weights -o model.bin\n"
        "  longarm read node1/scratch --offset 1M --length 4K\n"
        "  longarm read @origin/weights/ -o checkpoint"},
+      {"sync", "Make a folder on disk equal to a served one, fetching only what differs", run_sync,
+       {{"ADDRESS/NAME/", "Such as node1/llama/ or @origin/llama/", &Arguments::target},
+        {"DIR", "It is made if need be", &Arguments::output}}, {"delete", "watch", "wait"},
+       "  longarm sync @origin/weights/ mirror --delete"},
       {"tensors", "List the tensors of a checkpoint, or of a trainer's newest version", run_tensors,
        {{"ADDRESS/NAME", "Such as node1/llama or @trainer/policy", &Arguments::target}}, {"wait"},
        "  longarm tensors node1/llama\n"
        "  longarm tensors @origin/llama --json"},
-      {"write", "Copy a file or standard input into a region", run_write,
-       {region_operand, file_operand}, {"offset", "wait"},
+      {"write", "Copy a file or standard input into a region, or a folder's files into theirs", run_write,
+       {region_operand, {"FILE", "A file or a folder (default: standard input)", &Arguments::input, false}}, {"offset", "wait"},
        "  longarm write node1/scratch --offset 1M model.bin"},
       {"call", "Call a method with a payload, and print its output", run_call,
        {address_operand, {"METHOD", "Such as echo, which is built in", &Arguments::method}, file_operand},
@@ -103,7 +108,8 @@ std::vector<Command> all_commands() {
       {"bench put", "Measure a store's puts; this may evict other keys", run_bench_put,
        {store_operand}, joined(load, {"size", "keys", "plain", "gpu"}),
        "  longarm bench put node1/kv --size 64K"},
-      {"status", "Show a server's regions, stores, clients and use of its devices", run_status, {address_operand}, {},
+      {"status", "Show a server's regions, stores, clients and use of its devices", run_status,
+       {address_operand}, {"watch"},
        "  longarm status node1 --json"},
       {"services", "List the servers in the registry", run_services,
        {{"PREFIX", "Only names that start like this", &Arguments::target, false}}, {"wait-for"},
@@ -136,20 +142,18 @@ class Parser {
     for (const Command& command : commands_) add_command(command);
   }
 
-  Invocation parse(int count, char** words) {
+  Invocation parse(const std::vector<std::string>& words) {
+    arguments_.words = words;
     try {
-      program_.parse(count, words);
+      program_.parse(std::vector(words.rbegin(), words.rend()));
     } catch (const CLI::CallForHelp&) {
       return shown(program_.help());
     } catch (const CLI::CallForVersion& line) {
       return shown(std::string(line.what()) + "\n");
     } catch (const CLI::ExtrasError&) {
-      const std::string word = program_.remaining(true).at(0);
-      const char* kind = word.starts_with('-') ? "unknown option"
-                         : chosen()            ? "unexpected argument"
-                                               : "unknown command";
-      refuse(fmt::format("{} {}", kind, quote(word)));
+      refuse_unknown(program_.remaining(true).at(0));
     } catch (const CLI::ParseError& error) {
+      if (program_.remaining_size(true) > 0) refuse_unknown(program_.remaining(true).at(0));
       refuse(error.what());
     }
     if (chosen() == nullptr)
@@ -158,7 +162,7 @@ class Parser {
       if (operand.server_only && !(arguments_.*operand.field).empty()) reduce_to_address(arguments_.*operand.field);
     }
     apply_options();
-    return {chosen()->run, std::move(arguments_), std::move(warnings_)};
+    return {chosen()->run, std::move(arguments_)};
   }
 
  private:
@@ -179,6 +183,19 @@ class Parser {
   [[noreturn]] void refuse(std::string_view why) const {
     const std::string command = chosen() ? chosen()->name + " " : bench_->parsed() ? "bench " : "";
     fail(Errc::invalid_argument, "{}; see `longarm {}--help`", why, command);
+  }
+
+  [[noreturn]] void refuse_unknown(const std::string& word) const {
+    std::vector<std::string> known;
+    if (word.starts_with('-')) {
+      const Names own = joined(chosen() ? chosen()->options : Names(), {"help"});
+      for (const std::string_view name : joined(own, shared_options)) known.push_back(fmt::format("--{}", name));
+      refuse("unknown option " + quote(word) + suggestion(word.substr(0, word.find('=')), known));
+    }
+    if (chosen()) refuse("unexpected argument " + quote(word));
+    const CLI::App& outer = bench_->parsed() ? *bench_ : program_;
+    for (const CLI::App* command : outer.get_subcommands({})) known.push_back(command->get_name());
+    refuse("unknown command " + quote(word) + suggestion(word, known));
   }
 
   void add_command(const Command& command) {
@@ -247,7 +264,8 @@ class Parser {
         refuse(fmt::format("--{} is given twice, as {} and {}, but only one can be used", name, quote(known->second),
                            quote(text)));
       }
-      warnings_.push_back(fmt::format("--{} is given twice: {} replaces {}", name, quote(text), quote(known->second)));
+      arguments_.warnings.push_back(
+          fmt::format("--{} is given twice: {} replaces {}", name, quote(text), quote(known->second)));
       known->second = text;
     }
   }
@@ -276,6 +294,7 @@ class Parser {
       const std::size_t equals = text.find('=');
       if (equals == std::string::npos) refuse(quote(text) + " is not NAME=SOURCE, such as weights=model.bin");
       typed.push_back(Source::parse(text.substr(0, equals), text.substr(equals + 1)));
+      arguments_.places.erase("regions." + typed.back().name);
       std::erase_if(arguments_.sources, [&](const Source& source) { return source.name == typed.back().name; });
     }
     arguments_.sources.insert(arguments_.sources.end(), typed.begin(), typed.end());
@@ -287,11 +306,10 @@ class Parser {
   std::vector<std::pair<const CLI::App*, const Command*>> parsers_;
   std::map<std::string_view, std::vector<std::string>> given_;
   Arguments arguments_;
-  std::vector<std::string> warnings_;
 };
 
 }  // namespace
 
-Invocation parse_command_line(int count, char** words) { return Parser().parse(count, words); }
+Invocation parse_command_line(const std::vector<std::string>& words) { return Parser().parse(words); }
 
 }  // namespace longarm::cli

@@ -1,6 +1,8 @@
 #pragma once
 // The commands. Each returns if it succeeded, and otherwise throws one line for the user.
 
+#include <longarm/error.hpp>
+
 #include "cli/arguments.hpp"
 
 namespace longarm::cli {
@@ -8,6 +10,7 @@ namespace longarm::cli {
 void run_serve(const Arguments& arguments);
 void run_ls(const Arguments& arguments);
 void run_read(const Arguments& arguments);
+void run_sync(const Arguments& arguments);
 void run_tensors(const Arguments& arguments);
 void run_write(const Arguments& arguments);
 void run_call(const Arguments& arguments);
@@ -24,13 +27,24 @@ void run_services(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
 void run_token(const Arguments& arguments);
 
+/// Whether a command with `--watch` tries again after this: a server is away, or has changed meanwhile.
+inline bool may_pass(const Error& error) {
+  const Errc code = error.errc();
+  return code == Errc::unreachable || code == Errc::connection_lost || code == Errc::timed_out || code == Errc::stale ||
+         code == Errc::not_found || code == Errc::server_full || code == Errc::registry || code == Errc::corrupt;
+}
+
+/// A failure that the command's report has told of already.
+struct Reported : Error {
+  using Error::Error;
+};
+
 struct Invocation {
   void (*run)(const Arguments&) = nullptr;  ///< Null if help or the version was asked for, and has been printed.
   Arguments arguments;
-  std::vector<std::string> warnings;  ///< About the command line, to be logged.
 };
 
-/// Throws `invalid_argument` for wrong usage.
-Invocation parse_command_line(int count, char** words);
+/// `words` are those after the program's name. Throws `invalid_argument` for wrong usage.
+Invocation parse_command_line(const std::vector<std::string>& words);
 
 }  // namespace longarm::cli

@@ -6,7 +6,7 @@
 
 namespace longarm::cli {
 
-/// Applies a TOML file whose keys are the options in `allowed`, `[regions]` and `[limits]`. Options that are
+/// Applies a TOML file whose keys are the options in `allowed`, and the tables of `serve`. Options that are
 /// `overridden` are checked but not applied. Relative paths are taken from the file's folder.
 /// Throws `invalid_argument`, giving the line.
 void read_config(const std::string& path, const std::vector<std::string_view>& allowed,

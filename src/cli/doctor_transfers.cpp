@@ -236,7 +236,7 @@ void run_doctor(const Arguments& arguments) {
     report.add(Finding::Level::problem, "rdma", "it was asked for, but there is no device; leave out --transport");
   }
   print(format_report(report, arguments.json));
-  if (report.problems() > 0) fail(Errc::system, "found {}", counted(report.problems(), "problem"));
+  if (report.problems() > 0) throw Reported(Errc::system, "found " + counted(report.problems(), "problem"));
 }
 
 }  // namespace longarm::cli

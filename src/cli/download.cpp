@@ -35,6 +35,7 @@ Download::~Download() {
 
 // It waits for the writer only with nothing in flight, so an output that is blocked for long times nothing out.
 void Download::run() {
+  pass_skipped();
   while (next_region_ < ranges_.size() || !in_flight_.empty()) {
     if (may_start()) {
       start_piece();
@@ -65,6 +66,10 @@ bool Download::may_start() {
          being_written_.size() < std::max<std::size_t>(most, 6);
 }
 
+void Download::pass_skipped() {
+  while (next_region_ < ranges_.size() && ranges_[next_region_].skipped) ++next_region_;
+}
+
 void Download::start_piece() {
   const Bytes memory = pool_.take();
   std::vector<ReplicaExtent> extents;
@@ -78,6 +83,7 @@ void Download::start_piece() {
     if (started_of_region_ < range.length) continue;
     started_of_region_ = 0;
     ++next_region_;
+    pass_skipped();
   }
   const TimePoint started = Clock::now();
   const ReplicaExtent& first = extents.front();

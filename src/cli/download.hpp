@@ -19,6 +19,7 @@ class Download {
   struct Range {
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
+    bool skipped = false;  ///< Nothing of it is wanted, not even an event.
   };
   struct Events {
     /// On another thread, in order, and at least once for each region. `last` says that the region is complete.
@@ -46,6 +47,7 @@ class Download {
 
   [[nodiscard]] std::size_t most_in_flight() const;
   bool may_start();
+  void pass_skipped();
   void start_piece();
   void finish_piece();
   [[nodiscard]] bool is_last(const ReplicaExtent& extent) const;

@@ -5,7 +5,7 @@
 
 namespace longarm::cli {
 
-HostedStores::HostedStores(const Arguments& arguments) : arguments_(arguments) {
+void HostedStores::check(const Arguments& arguments) {
   for (const StoreSetting& store : arguments.stores) {
     for (const Source& source : arguments.sources) {
       if (!(store.name + "/.store/").starts_with(source.name + '/')) continue;

@@ -9,8 +9,10 @@ namespace longarm::cli {
 /// The stores of `serve`. Their status may be asked for while they are being made.
 class HostedStores {
  public:
+  explicit HostedStores(const Arguments& arguments) : arguments_(arguments) { check(arguments); }
+
   /// Throws `invalid_argument` if a source would replace a store's region.
-  explicit HostedStores(const Arguments& arguments);
+  static void check(const Arguments& arguments);
 
   void host_on(Server& server);
   [[nodiscard]] std::vector<StoreStatus> status() const;

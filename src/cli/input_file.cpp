@@ -4,11 +4,13 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cstring>
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cli/folder_walk.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -42,6 +44,8 @@ InputFile::InputFile(const std::string& path) {
   }
 }
 
+std::string InputFile::version() const { return file_version(opened_); }
+
 bool InputFile::ready() const { return length_ || wait_until_ready(0); }
 
 bool InputFile::wait_until_ready(int timeout_ms) const {
@@ -71,6 +75,22 @@ void InputFile::check_unchanged() const {
     return;
   }
   fail(Errc::corrupt, "{} changed while it was read; try again once its writer is done", name_);
+}
+
+std::uint64_t InputFile::add_to(Digest& digest, std::uint64_t most) {
+  std::array<std::byte, 128_KiB> piece;
+  std::uint64_t added = 0;
+  for (std::size_t count = 1; count > 0 && added < most; added += count) {
+    count = read(piece);
+    digest.add(ConstBytes(piece).first(count));
+  }
+  return added;
+}
+
+std::string InputFile::digest() {
+  Digest all;
+  add_to(all, UINT64_MAX);
+  return all.text();
 }
 
 InputFile::Contents InputFile::read_all(std::uint64_t limit) {

@@ -60,7 +60,8 @@ Json encode(const ConnectionInfo& client) {
           {"server_read_depth", client.server_read_depth},
           {"queue_depth", client.queue_depth},
           {"credits", client.credits},
-          {"shared_memory", client.shared_memory}};
+          {"shared_memory", client.shared_memory},
+          {"token", client.token}};
 }
 
 Json encode(const DeviceStatus& device) {
@@ -84,7 +85,26 @@ Json encode(const ServerCounters& total) {
           {"calls_failed", total.calls_failed},
           {"call_input_bytes", total.call_input_bytes},
           {"call_output_bytes", total.call_output_bytes},
-          {"atomics", total.atomics}};
+          {"atomics", total.atomics},
+          {"requests_refused", total.requests_refused}};
+}
+
+Json encode(const TokenUse& token) { return {{"name", token.name}, {"counters", encode(token.counters)}}; }
+
+Json encode(const RegionUse& use) {
+  return {{"token", use.token},   {"name", use.name},
+          {"opens", use.opens},   {"atomics", use.atomics},
+          {"reads", use.reads},   {"read_bytes", use.read_bytes},
+          {"writes", use.writes}, {"written_bytes", use.written_bytes}};
+}
+
+Json encode(const TransferReport& report) {
+  return {{"transport", to_string(report.transport)},
+          {"fallback_reason", report.fallback_reason},
+          {"regions", report.regions},
+          {"bytes", report.bytes},
+          {"seconds", in_seconds(report.elapsed)},
+          {"bytes_per_second", per_second(report.bytes, report.elapsed)}};
 }
 
 Json encode(const StoreStatus& store) {
@@ -135,6 +155,8 @@ Json encode(const StatusReport& report) {
           {"stores", encode(report.stores)},
           {"held", encode(status.held)},
           {"buffer_bytes", status.buffer_bytes},
+          {"tokens", encode(status.tokens)},
+          {"use", encode(status.use)},
           {"clients", encode(status.clients)},
           {"devices", encode(status.devices)}};
 }
@@ -185,13 +207,26 @@ std::string as_json(const DoctorReport& report) {
 
 std::string as_json(const TokenReport& report) { return json_line({{"token", report.token}}); }
 
-std::string as_json(const TransferReport& report) {
-  return json_line({{"transport", to_string(report.transport)},
-                    {"fallback_reason", report.fallback_reason},
+std::string as_json(const TransferReport& report) { return json_line(encode(report)); }
+
+std::string as_json(const SyncReport& report) {
+  Json value = encode(report.fetched);
+  value["unchanged"] = report.unchanged;
+  value["deleted"] = report.deleted;
+  return json_line(value);
+}
+
+std::string as_json(const CheckReport& report) {
+  return json_line({{"ok", true},
                     {"regions", report.regions},
-                    {"bytes", report.bytes},
-                    {"seconds", in_seconds(report.elapsed)},
-                    {"bytes_per_second", per_second(report.bytes, report.elapsed)}});
+                    {"copies", report.copies},
+                    {"stores", report.stores},
+                    {"tokens", report.tokens}});
+}
+
+std::string as_json(const Error& error) {
+  return json_line(
+      {{"error", {{"code", error.code().value()}, {"kind", error.code().message()}, {"message", error.what()}}}});
 }
 
 std::string as_json(const Reply& reply) {

@@ -24,11 +24,6 @@ void run_ls(const Arguments& arguments) {
       arguments.json));
 }
 
-void run_status(const Arguments& arguments) {
-  const Connection server = Client(arguments.client_options()).connect(arguments.target);
-  print(format_report(StatusReport{server.server_status(), stores(server)}, arguments.json));
-}
-
 void run_services(const Arguments& arguments) {
   const ServerLocation location = ServerLocation::parse(arguments.target);
   if (!location.name.empty()) {

@@ -1,30 +1,50 @@
+#include <algorithm>
 #include <csignal>
-#include <longarm/error.hpp>
 
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/logging.hpp"
 #include "cli/process.hpp"
+#include "cli/reports.hpp"
 #include "cli/terminal.hpp"
 
-int main(int count, char** words) {
-  using namespace longarm;
-  using namespace longarm::cli;
+namespace longarm::cli {
+namespace {
+
+int report_failure(const Error& error, bool json) {
+  say(error.what());
+  try {
+    if (json) print(as_json(error));
+  } catch (const Error&) {
+    // Standard output is broken, which may be the failure itself.
+  }
+  return error.errc() == Errc::invalid_argument ? 2 : 1;
+}
+
+int run_command(const std::vector<std::string>& words) {
+  const auto options_end = std::ranges::find(words, "--");
+  bool json = std::find(words.begin(), options_end, "--json") != options_end;  // Until they have been parsed.
   try {
     reserve_standard_descriptors();
     end_on_signals_in_a_container();
     std::signal(SIGXFSZ, SIG_IGN);  // So that `ulimit -f` is an error with a message.
-    const Invocation invocation = parse_command_line(count, words);
-    if (invocation.run == nullptr) return 0;
-    start_logging(invocation.arguments.log_level, invocation.run == run_serve ? LogStyle::dated : LogStyle::plain);
-    for (const std::string& warning : invocation.warnings) log(LogLevel::warning, "{}", warning);
-    invocation.run(invocation.arguments);
+    const auto [run, arguments] = parse_command_line(words);
+    if (run == nullptr) return 0;
+    json = arguments.json;
+    start_logging(arguments.log_level, run == run_serve && !arguments.check ? LogStyle::dated : LogStyle::plain);
+    for (const std::string& warning : arguments.warnings) log(LogLevel::warning, "{}", warning);
+    run(arguments);
     return 0;
+  } catch (const Reported& error) {
+    return report_failure(error, false);
   } catch (const Error& error) {
-    say(error.what());
-    return error.errc() == Errc::invalid_argument ? 2 : 1;
+    return report_failure(error, json);
   } catch (const std::exception& error) {
-    say(error.what());
-    return 1;
+    return report_failure({Errc::system, error.what()}, json);
   }
 }
+
+}  // namespace
+}  // namespace longarm::cli
+
+int main(int count, char** words) { return longarm::cli::run_command({words + std::min(count, 1), words + count}); }

@@ -83,6 +83,38 @@ void add_regions(Samples& samples, const ServerStatus& status) {
   samples.add("held_region_bytes", "The sum of their sizes.", held_bytes);
 }
 
+void add_token(Samples& samples, const TokenUse& token, const ServerStatus& status) {
+  const prometheus::ClientMetric::Label name{"token", token.name};
+  const ServerCounters& total = token.counters;
+  samples.add("token_clients", "Connected clients with a token. The server's own has an empty name.",
+              std::ranges::count(status.clients, token.name, &ConnectionInfo::token), {name});
+  samples.add("token_calls_total", "Their calls.", total.calls, {name});
+  samples.add("token_calls_failed_total", "Those answered with an error.", total.calls_failed, {name});
+  samples.add("token_call_input_bytes_total", "Payload received by their calls.", total.call_input_bytes, {name});
+  samples.add("token_call_output_bytes_total", "Payload sent by their calls.", total.call_output_bytes, {name});
+  samples.add("token_requests_refused_total", "Their requests that lacked a right.", total.requests_refused, {name});
+}
+
+void add_use(Samples& samples, const RegionUse& use) {
+  const prometheus::ClientMetric::Label token{"token", use.token};
+  const prometheus::ClientMetric::Label region{"region", use.name};
+  for (const auto& [operation, count] :
+       {std::pair{"open", use.opens}, {"atomic", use.atomics}, {"read", use.reads}, {"write", use.writes}}) {
+    samples.add("region_operations_total", "Operations that the server saw. It sees reads and writes only on tcp.",
+                count, {token, region, {"operation", operation}});
+  }
+  samples.add("region_read_bytes_total", "Bytes read, on tcp only.", use.read_bytes, {token, region});
+  samples.add("region_written_bytes_total", "Bytes written, on tcp only.", use.written_bytes, {token, region});
+}
+
+void add_saved(Samples& samples, const SavedRegions::Status& saved) {
+  const prometheus::ClientMetric::Label name{"region", saved.name};
+  samples.add("saves_total", "Times that a region was written to its file.", saved.saves, {name});
+  samples.add("saves_failed_total", "Times that this failed.", saved.failures, {name});
+  samples.add("saved_timestamp_seconds", "When the file was last known to have all that had been written.",
+              std::chrono::duration<double>(saved.current_at.time_since_epoch()).count(), {name});
+}
+
 void add_store(Samples& samples, const StoreStatus& store) {
   const prometheus::ClientMetric::Label name{"store", store.name};
   samples.add("store_capacity_bytes", "A store's room for values.", store.capacity, {name});
@@ -131,7 +163,7 @@ std::string why_not_ready(const Server& server, const ServerStatus& status) {
   return "";
 }
 
-std::string scrape(const Server& server, const HostedStores& stores) {
+std::string scrape(const Server& server, const HostedStores& stores, const SavedRegions& saved) {
   const ServerStatus status = server.status();
   Samples samples;
   samples.add("info", "The version and the service name.", 1, {{"version", status.version}, {"service", status.name}});
@@ -141,6 +173,9 @@ std::string scrape(const Server& server, const HostedStores& stores) {
   add_clients(samples, status);
   add_calls(samples, status);
   add_regions(samples, status);
+  for (const TokenUse& token : status.tokens) add_token(samples, token, status);
+  for (const RegionUse& use : status.use) add_use(samples, use);
+  for (const SavedRegions::Status& region : saved.status()) add_saved(samples, region);
   for (const StoreStatus& store : stores.status()) add_store(samples, store);
   for (const DeviceStatus& device : status.devices) add_device(samples, device);
   return samples.take_text();
@@ -148,10 +183,11 @@ std::string scrape(const Server& server, const HostedStores& stores) {
 
 }  // namespace
 
-MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores)
+MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores,
+                                 const SavedRegions& saved)
     : http_(std::make_unique<httplib::Server>()) {
-  http_->Get("/metrics", [&server, &stores](const httplib::Request&, httplib::Response& response) {
-    response.set_content(scrape(server, stores), "text/plain; version=0.0.4; charset=utf-8");
+  http_->Get("/metrics", [&server, &stores, &saved](const httplib::Request&, httplib::Response& response) {
+    response.set_content(scrape(server, stores, saved), "text/plain; version=0.0.4; charset=utf-8");
   });
   http_->Get("/ready", [&server](const httplib::Request&, httplib::Response& response) {
     const std::string obstacle = why_not_ready(server, server.status());

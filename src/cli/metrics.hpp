@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "cli/hosted_stores.hpp"
+#include "cli/saved_regions.hpp"
 
 namespace httplib {
 class Server;
@@ -15,8 +16,9 @@ namespace longarm::cli {
 /// Answers HTTP: /metrics for Prometheus, and /ready with 200 while clients can connect on every device, else 503.
 class MetricsEndpoint {
  public:
-  /// `server` and `stores` must outlive it.
-  MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores);
+  /// All three must outlive it.
+  MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores,
+                  const SavedRegions& saved);
   ~MetricsEndpoint();
 
   /// With port 0 resolved.

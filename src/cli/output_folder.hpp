@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "cli/folder_tree.hpp"
 
 namespace longarm::cli {
 
@@ -16,7 +16,7 @@ namespace longarm::cli {
 /// ends, unless the file system or the limit on descriptors doesn't allow that.
 class OutputFolder {
  public:
-  /// `root` is made if need be. `paths` must pass `stays_inside`. No symbolic link in them is followed.
+  /// `root` is made if need be. `paths` are from `paths_under`.
   OutputFolder(std::string root, const std::vector<std::string>& paths);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
@@ -36,28 +36,17 @@ class OutputFolder {
     std::string earlier{};  ///< The hidden name of the file that it replaces.
   };
 
-  void make_root();
-  /// The folder that holds a file, made if need be. Valid until the next call.
-  int parent_of(const File& file);
   void place(std::size_t index);
   void refuse_folder_at(const File& file, int parent) const;
   void undo(std::size_t index);
   [[nodiscard]] std::string hidden_name(std::size_t index) const;
-  [[nodiscard]] std::string shown_name(const File& file) const;
 
-  std::string root_;
-  Descriptor root_descriptor_;
+  FolderTree tree_;
   std::uint64_t id_;
   std::vector<File> files_;
   std::size_t most_unnamed_;
-  std::vector<std::filesystem::path> made_;  // Folders, the outer ones first.
-  std::filesystem::path parent_path_;
-  Descriptor parent_;
   bool committed_ = false;
 };
-
-/// Whether a name is a path that stays under the folder that it is taken from.
-bool stays_inside(std::string_view relative);
 
 /// While it lives, SIGINT, SIGTERM and SIGHUP are only noted. One that came ends the process when this is destroyed.
 class DeferredSignals {

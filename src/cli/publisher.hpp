@@ -1,56 +1,40 @@
 #pragma once
 
 #include <longarm/server.hpp>
-#include <map>
 
-#include "cli/arguments.hpp"
+#include "cli/loaded_sources.hpp"
+#include "cli/mapped_digests.hpp"
+#include "cli/saved_regions.hpp"
 
 namespace longarm::cli {
 
-/// Publishes the sources of `serve`, and remembers enough of each region to tell when its source has changed.
+/// Keeps a server's names on the regions of its sources.
 class Publisher {
  public:
-  /// Checks the sources against each other, before any is loaded.
-  Publisher(const Arguments& arguments, Server& server);
+  Publisher(Server& server, SavedRegions& saved) : server_(server), saved_(saved) {}
 
-  /// Publishes everything, or throws.
-  void load();
-  /// Moves over the names whose source has changed. A source that fails is logged, and stays as it was.
-  void reload();
+  [[nodiscard]] const LoadedSources& sources() const { return sources_; }
+
+  /// Serves these instead, or throws and changes nothing. Returns how many names changed. Clients are cut off from the
+  /// regions of a source that has gone, and from those that they may no longer write.
+  std::size_t move_to(LoadedSources next);
+  /// Moves over the names of one source that have changed, or throws and changes nothing. Returns how many.
+  std::size_t refresh(const std::string& source);
+
+  /// Hashes a few more megabytes of the mapped files, and publishes a source again once all of its files have digests.
+  /// False when there is nothing left to do.
+  bool work_on_digests();
 
  private:
-  /// A region as its source has it now.
-  struct Entry {
-    std::string version;     ///< Differs when the contents may.
-    std::uint64_t size = 0;  ///< What `make` will allocate.
-    std::function<Region()> make;
-  };
-  using Entries = std::map<std::string, Entry>;
+  /// Gives the server what `now` has for a source, where it had what `before` has.
+  void move_names(const std::string& source, const LoadedSources& before, const LoadedSources& now);
+  void publish_all_under(const std::string& folder, const LoadedSources& now);
+  void cut_off_from(const LoadedSources& before);
 
-  /// A region that has been made from an entry.
-  struct Loaded {
-    std::string version;
-    Region region;
-  };
-  using Regions = std::map<std::string, Loaded>;
-
-  enum class Survey { first, reload, recheck };
-
-  [[nodiscard]] Entries survey(const Source& source, Survey purpose) const;
-  [[nodiscard]] Entries survey_path(const Source& source, bool quietly) const;
-  [[nodiscard]] Entries survey_copy(const Source& source, bool starting) const;
-  [[nodiscard]] bool is_writable(const std::string& name) const;
-  /// Returns how many names changed.
-  std::size_t update(const Source& source, Entries entries);
-  /// Makes the regions that `regions` lacks or has another version of, and drops those that `entries` lacks.
-  void make_changed(const Source& source, const Entries& entries, Regions& regions) const;
-  /// For a folder, repeats that until no file has changed meanwhile.
-  [[nodiscard]] Regions make_consistent(const Source& source, Entries entries) const;
-  void publish_all_under(const std::string& folder);
-
-  const Arguments& arguments_;
   Server& server_;
-  std::map<std::string, Regions> published_;  // By source, then by region.
+  SavedRegions& saved_;
+  LoadedSources sources_;
+  std::optional<MappedDigests> digests_;  // Empty when the sources have changed.
 };
 
 }  // namespace longarm::cli

@@ -51,14 +51,9 @@ class ReadCommand {
            quote(prefix), counted(source_.regions().size(), "region"));
     }
     std::uint64_t total = 0;
-    std::vector<std::string> paths;
+    const std::vector<std::string> paths = paths_under(prefix, source_.regions(), arguments_.output);
     std::vector<Download::Range> ranges;
     for (const RegionInfo& region : source_.regions()) {
-      if (!region.name.starts_with(prefix) || !stays_inside(region.name.substr(prefix.size()))) {
-        fail(Errc::access_denied, "region {} is not a path inside {}, so nothing was fetched; read regions one by one",
-             quote(region.name), quote(arguments_.output));
-      }
-      paths.push_back(region.name.substr(prefix.size()));
       ranges.push_back({0, region.size});
       total += region.size;
     }

@@ -31,10 +31,12 @@ std::string listeners_text(const ServerStatus& status) {
 
 std::string clients_text(const std::vector<ConnectionInfo>& clients) {
   Table rows{{"CLIENT", "TRANSPORT", "DEVICE", "READ DEPTH", "SERVER READ DEPTH", "QUEUE DEPTH", "CREDITS"}};
+  if (std::ranges::any_of(clients, [](const auto& client) { return !client.token.empty(); }))
+    rows[0].emplace_back("TOKEN");
   for (const ConnectionInfo& client : clients) {
     rows.push_back({client.peer, std::string(to_string(client.transport)), client.device,
                     std::to_string(client.read_depth), std::to_string(client.server_read_depth),
-                    std::to_string(client.queue_depth), std::to_string(client.credits)});
+                    std::to_string(client.queue_depth), std::to_string(client.credits), client.token});
   }
   return format_table(rows);
 }
@@ -61,6 +63,31 @@ std::string stores_text(const std::vector<StoreStatus>& stores) {
     rows.push_back({store.name, fmt::format("{} of {}", format_size(store.used), format_size(store.capacity)),
                     format_use({store.keys, store.max_keys}), std::to_string(store.puts),
                     std::to_string(store.evictions), std::to_string(store.hits)});
+  }
+  return format_table(rows) + "\n";
+}
+
+std::string token_cell(const std::string& name) { return name.empty() ? "-" : name; }
+
+/// As `held_text`. Without named tokens, the summary says it all.
+std::string tokens_text(const ServerStatus& status) {
+  if (std::ranges::all_of(status.tokens, [](const TokenUse& token) { return token.name.empty(); })) return "";
+  Table rows{{"TOKEN", "CLIENTS", "CALLS", "IN", "OUT", "REFUSED"}};
+  for (const auto& [name, total] : status.tokens) {
+    rows.push_back({token_cell(name), std::to_string(std::ranges::count(status.clients, name, &ConnectionInfo::token)),
+                    std::to_string(total.calls), format_size(total.call_input_bytes),
+                    format_size(total.call_output_bytes), std::to_string(total.requests_refused)});
+  }
+  return format_table(rows) + "\n";
+}
+
+/// As `held_text`.
+std::string use_text(const std::vector<RegionUse>& uses) {
+  if (uses.empty()) return "";
+  Table rows{{"USE OF", "TOKEN", "OPENS", "ATOMICS", "READ BY TCP", "WRITTEN BY TCP"}};
+  for (const RegionUse& use : uses) {
+    rows.push_back({use.name, token_cell(use.token), std::to_string(use.opens), std::to_string(use.atomics),
+                    format_size(use.read_bytes), format_size(use.written_bytes)});
   }
   return format_table(rows) + "\n";
 }
@@ -149,7 +176,7 @@ std::string as_text(const StatusReport& report) {
       {"buffers", format_size(status.buffer_bytes)},
       {"atomics", std::to_string(total.atomics)}};
   return fmt::format("{}\n{}\n{}\n{}{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
-                     stores_text(report.stores) + held_text(status.held),
+                     stores_text(report.stores) + held_text(status.held) + tokens_text(status) + use_text(status.use),
                      devices_text(status.devices) + gpu_text(status), clients_text(status.clients));
 }
 
@@ -163,6 +190,36 @@ std::string as_text(const ServeReport& report) {
   if (!status.name.empty()) text += fmt::format("registered as @{}\n", printable(status.name));
   if (!report.metrics.empty()) text += fmt::format("metrics at http://{}/metrics\n", report.metrics);
   return text + listeners_text(status);
+}
+
+std::string rates_text(const ServerStatus& earlier, const ServerStatus& now) {
+  const Duration elapsed = std::max(now.uptime - earlier.uptime, 1ms);
+  const auto counts = [&](std::uint64_t ServerCounters::*field) {
+    const std::uint64_t more = now.counters.*field - std::min(now.counters.*field, earlier.counters.*field);
+    return std::pair{more * 1000 / elapsed.count(), format_rate(more, elapsed)};
+  };
+  const auto moved = [&](std::uint64_t RegionUse::*field) {
+    std::uint64_t more = 0;
+    for (const RegionUse& use : now.use) more += use.*field;
+    for (const RegionUse& use : earlier.use) more -= std::min(more, use.*field);
+    return format_rate(more, elapsed);
+  };
+  return fmt::format("now: {} calls/s, {} in, {} out; {} atomics/s; by tcp {} read, {} written\n\n",
+                     counts(&ServerCounters::calls).first, counts(&ServerCounters::call_input_bytes).second,
+                     counts(&ServerCounters::call_output_bytes).second, counts(&ServerCounters::atomics).first,
+                     moved(&RegionUse::read_bytes), moved(&RegionUse::written_bytes));
+}
+
+std::string as_text(const CheckReport& report) {
+  return fmt::format(
+      "no mistakes: {}, {}, {}{}\n", counted(report.regions, "region"), counted(report.stores, "store"),
+      counted(report.tokens, "token"),
+      report.copies == 0 ? "" : fmt::format("; not tried: {} to copy", counted(report.copies, "source")));
+}
+
+std::string as_text(const SyncReport& report) {
+  return fmt::format("fetched {} ({}), {} unchanged, {} deleted\n", counted(report.fetched.regions, "file"),
+                     format_size(report.fetched.bytes), report.unchanged, report.deleted);
 }
 
 std::string as_text(const BenchReport& report) {

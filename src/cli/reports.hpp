@@ -2,6 +2,7 @@
 // What the commands find out. Each has a form for people and one in JSON.
 
 #include <longarm/call.hpp>
+#include <longarm/error.hpp>
 #include <longarm/status.hpp>
 #include <longarm/store.hpp>
 
@@ -29,6 +30,19 @@ struct TransferReport {
   std::uint64_t regions = 1;
   std::uint64_t bytes = 0;
   std::chrono::nanoseconds elapsed{};
+};
+
+struct CheckReport {
+  std::size_t regions = 0;
+  std::size_t copies = 0;
+  std::size_t stores = 0;
+  std::size_t tokens = 0;
+};
+
+struct SyncReport {
+  TransferReport fetched;
+  std::uint64_t unchanged = 0;
+  std::uint64_t deleted = 0;
 };
 
 struct BenchReport {
@@ -82,20 +96,28 @@ std::string as_text(const std::vector<RegionInfo>& regions);
 std::string as_text(const std::vector<ServiceInfo>& services);
 std::string as_text(const StatusReport& report);
 std::string as_text(const ServeReport& report);
+std::string as_text(const CheckReport& report);
+std::string as_text(const SyncReport& report);
 std::string as_text(const BenchReport& report);
 std::string as_text(const DoctorReport& report);
 std::string as_text(const TokenReport& report);
+
+/// What a server has done in each second between two moments, as far as it can see.
+std::string rates_text(const ServerStatus& earlier, const ServerStatus& now);
 
 std::string as_json(const std::vector<RegionInfo>& regions);
 std::string as_json(const std::vector<ServiceInfo>& services);
 std::string as_json(const StatusReport& report);
 std::string as_json(const ValueReport& report);
 std::string as_json(const ServeReport& report);
+std::string as_json(const CheckReport& report);
+std::string as_json(const SyncReport& report);
 std::string as_json(const BenchReport& report);
 std::string as_json(const DoctorReport& report);
 std::string as_json(const TokenReport& report);
 std::string as_json(const TransferReport& report);
 std::string as_json(const Reply& reply);
+std::string as_json(const Error& error);
 
 template <class Report>
 std::string format_report(const Report& report, bool json) {

@@ -31,6 +31,18 @@ void write_message(const std::string& text) { std::fputs(text.c_str(), stderr); 
 
 void print(std::string_view text) { write_all(STDOUT_FILENO, text, "standard output"); }
 
+void show_screen(std::string_view text) {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return print(std::string(text) + "\n");
+  std::string screen = "\x1b[H\x1b[?7l";  // From the top, and with long lines cut off.
+  for (unsigned row = 1; !text.empty() && (size.ws_row == 0 || row < size.ws_row); ++row) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    screen.append(line).append("\x1b[K\n");
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+  print(screen + "\x1b[?7h\x1b[J");
+}
+
 void say(std::string_view message) {
   flush_log();  // So that an error comes after the warnings that led to it.
   write_message("longarm: " + printable(message) + "\n");

@@ -13,6 +13,9 @@ namespace longarm::cli {
 /// To standard output, as it is.
 void print(std::string_view text);
 
+/// On a terminal, as much as fits, in place of what was there. Elsewhere all of it, and then a blank line.
+void show_screen(std::string_view text);
+
 /// One line to standard error, after "longarm: ".
 void say(std::string_view message);
 

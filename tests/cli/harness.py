@@ -47,7 +47,7 @@ class Server:
     def await_ready(self):
         ready = select.select([self.process.stdout], [], [], PATIENCE)[0]
         line = self.process.stdout.readline() if ready else b""
-        if not line:
+        if not line or line.startswith(b'{"error"'):
             raise AssertionError("the server did not start: " + self.log())
         self.report = json.loads(line)
         self.address = self.report["addresses"][0]
@@ -98,9 +98,12 @@ class Case(unittest.TestCase):
         return json.loads(self.longarm(*words, "--json", **options))
 
     def refused(self, words, *mentions, status=1, prefix=(), **options):
-        """The command fails with one line that has each of `mentions`, and with no data."""
+        """The command fails with one line that has each of `mentions`, and with no data but that line as JSON."""
         result = self.execute(*prefix, LONGARM, *words, **options)
         lines = messages(result.stderr)
+        if "--json" in words:
+            self.assertEqual(["longarm: " + json.loads(result.stdout)["error"]["message"]], lines)
+            result.stdout = b""
         self.assertEqual((result.returncode, len(lines), result.stdout or b""), (status, 1, b""), result.stderr)
         self.assertTrue(lines[0].startswith("longarm: "), lines[0])
         for mention in mentions:

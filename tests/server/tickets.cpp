@@ -81,8 +81,10 @@ TEST_P(LocalTickets, AClientOfTheFirstReleaseIsJudgedByItsAddressAndToldOnlyWhat
   detail::Tickets tickets;
   const auto region = std::make_shared<detail::Export>(detail::create_zeroed(1, Access::read), "",
                                                        std::make_shared<detail::StatusPage>());
+  detail::UsageTable usage;
+  const auto grant = region->grant("", Access::read, usage, "data");
   const auto state_for = [&](const SocketAddress& peer) {
-    return detail::LocalOffers(&tickets, local::host_identity(), peer).offer(region, std::nullopt).state;
+    return detail::LocalOffers(&tickets, local::host_identity(), peer).offer(region, grant, std::nullopt).state;
   };
   EXPECT_EQ(state_for(HostAndPort::parse("203.0.113.77:1").numeric().value()), State::turned_off);
   for (const InterfaceAddress& own : host_addresses()) EXPECT_EQ(state_for(own.address.with_port(1)), State::offered);

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <condition_variable>
+#include <filesystem>
+#include <list>
+#include <longarm/region.hpp>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/clock.hpp"
+
+namespace longarm::cli {
+
+/// Writes regions back to their files, on a thread of its own. A file is replaced in one step, by one that is whole and
+/// on the disk. Thread-safe.
+class SavedRegions {
+ public:
+  struct Wanted {
+    std::string name;
+    std::filesystem::path file;  ///< Absolute, and not a link.
+    Duration every;
+    Region region;
+  };
+  struct Status {
+    std::string name;
+    std::uint64_t saves = 0;
+    std::uint64_t failures = 0;
+    /// When the file was last known to have all that had been written.
+    std::chrono::system_clock::time_point current_at = std::chrono::system_clock::now();
+  };
+
+  SavedRegions() = default;
+  SavedRegions(const SavedRegions&) = delete;
+  SavedRegions& operator=(const SavedRegions&) = delete;
+  ~SavedRegions();
+
+  /// Saves these from now on. Those that it leaves out are saved one last time.
+  void keep(const std::vector<Wanted>& wanted);
+  /// Saves those that have changed, now. Failures are logged; this returns how many there were.
+  std::size_t save_all();
+  [[nodiscard]] std::vector<Status> status() const;
+
+ private:
+  struct Kept {
+    Wanted wanted;
+    TimePoint due;
+    std::string saved_digest;  ///< Empty until the file has been looked at.
+    Status status;
+  };
+
+  void run();
+  bool save(Kept& kept);
+
+  std::mutex saving_;                // Held through a save, and to change the list.
+  mutable std::mutex status_mutex_;  // Held to change the list or a status.
+  std::condition_variable changed_;
+  std::list<Kept> kept_;
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace longarm::cli
