@@ -23,16 +23,20 @@ class Call:
         args: the small arguments.
         input: the bulk data, with no copy. The handler may keep it.
         output_space: how many bytes of output the client has room for.
+        token: the name of the client's token. Empty for the server's own, and where there is none.
     """
 
-    __slots__ = ("_handle", "args", "input", "method", "output_space")
+    __slots__ = ("_handle", "args", "input", "method", "output_space", "token")
 
-    def __init__(self, handle: _native.Call, method: str, args: bytes, input: _native.Block, output_space: int) -> None:
+    def __init__(
+        self, handle: _native.Call, method: str, args: bytes, input: _native.Block, output_space: int, token: str
+    ) -> None:
         self._handle = handle
         self.method = method
         self.args = args
         self.input = memoryview(input)
         self.output_space = output_space
+        self.token = token
 
     @property
     def cancelled(self) -> bool:

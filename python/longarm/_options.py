@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 
@@ -23,6 +23,14 @@ class NetworkOptions(TypedDict, total=False):
     service_level: int
     ack_timeout: int
     crc: bool
+
+
+class NamedToken(TypedDict, total=False):
+    secrets: str | bytes | Sequence[str | bytes]
+    read: str | Sequence[str]
+    write: str | Sequence[str]
+    call: str | Sequence[str]
+    old_clients_port: int | None
 
 
 class _CommonOptions(TypedDict, total=False):
@@ -45,6 +53,7 @@ class ClientOptions(_CommonOptions, total=False):
 
 
 class ServerOptions(_CommonOptions, total=False):
+    tokens: dict[str, NamedToken] | None
     allow_anyone: bool
     name: str | None
     threads: int | None

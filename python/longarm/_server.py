@@ -16,7 +16,7 @@ from ._status import ServerStatus
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from ._options import ServerOptions
+    from ._options import NamedToken, ServerOptions
 
 _DEFAULT_HANDLER_THREADS = 64
 
@@ -38,6 +38,7 @@ class Server:
         listen: `host`, `host:port` or `[ipv6]:port`, or a list of them; port 0 picks a free one.
             By default, 127.0.0.1:7471.
         token: the shared secret; by default, the contents of the file that LONGARM_TOKEN_FILE names.
+        tokens: further tokens by name, each a dictionary of `secrets` and of `read`, `write` and `call` patterns.
         allow_anyone: allows listening beyond loopback with no token.
         name, registry: the service name to register under, and where.
         transport: "auto", "local", "rdma" or "tcp".
@@ -109,6 +110,11 @@ class Server:
         """Pinned memory, not zeroed, for answers that copy nothing."""
         server = self._live()
         return Buffer(_process.sized(size, lambda: server.allocate(size)))
+
+    def set_tokens(self, token: str | bytes | None, tokens: dict[str, NamedToken] | None = None) -> None:
+        """Replaces both options, and returns when the clients that have lost a secret or a right are cut off."""
+        server = self._live()
+        _process.interruptible(lambda: server.set_tokens({"token": token, "tokens": tokens}))
 
     def start(self) -> None:
         """Returns once clients can connect."""

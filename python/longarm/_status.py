@@ -59,6 +59,7 @@ class ConnectionInfo:
     gpu_way: str
     shared_memory: bool
     links: list[LinkInfo]
+    token: str
 
 
 @_made_natively
@@ -113,6 +114,31 @@ class ServerCounters:
     call_input_bytes: int
     call_output_bytes: int
     atomics: int
+    requests_refused: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class TokenUse:
+    """The totals of one token. The name of the server's own is empty."""
+
+    name: str
+    counters: ServerCounters
+
+
+@_made_natively
+@dataclass(frozen=True)
+class RegionUse:
+    """What one token has done with the regions under one name. Reads and writes count only on "tcp"."""
+
+    token: str
+    name: str
+    opens: int
+    atomics: int
+    reads: int
+    read_bytes: int
+    writes: int
+    written_bytes: int
 
 
 @_made_natively
@@ -145,6 +171,8 @@ class ServerStatus:
     devices: list[DeviceStatus]
     held: list[HeldRegion]
     buffer_bytes: int
+    tokens: list[TokenUse]
+    use: list[RegionUse]
 
 
 @_made_natively

@@ -75,6 +75,19 @@ class Keywords {
     inner.get("crc", network.crc);
     inner.refuse_others();
   }
+  static void parse(nb::handle value, const char* name, NamedTokens& tokens) {
+    if (!PyDict_Check(value.ptr())) fail_type(name, "a dict", value);
+    for (const auto [key, rights] : nb::borrow<nb::dict>(value)) {
+      NamedToken& token = tokens[to_text(key, "a token's name")];
+      Keywords inner(rights, "a token");
+      inner.get("secrets", token.secrets);
+      inner.get("read", token.read);
+      inner.get("write", token.write);
+      inner.get("call", token.call);
+      inner.get("old_clients_port", token.old_clients_port);
+      inner.refuse_others();
+    }
+  }
 
   nb::dict given_;
   const char* owner_;
@@ -174,6 +187,7 @@ ServerOptions to_server_options(const nb::dict& keywords) {
   Keywords given(keywords, "a server");
   given.get("listen", options.listen);
   given.get("token", options.token);
+  given.get("tokens", options.tokens);
   given.get("allow_anyone", options.allow_anyone);
   given.get("name", options.name);
   given.get("registry", options.registry);

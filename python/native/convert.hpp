@@ -41,6 +41,8 @@ nb::object to_python(const ResourceUse& use);
 nb::object to_python(const DeviceStatus& device);
 nb::object to_python(const ListenerInfo& listener);
 nb::object to_python(const ServerCounters& counters);
+nb::object to_python(const TokenUse& token);
+nb::object to_python(const RegionUse& use);
 nb::object to_python(const HeldRegion& held);
 nb::object to_python(const ServerStatus& status);
 nb::object to_python(const ClientStatus& status);

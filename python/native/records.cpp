@@ -90,7 +90,8 @@ nb::object to_python(const ConnectionInfo& connection) {
                                    {"server_id", connection.server_id},
                                    {"gpu_way", connection.gpu_way},
                                    {"shared_memory", connection.shared_memory},
-                                   {"links", connection.links}});
+                                   {"links", connection.links},
+                                   {"token", connection.token}});
 }
 
 nb::object to_python(const ResourceUse& use) {
@@ -126,7 +127,23 @@ nb::object to_python(const ServerCounters& counters) {
                                    {"calls_failed", counters.calls_failed},
                                    {"call_input_bytes", counters.call_input_bytes},
                                    {"call_output_bytes", counters.call_output_bytes},
-                                   {"atomics", counters.atomics}});
+                                   {"atomics", counters.atomics},
+                                   {"requests_refused", counters.requests_refused}});
+}
+
+nb::object to_python(const TokenUse& token) {
+  return record("TokenUse", {{"name", token.name}, {"counters", token.counters}});
+}
+
+nb::object to_python(const RegionUse& use) {
+  return record("RegionUse", {{"token", use.token},
+                              {"name", use.name},
+                              {"opens", use.opens},
+                              {"atomics", use.atomics},
+                              {"reads", use.reads},
+                              {"read_bytes", use.read_bytes},
+                              {"writes", use.writes},
+                              {"written_bytes", use.written_bytes}});
 }
 
 nb::object to_python(const HeldRegion& held) {
@@ -149,7 +166,9 @@ nb::object to_python(const ServerStatus& status) {
                                  {"clients", status.clients},
                                  {"devices", status.devices},
                                  {"held", status.held},
-                                 {"buffer_bytes", status.buffer_bytes}});
+                                 {"buffer_bytes", status.buffer_bytes},
+                                 {"tokens", status.tokens},
+                                 {"use", status.use}});
 }
 
 nb::object to_python(const ClientStatus& status) {

@@ -107,7 +107,7 @@ struct SharedCalls {
   std::shared_ptr<WaitingCalls> calls = make_process_owned<WaitingCalls>();
 };
 
-/// The call, its method, arguments, input and output space; or None once the queue is closed.
+/// The call, its method, arguments, input, output space and token; or None once the queue is closed.
 nb::object take_call(const SharedCalls& queue) {
   std::optional<Call> call = without_gil([&] { return queue.calls->pop(); });
   if (!call) return nb::none();
@@ -115,7 +115,8 @@ nb::object take_call(const SharedCalls& queue) {
   const nb::bytes args(call->args().text().data(), call->args().size());
   Block input = to_block(call->input());
   const std::uint64_t space = call->output_space();
-  return nb::make_tuple(OpenCall(std::move(*call)), method, args, std::move(input), space);
+  const nb::object token = to_python(call->token());
+  return nb::make_tuple(OpenCall(std::move(*call)), method, args, std::move(input), space, token);
 }
 
 void publish_folder(HeldServer& server, nb::handle name, const nb::dict& contents) {
@@ -192,6 +193,11 @@ void bind_server(nb::module_& module) {
       .def("allocate",
            [](HeldServer& self, nb::handle size) {
              return to_block(without_gil([&, bytes = to_u64(size, "size")] { return self->allocate(bytes); }));
+           })
+      .def("set_tokens",
+           [](HeldServer& self, const nb::dict& keywords) {
+             const ServerOptions options = to_server_options(keywords);
+             without_gil([&] { self->set_tokens(options.token, options.tokens); });
            })
       .def("start", [](HeldServer& self) { without_gil([&] { self->start(); }); })
       .def("stop", [](HeldServer& self) { without_gil([&] { self->stop(); }); })

@@ -21,20 +21,25 @@ def fetch(address, path, method="GET"):
         connection.close()
 
 
+def samples_of(case, server):
+    """By name and labels, once promtool has accepted them."""
+    status, text = fetch(server.report["metrics"], "/metrics")
+    case.assertEqual(status, 200)
+    case.succeeds("promtool", "check", "metrics", input=text.encode())
+    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")}
+
+
 class Metrics(Case):
     def test_they_count_what_happened_and_promtool_accepts_them(self):
         server = self.serve("a=1K", "b=2K", "--metrics", "127.0.0.1:0", "--name", "origin")
         self.longarm("call", server.address, "echo", input=b"12345")
-        status, text = fetch(server.report["metrics"], "/metrics")
-        self.assertEqual(status, 200)
-        self.succeeds("promtool", "check", "metrics", input=text.encode())
-        samples = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+        samples = samples_of(self, server)
         self.assertEqual([name for name in samples if not name.startswith("longarm_")], [])
         for name, value in {"ready": 1, "regions": 2, "region_bytes": 3072, "calls_total": 1,
                             "call_input_bytes_total": 5, "connections_accepted_total": 1,
                             "held_regions": 0, "held_region_bytes": 0,
                             'device_up{device="tcp"}': 1}.items():
-            self.assertEqual(float(samples["longarm_" + name]), value, name)
+            self.assertEqual(samples["longarm_" + name], value, name)
 
     def test_they_show_what_a_reader_holds_and_what_calls_took(self):
         self.file("r", bytes(20 * MIB))
@@ -43,8 +48,7 @@ class Metrics(Case):
         self.file("r", "new")
         self.reload(server)
         self.longarm("call", server.address, "echo", input=bytes(MIB))
-        lines = fetch(server.report["metrics"], "/metrics")[1].splitlines()
-        samples = {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+        samples = samples_of(self, server)
         self.assertEqual((samples["longarm_held_regions"], samples["longarm_held_region_bytes"]), (1, 20 * MIB))
         self.assertGreaterEqual(samples["longarm_buffer_bytes"], MIB)
 

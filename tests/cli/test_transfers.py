@@ -134,7 +134,7 @@ class Writing(Case):
         self.refused(["write", server / "r", "--offset", 5], "past the end")
         self.refused(["write", server / "r", "/dev/zero"], "nothing was written")
         self.refused(["write", server / "r", "secret"], "'secret'", "Permission denied", prefix=UNPRIVILEGED)
-        self.refused(["write", server / "r", "."], "Is a directory")
+        self.refused(["write", server / "r", "."], "no folder 'r'")
         self.assertEqual([self.longarm("read", server / name) for name in ("r", "fixed")], [bytes(4), b"fixed"])
 
     def test_a_long_pipe_may_fill_the_region_but_says_how_far_it_got_if_it_overruns(self):

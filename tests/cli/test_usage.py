@@ -6,7 +6,7 @@ import unittest
 
 from harness import LONGARM, SOURCE, Case, messages, noise
 
-COMMANDS = ["serve", "ls", "read", "write", "call", "bench read", "bench write", "bench atomic", "bench call",
+COMMANDS = ["serve", "ls", "read", "sync", "write", "call", "bench read", "bench write", "bench atomic", "bench call",
             "put", "get", "bench get", "bench put", "status", "services", "tensors", "doctor", "token"]
 
 
@@ -37,7 +37,8 @@ class Help(Case):
         script = ('source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1));'
                   '_longarm "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"')
         for typed, offered in {"se": "serve services", "bench a": "atomic", "serve --max-c": "--max-clients",
-                               "read --ou": "--output", "ls --transport t": "tcp", "bench call --one": "--one-way",
+                               "read --ou": "--output", "ls --transport t": "tcp", "bench call --one-w": "--one-way",
+                               "sy": "sync", "sync --d": "--delete", "serve --ch": "--check", "status --w": "--watch",
                                "read x": ""}.items():
             words = self.succeeds("bash", "-c", script, "-", SOURCE / "packaging/longarm.bash", LONGARM, *typed.split())
             self.assertEqual(words.decode().strip(), offered, typed)
@@ -51,6 +52,15 @@ class WrongUsage(Case):
         for words, mention in {
             "": "a command is needed",
             "frobnicate": "unknown command 'frobnicate'",
+            "stauts localhost": "(did you mean 'status'?)",
+            "SERVE": "(did you mean 'serve'?)",
+            "bench raed localhost/r": "(did you mean 'read'?)",
+            "read localhost/r --ofset=3": "(did you mean '--offset'?)",
+            "serve --writeable r": "(did you mean '--writable'?)",
+            "ls --token": "(did you mean '--token-file'?)",
+            "ls localhost --json --frobnicate": "unknown option '--frobnicate'; see",
+            "sync localhost/r": "DIR",
+            "serve r=1K --map r": "--map",
             "bench": "read, write, atomic, call, get or put",
             "ls": "ADDRESS",
             "ls localhost extra": "unexpected argument 'extra'",

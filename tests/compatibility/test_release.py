@@ -7,7 +7,7 @@ import signal
 import subprocess
 import unittest
 
-from harness import BUILD, LONGARM, MIB, SOURCE, TRANSPORTS, Case, Server, noise
+from harness import BUILD, LONGARM, MIB, SOURCE, TRANSPORTS, Case, Server, free_address, noise
 
 DATA = noise(3 * MIB + 5)
 FOLDER = {"a.bin": noise(70_000, 2), "empty": b"", "sub/b.bin": noise(MIB, 3)}
@@ -141,6 +141,28 @@ class Together:
 class OldClientNewServer(Together, Versions):
     client = property(lambda _: RELEASE["command"])
     server = LONGARM
+
+    def test_a_named_token_is_known_by_its_port_or_by_being_the_only_one(self):
+        for name in ("admin", "team"):
+            self.ask("token", "-o", name)
+        team = '[regions]\ndata = "data.bin"\nprivate = 1\n[tokens.team]\nfiles = "team"\nread = "data"\n'
+        own_port = free_address()
+        for config, words in {team: [], f"{team}old_clients_port = {own_port.split(':')[1]}":
+                              ["--token-file", "admin", "--listen", own_port]}.items():
+            server = self.serve_with(self.server, "--config", self.file("longarm.toml", config), *words)
+            address = own_port if words else server.address
+            for transport in TRANSPORTS:
+                by = ("--token-file", "team", "--transport", transport)
+                self.assertTrue(self.ask("read", f"{address}/data", *by) == DATA)
+                self.is_refused("read", f"{address}/private", *by, mention="'private'")
+                self.assertEqual([region["name"] for region in self.ask_json("status", address, *by)["regions"]], ["data"])
+        usual = next(address for address in server.report["addresses"] if address != own_port)
+        self.assertEqual(self.ask("read", f"{usual}/private", "--token-file", "admin"), b"\0")
+
+    def test_the_releases_own_configuration_opens(self):
+        self.ask("token", "-o", "token")
+        server = self.serve_with(self.server, "--config", RELEASE["source"] / "packaging/longarm.toml", "--token-file", "token")
+        self.assertEqual([region["name"] for region in server.report["regions"]], ["scratch"])
 
 
 class NewClientOldServer(Together, Versions):

@@ -2,6 +2,9 @@
 
 #include <poll.h>
 
+#include <cstring>
+
+#include "base/random.hpp"
 #include "faults/relay.hpp"
 
 namespace longarm::test {
@@ -55,8 +58,25 @@ std::optional<wire::Answer> Rogue::knock(const std::string& address, wire::Hello
   return knock(address, hello.encode());
 }
 
-wire::OpenReply Rogue::open(const std::string& address, std::string_view region) {
-  knock(address).value();
+void Rogue::enter(const std::string& address, std::string_view token) {
+  wire::Hello hello{.read_depth = 16, .served_depth = 16};
+  if (!token.empty()) {
+    const wire::Secret secret(token);
+    hello.stage = wire::Hello::Stage::first;
+    const std::uint64_t fresh = random_id();
+    std::memcpy(hello.nonce.data(), &fresh, sizeof fresh);
+    hello.proof = secret.hint(hello.nonce);
+    const wire::Answer challenge = knock(address, hello).value();
+    hello.stage = wire::Hello::Stage::proving;
+    hello.challenge = challenge.value;
+    hello.proof = secret.prove(hello, challenge.server_id);
+  }
+  if (knock(address, hello).value().verdict != wire::Answer::Verdict::welcome)
+    throw std::runtime_error("the rogue was refused");
+}
+
+wire::OpenReply Rogue::open(const std::string& address, std::string_view region, std::string_view token) {
+  enter(address, token);
   send(encoded({.type = wire::MessageType::open, .id = 1}, wire::OpenRequest{.name = region}));
   wire::OpenReply reply = hear().value().as<wire::OpenReply>();
   reply.digest = {};

@@ -44,8 +44,10 @@ class Rogue {
   /// Makes one request, on a new connection. Nothing if the answer has no private data of Longarm's.
   std::optional<wire::Answer> knock(const std::string& address, ConstBytes hello);
   std::optional<wire::Answer> knock(const std::string& address, wire::Hello hello = {});
-  /// Connects to a server that has no token, and opens a region.
-  wire::OpenReply open(const std::string& address, std::string_view region);
+  /// Connects as a client that has this token, or none. Throws unless it is welcome.
+  void enter(const std::string& address, std::string_view token);
+  /// Enters, and opens a region.
+  wire::OpenReply open(const std::string& address, std::string_view region, std::string_view token = {});
 
   /// Returns the address, with port 0 resolved.
   std::string listen(const std::string& address);

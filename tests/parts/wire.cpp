@@ -150,7 +150,7 @@ TEST(Wire, AStatusOfTheFirstReleaseEndsBeforeTheBufferBytes) {
   status.buffer_bytes = 7;
   std::string report = encode_status(status);
   EXPECT_EQ(decode_status(report).buffer_bytes, 7U);
-  report.resize(report.size() - sizeof status.buffer_bytes);
+  report.resize(report.size() - sizeof status.buffer_bytes - sizeof status.counters.requests_refused);
   report[1] = static_cast<char>(report.size() - 3);  // The record's length.
   EXPECT_EQ(decode_status(report).counters.atomics, 3U);
   EXPECT_EQ(decode_status(report).buffer_bytes, 0U);

@@ -52,6 +52,36 @@ TEST_P(Crowds, AllWhoConnectAtOnceGetInAndAddNothingButQueuePairs) {
   EXPECT_EQ(connection().server_status().clients.size(), crowd_size + 1);
 }
 
+TEST_P(Crowds, RegistrationsGrowWithTheTokensAndNotWithTheirClients) {
+  server_options.max_clients = crowd_size;
+  server_options.token = "admin";
+  publish_pattern("data", 1_MiB);
+  const auto registrations = [&] { return used(server().status().devices, &DeviceStatus::registrations); };
+  std::vector<std::vector<RemoteRegion>> crowds;
+  const auto add_clients = [&](unsigned for_each_token) {
+    for (const char* token : {"one", "other"}) {
+      client_options.token = token;
+      const Client crowd(client_options);
+      crowds.push_back(read_through_all(crowd, connect_at_once(crowd, address(), for_each_token)));
+    }
+  };
+  const std::uint64_t with_one_token = registrations();
+  server().set_tokens(
+      "admin", {{"one", {.secrets = {"one"}, .read = {"data"}}}, {"other", {.secrets = {"other"}, .read = {"*"}}}});
+  add_clients(5);
+  const auto ten = server().status().devices;
+  add_clients(crowd_size / 2 - 5);
+  const auto all = server().status().devices;
+  EXPECT_EQ(used(all, &DeviceStatus::queue_pairs), crowd_size);
+  for (const auto resource :
+       {&DeviceStatus::registrations, &DeviceStatus::completion_queues, &DeviceStatus::shared_receive_queues}) {
+    EXPECT_EQ(used(all, resource), used(ten, resource));
+  }
+  server().set_tokens("admin");
+  EXPECT_TRUE(eventually([&] { return registrations() == with_one_token; }))
+      << registrations() << " " << with_one_token;
+}
+
 LONGARM_SCENES(LocalCrowds, {Medium::local});
 
 TEST_P(LocalCrowds, TenThousandCallThroughSharedMemory) {
