@@ -88,20 +88,23 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
   check_distinct(arguments);
   const bool same_options = arguments.writable == arguments_.writable && arguments.mapped == arguments_.mapped;
   const Arguments earlier = std::exchange(arguments_, arguments);
+  const bool had_saved =
+      std::ranges::any_of(earlier.sources, [](const Source& one) { return one.save_every.has_value(); });
   std::map<std::string, const Source*> known;
   for (const Source& source : earlier.sources) known[source.name] = &source;
 
   // Files are looked at first, so that a mistake is found before a long load or copy.
   Surveyed surveyed;
-  std::vector<std::string> unedited;
+  std::vector<std::string> to_refresh;
   std::vector<const Source*> edited;
   for (const Source& source : arguments_.sources) {
     const bool is_copy = source.kind == Source::Kind::copy;
     if (known.contains(source.name) && *known[source.name] == source && (same_options || is_copy)) {
-      unedited.push_back(source.name);
+      to_refresh.push_back(source.name);
       surveyed[source.name].insert(of(source.name).begin(), of(source.name).end());
     } else {
       edited.push_back(&source);
+      if (had_saved && source.kind == Source::Kind::path) to_refresh.push_back(source.name);
       if (!is_copy) blame_source(arguments_, source.name, [&] { surveyed[source.name] = survey(source, server_id); });
     }
     known.erase(source.name);
@@ -118,7 +121,7 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
   }
   for (const auto& source : loaded_)
     blame_source(arguments_, source.first, [&] { check_names(source.first, source.second); });
-  return unedited;
+  return to_refresh;
 }
 
 void LoadedSources::refresh(const std::string& source, std::uint64_t server_id) {

@@ -18,8 +18,9 @@ class LoadedSources {
   /// Finds the mistakes that can be found without loading anything. Returns how many regions there are, but for copies.
   static std::size_t check(const Arguments& arguments);
 
-  /// Drops the sources that `arguments` lacks, and loads those that are new or edited. Returns the names of the others.
-  /// `server_id` is empty until the server runs. If it throws, this object is of no more use.
+  /// Drops the sources that `arguments` lacks, and loads those that are new or edited. Returns those to `refresh` once
+  /// it is published: the others, and those whose files a last save may replace. `server_id` is empty until the server
+  /// runs. If it throws, this object is of no more use.
   std::vector<std::string> configure(const Arguments& arguments, std::optional<std::uint64_t> server_id);
   /// Loads what has changed in one source, or throws and changes nothing.
   void refresh(const std::string& source, std::uint64_t server_id);

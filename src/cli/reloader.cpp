@@ -66,7 +66,7 @@ void Reloader::name_ignored_keys(const Arguments& edited) const {
 }
 
 void Reloader::reload() {
-  std::vector<std::string> unedited;
+  std::vector<std::string> to_refresh;
   std::size_t changed = 0;
   try {
     const Arguments edited = read_again();
@@ -77,7 +77,7 @@ void Reloader::reload() {
     }
     HostedStores::check(edited);
     LoadedSources next = publisher_.sources();
-    unedited = next.configure(edited, server_.status().id);
+    to_refresh = next.configure(edited, server_.status().id);
 
     // The tokens go first, so that no new region is ever open to a right that has been taken away.
     server_.set_tokens(token, tokens);
@@ -97,7 +97,7 @@ void Reloader::reload() {
   }
 
   std::size_t failed = 0;
-  for (const std::string& source : unedited) {
+  for (const std::string& source : to_refresh) {
     try {
       changed += publisher_.refresh(source);
     } catch (const std::exception& error) {

@@ -206,12 +206,12 @@ TEST_P(Rights, UseIsCountedByTokenAndName) {
   const RemoteRegion region = connect_with("writer").open("scratch");
   region.write(0, memory(100, false));
   region.read(0, memory(30, false));
+  const bool is_seen = GetParam() == Medium::tcp;
+  EXPECT_TRUE(eventually([&] { return server().status().use.at(0).read_bytes == (is_seen ? 30 : 0); }));
   const std::vector<RegionUse> use = server().status().use;
   ASSERT_EQ(use.size(), 1U);
   EXPECT_EQ(std::tuple(use[0].token, use[0].name, use[0].opens), std::tuple("writers", "scratch", 1U));
-  const bool is_seen = GetParam() == Medium::tcp;
   EXPECT_EQ(use[0].written_bytes, is_seen ? 100U : 0U);
-  EXPECT_EQ(use[0].read_bytes, is_seen ? 30U : 0U);
 }
 
 class StolenKeys : public Teams {
