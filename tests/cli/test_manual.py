@@ -2,7 +2,7 @@
 
 A ```cpp block is an excerpt of a file in examples/, which other tests build and run; `// ...` skips ahead.
 A ```sh block is run by `bash -e` in namespaces of its own, where node1 is loopback, in a folder that holds
-model.bin, checkpoint/ and token.
+model.bin, checkpoint/, llama, token and inference.token.
 """
 import re
 import shutil
@@ -40,7 +40,8 @@ class Manual(Case):
     def run_script(self, script):
         self.need_namespaces()
         folder = tempfile.mkdtemp(dir=self.folder)
-        files = {"model.bin": noise(MIB), "checkpoint/a": noise(999), "token": "f00d" * 16, "llama": ONE_TENSOR}
+        files = {"model.bin": noise(MIB), "checkpoint/a": noise(999), "token": "f00d" * 16, "llama": ONE_TENSOR,
+                 "inference.token": "beef" * 16}
         for name, contents in files.items():
             self.file(f"{folder}/{name}", contents)
         hosts = self.file("hosts", "127.0.0.1 localhost node1\n")

@@ -66,6 +66,9 @@ echo "ok: 08_folders"
 
 prints "the sum is 1000" 09_threads
 
+[[ $("$bin/11_teams") == "inference sees llama/config" ]]
+echo "ok: 11_teams"
+
 mkfifo ready
 "$bin/07_replicas" mirror "$listen" >ready &
 exec 3<ready
