@@ -20,7 +20,8 @@ int main() try {
   server.set_tokens("admin", tokens);  // Both work until the first is taken out.
 
   const Connection node = Client({.token = "second"}).connect(server.addresses()[0]);
-  for (const RegionInfo& region : node.list()) std::cout << node.call("whoami").result << " sees " << region.name << '\n';
+  for (const RegionInfo& region : node.list())
+    std::cout << node.call("whoami").result << " sees " << region.name << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -47,7 +47,7 @@ struct NetworkOptions {
 };
 
 /// What the holders of a named token may do. A pattern is a name, which stands for all that is under it too, or else
-/// the start of a name and then `*`.
+/// the start of a name and then `*`. A numbered version of a folder, such as `policy@7/`, counts as that folder.
 struct NamedToken {
   /// Any of them will do, so that a token can be changed without a stop.
   std::vector<std::string> secrets{};

@@ -29,7 +29,8 @@ def test_values_of_any_kind_come_back_as_bytes_or_into_arrays(kv, torch, transpo
     kv.put("tensor", tensor.T)
     kv.put_many({"text": "grün", "empty": b"", "array": numpy.arange(4, dtype=numpy.uint8)})
     kv.put_many([(b"\xff\0", bytearray(b"odd"))])
-    assert kv.get_many(["text", b"empty", "array", "absent", b"\xff\0"]) == ["grün".encode(), b"", b"\0\1\2\3", None, b"odd"]
+    keys = ["text", b"empty", "array", "absent", b"\xff\0"]
+    assert kv.get_many(keys) == ["grün".encode(), b"", b"\0\1\2\3", None, b"odd"]
     into = torch.empty(70, 300, dtype=torch.bfloat16)
     assert kv.get_into("tensor", into) == 42000 and torch.equal(into, tensor.T)
     assert kv.get_into("absent", into) is None and kv.get("absent") is None

@@ -34,7 +34,7 @@ void add_store_setting(Arguments& to, Text text) {
 }
 
 /// While a token is changed, its next file doesn't exist yet, or its last one no longer.
-NamedToken with_secrets(const TokenSetting& setting) {
+NamedToken with_secrets(const TokenSetting& setting, LogLevel level) {
   NamedToken token = setting.rights;
   std::vector<Error> missing;
   for (Text file : setting.files) {
@@ -46,7 +46,7 @@ NamedToken with_secrets(const TokenSetting& setting) {
     }
   }
   if (token.secrets.empty()) throw Error(missing.at(0));
-  for (const Error& error : missing) log(LogLevel::warning, "{}; the token's other files still count", error.what());
+  for (const Error& error : missing) log(level, "{}; the token's other files still count", error.what());
   return token;
 }
 
@@ -214,7 +214,8 @@ NamedTokens Arguments::named_tokens() const {
   std::map<std::string, std::string> holders;
   for (const auto& entry : tokens) {
     blame("tokens." + entry.first, [&] {
-      const NamedToken& token = named[entry.first] = with_secrets(entry.second);
+      const NamedToken& token = named[entry.first] =
+          with_secrets(entry.second, check ? LogLevel::info : LogLevel::debug);
       for (const std::string& secret : token.secrets) {
         const std::string& holder = holders.try_emplace(secret, entry.first).first->second;
         if (holder == entry.first) continue;

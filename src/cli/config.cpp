@@ -52,7 +52,7 @@ std::vector<std::string> as_strings(const toml::node& node) {
 std::vector<std::string> as_patterns(const toml::node& node) {
   std::vector<std::string> patterns = as_strings(node);
   for (const std::string& pattern : patterns) {
-    if (pattern.find(", ") != std::string::npos) {
+    if (pattern.find(',') != std::string::npos) {
       fail(Errc::invalid_argument, R"({} is one pattern; write a list like ["a", "b"])", quote(pattern));
     }
     check_pattern(pattern);
@@ -210,6 +210,9 @@ class ConfigFile {
       source.kind = Source::Kind::path;
       for_each_key(*node.as_table(), region_keys, [&](const std::string& name, const toml::node& value) {
         const std::string text(trim(as_typed(value)));
+        if (name == "file" && (text.starts_with('@') || text.find("://") != std::string::npos)) {
+          fail(Errc::invalid_argument, "a copy is no table: write NAME = \"{}\"", printable(text));
+        }
         if (name == "file") source.location = folder_ / to_path(text);
         if (name == "writable") source.writable = to_flag(text);
         if (name == "save-every") source.save_every = to_duration(text);

@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "cli/saved_regions.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -65,6 +66,33 @@ void check_options_match(const Arguments& arguments, const Surveyed& surveyed) {
   }
 }
 
+/// `regions` has the names of all but copies and stores.
+void warn_of_idle_patterns(const Arguments& arguments, const std::map<std::string, std::string>& regions) {
+  std::vector<std::string> others;
+  for (const StoreSetting& store : arguments.stores) others.push_back(store.name);
+  for (const Source& source : arguments.sources) {
+    if (source.kind == Source::Kind::copy) others.push_back(source.name);
+  }
+  const auto matches_any = [&](const std::string& pattern) {
+    const auto matches = [&](const std::string& name) {
+      return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                                    : is_within(name, pattern);
+    };
+    return std::ranges::any_of(regions, [&](const auto& region) { return matches(region.first); }) ||
+           std::ranges::any_of(others,
+                               [&](const std::string& name) { return matches(name) || is_within(pattern, name); });
+  };
+  for (const auto& [name, token] : arguments.tokens) {
+    for (const auto* patterns : {&token.rights.read, &token.rights.write}) {
+      for (const std::string& pattern : *patterns) {
+        if (!matches_any(pattern))
+          log(LogLevel::warning, "{}: {} matches nothing that is served", arguments.places.at("tokens." + name),
+              quote(pattern));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::size_t LoadedSources::check(const Arguments& arguments) {
@@ -81,6 +109,7 @@ std::size_t LoadedSources::check(const Arguments& arguments) {
     });
   }
   check_options_match(arguments, surveyed);
+  warn_of_idle_patterns(arguments, givers);
   return givers.size();
 }
 
@@ -174,10 +203,12 @@ void LoadedSources::keep_saved(const Source& source, Entries& entries) const {
   };
   for (const auto& [name, regions] : loaded_) {
     const auto known = regions.find(name);
-    if (known == regions.end() || known->second.file.empty() || !known->second.writable) continue;
-    const bool is_newer =
-        source.save_every ? known->second.saved || name == source.name : known->second.saved && name == source.name;
-    if (!is_newer || resolved(known->second.file) != resolved(entry->second.file)) continue;
+    if (known == regions.end() || !known->second.saved || (!source.save_every && name != source.name)) continue;
+    if (resolved(known->second.file) != resolved(entry->second.file)) continue;
+    if (source.size != 0 && source.size != known->second.region.size()) {
+      fail(Errc::invalid_argument, "a saved region keeps its size; stop the server and resize the file");
+    }
+    if (source.save_every) entry->second.claim = known->second.claim;
     entry->second.version = known->second.version;
     entry->second.size = 0;
     entry->second.make = [region = known->second.region] { return region; };
@@ -240,9 +271,11 @@ void LoadedSources::make_changed(const Source& source, const Entries& entries, R
   });
   for (const auto& [name, entry] : entries) {
     const auto known = regions.find(name);
+    const auto claim = source.save_every && !entry.claim ? SavedRegions::claim(entry.file) : entry.claim;
     Loaded loaded =
         known != regions.end() ? Loaded{entry, known->second.region, known->second.saved} : Loaded{entry, entry.make()};
     loaded.make = nullptr;
+    loaded.claim = claim;
     loaded.saved = loaded.saved || source.save_every.has_value();
     regions.insert_or_assign(name, std::move(loaded));
   }

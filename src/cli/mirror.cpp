@@ -40,7 +40,11 @@ Descriptor open_to_append(const fs::path& draft) {
 }  // namespace
 
 Mirror::Mirror(std::string root, bool delete_others)
-    : root_(std::move(root)), drafts_(root_ / sync_drafts), delete_others_(delete_others) {
+    : root_(std::move(root)), drafts_(root_ / sync_drafts), delete_others_(delete_others) {}
+
+void Mirror::lock_root() {
+  std::error_code gone;
+  if (lock_ && fs::equivalent(root_, fmt::format("/proc/self/fd/{}", lock_.get()), gone)) return;
   const std::string action = "write in " + quote(root_.string());
   FolderTree tree(root_);
   lock_ = Descriptor(check(openat(tree.parent_of("file"), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
@@ -52,6 +56,7 @@ Mirror::Mirror(std::string root, bool delete_others)
 }
 
 SyncReport Mirror::update(const Client& client, const Replicas& source, const std::string& prefix, bool spread) try {
+  lock_root();
   Files files = compare(source.regions(), prefix);
   find_drafts(files);
   SyncReport report{{source.transport(), source.fallback_reason(), 0}};

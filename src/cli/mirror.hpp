@@ -14,10 +14,10 @@ namespace longarm::cli {
 /// whole and checked do they replace the folder's files.
 class Mirror {
  public:
-  /// `root` is made if need be. Throws if another process mirrors into it.
   Mirror(std::string root, bool delete_others);
 
-  /// `prefix` is the served folder's name, with its slash.
+  /// `prefix` is the served folder's name, with its slash. It makes `root` if need be, and throws if another process
+  /// mirrors into that.
   SyncReport update(const Client& client, const Replicas& source, const std::string& prefix, bool spread);
 
  private:
@@ -30,6 +30,7 @@ class Mirror {
   };
   using Files = std::vector<File>;
 
+  void lock_root();
   [[nodiscard]] Files compare(const std::vector<RegionInfo>& regions, const std::string& prefix);
   /// Whether a plain file is there, with no link on the way. Throws for an obstacle that must not be deleted.
   [[nodiscard]] bool has_plain_file(const std::filesystem::path& path) const;

@@ -16,7 +16,7 @@ std::vector<SavedRegions::Wanted> to_be_saved(const LoadedSources& sources) {
   for (const Source& source : sources.arguments().sources) {
     if (!source.save_every) continue;
     const LoadedSources::Loaded& loaded = sources.of(source.name).at(source.name);
-    wanted.push_back({source.name, loaded.file, *source.save_every, loaded.region});
+    wanted.push_back({source.name, loaded.file, *source.save_every, loaded.region, loaded.claim});
   }
   return wanted;
 }
@@ -80,17 +80,20 @@ void Publisher::publish_all_under(const std::string& folder, const LoadedSources
 }
 
 void Publisher::cut_off_from(const LoadedSources& before) {
+  const std::vector<SavedRegions::Wanted> saved = to_be_saved(sources_);
   for (const auto& [source, regions] : before.all()) {
     for (const auto& entry : regions) {
       const LoadedSources::Loaded& old = entry.second;
-      const auto is_renamed = [&](const SavedRegions::Wanted& kept) { return is_same_memory(kept.region, old.region); };
       const LoadedSources::Loaded* successor = sources_.find(entry.first);
       if (successor && successor->version == old.version) continue;
-      if (old.saved && std::ranges::any_of(to_be_saved(sources_), is_renamed)) continue;
       if (!successor && sources_.of(source).empty()) {
         server_.revoke(entry.first);  // Its older versions too.
       } else if (old.saved || (old.writable && successor && !successor->writable)) {
         server_.revoke(old.region);
+      }
+      // One that was renamed has now lost both names, and with them the rights of the old one.
+      for (const SavedRegions::Wanted& kept : saved) {
+        if (old.saved && is_same_memory(kept.region, old.region)) server_.publish(kept.name, kept.region);
       }
     }
   }

@@ -93,7 +93,7 @@ void Reloader::reload() {
     for (const std::string& warning : edited.warnings) log(LogLevel::warning, "{}", warning);
     name_ignored_keys(edited);
   } catch (const std::exception& error) {
-    return log(LogLevel::error, "not reloaded: {}", error.what());
+    return log(LogLevel::error, "not reloaded: {}; the old tokens and regions still hold", error.what());
   }
 
   std::size_t failed = 0;

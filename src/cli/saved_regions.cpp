@@ -8,6 +8,7 @@
 #include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "cli/folder_walk.hpp"
 #include "cli/input_file.hpp"
 #include "cli/output_file.hpp"
 
@@ -54,6 +55,12 @@ std::string replace_file(const std::filesystem::path& path, ConstBytes memory) {
   }
 }
 
+/// Empty if it isn't there.
+std::string version_on_disk(const std::filesystem::path& path) {
+  struct stat file {};
+  return stat(path.c_str(), &file) == 0 ? file_version(file) : "";
+}
+
 /// Empty if it can't be read, so that it is saved.
 std::string digest_on_disk(const std::filesystem::path& path) {
   try {
@@ -64,6 +71,23 @@ std::string digest_on_disk(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+// A lock on the file would go with its next save. So this locks a byte of its folder, where only shared locks are to be
+// had, and then looks for another.
+std::shared_ptr<const Descriptor> SavedRegions::claim(const std::filesystem::path& file) {
+  const std::string action = "save to " + quote(file.string());
+  auto folder = std::make_shared<Descriptor>(
+      check(::open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
+  struct flock byte {};
+  byte.l_type = F_RDLCK;
+  byte.l_start = static_cast<off_t>(quick_hash(file.filename().string()) >> 2U);
+  byte.l_len = 1;
+  check(fcntl(folder->get(), F_OFD_SETLK, &byte), action);
+  byte.l_type = F_WRLCK;
+  check(fcntl(folder->get(), F_OFD_GETLK, &byte), action);
+  if (byte.l_type == F_UNLCK) return folder;
+  fail(Errc::access_denied, "cannot {}: another server saves to it, or a last save is still being tried", action);
+}
 
 SavedRegions::~SavedRegions() {
   {
@@ -76,25 +100,30 @@ SavedRegions::~SavedRegions() {
 
 void SavedRegions::keep(const std::vector<Wanted>& wanted) {
   const std::lock_guard lock(saving_);
-  std::list<Kept> next;
-  for (const Wanted& one : wanted) next.push_back({one, deadline_after(Clock::now(), one.every), "", {one.name}});
-  for (Kept& old : kept_) {
-    const auto same = std::ranges::find_if(next, [&](const Kept& one) {
-      return one.wanted.file == old.wanted.file && one.wanted.region.bytes().data() == old.wanted.region.bytes().data();
-    });
-    if (same == next.end()) {
-      save(old);
-      continue;
-    }
-    *same = {same->wanted, std::min(same->due, old.due), old.saved_digest, old.status};
-    same->status.name = same->wanted.name;
-  }
   {
     const std::lock_guard status_lock(status_mutex_);
-    kept_.swap(next);
+    for (Kept& kept : kept_) kept.dropped = true;
+    for (const Wanted& one : wanted) {
+      const TimePoint due = deadline_after(Clock::now(), one.every);
+      auto same = std::ranges::find_if(kept_, [&](const Kept& kept) { return kept.wanted.claim == one.claim; });
+      if (same == kept_.end()) same = kept_.insert(same, {one, due, {}});
+      same->wanted = one;
+      same->due = std::min(same->due, due);
+      same->status.name = one.name;
+      same->dropped = false;
+    }
   }
+  for (Kept& kept : kept_) {
+    if (kept.dropped) save(kept);
+  }
+  forget_dropped();
   if (!kept_.empty() && !thread_.joinable()) thread_ = start_thread("longarm-save", [this] { run(); });
   changed_.notify_one();
+}
+
+void SavedRegions::forget_dropped() {
+  const std::lock_guard lock(status_mutex_);
+  kept_.remove_if([](const Kept& kept) { return kept.dropped && kept.current; });
 }
 
 std::size_t SavedRegions::save_all() {
@@ -118,32 +147,37 @@ void SavedRegions::run() {
     if (is_due) save(*next);
     // Even with more due, it lets go of the lock for long enough that a stop or a reload gets it.
     const TimePoint until = is_due ? Clock::now() + 1ms : next != kept_.end() ? next->due : never;
+    forget_dropped();
     changed_.wait_until(lock, std::min(until, Clock::now() + 24h));
   }
 }
 
 bool SavedRegions::save(Kept& kept) {
+  const std::filesystem::path& file = kept.wanted.file;
   Status status = kept.status;
   const auto began = std::chrono::system_clock::now();
   try {
     Digest present;
     present.add(kept.wanted.region.bytes());
-    std::error_code as_if_gone;
-    if (kept.saved_digest.empty()) kept.saved_digest = digest_on_disk(kept.wanted.file);
-    if (present.text() != kept.saved_digest || !std::filesystem::exists(kept.wanted.file, as_if_gone)) {
-      kept.saved_digest.clear();
-      kept.saved_digest = replace_file(kept.wanted.file, kept.wanted.region.bytes());
+    if (std::string version = version_on_disk(file); version != kept.file_version) {
+      kept.file_version = std::move(version);
+      kept.file_digest = digest_on_disk(file);
+    }
+    if (present.text() != kept.file_digest) {
+      kept.file_version = "unknown";  // A save that fails may have replaced the file all the same.
+      kept.file_digest = replace_file(file, kept.wanted.region.bytes());
+      kept.file_version = version_on_disk(file);
       ++status.saves;
       log(LogLevel::debug, "saved {}", quote(status.name));
     }
     status.current_at = began;
   } catch (const std::exception& error) {
     ++status.failures;
-    log(LogLevel::error, "did not save {}, whose file stays whole: {}", quote(status.name), error.what());
+    log(LogLevel::error, "did not save {}: {}", quote(status.name), error.what());
   }
   kept.due = deadline_after(Clock::now(), kept.wanted.every);
   const std::lock_guard lock(status_mutex_);
-  return std::exchange(kept.status, status).failures == status.failures;
+  return kept.current = std::exchange(kept.status, status).failures == status.failures;
 }
 
 }  // namespace longarm::cli

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/clock.hpp"
+#include "base/descriptor.hpp"
 
 namespace longarm::cli {
 
@@ -21,6 +21,7 @@ class SavedRegions {
     std::filesystem::path file;  ///< Absolute, and not a link.
     Duration every;
     Region region;
+    std::shared_ptr<const Descriptor> claim;
   };
   struct Status {
     std::string name;
@@ -35,7 +36,10 @@ class SavedRegions {
   SavedRegions& operator=(const SavedRegions&) = delete;
   ~SavedRegions();
 
-  /// Saves these from now on. Those that it leaves out are saved one last time.
+  /// Keeps other servers from saving to this file, for as long as it lives. Throws if one does.
+  static std::shared_ptr<const Descriptor> claim(const std::filesystem::path& file);
+
+  /// Saves these from now on. Those that it leaves out are saved one last time, and kept until that has worked.
   void keep(const std::vector<Wanted>& wanted);
   /// Saves those that have changed, now. Failures are logged; this returns how many there were.
   std::size_t save_all();
@@ -45,12 +49,16 @@ class SavedRegions {
   struct Kept {
     Wanted wanted;
     TimePoint due;
-    std::string saved_digest;  ///< Empty until the file has been looked at.
     Status status;
+    std::string file_version{};  ///< That which `file_digest` is of.
+    std::string file_digest{};
+    bool dropped = false;
+    bool current = false;
   };
 
   void run();
   bool save(Kept& kept);
+  void forget_dropped();
 
   std::mutex saving_;                // Held through a save, and to change the list.
   mutable std::mutex status_mutex_;  // Held to change the list or a status.

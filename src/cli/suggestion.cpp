@@ -34,7 +34,10 @@ std::string suggestion(std::string_view typed, const std::vector<std::string>& k
         std::ranges::find_if(known, [&](const auto& one) { return within_slips(word, without_dashes(one), slips); });
   }
   if (nearest == known.end() && word.size() >= 3) {
-    nearest = std::ranges::find_if(known, [&](const auto& one) { return without_dashes(one).starts_with(word); });
+    nearest = std::ranges::find_if(known, [&](const auto& one) {
+      const std::string_view plain = without_dashes(one);
+      return plain.starts_with(word) || (plain.size() >= 3 && word.starts_with(plain));
+    });
   }
   return nearest == known.end() ? "" : " (did you mean " + quote(*nearest) + "?)";
 }

@@ -59,7 +59,8 @@ Entry saved_entry(const Source& source) {
     if (errno != ENOENT) throw errno_error(action);
     if (source.size == 0)
       fail(Errc::not_found, "{} doesn't exist; to start with zeros, add a size", quote(source.location));
-    return {"not saved yet", source.size, [size = source.size] { return Region::create(size); }, path, true};
+    return {fmt::format("{} zeros for {}", source.size, path.string()), source.size,
+            [size = source.size] { return Region::create(size); }, path, true};
   }
   if (!S_ISREG(file.st_mode))
     fail(Errc::invalid_argument, "save_every needs a plain file, which {} is not", quote(source.location));
@@ -102,7 +103,9 @@ Entries survey_here(const Source& source, const Arguments& arguments, bool quiet
 
 Entries survey_copy(const Source& source, const Arguments& arguments, const Entries& known,
                     std::optional<std::uint64_t> own_id) {
-  const Client client(arguments.client_options());
+  ClientOptions reaching = arguments.client_options();
+  if (own_id) reaching.wait_for_server = false;  // The next reload would have to wait too.
+  const Client client(reaching);
   const std::string location = own_id ? locate_origin(client, source.location, *own_id) : source.location;
   Entries entries;
   if (!known.empty()) {

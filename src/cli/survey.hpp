@@ -4,6 +4,7 @@
 #include <longarm/region.hpp>
 #include <map>
 
+#include "base/descriptor.hpp"
 #include "cli/arguments.hpp"
 
 namespace longarm::cli {
@@ -16,6 +17,7 @@ struct Entry {
   std::string file{};  ///< If it comes from one.
   bool writable = false;
   bool mapped = false;
+  std::shared_ptr<const Descriptor> claim{};  ///< From `SavedRegions::claim`, if it is saved.
 };
 /// By the region's name.
 using Entries = std::map<std::string, Entry>;

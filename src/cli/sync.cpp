@@ -14,19 +14,20 @@ void run_sync(const Arguments& arguments) {
   const Location location = Location::parse(arguments.target);
   const std::string prefix = location.region + (location.region.ends_with('/') ? "" : "/");
   const Client client(arguments.client_options());
-  std::optional<Mirror> mirror;  // Made late, so that a mistyped name leaves no folder behind.
+  Mirror mirror(arguments.output, arguments.delete_others);
+  bool has_answered = false;  // Until then, a failure may be a mistyped address.
   std::uint64_t version = 0;
   do {
     bool waiting = version != 0;
     try {
       const Replicas source(client, location.address + "/" + prefix, {.wait = arguments.wait, .after = version});
       waiting = false;
-      if (!mirror) mirror.emplace(arguments.output, arguments.delete_others);
+      has_answered = true;
       const bool spread = location.address.starts_with('@') && !source.regions()[0].digest.empty();
-      print(format_report(mirror->update(client, source, prefix, spread), arguments.json));
+      print(format_report(mirror.update(client, source, prefix, spread), arguments.json));
       version = source.id();
     } catch (const Error& error) {
-      if (!arguments.watch || !mirror || !may_pass(error)) throw;
+      if (!arguments.watch || !has_answered || !may_pass(error)) throw;
       if (waiting && error.errc() == Errc::timed_out) continue;
       log(LogLevel::warning, "{}; trying again", error.what());
       std::this_thread::sleep_for(1s);

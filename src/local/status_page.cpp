@@ -1,5 +1,6 @@
 #include "local/status_page.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 #include "base/error.hpp"
@@ -27,9 +28,13 @@ StatusPage::StatusPage()
   check_pthread(pthread_mutex_init(reinterpret_cast<pthread_mutex_t*>(memory_.bytes().data()), &attributes));
 }
 
-std::uint32_t StatusPage::show(std::uint64_t region_id) {
+std::uint32_t StatusPage::show(std::uint64_t region_id, const std::set<std::uint32_t>& had) {
   const std::lock_guard lock(mutex_);
-  if (free_slots_.empty()) {
+  const auto fresh =
+      std::find_if(free_slots_.rbegin(), free_slots_.rend(), [&](auto slot) { return !had.contains(slot); });
+  if (fresh != free_slots_.rend()) {
+    std::swap(*fresh, free_slots_.back());
+  } else {
     if (slots_used_ == local::status_slots) {
       fail(Errc::host_limit, "a server holds at most {} regions; unpublish some, or join them", local::status_slots);
     }

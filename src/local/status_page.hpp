@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "memory/region_memory.hpp"
@@ -13,8 +14,9 @@ class StatusPage {
   StatusPage();
   [[nodiscard]] int fd() const { return memfd_.get(); }
 
-  /// Returns the slot that shows the region as live.
-  std::uint32_t show(std::uint64_t region_id);
+  /// Returns the slot that shows the region as live. It is none of those that it `had`, where a client that was cut off
+  /// may still look.
+  std::uint32_t show(std::uint64_t region_id, const std::set<std::uint32_t>& had);
   void hide(std::uint32_t slot);
 
   /// Shows the server as running for as long as it lives. If its thread dies first, the kernel clears the sign.

@@ -112,7 +112,8 @@ void EventLoop::check(int timeout_ms) {
 
 // The descriptor may stay readable, which costs one empty wake-up later. A stream of mail doesn't put off the timers.
 void EventLoop::take_mail() {
-  if ((turns_to_check_ -= busy_turn_weight) <= 0) return check(0);
+  turns_to_check_ -= busy_turn_weight;
+  if (turns_to_check_ <= 0) return check(0);
   read_mail();
   flush();
 }

@@ -42,12 +42,14 @@ void ServerCore::add_built_in_methods() {
   Handlers& handlers = state_.handlers;
   handlers.set("echo", {[](Call call) { call.reply(call.args(), call.input()); }});
   handlers.set(wire::discard_method, {[](Call call) { call.reply(); }});
-  handlers.set(
-      wire::folder_method, {[this](Call call) {
-        if (call.args().size() < sizeof(std::uint64_t)) fail(Errc::invalid_argument, "it takes a folder's ID");
-        call.reply(
-            {}, state_.catalog.find_folder(wire::Reader(call.args()).get<std::uint64_t>(), *tenant_of(call))->listing);
-      }});
+  handlers.set(wire::folder_method, {[this](Call call) {
+                 if (call.args().size() < sizeof(std::uint64_t)) fail(Errc::invalid_argument, "it takes a folder's ID");
+                 const std::shared_ptr<const Tenant> tenant = tenant_of(call);
+                 const FolderRef version =
+                     state_.catalog.find_folder(wire::Reader(call.args()).get<std::uint64_t>(), *tenant);
+                 if (tenant->has_every_right()) return call.reply({}, version->listing);
+                 call.reply({}, state_.catalog.listing_for(*tenant, *version));
+               }});
   // These take time in proportion to the names, which a server thread can't spare.
   handlers.set(
       wire::list_method,
@@ -232,7 +234,9 @@ ServerStatus ServerCore::status() const {
   status.name = state_.options.name;
   status.id = state_.id;
   status.offers_local = state_.offers_local();
-  status.needs_token = state_.policy()->needs_token();
+  const std::shared_ptr<const Policy> policy = state_.policy();
+  status.needs_token = policy->needs_token();
+  for (const auto& [name, tenant] : policy->tenants()) status.tokens.push_back({name, {}});
   status.use = state_.catalog.use();
   status.call_input.limit = state_.options.total_quota;
   status.regions = state_.catalog.list();

@@ -142,12 +142,15 @@ void Membership::take_probe(Member& member) {
     member.silent = false;
   } catch (const Error& error) {
     const bool silent = error.errc() == Errc::timed_out || Clock::now() - member.probed_at > quick_failure;
-    leave_out(member,
-              error.errc() == Errc::not_found
-                  ? make_error(Errc::not_found, "{} has no store {}; start it with --store {}=SIZE", printable(address),
-                               quote(names_.store), printable(names_.store))
-                  : error,
-              silent);
+    leave_out(
+        member,
+        error.errc() == Errc::not_found
+            ? make_error(
+                  Errc::not_found,
+                  "{} has no store {} that this client may read; start it with --store {}=SIZE, or check the token",
+                  printable(address), quote(names_.store), printable(names_.store))
+            : error,
+        silent);
   }
 }
 

@@ -2,6 +2,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -62,6 +63,49 @@ class Saving(Case):
         self.file("longarm.toml", '[regions]\nrenamed = "state.bin"')
         self.reload(server)
         self.assertEqual((self.saved(), self.longarm("read", server / "renamed")), (b"3", b"3"))
+
+    def test_a_file_that_something_else_changes_is_saved_again(self):
+        server = self.serve(*self.configure("10ms", ", size = 4"))
+        self.longarm("write", server / "state", input=b"kept")
+        self.eventually(lambda: (self.folder / "state.bin").exists() and self.saved() == b"kept")
+        self.file("state.bin", "")
+        self.assertEqual((self.stop(server), self.saved()), (0, b"kept"))
+
+    def test_two_servers_never_save_to_one_file(self):
+        config = self.configure("1h", ", size = 4")
+        first = self.serve(*config)
+        self.refused(["serve", *config, "--listen", "127.0.0.1:0"], "another server saves to it")
+        self.longarm("serve", *config, "--check")
+        self.stop(first)
+        self.serve(*config)
+
+    def test_a_region_that_leaves_the_configuration_is_kept_until_it_is_saved(self):
+        (self.folder / "disk").mkdir()
+        server = self.serve(*self.configure("1h", ", size = 4", file="disk/state"))
+        self.longarm("write", server / "state", input=b"kept")
+        (self.folder / "disk").rmdir()
+        self.file("longarm.toml", "")
+        self.reload(server)
+        self.assertIn("did not save 'state'", server.log())
+        (self.folder / "disk").mkdir()
+        self.assertEqual((self.stop(server), self.tree("disk")), (0, {"state": b"kept"}))
+
+    def test_an_edited_file_or_size_is_applied_or_refused(self):
+        server = self.serve(*self.configure("1h", ", size = 4"))
+        self.configure("1h", ", size = 8")
+        self.assertIn("keeps its size", self.reload(server))
+        self.configure("1h", ", size = 8", file="other.bin")
+        self.assertEqual(self.reload(server), "1 region changed, 0 sources failed")
+        self.assertEqual((self.longarm("read", server / "state"), self.saved()), (bytes(8), bytes(4)))
+
+    def test_saving_does_not_begin_by_overwriting_a_newer_file(self):
+        self.file("state.bin", "old")
+        config = self.file("longarm.toml", '[regions]\nstate = { file = "state.bin", writable = true }')
+        server = self.serve("--config", config)
+        self.file("state.bin", "restored")
+        self.configure("1h")
+        self.reload(server)
+        self.assertEqual((self.stop(server), self.saved()), (0, b"restored"))
 
     def test_the_file_is_whole_whenever_the_server_is_killed(self):
         config = self.configure("1ms")
@@ -139,7 +183,7 @@ class Syncing(WithFolder):
     def kill_half_way(self, server):
         """Returns how much it had fetched."""
         relay, stalled = self.stalling_relay(server, 8 * MIB)
-        process = self.start(LONGARM, "sync", f"{relay}/w/", "mirror", "--transport", "tcp", "--one-link", "--streams", 1)
+        process = self.start(LONGARM, "sync", f"{relay}/w/", "mirror", "--transport", "tcp", "--streams", 1)
         self.assertTrue(stalled.wait(PATIENCE))
         drafts = self.folder / "mirror/.longarm-sync"
         self.eventually(lambda: sum(draft.stat().st_size for draft in drafts.iterdir()) > 5 * MIB)
@@ -217,9 +261,14 @@ class Syncing(WithFolder):
         server.process.send_signal(signal.SIGTERM)
         server.process.wait(PATIENCE)
         self.file("source/a.bin", "later")
-        self.serve("w=source", listen=("--listen", server.address))
+        server = self.serve("w=source", listen=("--listen", server.address))
         self.assertEqual(next(reports)["bytes"], 5)
+        shutil.rmtree(self.folder / "mirror")
+        self.file("source/a.bin", "latest")
+        self.reload(server)
+        self.assertEqual(next(reports)["regions"], 4)
         self.assertTrue(self.tree("mirror") == self.tree("source"))
+        self.refused(["sync", server / "w/", "mirror"], "another sync")
 
 
 class WritingFolders(WithFolder):

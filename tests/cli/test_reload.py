@@ -1,4 +1,5 @@
 """Named tokens in the configuration, reloading it, and `serve --check`."""
+import re
 import signal
 import subprocess
 import unittest
@@ -174,6 +175,11 @@ class Checking(Teams):
                          {"ok": True, "regions": 3, "copies": 1, "stores": 0, "tokens": 2})
         self.assertEqual(self.longarm(*self.CHECK), b"no mistakes: 3 regions, 0 stores, 2 tokens\n")
 
+    def test_it_warns_of_patterns_that_match_nothing(self):
+        self.edit('["model"]', '["modle", "model", "mod*", "scratch/*", "kv"]')
+        warnings = self.execute(LONGARM, *self.CHECK, "--store", "kv=1M").stderr.decode()
+        self.assertEqual(re.findall(r"line 8: 'team': '(.*)' matches nothing", warnings), ["modle", "scratch/*"])
+
     def test_the_tables_are_read_as_people_type_them(self):
         self.file("longarm.toml", '\ufeff[Tokens.Team]\r\nFiles = " team "\r\nREAD = [" a ", "b/"]\r\n[REGIONS.a]\r\n'
                   'File = "model.bin"\r\nWritable = "True"\r\nsave-every = 90\r\n[REGIONS."b/c"]\r\nfile = "team"')
@@ -192,14 +198,14 @@ class Checking(Teams):
             '[tokens."a b"]\nfiles = "team"': "letters, digits",
             '[tokens.a]\nread = "x"': 'add files = ["a.token"]',
             token + "read = true": "line 3: 'read': it takes names",
-            token + 'read = "x, y"': "write a list",
+            token + 'read = "x,y"': "write a list",
             token + 'read = ["*/x"]': "before its end",
             token + 'write = [""]': "empty",
             token + "threads = 2": "line 3: 'threads': this option is in a table",
             token + "old_clients_port = 7472": "line 1: 'a': no address in `listen`",
             '[regions]\nmodel.bin = "model.bin"': "in quotes",
             '[regions]\na = { writable = true }': "it has no file",
-            '[regions.a]\nfile = "team"\nwriteable = true': "line 3: 'writeable': no such key (did you mean 'writable'?)",
+            '[regions.a]\nfile = "team"\nwriteable = true': "3: 'writeable': no such key (did you mean 'writable'?)",
             '[regions]\na = { file = "team", writable = "yes" }': "neither true nor false",
             '[regions]\na = { file = "team", map = true, writable = true }': "read-only",
             '[regions]\na = { file = "team", save_every = "1s" }': "add writable = true",

@@ -155,13 +155,15 @@ class OldClientNewServer(Together, Versions):
                 by = ("--token-file", "team", "--transport", transport)
                 self.assertTrue(self.ask("read", f"{address}/data", *by) == DATA)
                 self.is_refused("read", f"{address}/private", *by, mention="'private'")
-                self.assertEqual([region["name"] for region in self.ask_json("status", address, *by)["regions"]], ["data"])
+                regions = self.ask_json("status", address, *by)["regions"]
+                self.assertEqual([region["name"] for region in regions], ["data"])
         usual = next(address for address in server.report["addresses"] if address != own_port)
         self.assertEqual(self.ask("read", f"{usual}/private", "--token-file", "admin"), b"\0")
 
     def test_the_releases_own_configuration_opens(self):
         self.ask("token", "-o", "token")
-        server = self.serve_with(self.server, "--config", RELEASE["source"] / "packaging/longarm.toml", "--token-file", "token")
+        config = RELEASE["source"] / "packaging/longarm.toml"
+        server = self.serve_with(self.server, "--config", config, "--token-file", "token")
         self.assertEqual([region["name"] for region in server.report["regions"]], ["scratch"])
 
 

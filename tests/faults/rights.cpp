@@ -65,6 +65,8 @@ TEST_P(Rights, ATokenReadsAndWritesOnlyWhatItsPatternsName) {
   EXPECT_TRUE(fails(Errc::access_denied, [&] { reader.open("scratch").write(0, bytes); }));
   EXPECT_TRUE(fails(Errc::access_denied, [&] { reader.open("scratch").fetch_add(0, 1); }));
   EXPECT_TRUE(is_zero(scratch.bytes()));
+  EXPECT_EQ(reader.open_folder("").regions().back().access, Access::read);
+  EXPECT_EQ(writer.open_folder("").regions().back().access, Access::read_write);
   writer.open("scratch").write(0, bytes);
   EXPECT_TRUE(has_pattern(scratch.bytes()));
   EXPECT_TRUE(fails(Errc::not_found, [&] { (void)writer.open("models/large"); }));
@@ -115,10 +117,15 @@ TEST_P(Rights, AStoreGoesByItsName) {
   writable.put("key", value);
   const Store readable(client_with("reader"), address() + "/kv");
   EXPECT_TRUE(has_pattern(readable.get("key").value()));
-  EXPECT_TRUE(fails(Errc::access_denied, [&] { readable.put("key", "other"); }));
+  EXPECT_TRUE(fails(Errc::access_denied, [&] { readable.put("key", "other"); }, {"may not write 'kv"}));
   EXPECT_TRUE(fails(Errc::access_denied, [&] { readable.erase("key"); }));
   EXPECT_EQ(writable.get("key").value().size(), value.size());
   EXPECT_EQ(stores(connect_with("reader")).size(), 1U);
+  tokens["writers"].call = {"*"};
+  server().set_tokens("admin", tokens);
+  for (const char* method : {"store.hits:hidden", "store.hits:absent"}) {
+    EXPECT_TRUE(fails(Errc::access_denied, [&] { connect_with("writer").call(method); }, {"there is no method"}));
+  }
   EXPECT_TRUE(fails(Errc::not_found, [&] { Store(client_with("writer"), address() + "/hidden").put("key", "x"); }));
 }
 
@@ -130,6 +137,14 @@ TEST_P(Rights, WeightsGoByTheirName) {
   Weights(client_with("reader"), address() + "/models/policy").load_into(std::array{Tensor{"w", "U8", {4096}, into}});
   EXPECT_TRUE(has_pattern(into));
   EXPECT_TRUE(fails(Errc::not_found, [&] { Weights(client_with("writer"), address() + "/models/policy"); }));
+
+  tokens["writers"].read = {"models/policy/*"};
+  server().set_tokens("admin", tokens);
+  const std::uint64_t latest = publisher.publish(std::array{ConstTensor{"w", "U8", {4096}, values}});
+  const std::string earlier = address() + "/models/policy@" + std::to_string(latest - 1);
+  EXPECT_EQ(Weights(client_with("writer"), earlier).version().number(), latest - 1);
+  publish_zeros("models/policy@other/w", 1);
+  EXPECT_TRUE(fails(Errc::not_found, [&] { (void)connect_with("writer").open("models/policy@other/w"); }));
 }
 
 TEST_P(Rights, ThoseWhoLoseARightAreCutOffAndOthersNoticeNothing) {
@@ -146,6 +161,10 @@ TEST_P(Rights, ThoseWhoLoseARightAreCutOffAndOthersNoticeNothing) {
   EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { lost.write(0, bytes); }));
   EXPECT_TRUE(fails({Errc::stale, Errc::access_denied}, [&] { lost.write(0, bytes); }));
   EXPECT_TRUE(is_zero(scratch.bytes()));
+
+  tokens["heirs"] = {.secrets = {"heir"}, .write = {"scratch"}};
+  server().set_tokens("admin", tokens);
+  EXPECT_TRUE(fails({Errc::stale, Errc::access_denied}, [&] { lost.write(0, bytes); }));
 
   tokens.erase("readers");
   tokens["late"] = {.secrets = {"late"}, .write = {"private"}};

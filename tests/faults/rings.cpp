@@ -98,7 +98,7 @@ TEST_P(Rings, AreNotUsedWhenEitherEndNamesTcp) {
 }
 
 // The scribbles race with both ends on purpose.
-[[gnu::no_sanitize("thread")]] void scribble(Bytes rings, std::mt19937& random, bool on_counts) {
+__attribute__((no_sanitize("thread"))) void scribble(Bytes rings, std::mt19937& random, bool on_counts) {
   for (int count = 0; count < 8; ++count) {
     const std::size_t at =
         random() % 2 * rings.size() / 2 + (on_counts ? random() % 3 * 128 + random() % 16 : 384 + random() % 4096);

@@ -45,7 +45,7 @@ class Scratch {
   [[nodiscard]] std::string operator/(std::string_view name) const { return fmt::format("{}/{}", path_, name); }
 
  private:
-  std::string path_ = "/tmp/longarm-test-XXXXXX";
+  std::string path_ = std::filesystem::temp_directory_path() / "longarm-test-XXXXXX";
 };
 
 /// A real etcd. It has a loopback address of this process's own, so its ports are free and stay the same.

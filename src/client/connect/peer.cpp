@@ -68,7 +68,8 @@ void Peer::ask_for_rings() {
 
 Spreader* Peer::consider_spreading(std::uint64_t bytes) {
   if (!spreader_) {
-    if ((spreadable_bytes_ += bytes) < bytes_worth_links || !channel_) return nullptr;
+    spreadable_bytes_ += bytes;
+    if (spreadable_bytes_ < bytes_worth_links || !channel_) return nullptr;
     may_spread_ = Spreader::may_find_links(*this);
     if (!may_spread_) return nullptr;
     spreader_ = Spreader::create(*this);

@@ -81,20 +81,21 @@ void Acceptor::change_policy(const std::shared_ptr<const Policy>& policy) {
     fail(Errc::invalid_argument, "with no token left, anyone could connect; keep one, or start with --allow-anyone");
   }
   const std::lock_guard lock(realms_mutex_);
-  const auto drop_all_beyond = [&](const Policy& kept) {
+  const std::shared_ptr<const Policy> earlier = state_.policy();
+  const auto drop_all_beyond = [&](const Policy& kept, const Policy& other) {
     drop_realms([&](const Realm& realm) { return !kept.tenant(realm.token); });
-    state_.catalog.withdraw_excess();
+    state_.catalog.withdraw_excess(other);
   };
   try {
     add_realms(policy);
   } catch (const std::exception&) {
-    state_.catalog.attach(realms_, state_.policy());
-    drop_all_beyond(*state_.policy());
+    state_.catalog.attach(realms_, earlier);
+    drop_all_beyond(*earlier, *policy);
     throw;
   }
   for (const auto& worker : workers_) worker->follow(policy);
   state_.set_policy(policy);
-  drop_all_beyond(*policy);
+  drop_all_beyond(*policy, *earlier);
 }
 
 void Acceptor::sweep_buffers() {

@@ -19,8 +19,8 @@ Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, 
     return wire::Secret::same(hello.proof,
                               hello.stage == Stage::first ? secret.hint(hello.nonce) : secret.prove(hello, server_id_));
   };
-  Credential credential =
-      hello.stage == Stage::first && hello.proof == wire::Proof() ? policy.guess(port) : policy.find(fits);
+  const bool lacks_hint = hello.stage == Stage::first && wire::Secret::same(hello.proof, {});
+  Credential credential = lacks_hint ? policy.guess(port) : policy.find(fits);
   answer.verdict = Verdict::bad_proof;
   if (credential.tenant) challenge(hello, answer, now);
   return credential;

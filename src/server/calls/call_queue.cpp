@@ -52,8 +52,7 @@ void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   if (!is_report) counters_.add(&ServerCounters::calls);
   const Tenant& tenant = *credential_.tenant;
   if (!tenant.has_every_right() && !context_.handlers.allows(request.method, tenant)) {
-    fail(Errc::access_denied, "token {} may not call {}; it may call {}, and write {}", quote(tenant.name),
-         quote(request.method), tenant.call.text(), tenant.write.text());
+    context_.handlers.refuse(request.method, tenant);
   }
   const bool places_input = context_.handlers.find(request.method, tenant)->places_input;
   if (request.input_size > context_.max_payload) {

@@ -32,8 +32,19 @@ bool Handlers::View::allows(std::string_view method, const Tenant& tenant) {
   if (tenant.has_every_right() || wire::is_report(method)) return true;
   if (edition_ != handlers_.edition_) catch_up();
   const auto found = table_.find(method);
-  if (found == table_.end() || found->second->region.empty()) return tenant.call.match(method);
+  if (found == table_.end()) return tenant.call.spell_out(method);
+  if (found->second->region.empty()) return tenant.call.match(method);
   return tenant.access_to(found->second->region) >= found->second->access;
+}
+
+void Handlers::View::refuse(std::string_view method, const Tenant& tenant) const {
+  const auto found = table_.find(method);
+  if (found != table_.end() && !found->second->region.empty() && tenant.access_to(found->second->region)) {
+    fail(Errc::access_denied, "token {} may not write {}; it may write {}", quote(tenant.name),
+         quote(found->second->region), tenant.write.text());
+  }
+  fail(Errc::access_denied, "there is no method {} for token {}, which may call {}", quote(method), quote(tenant.name),
+       tenant.call.text());
 }
 
 const std::shared_ptr<const Method>& Handlers::View::find(std::string_view method, const Tenant& tenant) {

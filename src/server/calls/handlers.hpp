@@ -36,8 +36,11 @@ class Handlers {
 
     /// Valid until the next call. Throws `unknown_method`, naming methods that the tenant may call.
     const std::shared_ptr<const Method>& find(std::string_view method, const Tenant& tenant);
-    /// The answer doesn't tell whether the method exists.
+    /// A method that doesn't exist is refused like one that belongs to a hidden region, unless the tenant knows its
+    /// name.
     bool allows(std::string_view method, const Tenant& tenant);
+    /// Throws `access_denied`, for a method that isn't allowed.
+    [[noreturn]] void refuse(std::string_view method, const Tenant& tenant) const;
 
    private:
     void catch_up();

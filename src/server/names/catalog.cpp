@@ -10,7 +10,8 @@
 namespace longarm::detail {
 
 Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
-    : status_(std::make_shared<StatusPage>()),
+    : reclaimer_(reclaimer),
+      status_(std::make_shared<StatusPage>()),
       exports_(std::make_shared<ExportTable>(status_, reclaimer)),
       versions_(std::make_shared<FolderVersions>(reclaimer)) {}
 
@@ -19,7 +20,6 @@ void Catalog::publish(std::string_view name, const Region& region) {
   const std::string key(name);
   while (true) {
     ExportRef prepared = prepare(region, name);
-    exports_->note_name(*prepared, key);
     Displaced displaced;
     const std::lock_guard lock(mutex_);
     if (prepared->revoked()) continue;
@@ -48,7 +48,6 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
       listed.push_back(members.back()->info(member));
       added.emplace_hint(added.end(), prefix + member, members.back());
     }
-    for (const auto& [full_name, region] : added) exports_->note_name(*region, full_name);
     const FolderRef version = regions.empty() ? nullptr : versions_->version_of(listed, std::move(members));
 
     Displaced displaced;

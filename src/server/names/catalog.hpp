@@ -30,9 +30,11 @@ class Catalog {
 
   /// Registers every region in those of these whose tokens may reach it, now and as each is published.
   void attach(const std::vector<Realm>& realms, std::shared_ptr<const Policy> policy);
-  /// Ends what was granted beyond the policy that is attached. No session may still have any of that.
-  void withdraw_excess();
-  /// Does the same for memory that has no name, while it lives: a server thread has no time to register it.
+  /// Ends what `earlier` granted beyond the policy that is attached. No session may still have any of that.
+  void withdraw_excess(const Policy& earlier);
+  /// With no more access than the tenant has.
+  [[nodiscard]] std::string listing_for(const Tenant& tenant, const FolderVersion& version) const;
+  /// As `attach`, for memory that has no name, while it lives: a server thread has no time to register it.
   void keep_registered(const std::shared_ptr<Pin>& pin);
 
   void publish(std::string_view name, const Region& region);
@@ -86,7 +88,13 @@ class Catalog {
   ExportRef prepare(const Region& region, std::string_view name);
   /// Under `attached_mutex_`.
   void register_everywhere(Export& region, std::string_view name);
-  [[nodiscard]] std::vector<std::shared_ptr<Pin>> kept_pins() const;
+  /// These may be the last to hold a pin, whose owner must not be released under a lock.
+  struct KeptPins {
+    Reclaimer& reclaimer;
+    std::vector<std::shared_ptr<Pin>> all;
+    ~KeptPins();
+  };
+  [[nodiscard]] KeptPins kept_pins() const;
 
   // Under the lock.
   void remove(Names::const_iterator name, Displaced& displaced);
@@ -97,6 +105,7 @@ class Catalog {
   FolderRef current_version(std::string_view folder, const std::shared_ptr<const Tenant>& tenant);
   [[noreturn]] void fail_unknown(std::string_view kind, std::string_view name, const Tenant* tenant = nullptr) const;
 
+  std::shared_ptr<Reclaimer> reclaimer_;
   std::shared_ptr<StatusPage> status_;
   std::shared_ptr<ExportTable> exports_;
   std::shared_ptr<FolderVersions> versions_;

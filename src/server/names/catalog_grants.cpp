@@ -2,6 +2,7 @@
 
 #include "base/internal.hpp"
 #include "server/names/catalog.hpp"
+#include "wire/reports.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -25,23 +26,28 @@ void Catalog::attach(const std::vector<Realm>& realms, std::shared_ptr<const Pol
   std::unique_lock lock(mutex_);
   const Names named = names_;
   lock.unlock();
-  const std::vector<std::shared_ptr<Pin>> pins = kept_pins();
+  const KeptPins pins = kept_pins();
   const std::shared_lock shared(attached_mutex_);
   for (const auto& [name, region] : named) register_everywhere(*region, name);
   for (const Realm& realm : realms) {
-    for (const auto& pin : realm.token.empty() ? std::span(pins) : std::span<const std::shared_ptr<Pin>>())
-      register_pin(*pin, *realm.domain);
+    if (!realm.token.empty()) continue;
+    for (const auto& pin : pins.all) register_pin(*pin, *realm.domain);
   }
 }
 
-std::vector<std::shared_ptr<Pin>> Catalog::kept_pins() const {
+Catalog::KeptPins::~KeptPins() {
+  const Reclaimer::Scope under_lock;
+  if (!all.empty()) reclaimer.drop(std::move(all));
+}
+
+Catalog::KeptPins Catalog::kept_pins() const {
   std::vector<std::shared_ptr<Pin>> alive;
   const std::lock_guard lock(mutex_);
   alive.reserve(pins_.size());
   for (const auto& known : pins_) {
     if (auto pin = known.lock()) alive.push_back(std::move(pin));
   }
-  return alive;
+  return {*reclaimer_, std::move(alive)};
 }
 
 void Catalog::keep_registered(const std::shared_ptr<Pin>& pin) {
@@ -58,6 +64,7 @@ void Catalog::keep_registered(const std::shared_ptr<Pin>& pin) {
 
 ExportRef Catalog::prepare(const Region& region, std::string_view name) {
   ExportRef prepared = exports_->export_of(Internal::memory(region));
+  exports_->note_name(*prepared, std::string(name));  // First, or `withdraw_excess` would find no right to its grants.
   const std::shared_lock shared(attached_mutex_);
   register_everywhere(*prepared, name);
   return prepared;
@@ -74,15 +81,15 @@ void Catalog::register_everywhere(Export& region, std::string_view name) {
     if (!granted) continue;
     region.register_in(*granted, *domain);
     if (tenant->has_every_right() || access != Access::read_write) continue;
-    for (const auto& pin : kept_pins()) {
+    for (const KeptPins pins = kept_pins(); const auto& pin : pins.all) {
       if (region.contains(pin->bytes())) register_pin(*pin, *domain);
     }
   }
 }
 
-void Catalog::withdraw_excess() {
+void Catalog::withdraw_excess(const Policy& earlier) {
   const std::vector<ExportTable::Match> regions = exports_->all_but({});
-  const std::vector<std::shared_ptr<Pin>> pins = kept_pins();
+  const KeptPins pins = kept_pins();
   std::vector<decltype(Versions::parts)> displaced;
   const std::shared_lock shared(attached_mutex_);
   for (const ExportTable::Match& match : regions) {
@@ -91,11 +98,13 @@ void Catalog::withdraw_excess() {
       const std::shared_ptr<const Tenant> tenant = policy_->tenant(granted.token);
       return !tenant || tenant->access_to_any(names) < granted.access;
     });
-    for (const auto& pin : pins) {
-      for (const auto& [tenant, known] :
-           match.region->contains(pin->bytes()) ? std::span(attached_) : std::span<Attached>()) {
+    for (const auto& pin : pins.all) {
+      if (!match.region->contains(pin->bytes())) continue;
+      for (const auto& [tenant, known] : attached_) {
         const auto domain = known.lock();
-        if (domain && tenant->access_to_any(names) != Access::read_write) pin->deregister_in(*domain);
+        const std::shared_ptr<const Tenant> before = earlier.tenant(tenant->name);
+        if (domain && before && tenant->access_to_any(names) < before->access_to_any(names))
+          pin->deregister_in(*domain);
       }
     }
   }
@@ -106,6 +115,15 @@ void Catalog::withdraw_excess() {
 
 std::optional<Access> Catalog::access_to(const Export& region, const Tenant& tenant) const {
   return tenant.has_every_right() ? Access::read_write : tenant.access_to_any(exports_->names_of(region));
+}
+
+std::string Catalog::listing_for(const Tenant& tenant, const FolderVersion& version) const {
+  std::vector<RegionInfo> listed = wire::decode_regions(version.listing);
+  for (std::size_t index = 0; index < listed.size(); ++index) {
+    Access& access = listed[index].access;
+    if (access != Access::read) access = access_to(*version.members.at(index), tenant).value_or(Access::read);
+  }
+  return wire::encode_regions(listed);
 }
 
 std::shared_ptr<Grant> Catalog::grant(Export& region, const Tenant& tenant, std::string_view name) {

@@ -35,7 +35,7 @@ std::shared_ptr<Grant> Export::grant(const std::string& token, Access access, Us
   }
   const auto made = std::make_shared<Grant>(token, access, usage.of(token, name), *memory_);
   grants_.reserve(grants_.size() + 1);
-  made->status_slot = status_->show(id_);
+  made->status_slot = status_->show(id_, withdrawn_slots_);
   return grants_.emplace_back(made);
 }
 
@@ -50,6 +50,7 @@ void Export::withdraw(const std::function<bool(const Grant&)>& unwanted) {
   std::unique_lock lock(grants_mutex_);
   std::erase_if(grants_, [&](const std::shared_ptr<Grant>& grant) {
     if (!unwanted(*grant)) return false;
+    withdrawn_slots_.insert(grant->status_slot);
     if (!revoked_) status_->hide(grant->status_slot);
     ended.push_back(grant);
     return true;

@@ -73,6 +73,7 @@ class Export {
   Holders holders_;
   std::mutex grants_mutex_;  // Unlike `registering_`, it is held only briefly.
   std::vector<std::shared_ptr<Grant>> grants_;
+  std::set<std::uint32_t> withdrawn_slots_;
 };
 
 /// Keeps an export from being released, unless it is revoked. Names, folder versions and sessions have these.

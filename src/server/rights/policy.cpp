@@ -23,12 +23,18 @@ void Patterns::add(std::string_view pattern) {
   starts_.push_back(names_.emplace_back(pattern) + '/');
 }
 
-bool Patterns::match(std::string_view name) const {
-  return cover(name) || std::ranges::find(names_, name) != names_.end();
-}
+bool Patterns::match(std::string_view name) const { return cover(name) || spell_out(name); }
+
+bool Patterns::spell_out(std::string_view name) const { return std::ranges::find(names_, name) != names_.end(); }
 
 bool Patterns::cover(std::string_view start) const {
-  return std::ranges::any_of(starts_, [&](const std::string& own) { return start.starts_with(own); });
+  if (std::ranges::any_of(starts_, [&](const std::string& own) { return start.starts_with(own); })) return true;
+  for (std::size_t at = start.find('@'); at != std::string_view::npos; at = start.find('@', at + 1)) {
+    const std::size_t end = start.find_first_not_of("0123456789", at + 1);
+    if (end == at + 1 || end == std::string_view::npos || start[end] != '/') continue;
+    return cover(std::string(start.substr(0, at)).append(start.substr(end)));
+  }
+  return false;
 }
 
 std::string Patterns::text() const { return name_some(given_); }
@@ -51,8 +57,8 @@ Policy::Policy(const std::string& token, const NamedTokens& tokens) {
     check_token_name(name);
     try {
       if (given.secrets.empty()) fail(Errc::invalid_argument, "it has no secret");
-      if ((secrets += given.secrets.size()) > most_secrets)
-        fail(Errc::invalid_argument, "a server takes {} secrets in all", most_secrets);
+      secrets += given.secrets.size();
+      if (secrets > most_secrets) fail(Errc::invalid_argument, "a server takes {} secrets in all", most_secrets);
       Tenant tenant;
       tenant.name = name;
       tenant.old_clients_port = given.old_clients_port;

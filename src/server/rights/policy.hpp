@@ -16,6 +16,8 @@ class Patterns {
   void add(std::string_view pattern);
 
   [[nodiscard]] bool match(std::string_view name) const;
+  /// Whether one of them is exactly this.
+  [[nodiscard]] bool spell_out(std::string_view name) const;
   /// Whether every name that starts like this matches.
   [[nodiscard]] bool cover(std::string_view start) const;
   /// For a message.
