@@ -69,6 +69,7 @@ void check_options_match(const Arguments& arguments, const Surveyed& surveyed) {
 /// `regions` has the names of all but copies and stores.
 void warn_of_idle_patterns(const Arguments& arguments, const std::map<std::string, std::string>& regions) {
   std::vector<std::string> others;
+  others.reserve(arguments.stores.size() + arguments.sources.size());
   for (const StoreSetting& store : arguments.stores) others.push_back(store.name);
   for (const Source& source : arguments.sources) {
     if (source.kind == Source::Kind::copy) others.push_back(source.name);

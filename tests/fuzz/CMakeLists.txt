@@ -18,19 +18,12 @@ foreach(layer fabric_tcp wire weights)
   endif()
 endforeach()
 
-# A target links the whole library, unless its layers are named here to make `run` quick to start.
-set(iwarp_links longarm_base longarm_fabric_tcp)
-set(messages_links longarm_base longarm_wire)
-
 foreach(source ${sources})
   cmake_path(GET source STEM name)
-  if(NOT DEFINED ${name}_links)
-    set(${name}_links longarm_internal)
-  endif()
   add_executable(fuzz_${name} ${source})
   target_include_directories(fuzz_${name} PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(fuzz_${name} PRIVATE ${${name}_links})
+  target_link_libraries(fuzz_${name} PRIVATE longarm_internal)
   target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   longarm_sanitized(fuzz_${name})
