@@ -5,6 +5,7 @@ project(longarm VERSION 0.2.0 LANGUAGES CXX
 option(LONGARM_COMMAND "Build the longarm command" ${PROJECT_IS_TOP_LEVEL})
 option(LONGARM_INSTALL "Add install rules and packages" ${PROJECT_IS_TOP_LEVEL})
 option(LONGARM_PYTHON "Build the Python package, for Python_EXECUTABLE, which must have nanobind" OFF)
+option(LONGARM_PCH "Precompile the outside headers that the layers share, and those that the tests share" OFF)
 option(LONGARM_WERROR "Treat warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests, examples and benchmarks" ON)

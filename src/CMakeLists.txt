@@ -2,6 +2,22 @@ pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libsodium libisal libxx
 pkg_check_modules(longarm_rdma REQUIRED libibverbs librdmacm)  # Headers only: the libraries are loaded at run time.
 find_package(nlohmann_json REQUIRED)
 
+function(add_layer target)
+  add_library(${target} OBJECT ${ARGN})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_compile_definitions(${target} PRIVATE LONGARM_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
+endfunction()
+
+# An empty layer, so that its flags are those of the others. Not with g++, where it changes what is inlined.
+if(LONGARM_PCH AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  file(CONFIGURE OUTPUT longarm_headers.cpp CONTENT "")
+  add_layer(longarm_headers ${CMAKE_CURRENT_BINARY_DIR}/longarm_headers.cpp)
+  target_precompile_headers(longarm_headers PRIVATE <algorithm> <atomic> <chrono> <condition_variable> <deque>
+    <filesystem> <fstream> <functional> <list> <map> <optional> <set> <span> <thread> <variant> <fmt/format.h>)
+endif()
+
 # Each layer is compiled once, and goes into both the shared library and the archive.
 set(layer_objects)
 foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica weights store c)
@@ -10,11 +26,10 @@ foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry 
     continue()
   endif()
   string(REPLACE "/" "_" target longarm_${layer})
-  add_library(${target} OBJECT ${sources})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
-  target_compile_definitions(${target} PRIVATE LONGARM_VERSION="${PROJECT_VERSION}")
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
-  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
+  add_layer(${target} ${sources})
+  if(TARGET longarm_headers)
+    target_precompile_headers(${target} REUSE_FROM longarm_headers)
+  endif()
   list(APPEND layer_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
 # As one translation unit, a layer spends g++'s allowance for inlining on set-up code and has none left for the data path.

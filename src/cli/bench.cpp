@@ -155,6 +155,7 @@ class Bench {
     if (size == 0) fail(Errc::invalid_argument, "--size must be at least 1");
     const Bytes bytes = memory(arguments_.batch);
     std::vector<Extent> batch;
+    batch.reserve(arguments_.batch);
     for (std::uint64_t index = 0; index < arguments_.batch; ++index) {
       batch.push_back({2 * size * index, bytes.subspan(size * index, size)});
     }

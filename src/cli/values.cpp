@@ -59,7 +59,7 @@ std::string to_address(const std::string& text) {
 }
 
 // An unset shell variable must not quietly mean "no token" or "standard output".
-const std::string& to_path(const std::string& text) {
+std::string to_path(const std::string& text) {
   if (text.empty()) fail(Errc::invalid_argument, "the value is empty");
   return text;
 }

@@ -14,6 +14,6 @@ unsigned to_count(const std::string& text, unsigned most = 1'000'000);
 bool to_flag(const std::string& text);
 LogLevel to_log_level(const std::string& text);
 std::string to_address(const std::string& text);
-const std::string& to_path(const std::string& text);
+std::string to_path(const std::string& text);
 
 }  // namespace longarm::cli

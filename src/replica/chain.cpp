@@ -81,6 +81,7 @@ void Chain::follow_nearest_elder(std::uint64_t copied) {
   };
   for (std::size_t index = 0; index < nearer.size(); ++index) {
     if (index < links.size() || link_next()) {
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): link_next() may move the vector.
       const std::shared_ptr<RelayLink> link = links[index];
       while (!link->answers_within(250ms) && link_next()) {
       }

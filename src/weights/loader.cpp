@@ -86,7 +86,7 @@ std::shared_ptr<std::byte> Loader::view(std::string_view name) {
   const std::vector<Shard>& shards = catalog().shards(catalog().at(name));
   if (shards.empty()) return nullptr;
   const Place place = shards.front().places.front();
-  const std::shared_ptr<std::byte> file = source()->view(place.file);
+  std::shared_ptr<std::byte> file = source()->view(place.file);
   return {file, file.get() + offset_of(place)};
 }
 

@@ -97,6 +97,7 @@ class Packages(Case):
             f"include(FetchContent)\nFetchContent_Declare(longarm GIT_REPOSITORY file://{origin} GIT_TAG main)\n"
             "FetchContent_MakeAvailable(longarm)",
             "-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0", "-DCMAKE_CXX_COMPILER=clang++-16",
+            "-DLONGARM_PCH=ON",
             *(f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("GTest", "rapidcheck", "CLI11")))
 
 

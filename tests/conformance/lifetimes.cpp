@@ -138,6 +138,7 @@ TEST_P(Lifetimes, OnASharedClientNoThreadsWaitOrCallbackHoldsUpAnother) {
   node.close();
   EXPECT_TRUE(fails(Errc::cancelled, [&] { asleep.get(); }));
   released.set_value();
+  in_callback.get();
 }
 
 TEST_P(Lifetimes, AForkedChildIsRefusedAndTheParentGoesOn) {

@@ -109,6 +109,7 @@ TEST_P(Transfers, ScatteredExtentsOfPinnedAndPlainMemoryMoveAsOneOperation) {
   const Region target = publish_zeros("target", 1_MiB);
   const std::array spaces{memory(1_MiB, true), memory(1_MiB, false)};
   std::vector<Extent> extents;
+  extents.reserve(400);
   for (std::size_t i = 0; i < 400; ++i) {
     extents.push_back({i * 263 % 400 * 2048, spaces.at(i / 3 % 2).subspan(i * 2048, i * 37 % 700)});
   }

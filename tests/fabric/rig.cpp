@@ -82,6 +82,7 @@ void End::share_receives() {
   shared_inbox.emplace(*device, shared_receives * message_size, Rights{.local_write = true});
   shared = device->create_receive_queue(*queue, shared_receives);
   std::vector<Receive> all;
+  all.reserve(shared_receives);
   for (std::uint32_t id = 0; id < shared_receives; ++id) all.push_back(receive_in(*shared_inbox, id));
   shared->post(all);
 }

@@ -24,6 +24,7 @@ class AnyOrder : public Fleet {
         return greet_all(job, seed % 2 == 0);
       });
       std::vector<std::future<Server>> started;
+      started.reserve(workers);
       for (std::size_t index = 0; index < workers; ++index) {
         started.push_back(std::async(std::launch::async, [this, name = job + std::to_string(index), pause = delay()] {
           std::this_thread::sleep_for(pause);
@@ -45,6 +46,7 @@ class AnyOrder : public Fleet {
       EXPECT_EQ(master.services(job, {.wait_for = workers}).size(), workers);
     }
     std::vector<Operation<Connection>> connecting;
+    connecting.reserve(workers);
     for (std::size_t index = 0; index < workers; ++index) {
       connecting.push_back(master.async_connect("@" + job + std::to_string(index)));
     }

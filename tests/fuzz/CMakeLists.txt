@@ -15,6 +15,7 @@ endif()
 foreach(layer fabric_tcp wire weights)
   if(TARGET longarm_${layer})
     target_compile_options(longarm_${layer} PRIVATE -fsanitize=fuzzer-no-link)
+    set_target_properties(longarm_${layer} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)  # Made with other flags.
   endif()
 endforeach()
 

@@ -33,7 +33,7 @@ TEST(GpuMemory, IsMarkedFromC) {
   void* marked = nullptr;
   ASSERT_EQ(longarm_on_gpu(gpu_address(region.bytes()), 64, nullptr, &marked), LONGARM_OK);
   EXPECT_TRUE(is_on_gpu(marked) && has_pattern({static_cast<char*>(marked) + 9, 55}, 9));
-  EXPECT_EQ(longarm_on_gpu(&marked, 8, nullptr, &marked), LONGARM_INVALID_ARGUMENT);
+  EXPECT_EQ(longarm_on_gpu(static_cast<void*>(&marked), 8, nullptr, &marked), LONGARM_INVALID_ARGUMENT);
 }
 
 TEST(GpuMemory, ARevokeWaitsForALocalWriteThatHasBegun) {
@@ -68,6 +68,7 @@ TEST_P(Ways, OneListMayMixTheHostAndEveryGpu) {
     std::vector<Bytes> spaces{memory(3_MiB, false)};
     for (const GpuInfo& gpu : gpus()) spaces.push_back(gpu_memory(3_MiB, gpu.number));
     std::vector<Extent> extents;
+    extents.reserve(90);
     for (std::size_t i = 0; i < 90; ++i) {
       extents.push_back({i * 30'000, spaces[i / 2 % spaces.size()].subspan(i * 32_KiB, i * i * 3)});
     }

@@ -77,6 +77,7 @@ TEST_P(Allocations, NoneForTransfersAndAtomics) {
   const RemoteRegion region = connection().open("region");
   const Bytes bytes = memory(64_KiB, true);
   std::vector<Extent> extents;
+  extents.reserve(16);
   for (std::size_t index = 0; index < 16; ++index) extents.push_back({128 * index, bytes.subspan(64 * index, 64)});
 
   for (const Bytes part : {Bytes(bytes.first(64)), bytes}) {
