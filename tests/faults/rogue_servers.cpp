@@ -4,6 +4,7 @@
 #include <random>
 
 #include "faults/rogue.hpp"
+#include "local/socket.hpp"
 #include "support/scene.hpp"
 
 namespace longarm::test {
@@ -113,6 +114,21 @@ class RogueServer : public Scene {
 };
 
 INSTANTIATE_TEST_SUITE_P(, RogueServer, testing::ValuesIn(media({Medium::tcp, Medium::rich_card})), medium_name);
+
+TEST_P(RogueServer, OneThatStopsAfterItOffersItsMemoryIsLostAndNotElsewhere) {
+  if (GetParam() != Medium::tcp) GTEST_SKIP() << "the local transport opens regions over tcp";
+  client_options.transport = Transport::local;
+  auto opening = connect().async_open("data");
+  wire::OpenReply offer;
+  offer.region_id = 1;
+  offer.size = 64;
+  offer.segments = {{.end = 64, .key = 1}};
+  offer.local = {.state = wire::LocalOffer::State::offered, .socket = std::random_device()()};
+  offer.host = local::host_identity();
+  rogue.send(encoded(expect(MessageType::open).header, offer));
+  rogue.run_until([&] { return opening.done(); });
+  EXPECT_TRUE(fails(Errc::connection_lost, [&] { opening.wait(); }, {"the server has stopped"}));
+}
 
 TEST_P(RogueServer, AKeptKeyIsUselessAfterTheReply) {
   const auto ending = [&](Operation<Reply>&, const Lent& lent) { reply(lent); };

@@ -107,8 +107,8 @@ void OpenTask::go_by_tcp() {
 
 void OpenTask::go_without_local(const Error& why) {
   if (peer->network().options().transport == Transport::local) {
-    return fail(make_error(why.errc(), "cannot open region {} by the local transport: {}; use transport auto",
-                           quote(name()), why.what()));
+    return fail(make_error(why.errc(), "cannot open region {} by the local transport: {}{}", quote(name()), why.what(),
+                           why.errc() == Errc::connection_lost ? "" : "; use transport auto"));
   }
   region_->why_not_local = why.what();
   fetch_more_keys();
