@@ -33,8 +33,9 @@ CallQueue::CallQueue(CallContext& context, const Credential& credential, Counter
 
 CallQueue::~CallQueue() {
   context_.quota.leave_line(place_in_line_);
+  // Newest first: a handler that is cancelled frees its thread, which would start a call that is still queued.
   while (!handling_.empty()) {
-    CallState& call = *handling_.front();
+    CallState& call = *handling_.back();
     if (withdraw(call)) {
       end(call);
     } else {
