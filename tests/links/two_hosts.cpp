@@ -7,6 +7,10 @@
 #include "support/checks.hpp"
 #include "support/shell.hpp"
 
+// ThreadSanitizer's, and null without it.
+extern "C" [[gnu::weak]] void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
+                                                      std::size_t size, const char* why);
+
 namespace longarm::test {
 namespace {
 
@@ -28,6 +32,10 @@ class TwoHosts : public testing::Test {
       on_far_host([&] { plug(2); });
     }
     fill_pattern(region.bytes());
+    if (AnnotateBenignRaceSized != nullptr) {
+      AnnotateBenignRaceSized(__FILE__, __LINE__, region.bytes().data(), size,
+                              "the client orders the server's threads here, through sockets");
+    }
   }
 
   void on_far_host(const std::function<void()>& step) const {
