@@ -2,7 +2,7 @@ pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libsodium libisal libxx
 pkg_check_modules(longarm_rdma REQUIRED libibverbs librdmacm)  # Headers only: the libraries are loaded at run time.
 find_package(nlohmann_json REQUIRED)
 
-function(add_layer target)
+function(longarm_layer target)
   add_library(${target} OBJECT ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
   target_compile_definitions(${target} PRIVATE LONGARM_VERSION="${PROJECT_VERSION}")
@@ -13,7 +13,7 @@ endfunction()
 # An empty layer, so that its flags are those of the others. Not with g++, where it changes what is inlined.
 if(LONGARM_PCH AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   file(CONFIGURE OUTPUT longarm_headers.cpp CONTENT "")
-  add_layer(longarm_headers ${CMAKE_CURRENT_BINARY_DIR}/longarm_headers.cpp)
+  longarm_layer(longarm_headers ${CMAKE_CURRENT_BINARY_DIR}/longarm_headers.cpp)
   target_precompile_headers(longarm_headers PRIVATE <algorithm> <atomic> <chrono> <condition_variable> <deque>
     <filesystem> <fstream> <functional> <list> <map> <optional> <set> <span> <thread> <variant> <fmt/format.h>)
 endif()
@@ -26,7 +26,7 @@ foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry 
     continue()
   endif()
   string(REPLACE "/" "_" target longarm_${layer})
-  add_layer(${target} ${sources})
+  longarm_layer(${target} ${sources})
   if(TARGET longarm_headers)
     target_precompile_headers(${target} REUSE_FROM longarm_headers)
   endif()

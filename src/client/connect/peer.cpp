@@ -138,7 +138,6 @@ void Peer::on_dialed(Result<Established> outcome) {
   last_progress_ = Clock::now();
   while (!connecting_.empty()) connecting_.front().end();
   why_not_local.clear();
-  named_this_host = false;
   for (OpenFolder& folder : folders_) reopen(folder);
   for (OpenRegion& region : regions_) reopen(region);
   if (!same_server) {

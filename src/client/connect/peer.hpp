@@ -36,7 +36,6 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
 
   /// Why no region of this server can be had by `local`. Empty if one may.
   std::string why_not_local;
-  bool named_this_host = false;  ///< Without that, a loopback address may still be a tunnel to another.
   /// Second connections, by server ID, for GPU regions that the server's card can't reach. They close with this one.
   std::map<std::uint64_t, std::shared_ptr<Peer>> by_tcp;
 

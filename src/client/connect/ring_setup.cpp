@@ -15,9 +15,8 @@ void RingSetup::take_offer(wire::Reader* reply) {
   // Anyone on this host can bind the socket that a server elsewhere names.
   if (rings.offer.state != wire::LocalOffer::State::offered || rings.host == 0 || rings.host != local::host_identity())
     return on_done_(Outcome::impossible);
-  peer_.named_this_host = true;
   fetch_.emplace(
-      peer_, rings.offer, [this](auto fetched) { start(std::move(fetched)); }, false);
+      peer_, rings.offer, rings.host, [this](auto fetched) { start(std::move(fetched)); }, false);
 }
 
 void RingSetup::start(Result<std::optional<local::LocalDescriptors>> fetched) {

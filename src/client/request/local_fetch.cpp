@@ -6,9 +6,9 @@ namespace {
 constexpr const char* elsewhere = "the server is on another host, or in another network namespace";
 
 // Anyone on this host can bind the socket that a server elsewhere names, to catch its ticket or pass off other memory.
-bool shares_this_host(Peer& peer, const wire::OpenReply& reply) {
+bool shares_this_host(const Peer& peer, const wire::OpenReply& reply) {
   if (const std::uint64_t own = local::host_identity(); own != 0 && reply.host.value_or(0) != 0)
-    return peer.named_this_host = own == *reply.host;
+    return own == *reply.host;
   const std::optional<SocketAddress> server = HostAndPort::parse(peer.info().peer).numeric();
   if (!server) return false;
   return server->is_loopback() || std::ranges::any_of(host_addresses(), [&](const InterfaceAddress& own) {
@@ -32,7 +32,7 @@ std::string LocalFetch::obstacle(Peer& peer, const wire::OpenReply& reply) {
   return peer.why_not_local = "the server doesn't offer the local transport";
 }
 
-LocalFetch::LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done, bool of_region)
+LocalFetch::LocalFetch(Peer& peer, const wire::LocalOffer& offer, std::uint64_t host, OnDone on_done, bool of_region)
     : peer_(peer),
       of_region_(of_region),
       on_done_(std::move(on_done)),
@@ -44,8 +44,11 @@ LocalFetch::LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done
       watch_.emplace(peer.scheduler().loop(), socket_.get(), [this] { finish(); });
       return;
     }
-    if (errno == ECONNREFUSED && peer.named_this_host) throw Error(Errc::connection_lost, "the server has stopped");
-    if (errno == ECONNREFUSED) throw Error(Errc::no_device, elsewhere);
+    if (errno == ECONNREFUSED) {
+      // Without the host's identity, a loopback address may be a tunnel to another.
+      if (host == 0 || host != local::host_identity()) throw Error(Errc::no_device, elsewhere);
+      throw Error(Errc::connection_lost, "the server has stopped");
+    }
     if (errno != EAGAIN && errno != EPIPE) throw errno_error("reach the server's Unix socket");
   } catch (const Error& error) {
     failure_ = error;

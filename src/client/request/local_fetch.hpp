@@ -17,8 +17,8 @@ class LocalFetch {
   /// Why the reply's offer can't be taken up; empty if it can. What holds for the whole server is noted in `peer`.
   static std::string obstacle(Peer& peer, const wire::OpenReply& reply);
 
-  /// `on_done` runs once, from the loop.
-  LocalFetch(Peer& peer, const wire::LocalOffer& offer, OnDone on_done, bool of_region = true);
+  /// `host` is the identity that came with the offer, or 0. `on_done` runs once, from the loop.
+  LocalFetch(Peer& peer, const wire::LocalOffer& offer, std::uint64_t host, OnDone on_done, bool of_region = true);
   LocalFetch(const LocalFetch&) = delete;
   LocalFetch& operator=(const LocalFetch&) = delete;
   ~LocalFetch();

@@ -50,7 +50,7 @@ void OpenTask::on_reply(wire::Reader& in) {
   if (const std::string obstacle = LocalFetch::obstacle(*peer, reply); !obstacle.empty())
     return go_without_local({Errc::no_device, obstacle});
   peer->requests().park(*this);
-  fetch_.emplace(*peer, reply.local,
+  fetch_.emplace(*peer, reply.local, reply.host.value_or(0),
                  [this, slot = reply.local.status_slot](auto fetched) { map(std::move(fetched), slot); });
 }
 
@@ -148,17 +148,18 @@ void ViewTask::on_reply(wire::Reader& in) {
   if (const std::string obstacle = LocalFetch::obstacle(*peer, reply); !obstacle.empty())
     return fail({Errc::not_supported, obstacle});
   peer->requests().park(*this);
-  fetch_.emplace(*peer, reply.local, [this](Result<std::optional<local::LocalDescriptors>> fetched) {
-    fetch_.reset();
-    try {
-      const std::optional<local::LocalDescriptors> descriptors = fetched.value();
-      if (!descriptors) return start_over();
-      view_ = LocalMapping::view(*descriptors, region_);
-    } catch (const Error& why) {
-      return fail(why);
-    }
-    end();
-  });
+  fetch_.emplace(*peer, reply.local, reply.host.value_or(0),
+                 [this](Result<std::optional<local::LocalDescriptors>> fetched) {
+                   fetch_.reset();
+                   try {
+                     const std::optional<local::LocalDescriptors> descriptors = fetched.value();
+                     if (!descriptors) return start_over();
+                     view_ = LocalMapping::view(*descriptors, region_);
+                   } catch (const Error& why) {
+                     return fail(why);
+                   }
+                   end();
+                 });
 }
 
 }  // namespace longarm::detail
