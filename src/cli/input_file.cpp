@@ -6,24 +6,13 @@
 
 #include <array>
 #include <cstring>
-#include <thread>
 
 #include "base/error.hpp"
+#include "base/file_stamp.hpp"
 #include "base/text.hpp"
 #include "cli/folder_walk.hpp"
 
 namespace longarm::cli {
-namespace {
-
-/// File times come from a coarse clock, so a write shows only if it comes in a later tick than the one before it.
-void wait_for_tick_after(const timespec& modified) {
-  timespec now{};
-  if (clock_gettime(CLOCK_REALTIME_COARSE, &now) != 0 || modified.tv_sec != now.tv_sec) return;
-  const std::chrono::nanoseconds ahead(modified.tv_nsec - now.tv_nsec);
-  if (ahead >= 0ns && ahead <= longest_tick) std::this_thread::sleep_for(ahead + longest_tick);
-}
-
-}  // namespace
 
 InputFile::InputFile(const std::string& path) {
   const bool standard = path.empty() || path == "-";
@@ -38,9 +27,9 @@ InputFile::InputFile(const std::string& path) {
   if (S_ISBLK(file.st_mode) || (S_ISREG(file.st_mode) && file.st_size > 0)) {  // Files in /proc claim to be empty.
     const off_t start = check(lseek(fd_.get(), 0, SEEK_CUR), action);
     const off_t end = check(lseek(fd_.get(), 0, SEEK_END), action);
+    FileStamp::of(file).settle(fd_.get());
     check(lseek(fd_.get(), start, SEEK_SET), action);
     length_ = std::max(start, end) - start;
-    wait_for_tick_after(file.st_mtim);
   }
 }
 
@@ -67,13 +56,7 @@ std::size_t InputFile::read(Bytes into) {
 }
 
 void InputFile::check_unchanged() const {
-  if (!length_ || !S_ISREG(opened_.st_mode)) return;
-  struct stat now {};
-  if (fstat(fd_.get(), &now) < 0) throw errno_error("look at the input");
-  if (now.st_size == opened_.st_size && now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
-      now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec) {
-    return;
-  }
+  if (!length_ || !S_ISREG(opened_.st_mode) || FileStamp::of(opened_).matches(fd_.get())) return;
   fail(Errc::corrupt, "{} changed while it was read; try again once its writer is done", name_);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
+#include "base/file_stamp.hpp"
 #include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -28,7 +29,13 @@ std::string write_snapshot(const Descriptor& file, ConstBytes memory, const std:
   return digest.text();
 }
 
-std::string replace_file(const std::filesystem::path& path, ConstBytes memory) {
+struct stat facts_of(const Descriptor& file, const std::string& action) {
+  struct stat facts {};
+  check(fstat(file.get(), &facts), action);
+  return facts;
+}
+
+SavedRegions::OnDisk replace_file(const std::filesystem::path& path, ConstBytes memory) {
   const std::string action = "write " + quote(path.string());
   const std::string leaf = path.filename();
   // Always the same, so that what a killed server has left is replaced.
@@ -45,10 +52,14 @@ std::string replace_file(const std::filesystem::path& path, ConstBytes memory) {
     const Descriptor draft = open_draft(folder.get(), leaf, true, take_name, action);
     std::string digest = write_snapshot(draft, memory, quote(path.string()));
     check(fsync(draft.get()), action);
+    const auto written = FileStamp::of(facts_of(draft, action));
+    written.settle(draft.get());
     if (!named) check(link_draft(draft, folder.get(), hidden.c_str()), action);
     check(renameat(folder.get(), hidden.c_str(), folder.get(), leaf.c_str()), action);
     check(fsync(folder.get()), action);
-    return digest;
+    // Others can write to the file from when it has its name, and the renaming is part of its version.
+    const struct stat now = facts_of(draft, action);
+    return {FileStamp::of(now) == written ? file_version(now) : "unknown", std::move(digest)};
   } catch (const Error&) {
     remove_hidden();
     throw;
@@ -159,14 +170,12 @@ bool SavedRegions::save(Kept& kept) {
   try {
     Digest present;
     present.add(kept.wanted.region.bytes());
-    if (std::string version = version_on_disk(file); version != kept.file_version) {
-      kept.file_version = std::move(version);
-      kept.file_digest = digest_on_disk(file);
+    if (std::string version = version_on_disk(file); version != kept.on_disk.version) {
+      kept.on_disk = {std::move(version), digest_on_disk(file)};
     }
-    if (present.text() != kept.file_digest) {
-      kept.file_version = "unknown";  // A save that fails may have replaced the file all the same.
-      kept.file_digest = replace_file(file, kept.wanted.region.bytes());
-      kept.file_version = version_on_disk(file);
+    if (present.text() != kept.on_disk.digest) {
+      kept.on_disk.version = "unknown";  // A save that fails may have replaced the file all the same.
+      kept.on_disk = replace_file(file, kept.wanted.region.bytes());
       ++status.saves;
       log(LogLevel::debug, "saved {}", quote(status.name));
     }

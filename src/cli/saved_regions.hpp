@@ -30,6 +30,11 @@ class SavedRegions {
     /// When the file was last known to have all that had been written.
     std::chrono::system_clock::time_point current_at = std::chrono::system_clock::now();
   };
+  /// A file's digest, and the `file_version` that it is of.
+  struct OnDisk {
+    std::string version;
+    std::string digest;
+  };
 
   SavedRegions() = default;
   SavedRegions(const SavedRegions&) = delete;
@@ -50,8 +55,7 @@ class SavedRegions {
     Wanted wanted;
     TimePoint due;
     Status status;
-    std::string file_version{};  ///< That which `file_digest` is of.
-    std::string file_digest{};
+    OnDisk on_disk{};
     bool dropped = false;
     bool current = false;
   };

@@ -35,7 +35,7 @@ struct Envelope {
     header.msg_controllen = control.size();
   }
 
-  detail::FileStamp stamp;
+  FileStamp stamp;
   iovec part{&stamp, sizeof stamp};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(2 * sizeof(int))> control{};
   msghdr header{};
@@ -94,10 +94,10 @@ bool is_own_user(int socket) {
   return peer.uid == geteuid();
 }
 
-void send_descriptors(int socket, int region, int status, const std::optional<detail::FileStamp>& file_stamp) {
+void send_descriptors(int socket, int region, int status, const std::optional<FileStamp>& file_stamp) {
   const std::array<int, 2> descriptors{region, status};
   Envelope envelope;
-  envelope.stamp = file_stamp.value_or(detail::FileStamp());
+  envelope.stamp = file_stamp.value_or(FileStamp());
   if (!file_stamp) envelope.part.iov_len = 1;
   cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
   rights->cmsg_level = SOL_SOCKET;

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
-#include "memory/file_stamp.hpp"
+#include "base/file_stamp.hpp"
 
 namespace longarm::local {
 
@@ -33,10 +33,10 @@ bool is_own_user(int socket);
 struct LocalDescriptors {
   Descriptor region;
   Descriptor status;
-  std::optional<detail::FileStamp> file_stamp{};  ///< If the region is a mapped file: what it was when it was mapped.
+  std::optional<FileStamp> file_stamp{};  ///< If the region is a mapped file: what it was when it was mapped.
 };
 
-void send_descriptors(int socket, int region, int status, const std::optional<detail::FileStamp>& file_stamp = {});
+void send_descriptors(int socket, int region, int status, const std::optional<FileStamp>& file_stamp = {});
 /// Nothing if the peer closed without sending them. Throws `host_limit` if the process can't hold them.
 std::optional<LocalDescriptors> receive_descriptors(int socket);
 

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
+#include "base/file_stamp.hpp"
 #include "base/mapping.hpp"
 #include "fabric/device.hpp"
-#include "memory/file_stamp.hpp"
 #include "memory/region_quota.hpp"
 
 namespace longarm::detail {

@@ -68,6 +68,11 @@ class Saving(Case):
         server = self.serve(*self.configure("10ms", ", size = 4"))
         self.longarm("write", server / "state", input=b"kept")
         self.eventually(lambda: (self.folder / "state.bin").exists() and self.saved() == b"kept")
+        for other in [b"", b"lost"] * 20:  # Each change comes the moment that a save has shown.
+            self.file("state.bin", other)
+            deadline = time.monotonic() + PATIENCE
+            while self.saved() != b"kept":
+                self.assertLess(time.monotonic(), deadline, "the file was not saved again")
         self.file("state.bin", "")
         self.assertEqual((self.stop(server), self.saved()), (0, b"kept"))
 

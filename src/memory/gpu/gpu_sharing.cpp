@@ -72,7 +72,7 @@ bool wait_for_gpu_clients(const Descriptor& shared, std::uint64_t region_id, Dur
 ImportedGpuMemory::ImportedGpuMemory(Descriptor shared, std::uint64_t region_id, std::uint64_t size)
     : shared_(std::move(shared)), region_id_(region_id) {
   GpuShare share;
-  if (!detail::read_file_at(shared_.get(), 0, {&share, sizeof share})) {
+  if (!read_file_at(shared_.get(), 0, {&share, sizeof share})) {
     fail(Errc::no_device, "the server shares GPU memory only with processes of its own user");
   }
   static_cast<void>(lock(true));  // Fails now if it would later.

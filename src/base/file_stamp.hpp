@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <longarm/bytes.hpp>
 
-namespace longarm::detail {
+namespace longarm {
 
 /// Tells whether a file's contents have changed. Renaming it, or another file over it, is no change.
 /// Linux moves the time on before it writes, so a check after a read covers all that was read.
@@ -28,4 +28,4 @@ struct FileStamp {
 /// Reads with no mapping, so a file that has been cut short raises no SIGBUS. False unless all of `into` was filled.
 [[nodiscard]] bool read_file_at(int fd, std::uint64_t offset, Bytes into) noexcept;
 
-}  // namespace longarm::detail
+}  // namespace longarm

@@ -1,4 +1,4 @@
-#include "memory/file_stamp.hpp"
+#include "base/file_stamp.hpp"
 
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 
-namespace longarm::detail {
+namespace longarm {
 namespace {
 
 /// File times come from a coarse clock, so a write within the same tick would leave the stamp as it is.
@@ -44,4 +44,4 @@ bool read_file_at(int fd, std::uint64_t offset, Bytes into) noexcept {
   return true;
 }
 
-}  // namespace longarm::detail
+}  // namespace longarm
