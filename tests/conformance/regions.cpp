@@ -93,6 +93,21 @@ TEST_P(Regions, AListMayBeFarLongerThanAMessage) {
   EXPECT_TRUE(fails(Errc::not_found, [&] { (void)connection().open("other"); }));
 }
 
+TEST_P(Regions, AReportThatIsCancelledBetweenItsTriesSaysSo) {
+  const Region region = Region::create(1);
+  for (int i = 0; i < 20; ++i) server().publish(std::string(240, 'x') + std::to_string(i), region);
+  for (int polls = 0; polls < 8; ++polls) {
+    Operation<ServerStatus> asking = connection().async_server_status();
+    for (int i = 0; i < polls; ++i) {
+      client().wait(0ms);
+      std::this_thread::sleep_for(2ms);
+    }
+    asking.cancel();
+    const Result<ServerStatus> result = asking.result();
+    ASSERT_TRUE(result.ok() || result.error().errc() == Errc::cancelled) << result.error().what();
+  }
+}
+
 TEST_P(Regions, AnUnknownNameFailsAtOnceAndNamesThoseThatExist) {
   publish_zeros("weights", 1);
   publish_zeros("scratch", 1);

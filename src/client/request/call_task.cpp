@@ -80,12 +80,19 @@ void CallTask::finish(link::Channel& channel) {
 void CallTask::settle() {
   keys_.release();
   if (!std::exchange(answered_, false)) return end();  // It gave up before it was sent.
-  error = std::exchange(refusal_, std::nullopt);
-  conclude();
+  std::optional<Error> refusal = std::exchange(refusal_, std::nullopt);
+  if (!refusal || !can_mend(*refusal)) {
+    error = std::move(refusal);
+    return end();
+  }
+  if (giving_up) return end();
+  mend(*refusal);
+  peer->requests().add(*this);
+  peer->schedule();
 }
 
 void CallTask::on_lost(const Error& why) {
-  if (!answered_) return Request::on_lost(why);
+  if (!answered_ || (refusal_ && can_mend(*refusal_))) return Request::on_lost(why);
   error = refusal_;
   end();
 }
@@ -114,17 +121,15 @@ ReportTask::ReportTask(Peer& its_peer, std::string_view method, ConstBytes args,
   space_ = storage_;
 }
 
-void ReportTask::conclude() {
-  const std::uint64_t needed = error ? error->needed() : 0;
-  if (giving_up || !error || error->errc() != Errc::output_too_small || needed <= storage_.size() ||
-      needed > largest_report) {
-    return end();
-  }
-  error.reset();
-  storage_.resize(needed + needed / 4);  // It may have grown by the time that it is asked for again.
+bool ReportTask::can_mend(const Error& refusal) const {
+  return refusal.errc() == Errc::output_too_small && refusal.needed() > storage_.size() &&
+         refusal.needed() <= largest_report;
+}
+
+void ReportTask::mend(const Error& refusal) {
+  storage_.resize(refusal.needed() +
+                  refusal.needed() / 4);  // It may have grown by the time that it is asked for again.
   space_ = storage_;
-  peer->requests().add(*this);
-  peer->schedule();
 }
 
 AtomicTask::AtomicTask(Peer& its_peer, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,

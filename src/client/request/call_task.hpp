@@ -20,8 +20,10 @@ class CallTask : public Request {
   static void check_input_size(const Peer& server, std::uint64_t size);
 
  protected:
-  /// The server has answered, and every key is dead.
-  virtual void conclude() { end(); }
+  /// Whether this refusal is no outcome, but a reason to ask again.
+  [[nodiscard]] virtual bool can_mend(const Error& /*refusal*/) const { return false; }
+  /// Every key is dead.
+  virtual void mend(const Error& /*refusal*/) {}
 
   Bytes space_;
   Reply reply_;
@@ -60,7 +62,8 @@ class ReportTask : public CallTask {
              std::optional<Duration> limit);
 
  private:
-  void conclude() override;
+  [[nodiscard]] bool can_mend(const Error& refusal) const override;
+  void mend(const Error& refusal) override;
 
   std::vector<std::byte> storage_;
 };
