@@ -104,6 +104,28 @@ TEST_P(LocalCrowds, TenThousandCallThroughSharedMemory) {
   EXPECT_TRUE(call_all());
 }
 
+TEST_P(LocalCrowds, OneThatABusyServerTurnedAwaySoonAsksForRingsAgain) {
+  connection().call("echo");
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  rlimit tight = usual;
+  {  // There is room for the two ends of the Unix socket, and none for the rings.
+    const std::array lowest_free{Descriptor(dup(1)), Descriptor(dup(1)), Descriptor(dup(1))};
+    tight.rlim_cur = lowest_free.back().get();
+  }
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &tight), 0);
+  connection().call("echo");
+  run_for(client(), 100ms);
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
+  ASSERT_FALSE(connection().info().shared_memory);
+
+  for (int calls = 0; calls < 300 && !connection().info().shared_memory; ++calls) {
+    connection().call("echo");
+    run_for(client(), 10ms);
+  }
+  EXPECT_TRUE(connection().info().shared_memory);
+}
+
 TEST_P(Crowds, KeysGrowWithTheCallsInFlightAndNotWithTheConnections) {
   constexpr std::size_t in_flight = 32;
   constexpr std::size_t size = 4_KiB;

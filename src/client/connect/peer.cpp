@@ -13,6 +13,8 @@ namespace {
 constexpr auto handle_patience = 5s;
 // A connection looks for other links once its large transfers come to this much.
 constexpr std::uint64_t bytes_worth_links = 4_MiB;
+// A crowd that arrives at once overflows the server's Unix socket, so asking for rings backs off up to this.
+constexpr std::uint64_t most_calls_between_tries = 1024;
 
 }  // namespace
 
@@ -62,7 +64,9 @@ void Peer::ask_for_rings() {
   }
   ring_setup_ = std::make_unique<RingSetup>(*this, [this](RingSetup::Outcome outcome) {
     info_.shared_memory = outcome == RingSetup::Outcome::started;
-    if (outcome == RingSetup::Outcome::worth_another_try) calls_until_rings_ = 1000;
+    if (outcome != RingSetup::Outcome::worth_another_try) return;
+    calls_between_tries_ = std::min(calls_between_tries_ * 2, most_calls_between_tries);
+    calls_until_rings_ = calls_between_tries_;
   });
 }
 
@@ -131,7 +135,7 @@ void Peer::on_dialed(Result<Established> outcome) {
   channel_->hand_to(*this);
   const bool same_server = link.info.server_id == info_.server_id;
   info_ = std::move(link.info);
-  calls_until_rings_ = 2;
+  calls_until_rings_ = calls_between_tries_ = 2;
   if (!target_.why_only_tcp.empty()) info_.fallback_reason = target_.why_only_tcp;
   connection_id_ = link.answer.connection_id;
   progress_seen_ = channel_->progress();

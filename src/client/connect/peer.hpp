@@ -162,6 +162,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   IntrusiveList<Task> gpu_calls_;
 
   std::uint64_t calls_until_rings_ = 0;  // From 0 it wraps, and so never gets there.
+  std::uint64_t calls_between_tries_ = 0;
   std::unique_ptr<RingSetup> ring_setup_;
   bool may_spread_;
   std::uint64_t spreadable_bytes_ = 0;
