@@ -23,6 +23,7 @@ VerbsCompletionQueue::VerbsCompletionQueue(std::shared_ptr<VerbsDevice> device, 
     : handles_(std::make_shared<QueueHandles>()) {
   lone_.request.sg_list = &lone_.buffer;
   lone_.request.num_sge = 1;
+  ready_.reserve(polled_.size());  // The data path uses it too, for what completes just as the owner arms.
   handles_->device = device;
   ibv_context* context = device->context();
   {
