@@ -212,6 +212,7 @@ TEST_P(Stores, ARestartedServerIsEmptyAndUsedAtOnce) {
   EXPECT_EQ(store.get("key"), "new");
 }
 
+// The gets and the puts have a key each, since a sanitizer would take a get beside a put for a race.
 TEST_P(Stores, OperationsCanBeCancelledDroppedAndClosed) {
   const Store store = open();
   const std::vector<std::byte> value = pattern(200'000);
@@ -219,7 +220,7 @@ TEST_P(Stores, OperationsCanBeCancelledDroppedAndClosed) {
   for (int round = 0; round < 20; ++round) {
     std::vector<std::byte> into(value.size());  // The sanitizers see a use of it after this round.
     Operation<Store::Size> get = store.async_get("key", into);
-    Operation<void> put = store.async_put("key", value);
+    Operation<void> put = store.async_put("other", value);
     for (int polls = round % 5; polls > 0; --polls) client().poll();
     if (round % 2 == 0) continue;
     get.cancel();
