@@ -217,6 +217,7 @@ TEST_P(Stores, OperationsCanBeCancelledDroppedAndClosed) {
   const Store store = open();
   const std::vector<std::byte> value = pattern(200'000);
   store.put("key", value);
+  store.put("other", value);
   for (int round = 0; round < 20; ++round) {
     std::vector<std::byte> into(value.size());  // The sanitizers see a use of it after this round.
     Operation<Store::Size> get = store.async_get("key", into);
@@ -228,6 +229,7 @@ TEST_P(Stores, OperationsCanBeCancelledDroppedAndClosed) {
     EXPECT_TRUE(result.ok() || result.error().errc() == Errc::cancelled);
   }
   EXPECT_EQ(store.get("key"), ConstBytes(value).text());
+  EXPECT_EQ(store.get("other"), ConstBytes(value).text());  // A dropped put leaves its key whole.
   Operation<void> put = store.async_put("key", value);
   store.close();
   const Result<void> result = put.result();
