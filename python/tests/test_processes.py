@@ -122,7 +122,7 @@ def test_a_data_loaders_workers_read_through_an_inherited_handle(torch, remote, 
 def test_a_spawned_data_loader_does_too(torch, run_program, address, memory):
     memory[:8] = b"abcdefgh"
     program = """
-        import sys, torch, longarm
+        import sys, threading, torch, longarm
 
         class Rows:
             def __init__(self, region): self.region = region
@@ -132,6 +132,9 @@ def test_a_spawned_data_loader_does_too(torch, run_program, address, memory):
         if __name__ == "__main__":
             rows = Rows(longarm.open(sys.argv[1]))
             print(*torch.utils.data.DataLoader(rows, batch_size=None, num_workers=1, multiprocessing_context="spawn"))
+            # torch doesn't join this thread. If the exit cuts it off as it frees a semaphore, Python warns of a leak.
+            for thread in threading.enumerate():
+                if thread.name == "QueueFeederThread": thread.join()
     """
     assert run_program(program, f"{address}/scratch") == "b'abcd' b'efgh'\n"
 
