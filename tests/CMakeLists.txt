@@ -2,6 +2,11 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 find_program(PYTHON python3 REQUIRED)
 set(LONGARM_TEST_FLAGS "" CACHE STRING "More compiler flags for test programs alone")
+set(CMAKE_UNITY_BUILD ON)  # Whatever the library's build is, so that there is one way to compile the tests.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(crash_report OBJECT crash_report.cpp)
+target_link_libraries(crash_report PRIVATE GTest::gtest)
 
 # An empty test program, so that its flags are those of the others.
 if(LONGARM_PCH)
@@ -34,7 +39,7 @@ function(longarm_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_test ${sources})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name}_test PRIVATE longarm_internal GTest::gtest_main rapidcheck)
+  target_link_libraries(${name}_test PRIVATE longarm_internal crash_report GTest::gtest_main rapidcheck)
   target_compile_options(${name}_test PRIVATE ${LONGARM_TEST_FLAGS})
   if(LONGARM_PCH)
     target_precompile_headers(${name}_test REUSE_FROM test_headers)

@@ -19,7 +19,7 @@ enum class Errc {
   unreachable = 8,        ///< Nobody answers at the address.
   stale = 9,              ///< The region was revoked, or its server has stopped or restarted.
   server_full = 10,       ///< The server has as many clients as it takes.
-  unauthenticated = 11,   ///< One side could not prove that it has the token.
+  unauthenticated = 11,   ///< One side could not prove that it has the token, or the client is another user's.
   protocol = 12,          ///< The peer isn't Longarm, is of another wire version, or broke the rules.
   no_device = 13,         ///< The named transport can't be used here.
   device_limit = 14,      ///< A device, or a `Limits` setting, can't give what was asked for.
@@ -32,8 +32,15 @@ enum class Errc {
   registry = 21,          ///< The registry can't be reached or understood.
   corrupt = 22,           ///< Contents don't match their digest.
   system = 23,            ///< A system or device call failed for another reason.
-  not_supported = 24,     ///< The server is of a release that can't do this, or this kind of memory doesn't allow it.
+  not_supported = 24,     ///< This transport, or this kind of memory, doesn't allow it.
   closed = 25,            ///< The handle, or its connection or client, has been closed.
+};
+
+/// Whose doing an error is, which tells whether trying again can help.
+enum class Origin : std::uint8_t {
+  caller,   ///< A mistake, a limit of this host, or a cancel. The same request would fail again, at any server.
+  network,  ///< No answer came, or the connection broke. Another try may succeed.
+  server,   ///< The server answered, and could not do it. It may later, or another server may.
 };
 
 LONGARM_API const std::error_category& error_category() noexcept;
@@ -48,6 +55,10 @@ class LONGARM_API Error : public std::system_error {
   [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
   [[nodiscard]] Errc errc() const noexcept { return static_cast<Errc>(code().value()); }
 
+  [[nodiscard]] Origin origin() const noexcept { return origin_; }
+  /// The same error, with an origin other than the usual one for its code.
+  [[nodiscard]] Error with_origin(Origin origin) const;
+
   /// For a call or an atomic: false if the server is known not to have run it, so that it is safe to repeat.
   [[nodiscard]] bool may_have_run() const noexcept { return may_have_run_; }
   /// For `output_too_small`: the bytes that there must be room for.
@@ -55,6 +66,7 @@ class LONGARM_API Error : public std::system_error {
 
  private:
   std::runtime_error message_;  // Copies without throwing, unlike a string.
+  Origin origin_;
   bool may_have_run_;
   std::uint64_t needed_;
 };

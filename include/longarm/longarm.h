@@ -99,7 +99,7 @@ typedef struct longarm_server_options {
   uint64_t flags;  ///< LONGARM_ALLOW_ANYONE, or 0.
 } longarm_server_options;
 
-/// Allows listening beyond loopback with no token.
+/// With no token, lets in every user of this host, and allows listening beyond loopback.
 #define LONGARM_ALLOW_ANYONE 1U
 
 longarm_errc longarm_server_new(const longarm_server_options* options, longarm_server** server);

@@ -54,9 +54,6 @@ struct NamedToken {
   std::vector<std::string> read{};   ///< Regions, folders and stores.
   std::vector<std::string> write{};  ///< The same. They may be read too.
   std::vector<std::string> call{};   ///< Methods.
-  /// Clients of release 0.1 don't say which token they have. Those that come to this port are taken to have the first
-  /// of `secrets`.
-  std::optional<unsigned> old_clients_port{};
 };
 
 /// By name: 1 to 64 letters, digits, `-` and `_`.
@@ -68,7 +65,7 @@ struct ServerOptions {
   /// The secret that gives every right. Empty means the contents of the file that LONGARM_TOKEN_FILE names, if it is
   /// set.
   std::string token{};
-  /// Allows listening beyond loopback with no token.
+  /// With no token, a server listens only on loopback, and lets in only its own user and root. This lifts both rules.
   bool allow_anyone = false;
   /// The service name to register under once the server is ready.
   std::string name{};

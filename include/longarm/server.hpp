@@ -31,9 +31,12 @@ class LONGARM_API Server {
   void publish(std::string_view name, const Region& region);
   /// Replaces everything under `name/` in one step. The keys are names within the folder; with none, it goes.
   void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
+  /// As `publish_folder`, but the folder's other regions stay.
+  void update_folder(std::string_view name, const std::map<std::string, Region>& regions);
   /// Takes a name away. Those who have the region open keep it. Throws `not_found`.
   void unpublish(std::string_view name);
   /// Cuts clients off from every region that has or had this name, and returns when none can touch the memory.
+  /// A region remembers its last 256 former names, and any by which a client has it open.
   /// It blocks, so only a blocking handler may call it. Returns false if no such region was left to cut off.
   bool revoke(std::string_view name);
   /// The same for one region, whatever its names. Published again, it has a new ID, so its memory can be reused.
@@ -41,7 +44,7 @@ class LONGARM_API Server {
 
   /// Sets or replaces a method's handler. `echo` is built in, and names that start with `longarm.` are reserved.
   void handle(std::string_view method, Handler handler, HandlerOptions options = {});
-  /// Pinned memory, page-aligned and not zeroed, for answers that copy nothing.
+  /// Pinned memory, page-aligned and zeroed, for answers that copy nothing.
   [[nodiscard]] Buffer allocate(std::size_t size);
   /// Pins the program's own host memory, for such answers and for `Call::receive`. `owner` is as in `Context::pin`.
   [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner = {});
@@ -62,6 +65,10 @@ class LONGARM_API Server {
   [[nodiscard]] std::vector<std::string> addresses() const;
   /// As given, with the token, the transport and the default address filled in. `set_tokens` doesn't change it.
   [[nodiscard]] const ServerOptions& options() const;
+  /// For a client that is to reach this server's peers: its present token, and its registry, transport and network.
+  [[nodiscard]] ClientOptions client_options() const;
+  /// Random, and new for each `Server`.
+  [[nodiscard]] std::uint64_t id() const;
   [[nodiscard]] ServerStatus status() const;
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <longarm/options.hpp>
 #include <string>
@@ -10,6 +11,8 @@ namespace longarm {
 /// The library's version, such as "1.0.0".
 LONGARM_API std::string_view version();
 
+using WallTime = std::chrono::sys_time<std::chrono::microseconds>;
+
 struct RegionInfo {
   std::string name;
   std::uint64_t size = 0;
@@ -17,6 +20,8 @@ struct RegionInfo {
   std::uint64_t id = 0;  ///< Random. It differs when the name moves to other memory, and after a restart.
   std::string digest;    ///< As `Region::digest`.
   bool on_gpu = false;
+  bool executable = false;  ///< It has the contents of a file that could be run.
+  WallTime published{};     ///< When the server was given these contents, by its own clock.
 };
 
 /// A connection that carries shares of large transfers.

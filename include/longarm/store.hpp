@@ -94,7 +94,7 @@ class LONGARM_API Store {
   Operation<void> async_put_many(std::span<const KeyValue> items) const;
 
   /// Reads a value into the start of `into`, or fails with `output_too_small` and `Error::needed`.
-  /// The rest of `into`, and all of it after a miss, may hold anything afterwards.
+  /// The rest of `into`, and all of it after a miss, holds what it held, or zeros.
   [[nodiscard]] Size get(std::string_view key, Bytes into) const;
   Operation<Size> async_get(std::string_view key, Bytes into) const;
   [[nodiscard]] std::vector<Size> get_many(std::span<const KeyBuffer> items) const;

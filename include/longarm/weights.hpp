@@ -52,6 +52,8 @@ class LONGARM_API WeightsVersion {
   [[nodiscard]] std::uint64_t number() const;
   /// Differs each time that a trainer starts, as its numbers may not. Empty for a checkpoint.
   [[nodiscard]] std::string run() const;
+  /// Equal for two openings, in any process, only if they have the same files.
+  [[nodiscard]] std::string id() const;
 
  private:
   friend class Weights;
@@ -68,7 +70,8 @@ struct WeightsOptions {
 };
 
 struct LoadOptions {
-  /// The version that the memory holds already. Tensors that are the same in both are left alone.
+  /// The version that the memory holds already. Tensors that are the same in both are hashed, and left alone if they do
+  /// hold it.
   WeightsVersion changed_since{};
   /// Bounds the time without progress. Unset means the client's timeout.
   std::optional<Duration> timeout{};
@@ -86,6 +89,7 @@ class LONGARM_API Weights {
   [[nodiscard]] const std::vector<TensorInfo>& tensors() const;
   /// Throws `not_found`.
   [[nodiscard]] const TensorInfo& tensor(std::string_view name) const;
+  /// Throws `corrupt` if a trainer's ranks disagree on a value.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
   [[nodiscard]] WeightsVersion version() const;
   /// `local` if every file is read that way, and otherwise how the first other one is.
@@ -93,9 +97,10 @@ class LONGARM_API Weights {
 
   /// Fills the tensors, and returns the indexes of those that `changed_since` didn't skip.
   ///
-  /// Names, types and shapes are all checked before a byte moves. Tensors in the same memory are tied: one is loaded,
-  /// and the others' names may be missing. It fails with `stale` once the publisher has dropped the version. After
-  /// any failure but a check's, the memory's contents are unspecified.
+  /// These are checked before the memory is touched: names, types and shapes; that ranks which have the same tensor
+  /// agree; and that targets which share memory have sources that agree. Of tied tensors, only one need be served. It
+  /// fails with `stale` once the publisher has dropped the version. After any failure but a check's, the memory's
+  /// contents are unspecified.
   std::vector<std::size_t> load_into(std::span<const Tensor> tensors, const LoadOptions& options = {}) const;
 
   /// A checkpoint's tensor with no copy, as `RemoteRegion::view`; null if it is empty. Fails with `not_supported`
@@ -118,7 +123,8 @@ class LONGARM_API WeightsFollower {
   /// Neither the trainer nor its servers need exist yet. `options.wait` is implied.
   WeightsFollower(const Client& client, std::string_view location, const WeightsOptions& options = {});
 
-  /// The newest complete version, once that is not the one it gave last. After `timed_out` it can be called again.
+  /// The newest complete version, once that is not the one it gave last, or at once if a load from that one has failed.
+  /// After `timed_out` it can be called again.
   [[nodiscard]] Weights next();
 
  private:
@@ -137,6 +143,9 @@ struct PublisherOptions {
   Duration timeout = 60s;
   /// As in `WeightsOptions`.
   std::function<void()> while_waiting{};
+  /// Tensors and metadata keys that each rank may have its own value for, such as running statistics. Readers get the
+  /// lowest rank's. `*` and `?` work as in a shell.
+  std::vector<std::string> may_differ{};
 };
 
 struct PublishOptions {

@@ -37,7 +37,21 @@ def readable(data: Any, *, copy: bool = True, lasting: bool = False) -> Any:
 
 
 def writable(data: Any, *, lasting: bool = False) -> Any:
-    """The bytes of `data` themselves, to be written."""
+    """The bytes of `data` themselves, which are about to be written."""
+    memory = lendable(data, lasting=lasting)
+    note_write(getattr(data, "_tensor", data))
+    return memory
+
+
+def note_write(data: Any) -> None:
+    """Tells autograd, so that a backward pass that has saved this tensor fails rather than use the new values."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(data, torch.Tensor) and not data.is_inference():
+        torch.autograd.graph.increment_version(data)
+
+
+def lendable(data: Any, *, lasting: bool = False) -> Any:
+    """The bytes of `data` themselves, which may be written some time."""
     if type(data) is bytearray:
         return data
     if _native.is_plain(data, True):
@@ -125,6 +139,9 @@ def _from_torch(torch: Any, tensor: Any, role: str, copy: bool, lasting: bool) -
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise _refusal(role, tensor, "is sparse, quantized or nested; use a dense tensor")
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        if not copy and (tensor.is_conj() or tensor.is_neg()):
+            why = "is a conjugated or negated view; use .resolve_conj().resolve_neg(), which gives a plain tensor"
+            raise _refusal(role, tensor, why)
         if not copy:
             raise _not_contiguous(role, tensor)
         tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import _native, _options, _process
-from ._arrays import Data, size_of, writable
+from ._arrays import Data, lendable, size_of
 from ._connection import Connection, start_connecting
 from ._errors import Errc, error
 from ._memory import Buffer
@@ -74,8 +74,10 @@ class Client(_process.Reopening[_native.Client]):
 
     def pin(self, data: Data) -> Buffer:
         """Pins an array's memory for as long as the buffer lives: on `rdma`, transfers then use it with no copy."""
-        client, memory = self._live(), writable(data, lasting=True)
-        return Buffer(_process.sized(size_of(memory), lambda: client.pin(memory)))
+        client, memory = self._live(), lendable(data, lasting=True)
+        buffer = Buffer(_process.sized(size_of(memory), lambda: client.pin(memory)))
+        buffer._tensor = data
+        return buffer
 
     def fd(self) -> int:
         """For event loops other than asyncio's: a descriptor that is readable whenever `poll` has work."""

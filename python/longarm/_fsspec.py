@@ -2,15 +2,49 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
+import datetime
+import hashlib
+import os
+import posixpath
+import re
+import threading
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from fsspec.spec import AbstractBufferedFile, AbstractFileSystem, make_instance
+from fsspec.caching import MMapCache
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 from ._client import Client
-from ._connection import Connection
+from ._connection import Connection, Folder
 from ._errors import Errc, error
 from ._remote import RemoteRegion
 from ._status import RegionInfo
+
+# fsspec takes brackets for a pattern, and "::" for a chain of file systems. So paths spell [::1] as --1.ipv6.
+_BRACKETED = re.compile(r"\[([0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%[^\]/]+)?)\]")
+_SPELT = re.compile(r"([^:/]+)\.ipv6(?=:|$)")
+
+
+def _contents_key(region: RemoteRegion) -> str:
+    """Differs whenever the contents do. With no digest they may change under one ID, so they are read."""
+    if region.info.digest:
+        return region.info.digest
+    digest, step = hashlib.sha256(), 8 << 20
+    for offset in range(0, region.size, step):
+        digest.update(region.read(offset, min(step, region.size - offset)))
+    return digest.hexdigest()
+
+
+def _read_range(region: RemoteRegion, start: int | None, end: int | None) -> bytes:
+    first, last, _ = slice(start, end).indices(region.size)
+    return region.read(first, max(last - first, 0))
+
+
+def _changed_under_cache(path: str) -> Exception:
+    why = "give the cache check_files=True, or clear it"
+    return error(Errc.stale, f"{path!r} has changed since a part of it was cached; {why}")
 
 
 def _file_entry(path: str, region: RegionInfo) -> dict[str, Any]:
@@ -26,6 +60,27 @@ def _is_path(name: str) -> bool:
     return not {"", ".", ".."} & set(name.split("/"))
 
 
+class _HeldFolder:
+    """One version of a folder, for an operation of many steps."""
+
+    def __init__(self, path: str, folder: Folder) -> None:
+        self.prefix = f"{path}/"
+        self.folder = folder
+        self._regions = folder.regions
+
+    def under(self, path: str) -> list[tuple[str, RegionInfo]]:
+        prefix = f"{path}/"[len(self.prefix) :]
+        first = bisect.bisect_left(self._regions, prefix, key=lambda region: region.name)
+        end = bisect.bisect_right(self._regions, prefix, first, key=lambda region: region.name[: len(prefix)])
+        if first == end:
+            raise error(Errc.not_found, f"there is no folder {path!r}")
+        return [(region.name[len(prefix) :], region) for region in self._regions[first:end]]
+
+
+class _Held(threading.local):
+    folders: list[_HeldFolder] | None = None
+
+
 class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """Regions as read-only files, under their server's address. The options are those of `longarm.Client`."""
 
@@ -37,39 +92,150 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
             options.pop(of_fsspec, None)
         self._client = Client(**options)
         self._connections: dict[str, Connection] = {}
+        self._held = _Held()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = {name: value for name, value in self.storage_options.items() if name != "token"}
-        return make_instance, (type(self), self.storage_args, options)
+    # fsspec puts these into pickles and JSON.
+    @property
+    def storage_options(self) -> dict[str, Any]:
+        return self._storage_options
+
+    @storage_options.setter
+    def storage_options(self, options: dict[str, Any]) -> None:
+        self._storage_options = {name: value for name, value in options.items() if name != "token"}
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        stripped = super()._strip_protocol(path)
+        host = _BRACKETED.match(stripped)
+        return f"{host[1].replace(':', '-')}.ipv6{stripped[host.end() :]}" if host else stripped
+
+    @staticmethod
+    def _get_kwargs_from_urls(path: str) -> dict[str, Any]:
+        if re.fullmatch(r"(longarm://)?\[[0-9a-fA-F:]*", path):
+            why = "fsspec cuts a URL at '::', so write an IPv6 address with dashes: longarm://--1.ipv6:7471/NAME"
+            raise error(Errc.invalid_argument, f"{why} for [::1]:7471")
+        return {}
 
     def _locate(self, path: str) -> tuple[Connection, str]:
         address, _, name = self._strip_protocol(path).partition("/")
         if not address:
             raise error(Errc.not_found, f"{path!r} names no server; use longarm://ADDRESS/NAME")
         if address not in self._connections:
-            self._connections.setdefault(address, self._client.connect(address))
+            host = _SPELT.match(address)
+            plain = f"[{host[1].replace('-', ':')}]{address[host.end() :]}" if host else address
+            self._connections.setdefault(address, self._client.connect(plain))
         return self._connections[address], name
 
+    @contextlib.contextmanager
+    def _one_version(self, paths: Any) -> Iterator[None]:
+        """Until it ends, this thread sees one version of the folder that holds all these paths or patterns."""
+        if self._held.folders is not None:
+            yield
+            return
+        by_address: dict[str, list[str]] = {}
+        for path in self._strip_protocol(list(paths) if isinstance(paths, list | tuple | set) else [paths]):
+            fixed = path if (magic := re.search(r"[*?[]", path)) is None else posixpath.dirname(path[: magic.start()])
+            by_address.setdefault(path.partition("/")[0], []).append(fixed)
+        with contextlib.ExitStack() as stack:
+            held = []
+            for root in map(posixpath.commonpath, by_address.values()):
+                with contextlib.suppress(FileNotFoundError):  # It is one file, or nothing.
+                    connection, name = self._locate(root)
+                    held.append(_HeldFolder(root, stack.enter_context(connection.open_folder(name))))
+            self._held.folders = held
+            stack.callback(setattr, self._held, "folders", None)
+            yield
+
+    def _holder_of(self, path: str) -> _HeldFolder | None:
+        return next((held for held in self._held.folders or () if path.startswith(held.prefix)), None)
+
     def _region(self, path: str) -> RemoteRegion:
+        path = self._strip_protocol(path)
+        if held := self._holder_of(path):
+            return held.folder.open(path.removeprefix(held.prefix))
         connection, name = self._locate(path)
         if not name:
             raise error(Errc.not_found, f"{path!r} names no region; use longarm://ADDRESS/NAME")
         return connection.open(name)
 
-    def _regions_under(self, path: str) -> list[RegionInfo]:
+    def _regions_under(self, path: str) -> list[tuple[str, RegionInfo]]:
+        """Each with its name within the folder."""
+        if held := self._holder_of(f"{path}/"):
+            return held.under(path)
         connection, name = self._locate(path)
         if not name:
-            return connection.list()
+            return [(region.name, region) for region in connection.list()]
         with connection.open_folder(name) as folder:
-            return folder.regions
+            return [(region.name, region) for region in folder.regions]
+
+    def get(self, rpath: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._one_version(rpath):
+            return super().get(rpath, *args, **kwargs)
+
+    def cat(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._one_version(path):
+            return super().cat(path, *args, **kwargs)
+
+    def find(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._one_version(path):
+            return super().find(path, *args, **kwargs)
+
+    def du(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._one_version(path):
+            return super().du(path, *args, **kwargs)
+
+    def cat_ranges(
+        self, paths: list[str], starts: Any, ends: Any, max_gap: Any = None, on_error: str = "return", **kwargs: Any
+    ) -> list[Any]:
+        if not isinstance(paths, list):
+            raise TypeError("paths must be a list")
+        starts, ends = ([each] * len(paths) if not isinstance(each, list) else each for each in (starts, ends))
+        results: list[Any] = []
+        regions: dict[str, RemoteRegion] = {}
+        with self._one_version(paths), contextlib.ExitStack() as stack:
+            for path, start, end in list(zip(self._strip_protocol(paths), starts, ends, strict=True)):
+                try:
+                    if path not in regions:
+                        regions[path] = stack.enter_context(self._region(path))
+                    results.append(_read_range(regions[path], start, end))
+                except Exception as raised:
+                    if on_error != "return":
+                        raise
+                    results.append(raised)
+        return results
+
+    def modified(self, path: str) -> datetime.datetime:
+        """When it was published. Clients may write a writable region at any time, so for one this is the present."""
+        try:
+            with self._region(path) as region:
+                regions = [region.info]
+        except FileNotFoundError:
+            regions = [region for _, region in self._regions_under(self._strip_protocol(path))]
+        if not regions or any(region.writable for region in regions):
+            return datetime.datetime.now(datetime.timezone.utc)
+        return datetime.datetime.fromtimestamp(max(region.published for region in regions), datetime.timezone.utc)
+
+    def ukey(self, path: str) -> str:
+        """What the caching file systems compare, when they are given `check_files=True`."""
+        with self._region(path) as region:
+            return _contents_key(region)
+
+    def checksum(self, path: str) -> int:
+        if self.isfile(path):
+            return int(self.ukey(path), 16)
+        with self._one_version(path):
+            keys = [(name, self.ukey(name)) for name in self.find(self.info(path)["name"])]
+        return int(hashlib.sha256(repr(keys).encode()).hexdigest(), 16)
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
         path = self._strip_protocol(path)
         entries: dict[tuple[str, bool], dict[str, Any]] = {}
         try:
-            for region in self._regions_under(path):
-                if _is_path(region.name):
-                    first, _, rest = region.name.partition("/")
+            for name, region in self._regions_under(path):
+                if _is_path(name):
+                    first, _, rest = name.partition("/")
                     child = f"{path}/{first}"
                     entries[child, not rest] = _folder_entry(child) if rest else _file_entry(child, region)
         except FileNotFoundError:
@@ -106,8 +272,7 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         with self._region(path) as region:
-            first, last, _ = slice(start, end).indices(region.size)
-            return region.read(first, max(last - first, 0))
+            return _read_range(region, start, end)
 
     def _open(
         self,
@@ -121,7 +286,10 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if mode != "rb":
             self._refuse_change(path)
         cache_type = kwargs.get("cache_type", "readahead")
-        return LongarmFile(self, path, self._region(path), block_size, cache_type, cache_options)
+        region = self._region(path)
+        if kwargs.get("size") not in (None, region.size):  # `blockcache` gives the size that it remembers.
+            raise _changed_under_cache(path)
+        return LongarmFile(self, path, region, block_size, cache_type, cache_options)
 
     def _refuse_change(self, path: str = "", *args: Any, **kwargs: Any) -> NoReturn:
         why = "only its server publishes regions; to write into one, use longarm.open"
@@ -151,6 +319,31 @@ class LongarmFile(AbstractBufferedFile):  # type: ignore[misc]
         super().__init__(
             fs, path, "rb", block_size, cache_type=cache_type, cache_options=cache_options, size=region.size
         )
+
+    @property
+    def cache(self) -> Any:
+        return self._cache
+
+    @cache.setter
+    def cache(self, cache: Any) -> None:
+        if isinstance(cache, MMapCache) and cache.location is not None:
+            self._adopt_blocks(cache)
+        self._cache = cache
+
+    def _adopt_blocks(self, cache: Any) -> None:
+        """`blockcache` keeps blocks by name, and fetches the missing ones by name. That would mix versions."""
+        cache.multi_fetcher = None
+        key, note = _contents_key(self._region), f"{cache.location}.contents"
+        with contextlib.suppress(FileNotFoundError), open(note) as file:
+            if file.read() == key:
+                return
+        if cache.blocks:
+            raise _changed_under_cache(self.path)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(cache.location)  # A file that is still open on the old version keeps its own blocks.
+        cache.cache = cache._makefile()
+        with open(note, "w") as file:
+            file.write(key)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         start = min(start, self.size)

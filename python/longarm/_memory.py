@@ -6,8 +6,7 @@ import os
 from typing import Any, NoReturn
 
 from . import _native, _process
-from ._arrays import Data, readable
-from ._arrays import writable as as_writable
+from ._arrays import Data, lendable, readable
 from ._errors import Errc, error
 
 
@@ -17,6 +16,8 @@ class Buffer(_native.Block):
     The memory lives as long as the buffer, or anything made from it, does.
     """
 
+    _tensor: object = None  # What `Client.pin` was given, so that autograd hears of writes through the buffer.
+
     @property
     def size(self) -> int:
         """In bytes, as `len`."""
@@ -24,7 +25,9 @@ class Buffer(_native.Block):
 
     def slice(self, offset: int, size: int) -> Buffer:
         """A part of the same memory."""
-        return Buffer(self._slice(offset, size))
+        part = Buffer(self._slice(offset, size))
+        part._tensor = self._tensor
+        return part
 
     def __dlpack__(
         self,
@@ -95,7 +98,7 @@ class Region(Buffer):
     def wrap(cls, data: Data, *, writable: bool = False) -> Region:
         """The memory of a contiguous array, which is kept alive. Clients reach it by `local` only if it is on a GPU."""
         _process.start_background()
-        memory = as_writable(data, lasting=True) if writable else readable(data, copy=False, lasting=True)
+        memory = lendable(data, lasting=True) if writable else readable(data, copy=False, lasting=True)
         return cls(_native.Region.wrap(memory, bool(writable)), readonly=not _native.is_plain(memory, True))
 
     @property

@@ -30,7 +30,6 @@ class NamedToken(TypedDict, total=False):
     read: str | Sequence[str]
     write: str | Sequence[str]
     call: str | Sequence[str]
-    old_clients_port: int | None
 
 
 class _CommonOptions(TypedDict, total=False):

@@ -86,7 +86,7 @@ class RemoteRegion(_process.Reopening[_native.RemoteRegion]):
     def read_into(self, offset: int, into: Data, *, timeout: float | None = None) -> None:
         """Fills `into` with the bytes from `offset`."""
         handle = self._live()
-        if self._local and handle.copy_into(offset, into):
+        if self._local and type(into) is not Buffer and handle.copy_into(offset, into):
             return
         memory = writable(into)
         if not (self._local and handle.copy_into(offset, memory)):

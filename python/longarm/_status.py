@@ -26,6 +26,8 @@ class RegionInfo:
     id: int
     digest: str
     on_gpu: bool
+    executable: bool = False
+    published: float = 0  # When the server was given these contents, in seconds since 1970 by its own clock.
 
 
 @_made_natively

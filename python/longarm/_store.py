@@ -179,7 +179,7 @@ class Store(_process.Reopening["_native.Store"]):
     def get_into(self, key: Key, into: Data) -> int | None:
         """Reads the value into the start of `into`, and returns its size in bytes.
 
-        The rest of `into`, and all of it after a miss, may hold anything afterwards. If it is too small, the error is
+        The rest of `into`, and all of it after a miss, holds what it held, or zeros. If it is too small, the error is
         `output_too_small`, whose `needed` is the value's size.
         """
         return self._get_into([(key, into)], False).wait()[0]

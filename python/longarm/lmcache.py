@@ -100,10 +100,10 @@ class LongarmL2Adapter(L2AdapterInterface):  # type: ignore[misc]
 
     def _pin(self, first_tier: L1MemoryDesc | None) -> Buffer | None:
         """So that on `rdma` the card moves the values with no copy."""
-        if first_tier is None or not first_tier.stable_registration_size:
+        if first_tier is None or not first_tier.size:
             return None
         try:
-            return self._client.pin((ctypes.c_ubyte * first_tier.stable_registration_size).from_address(first_tier.ptr))
+            return self._client.pin((ctypes.c_ubyte * first_tier.size).from_address(first_tier.ptr))
         except Error as failure:
             logger.warning("LMCache's memory isn't pinned, so values are copied on their way: %s", failure)
             return None
@@ -143,7 +143,10 @@ class LongarmL2Adapter(L2AdapterInterface):  # type: ignore[misc]
         def load() -> Bitmap:
             wanted = [(_store_key(key), each.byte_array) for key, each in zip(keys, objects, strict=True)]
             sizes = self._store.get_many_into(wanted)
-            loaded = [size == each.get_size() for size, each in zip(sizes, objects, strict=True)]
+            loaded = [size is not None for size in sizes]
+            for size, each in zip(sizes, objects, strict=True):
+                if size is not None and size < each.get_size():  # A buffer's size is an upper bound.
+                    each.set_used_size(size)
             self._notify_keys_accessed(list(itertools.compress(keys, loaded)))
             return _bitmap(loaded)
 

@@ -84,7 +84,6 @@ class Keywords {
       inner.get("read", token.read);
       inner.get("write", token.write);
       inner.get("call", token.call);
-      inner.get("old_clients_port", token.old_clients_port);
       inner.refuse_others();
     }
   }

@@ -60,12 +60,16 @@ nb::object to_python(std::string_view text) {
 nb::object to_python(Transport transport) { return to_python(to_string(transport)); }
 
 nb::object to_python(const RegionInfo& region) {
-  return record("RegionInfo", {{"name", region.name},
-                               {"size", region.size},
-                               {"writable", region.access == Access::read_write},
-                               {"id", region.id},
-                               {"digest", region.digest},
-                               {"on_gpu", region.on_gpu}});
+  return record(
+      "RegionInfo",
+      {{"name", region.name},
+       {"size", region.size},
+       {"writable", region.access == Access::read_write},
+       {"id", region.id},
+       {"digest", region.digest},
+       {"on_gpu", region.on_gpu},
+       {"executable", region.executable},
+       {"published", nb::float_(std::chrono::duration<double>(region.published.time_since_epoch()).count())}});
 }
 
 nb::object to_python(const LinkInfo& link) {

@@ -54,7 +54,8 @@ void bind_weights_reader(nb::module_& module) {
   using Self = const Held<Weights>&;
   nb::class_<WeightsVersion>(module, "Version")
       .def_prop_ro("number", &WeightsVersion::number)
-      .def_prop_ro("run", &WeightsVersion::run);
+      .def_prop_ro("run", &WeightsVersion::run)
+      .def_prop_ro("id", &WeightsVersion::id);
 
   nb::class_<Held<Weights>>(module, "Weights")
       .def("keys",
@@ -118,7 +119,7 @@ void bind_weights_publisher(nb::module_& module) {
   module.def(
       "publisher",
       [](Held<Server>& server, nb::handle name, nb::handle rank, nb::handle world_size, nb::handle keep, nb::handle run,
-         nb::handle timeout) {
+         nb::handle timeout, std::vector<std::string> may_differ) {
         const auto to_count = [](nb::handle number, const char* what) {
           return static_cast<unsigned>(std::min<std::uint64_t>(to_u64(number, what), UINT32_MAX));
         };
@@ -128,7 +129,8 @@ void bind_weights_publisher(nb::module_& module) {
                                        .keep = to_count(keep, "keep"),
                                        .run = to_text(run, "run"),
                                        .timeout = to_duration(timeout, "timeout"),
-                                       .while_waiting = handle_signals_while_waiting};
+                                       .while_waiting = handle_signals_while_waiting,
+                                       .may_differ = std::move(may_differ)};
         return hold(without_gil([&] { return WeightsPublisher(*server, text, options); }));
       },
       nb::keep_alive<0, 1>());

@@ -31,6 +31,26 @@ class Category final : public std::error_category {
 
 constinit const Category the_category;
 
+Origin usual_origin(Errc code) {
+  switch (code) {
+    case Errc::timed_out:
+    case Errc::connection_lost:
+    case Errc::unreachable:
+    case Errc::registry:
+      return Origin::network;
+    case Errc::not_found:
+    case Errc::stale:
+    case Errc::server_full:
+    case Errc::protocol:
+    case Errc::unknown_method:
+    case Errc::handler_failed:
+    case Errc::corrupt:
+      return Origin::server;
+    default:
+      return Origin::caller;
+  }
+}
+
 Errc classify(int number) {
   switch (number) {
     case ENOENT:
@@ -55,7 +75,17 @@ Errc classify(int number) {
 const std::error_category& error_category() noexcept { return the_category; }
 
 Error::Error(Errc code, const std::string& message, bool may_have_run, std::uint64_t needed)
-    : std::system_error(make_error_code(code)), message_(message), may_have_run_(may_have_run), needed_(needed) {}
+    : std::system_error(make_error_code(code)),
+      message_(message),
+      origin_(usual_origin(code)),
+      may_have_run_(may_have_run),
+      needed_(needed) {}
+
+Error Error::with_origin(Origin origin) const {
+  Error changed = *this;
+  changed.origin_ = origin;
+  return changed;
+}
 
 std::string describe_errno(int number) { return std::generic_category().message(number); }
 
@@ -66,7 +96,8 @@ Error errno_error(std::string_view action, int number) {
   } else if (number == EADDRINUSE) {
     remedy = "; stop what listens there, or choose another port";
   }
-  return make_error(classify(number), "cannot {}: {}{}", action, describe_errno(number), remedy);
+  return make_error(classify(number), "cannot {}: {}{}", action, describe_errno(number), remedy)
+      .with_origin(Origin::caller);
 }
 
 }  // namespace longarm

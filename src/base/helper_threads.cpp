@@ -89,7 +89,12 @@ void HelperThreads::run(std::function<void()> job) {
   constexpr std::size_t most_threads = 16;
   const std::lock_guard lock(shared_->mutex);
   if (shared_->busy + shared_->jobs.size() >= shared_->threads.size() && shared_->threads.size() < most_threads) {
-    shared_->threads.push_back(start_thread("longarm-helper", [shared = shared_] { shared->work(); }));
+    try {
+      shared_->threads.reserve(shared_->threads.size() + 1);
+      shared_->threads.push_back(start_thread("longarm-helper", [shared = shared_] { shared->work(); }));
+    } catch (const Error&) {
+      if (shared_->threads.empty()) throw;
+    }
   }
   shared_->jobs.push_back(std::move(job));
   shared_->changed.notify_one();

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
@@ -27,7 +28,16 @@ Mapping Mapping::shared(int fd, std::size_t size, bool writable) {
   return {size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd};
 }
 
+void Mapping::drop_pages() const noexcept {
+  constexpr std::size_t step = 8_MiB;
+  if (bytes_.size() <= step) return;
+  for (std::size_t at = 0; at < bytes_.size(); at += step) {
+    if (madvise(bytes_.data() + at, std::min(step, bytes_.size() - at), MADV_DONTNEED) < 0) return;  // They are locked.
+  }
+}
+
 Mapping::~Mapping() {
+  drop_pages();
   if (!bytes_.empty() && munmap(bytes_.data(), bytes_.size()) < 0) {
     log(LogLevel::error, "cannot unmap memory: errno {}", errno);
   }

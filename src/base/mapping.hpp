@@ -23,6 +23,9 @@ class Mapping {
   ~Mapping();
 
   [[nodiscard]] Bytes bytes() const { return bytes_; }
+  /// For memory that is about to be unmapped: lets go of its pages a few at a time. Unmapping them all at once would
+  /// hold the process's address space, and so any thread that maps or faults, for 40 ms a GiB.
+  void drop_pages() const noexcept;
 
  private:
   Mapping(std::size_t size, int protection, int flags, int fd);

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -133,6 +134,17 @@ bool any_limit_set(const Limits& limits) {
   const auto fields = limit_fields();
   return std::any_of(fields.begin(), fields.end(),
                      [&](const auto& limit) { return (limits.*limit.field).has_value(); });
+}
+
+bool looks_like_an_address(std::string_view location) {
+  const std::string_view first = location.substr(0, location.find_first_of("/,"));
+  if (first.ends_with(':') || first.find_first_of(".:") == std::string_view::npos) return false;
+  try {
+    const HostAndPort parsed = HostAndPort::parse(first, 0);
+    return parsed.port != 0 || (parsed.numeric() && std::ranges::count(first, '.') % 3 == 0);
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace longarm

@@ -41,4 +41,7 @@ void set_limit(Limits& limits, std::string_view name, std::string_view value);
 void check_limits(const Limits& limits);
 bool any_limit_set(const Limits& limits);
 
+/// Whether a registry's location is `HOST:PORT`, an IP address or a list of those, where a scheme has been forgotten.
+bool looks_like_an_address(std::string_view location);
+
 }  // namespace longarm

@@ -37,6 +37,10 @@ std::string lower_case(std::string_view text);
 
 inline constexpr std::size_t max_name_size = 255;
 
+/// The full name of a member of a folder. The folder with no name is the whole server.
+inline std::string join_names(std::string_view folder, std::string_view member) {
+  return std::string(folder).append(folder.empty() ? "" : "/").append(member);
+}
 /// Checks the name of a region or method: 1 to 255 bytes of UTF-8 with no NUL. Throws `invalid_argument`.
 void check_name(std::string_view kind, std::string_view name);
 

@@ -222,10 +222,6 @@ NamedTokens Arguments::named_tokens() const {
         fail(Errc::invalid_argument, "it has a secret of token {}; make it its own with `longarm token`",
              quote(holder));
       }
-      const auto has_port = [&](Text address) { return HostAndPort::parse(address).port == token.old_clients_port; };
-      if (token.old_clients_port && std::ranges::none_of(server.listen, has_port)) {
-        fail(Errc::invalid_argument, "no address in `listen` has its old_clients_port; add one");
-      }
     });
   }
   return named;

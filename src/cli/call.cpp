@@ -26,7 +26,7 @@ void run_call(const Arguments& arguments) {
   if (!arguments.input.empty() || isatty(STDIN_FILENO) == 0) input.emplace(arguments.input);
   OutputFile output(arguments.output);  // First, since a call can't be taken back.
 
-  const Connection server = Client(arguments.client_options()).connect(arguments.target);
+  const Connection server = connect_to_one(Client(arguments.client_options()), arguments.target);
   const std::uint64_t limit = server.info().max_payload;
   const bool may_fit = input && input->length().value_or(0) <= limit;
   const InputFile::Contents payload = may_fit ? input->read_all(limit) : InputFile::Contents();

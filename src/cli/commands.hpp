@@ -3,6 +3,7 @@
 
 #include <longarm/error.hpp>
 
+#include <longarm/client.hpp>
 #include "cli/arguments.hpp"
 
 namespace longarm::cli {
@@ -26,6 +27,11 @@ void run_status(const Arguments& arguments);
 void run_services(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
 void run_token(const Arguments& arguments);
+
+/// The registered servers of an `@service`. None for any other address.
+std::vector<ServiceInfo> servers_at(const Client& client, const std::string& address);
+/// As `Client::connect`, but it says so when a service has other servers too.
+Connection connect_to_one(const Client& client, const std::string& address);
 
 /// Whether a command with `--watch` tries again after this: a server is away, or has changed meanwhile.
 inline bool may_pass(const Error& error) {

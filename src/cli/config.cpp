@@ -66,8 +66,8 @@ bool has(const Keys& keys, const std::string& name) { return std::ranges::find(k
 
 const Keys table_keys{"regions", "stores", "tokens", "limits"};
 const Keys region_keys{"file", "writable", "save-every", "size", "map"};
-const Keys token_keys{"files", "read", "write", "call", "old-clients-port"};
-/// A file of release 0.1 may have a region with the name of any other option.
+const Keys token_keys{"files", "read", "write", "call"};
+/// These are refused as a region's name. A stored configuration may have a region that is named like any other option.
 const Keys first_options{"transport",   "timeout",     "token-file",   "registry", "read-depth",
                          "log-level",   "json",        "listen",       "writable", "threads",
                          "max-clients", "max-payload", "allow-anyone", "name",     "metrics"};
@@ -152,6 +152,7 @@ class ConfigFile {
       const std::string name = option_name(key.str());
       if (!seen.insert(name).second) fail(Errc::invalid_argument, "it is set twice, in two spellings");
       if (has(known, name)) return visit(name, node);
+      if (name == "old-clients-port") fail(Errc::invalid_argument, "this key is no longer used; delete this line");
       if (has(options_, name)) fail(Errc::invalid_argument, "this option is in a table; move it above the first one");
       const std::string choice = fmt::format("{}; choose from {}", suggestion(name, known), fmt::join(known, ", "));
       fail(Errc::invalid_argument, "no such key{}", as_key(choice));
@@ -169,7 +170,9 @@ class ConfigFile {
     }
     const std::string text(trim(as_typed(node)));
     const bool is_path = option.kind == Setting::Kind::path && !text.empty() && text.find("://") == std::string::npos;
-    apply_one(is_path ? (folder_ / text).string() : text);
+    const bool lacks_scheme =
+        option.name == "registry" && looks_like_an_address(text) && !std::filesystem::exists(folder_ / text);
+    apply_one(is_path && !lacks_scheme ? (folder_ / text).string() : text);
   }
 
   void apply_table(const std::string& table, const toml::node& entries) const {
@@ -237,7 +240,6 @@ class ConfigFile {
       if (name == "read") token.rights.read = as_patterns(value);
       if (name == "write") token.rights.write = as_patterns(value);
       if (name == "call") token.rights.call = as_patterns(value);
-      if (name == "old-clients-port") token.rights.old_clients_port = to_count(as_typed(value), 65535);
     });
     if (token.files.empty()) fail(Errc::invalid_argument, R"(it has no secret; add files = ["{}.token"])", token_name);
     if (!arguments_.tokens.emplace(token_name, token).second) fail(Errc::invalid_argument, "it is set twice");

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/kernel_files.hpp"
 #include "base/socket_address.hpp"
 #include "base/units.hpp"
 #include "cli/doctor.hpp"
@@ -147,6 +148,29 @@ void examine_port(DoctorReport& report, const DeviceInfo& device, const PortInfo
   }
 }
 
+/// Linux answers for any of its addresses on any interface, so a peer may reach an address through the wrong card.
+void examine_arp(DoctorReport& report) {
+  std::vector<InterfaceAddress> of_cards = host_addresses();
+  std::erase_if(of_cards, [&](const InterfaceAddress& own) {
+    return own.address.family() != AF_INET || std::ranges::none_of(report.devices, [&](const DeviceInfo& device) {
+             return std::ranges::count(device.ports, own.interface, &PortInfo::interface) > 0;
+           });
+  });
+  const auto setting = [](const std::string& interface) {
+    return labelled_number("/proc/sys/net/ipv4/conf/" + interface + "/arp_ignore", "").value_or(0);
+  };
+  for (const InterfaceAddress& one : of_cards) {
+    const auto other = std::ranges::find_if(of_cards, [&](const InterfaceAddress& each) {
+      return each.interface != one.interface && one.reaches(each.address);
+    });
+    if (other == of_cards.end() || std::max(setting("all"), setting(one.interface)) != 0) continue;
+    return report.add(Level::warning, "ARP",
+                      fmt::format("{} and {} share a subnet, so an address may lead to the wrong card; run `sysctl "
+                                  "net.ipv4.conf.all.arp_ignore=2`",
+                                  one.interface, other->interface));
+  }
+}
+
 void examine_devices(DoctorReport& report) {
   bool any_active = false;
   for (const DeviceInfo& device : report.devices) {
@@ -187,6 +211,7 @@ void examine_host(DoctorReport& report) {
   examine_descriptors(report);
   examine_huge_pages(report);
   examine_devices(report);
+  examine_arp(report);
 }
 
 }  // namespace longarm::cli

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "cli/output_file.hpp"
+#include "cli/draft_file.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -70,6 +70,13 @@ int FolderTree::parent_of(const std::filesystem::path& file) {
 }
 
 std::string FolderTree::shown_name(const std::filesystem::path& file) const { return quote((root_ / file).string()); }
+
+void FolderTree::flush_made() const {
+  for (const std::filesystem::path& folder : made_) {
+    const std::string action = "make folder " + quote(folder.string());
+    flush_folder(Descriptor(check(::open((folder / "..").c_str(), folder_flags), action)).get(), action);
+  }
+}
 
 void FolderTree::remove_made() {
   for (auto folder = made_.rbegin(); folder != made_.rend(); ++folder) std::ignore = rmdir(folder->c_str());

@@ -22,6 +22,8 @@ class FolderTree {
   int parent_of(const std::filesystem::path& file);
   /// For messages.
   [[nodiscard]] std::string shown_name(const std::filesystem::path& file) const;
+  /// Returns when the folders that this has made are on the disk.
+  void flush_made() const;
   /// Removes the folders that this has made, unless someone has put a file in them.
   void remove_made();
 

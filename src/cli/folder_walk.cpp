@@ -14,7 +14,12 @@ std::string file_version(const struct stat& file) {
 void walk_folder(const std::filesystem::path& folder, const std::string& name, bool quietly, const VisitFile& visit) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (entry->path().filename() == sync_drafts) continue;
+    if (entry->path().filename() == sync_drafts) {
+      if (std::error_code unreadable; !std::filesystem::exists(entry->path() / sync_marker, unreadable)) continue;
+      fail(Errc::corrupt,
+           "folder {} may have files of two versions, since a sync or read into it hasn't finished; run that again",
+           quote(folder.string()));
+    }
     const std::string path = entry->path();
     const std::string inner = name + "/" + entry->path().filename().string();
     struct stat file {};

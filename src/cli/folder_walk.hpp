@@ -10,6 +10,8 @@ namespace longarm::cli {
 
 /// Where `sync` keeps unfinished files, in the folder that it fills.
 inline constexpr std::string_view sync_drafts = ".longarm-sync";
+/// A file among those. While it is there, the folder may have files of two versions.
+inline constexpr std::string_view sync_marker = "placing";
 
 /// Differs when a file's contents may.
 std::string file_version(const struct stat& file);

@@ -27,7 +27,8 @@ Json encode(const RegionInfo& region) {
           {"access", name_of(region.access)},
           {"id", format_id(region.id)},
           {"digest", region.digest.empty() ? Json() : Json(region.digest)},
-          {"on_gpu", region.on_gpu}};
+          {"on_gpu", region.on_gpu},
+          {"executable", region.executable}};
 }
 
 Json encode(const HeldRegion& held) {
@@ -167,7 +168,13 @@ std::string as_json(const std::vector<RegionInfo>& regions) { return json_line({
 
 std::string as_json(const std::vector<ServiceInfo>& services) { return json_line({{"services", encode(services)}}); }
 
-std::string as_json(const StatusReport& report) { return json_line(encode(report)); }
+std::string as_json(const ServiceReport& report) {
+  Json value = encode(report.servers.front());
+  Json& others = value["others"] = Json::array();
+  for (const StatusReport& other : std::span(report.servers).subspan(1)) others.push_back(encode(other));
+  for (const auto& [address, why] : report.silent) others.push_back({{"address", address}, {"error", why}});
+  return json_line(value);
+}
 
 std::string as_json(const ValueReport& report) {
   Json value{{"bytes", report.size}};

@@ -7,9 +7,11 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/draft_file.hpp"
 #include "cli/output_file.hpp"
 #include "cli/reports.hpp"
 #include "cli/terminal.hpp"
@@ -19,9 +21,9 @@ namespace longarm::cli {
 void run_ls(const Arguments& arguments) {
   const ServerLocation location = ServerLocation::parse(arguments.target);
   const Client client(arguments.client_options());
-  print(format_report(
-      location.name.empty() ? client.connect(location.address).list() : Replicas(client, arguments.target).regions(),
-      arguments.json));
+  print(format_report(location.name.empty() ? connect_to_one(client, location.address).list()
+                                            : Replicas(client, arguments.target).regions(),
+                      arguments.json));
 }
 
 void run_services(const Arguments& arguments) {
@@ -40,13 +42,26 @@ void run_token(const Arguments& arguments) {
   while (report.token.size() < 64) report.token += format_id(random_id());
   if (is_standard_output(arguments.output)) return print(format_report(report, arguments.json));
 
-  const std::string name = quote(arguments.output);
-  const Descriptor file(::open(arguments.output.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (const int reason = errno; !file) {
-    if (reason == EEXIST) fail(Errc::access_denied, "{} exists and may be in use; remove it to make a new token", name);
-    throw errno_error("write " + name, reason);
+  DraftFile file(arguments.output, 0600, random_draft_name());
+  file.write(as_text(report));
+  if (!file.commit_if_new())
+    fail(Errc::access_denied, "{} exists and may be in use; remove it to make a new token", quote(arguments.output));
+}
+
+std::vector<ServiceInfo> servers_at(const Client& client, const std::string& address) {
+  const std::string name = ServerLocation::parse(address).address;
+  if (!name.starts_with('@')) return {};
+  std::vector<ServiceInfo> servers = client.services(name.substr(1));
+  std::erase_if(servers, [&](const ServiceInfo& server) { return server.name != name.substr(1); });
+  return servers;
+}
+
+Connection connect_to_one(const Client& client, const std::string& address) {
+  Connection connection = client.connect(address);
+  if (const std::size_t count = servers_at(client, address).size(); count > 1) {
+    log(LogLevel::info, "using {}, one of the {} servers of {}", connection.info().peer, count, printable(address));
   }
-  write_all(file.get(), as_text(report), name);
+  return connection;
 }
 
 }  // namespace longarm::cli

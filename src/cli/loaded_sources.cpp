@@ -14,6 +14,11 @@
 namespace longarm::cli {
 namespace {
 
+std::filesystem::path resolved(const std::string& path) {
+  std::error_code as_it_is;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path), as_it_is);
+}
+
 using Surveyed = std::map<std::string, Entries>;
 
 void blame_source(const Arguments& arguments, const std::string& source, const std::function<void()>& step) {
@@ -149,16 +154,23 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
       loaded_[source->name] = make_consistent(*source, is_copy ? survey(*source, server_id) : surveyed[source->name]);
     });
   }
-  for (const auto& source : loaded_)
-    blame_source(arguments_, source.first, [&] { check_names(source.first, source.second); });
+  source_numbers_.clear();
+  saved_by_file_.clear();
+  for (const Source& source : arguments_.sources) {
+    const Regions& regions = of(source.name);
+    blame_source(arguments_, source.name, [&] { check_names(source.name, regions); });
+    source_numbers_.emplace(source.name, source_numbers_.size());
+    const auto whole = regions.find(source.name);
+    if (whole != regions.end() && whole->second.saved) saved_by_file_[resolved(whole->second.file)] = source.name;
+  }
   return to_refresh;
 }
 
-void LoadedSources::refresh(const std::string& source, std::uint64_t server_id) {
-  const Source& given = *std::ranges::find(arguments_.sources, source, &Source::name);
+LoadedSources::Regions LoadedSources::load_changes(const std::string& source, std::uint64_t server_id) const {
+  const Source& given = arguments_.sources.at(source_numbers_.at(source));
   Regions regions = make_consistent(given, survey(given, server_id));
   check_names(source, regions);
-  loaded_[source] = std::move(regions);
+  return regions;
 }
 
 const LoadedSources::Regions& LoadedSources::of(const std::string& source) const {
@@ -174,6 +186,11 @@ const LoadedSources::Loaded* LoadedSources::find(const std::string& name) const 
     if (const auto found = regions.find(name); found != regions.end()) return &found->second;
   }
   return nullptr;
+}
+
+const std::string* LoadedSources::saver_of(const std::string& file) const {
+  const auto found = saved_by_file_.find(resolved(file));
+  return found != saved_by_file_.end() ? &found->second : nullptr;
 }
 
 void LoadedSources::check_names(const std::string& source, const Regions& regions) const {
@@ -198,22 +215,16 @@ Entries LoadedSources::survey(const Source& source, std::optional<std::uint64_t>
 void LoadedSources::keep_saved(const Source& source, Entries& entries) const {
   const auto entry = entries.find(source.name);
   if (entry == entries.end() || !entry->second.writable || entry->second.file.empty()) return;
-  const auto resolved = [](const std::string& path) {
-    std::error_code as_it_is;
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path), as_it_is);
-  };
-  for (const auto& [name, regions] : loaded_) {
-    const auto known = regions.find(name);
-    if (known == regions.end() || !known->second.saved || (!source.save_every && name != source.name)) continue;
-    if (resolved(known->second.file) != resolved(entry->second.file)) continue;
-    if (source.size != 0 && source.size != known->second.region.size()) {
-      fail(Errc::invalid_argument, "a saved region keeps its size; stop the server and resize the file");
-    }
-    if (source.save_every) entry->second.claim = known->second.claim;
-    entry->second.version = known->second.version;
-    entry->second.size = 0;
-    entry->second.make = [region = known->second.region] { return region; };
+  const std::string* const saver = saver_of(entry->second.file);
+  if (saver == nullptr || (!source.save_every && *saver != source.name)) return;
+  const Loaded& known = of(*saver).at(*saver);
+  if (source.size != 0 && source.size != known.region.size()) {
+    fail(Errc::invalid_argument, "a saved region keeps its size; stop the server and resize the file");
   }
+  if (source.save_every) entry->second.claim = known.claim;
+  entry->second.version = known.version;
+  entry->second.size = 0;
+  entry->second.make = [region = known.region] { return region; };
 }
 
 void LoadedSources::check_memory(const Surveyed& surveyed) const {

@@ -22,8 +22,12 @@ class LoadedSources {
   /// it is published: the others, and those whose files a last save may replace. `server_id` is empty until the server
   /// runs. If it throws, this object is of no more use.
   std::vector<std::string> configure(const Arguments& arguments, std::optional<std::uint64_t> server_id);
-  /// Loads what has changed in one source, or throws and changes nothing.
-  void refresh(const std::string& source, std::uint64_t server_id);
+  /// One source's regions, with those that have changed loaded again.
+  [[nodiscard]] Regions load_changes(const std::string& source, std::uint64_t server_id) const;
+  /// Returns what the source had.
+  Regions replace(const std::string& source, Regions regions) {
+    return std::exchange(loaded_.at(source), std::move(regions));
+  }
 
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   /// By source.
@@ -32,6 +36,8 @@ class LoadedSources {
   [[nodiscard]] const Regions& of(const std::string& source) const;
   /// The region of this name, from whatever source. Null if there is none.
   [[nodiscard]] const Loaded* find(const std::string& name) const;
+  /// The source whose region is or was saved to this file. Null if there is none.
+  [[nodiscard]] const std::string* saver_of(const std::string& file) const;
 
  private:
   [[nodiscard]] Entries survey(const Source& source, std::optional<std::uint64_t> server_id) const;
@@ -46,7 +52,9 @@ class LoadedSources {
   void check_names(const std::string& source, const Regions& regions) const;
 
   Arguments arguments_;
+  std::map<std::string, std::size_t> source_numbers_;  // In `arguments_.sources`.
   std::map<std::string, Regions> loaded_;
+  std::map<std::filesystem::path, std::string> saved_by_file_;  // The sources of `loaded_` that are or were saved.
 };
 
 }  // namespace longarm::cli

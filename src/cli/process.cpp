@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include <atomic>
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/host.hpp"
@@ -68,6 +69,32 @@ void notify_service_manager(std::string_view state) {
       0) {
     log(LogLevel::warning, "{}", errno_error("notify the service manager").what());
   }
+}
+
+namespace {
+
+constexpr std::array deferred_signals{SIGINT, SIGTERM, SIGHUP};
+std::atomic<int> noted_signal{0};
+
+void note_signal(int signal) { noted_signal = signal; }
+
+}  // namespace
+
+DeferredSignals::DeferredSignals() {
+  for (std::size_t index = 0; index < deferred_signals.size(); ++index) {
+    earlier_[index] = std::signal(deferred_signals[index], note_signal);
+    if (earlier_[index] == SIG_IGN) std::signal(deferred_signals[index], SIG_IGN);
+  }
+}
+
+DeferredSignals::~DeferredSignals() {
+  for (std::size_t index = 0; index < deferred_signals.size(); ++index)
+    std::signal(deferred_signals[index], earlier_[index]);
+  if (noted_signal != 0) die_of(noted_signal);
+}
+
+void DeferredSignals::check() {
+  if (noted_signal != 0) fail(Errc::cancelled, "stopped by a signal");
 }
 
 }  // namespace longarm::cli

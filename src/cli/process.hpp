@@ -1,6 +1,7 @@
 #pragma once
 // What the command asks of the system for its own process.
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -24,5 +25,20 @@ std::uint64_t spare_locked_memory();
 
 /// Tells systemd, if it started this process and is listening.
 void notify_service_manager(std::string_view state);
+
+/// While it lives, SIGINT, SIGTERM and SIGHUP are only noted. One that came ends the process when this is destroyed.
+class DeferredSignals {
+ public:
+  DeferredSignals();
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+  ~DeferredSignals();
+
+  /// Throws `cancelled` if one has come.
+  static void check();
+
+ private:
+  std::array<void (*)(int), 3> earlier_{};
+};
 
 }  // namespace longarm::cli

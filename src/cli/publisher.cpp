@@ -33,33 +33,44 @@ std::size_t Publisher::move_to(LoadedSources next) {
   std::size_t changed = 0;
   for (auto source = differences.begin(); source != differences.end(); changed += source++->second) {
     try {
-      next.arguments().blame("regions." + source->first, [&] { move_names(source->first, sources_, next); });
+      next.arguments().blame("regions." + source->first,
+                             [&] { move_names(source->first, sources_.of(source->first), next); });
     } catch (const std::exception&) {
       for (auto moved = differences.begin(); moved != std::next(source); ++moved)
-        move_names(moved->first, next, sources_);
+        move_names(moved->first, next.of(moved->first), sources_);
       throw;
     }
   }
   const LoadedSources before = std::exchange(sources_, std::move(next));
   if (changed > 0) digests_.reset();
-  cut_off_from(before);
+  for (const auto& [source, regions] : before.all()) cut_off_from(source, regions);
   saved_.keep(to_be_saved(sources_));
   return changed;
 }
 
 std::size_t Publisher::refresh(const std::string& source) {
-  LoadedSources next = sources_;
-  next.refresh(source, server_.status().id);
-  return count_differences(sources_.of(source), next.of(source)) == 0 ? 0 : move_to(std::move(next));
+  LoadedSources::Regions regions = sources_.load_changes(source, server_.id());
+  const std::size_t changed = count_differences(sources_.of(source), regions);
+  if (changed == 0) return 0;
+  LoadedSources::Regions before = sources_.replace(source, std::move(regions));
+  try {
+    sources_.arguments().blame("regions." + source, [&] { move_names(source, before, sources_); });
+  } catch (const std::exception&) {
+    move_names(source, sources_.replace(source, std::move(before)), sources_);
+    throw;
+  }
+  digests_.reset();
+  cut_off_from(source, before);
+  return changed;
 }
 
-void Publisher::move_names(const std::string& source, const LoadedSources& before, const LoadedSources& now) {
-  const auto is_folder = [&](const LoadedSources& in) {
-    return !in.of(source).empty() && !in.of(source).contains(source);
+void Publisher::move_names(const std::string& source, const LoadedSources::Regions& before, const LoadedSources& now) {
+  const auto is_folder = [&](const LoadedSources::Regions& regions) {
+    return !regions.empty() && !regions.contains(source);
   };
   if (now.of(source).contains(source)) server_.publish(source, now.of(source).at(source).region);
-  if (is_folder(now) || is_folder(before)) publish_all_under(source, now);
-  if (!before.of(source).contains(source) || now.find(source) != nullptr) return;
+  if (is_folder(now.of(source)) || is_folder(before)) publish_all_under(source, now);
+  if (!before.contains(source) || now.find(source) != nullptr) return;
   try {
     server_.unpublish(source);
   } catch (const Error& error) {
@@ -71,31 +82,32 @@ void Publisher::move_names(const std::string& source, const LoadedSources& befor
 void Publisher::publish_all_under(const std::string& folder, const LoadedSources& now) {
   const std::string prefix = folder + "/";
   std::map<std::string, Region> members;
-  for (const auto& [source, regions] : now.all()) {
+  const auto add = [&](const LoadedSources::Regions& regions) {
     for (auto next = regions.lower_bound(prefix); next != regions.end() && next->first.starts_with(prefix); ++next) {
       members.emplace(next->first.substr(prefix.size()), next->second.region);
     }
-  }
+  };
+  for (std::size_t slash = prefix.find('/'); slash != std::string::npos; slash = prefix.find('/', slash + 1))
+    add(now.of(prefix.substr(0, slash)));
+  for (auto inner = now.all().lower_bound(prefix); inner != now.all().end() && inner->first.starts_with(prefix);
+       ++inner)
+    add(inner->second);
   server_.publish_folder(folder, members);
 }
 
-void Publisher::cut_off_from(const LoadedSources& before) {
-  const std::vector<SavedRegions::Wanted> saved = to_be_saved(sources_);
-  for (const auto& [source, regions] : before.all()) {
-    for (const auto& entry : regions) {
-      const LoadedSources::Loaded& old = entry.second;
-      const LoadedSources::Loaded* successor = sources_.find(entry.first);
-      if (successor && successor->version == old.version) continue;
-      if (!successor && sources_.of(source).empty()) {
-        server_.revoke(entry.first);  // Its older versions too.
-      } else if (old.saved || (old.writable && successor && !successor->writable)) {
-        server_.revoke(old.region);
-      }
-      // One that was renamed has now lost both names, and with them the rights of the old one.
-      for (const SavedRegions::Wanted& kept : saved) {
-        if (old.saved && is_same_memory(kept.region, old.region)) server_.publish(kept.name, kept.region);
-      }
+void Publisher::cut_off_from(const std::string& source, const LoadedSources::Regions& before) {
+  for (const auto& [name, old] : before) {
+    const LoadedSources::Loaded* successor = sources_.find(name);
+    if (successor && successor->version == old.version) continue;
+    if (!successor && sources_.of(source).empty()) {
+      server_.revoke(name);  // Its older versions too.
+    } else if (old.saved || (old.writable && successor && !successor->writable)) {
+      server_.revoke(old.region);
     }
+    // One that was renamed has now lost both names, and with them the rights of the old one.
+    const std::string* const saver = old.saved ? sources_.saver_of(old.file) : nullptr;
+    if (saver != nullptr && is_same_memory(sources_.find(*saver)->region, old.region))
+      server_.publish(*saver, old.region);
   }
 }
 
@@ -104,7 +116,7 @@ bool Publisher::work_on_digests() {
   if (digests_->done()) return false;
   if (const std::optional<std::string> source = digests_->advance()) {
     try {
-      move_names(*source, sources_, sources_);
+      move_names(*source, sources_.of(*source), sources_);
     } catch (const Error& error) {
       log(LogLevel::warning, "{} is served without digests: {}", quote(*source), error.what());
     }

@@ -26,10 +26,10 @@ class Publisher {
   bool work_on_digests();
 
  private:
-  /// Gives the server what `now` has for a source, where it had what `before` has.
-  void move_names(const std::string& source, const LoadedSources& before, const LoadedSources& now);
+  /// Gives the server what `now` has for a source, where it had `before`.
+  void move_names(const std::string& source, const LoadedSources::Regions& before, const LoadedSources& now);
   void publish_all_under(const std::string& folder, const LoadedSources& now);
-  void cut_off_from(const LoadedSources& before);
+  void cut_off_from(const std::string& source, const LoadedSources::Regions& before);
 
   Server& server_;
   SavedRegions& saved_;

@@ -7,8 +7,8 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/download.hpp"
+#include "cli/mirror.hpp"
 #include "cli/output_file.hpp"
-#include "cli/output_folder.hpp"
 #include "cli/reports.hpp"
 #include "cli/terminal.hpp"
 
@@ -35,7 +35,7 @@ class ReadCommand {
       fail(Errc::out_of_range, "{} at offset {} go past the end of region {}, which has {}; lower --offset or --length",
            counted(length, "byte"), offset, quote(region.name), counted(region.size, "byte"));
     }
-    OutputFile file(arguments_.output);
+    OutputFile file(arguments_.output, region.executable && length == region.size);
     Progress progress(length, !is_standard_output(arguments_.output) || isatty(STDOUT_FILENO) == 0);
     const Download::Events events{.write = [&](std::size_t, ConstBytes bytes, bool) { file.write(bytes); },
                                   .progress = [&](std::uint64_t bytes) { progress.add(bytes); }};
@@ -50,28 +50,9 @@ class ReadCommand {
       fail(Errc::invalid_argument, "{} is a folder of {}; fetch it with -o DIR, and with no --offset or --length",
            quote(prefix), counted(source_.regions().size(), "region"));
     }
-    std::uint64_t total = 0;
-    const std::vector<std::string> paths = paths_under(prefix, source_.regions(), arguments_.output);
-    std::vector<Download::Range> ranges;
-    for (const RegionInfo& region : source_.regions()) {
-      ranges.push_back({0, region.size});
-      total += region.size;
-    }
-    Progress progress(total);
-    write_folder(paths, std::move(ranges), progress);
-    finish(progress);
-  }
-
-  void write_folder(const std::vector<std::string>& paths, std::vector<Download::Range> ranges, Progress& progress) {
-    const DeferredSignals signals;  // First, so that the folder has cleaned up before a signal ends the process.
-    OutputFolder folder(arguments_.output, paths);
-    const auto write = [&](std::size_t index, ConstBytes bytes, bool last) { folder.write(index, bytes, last); };
-    const auto note = [&](std::uint64_t bytes) {
-      DeferredSignals::check();
-      progress.add(bytes);
-    };
-    Download(client_, source_, spread_, std::move(ranges), {write, note}).run();
-    folder.commit();
+    const SyncReport report =
+        Mirror(arguments_.output, Mirror::Mode::fetch_all).update(client_, source_, prefix, spread_);
+    if (arguments_.json) print(as_json(report.fetched));
   }
 
   void finish(Progress& progress) const {

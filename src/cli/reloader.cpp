@@ -77,7 +77,7 @@ void Reloader::reload() {
     }
     HostedStores::check(edited);
     LoadedSources next = publisher_.sources();
-    to_refresh = next.configure(edited, server_.status().id);
+    to_refresh = next.configure(edited, server_.id());
 
     // The tokens go first, so that no new region is ever open to a right that has been taken away.
     server_.set_tokens(token, tokens);

@@ -13,6 +13,12 @@ struct StatusReport {
   std::vector<StoreStatus> stores;
 };
 
+/// All the servers at one address. At least one has answered.
+struct ServiceReport {
+  std::vector<StatusReport> servers;
+  std::vector<std::pair<std::string, std::string>> silent;  ///< The address of each other one, and its error.
+};
+
 struct ValueReport {
   std::uint64_t size = 0;
   std::optional<std::string_view> value{};
@@ -107,7 +113,7 @@ std::string rates_text(const ServerStatus& earlier, const ServerStatus& now);
 
 std::string as_json(const std::vector<RegionInfo>& regions);
 std::string as_json(const std::vector<ServiceInfo>& services);
-std::string as_json(const StatusReport& report);
+std::string as_json(const ServiceReport& report);
 std::string as_json(const ValueReport& report);
 std::string as_json(const ServeReport& report);
 std::string as_json(const CheckReport& report);

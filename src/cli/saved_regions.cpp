@@ -3,67 +3,50 @@
 #include <algorithm>
 #include <cstring>
 
+#include <map>
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/file_stamp.hpp"
 #include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "cli/draft_file.hpp"
 #include "cli/folder_walk.hpp"
 #include "cli/input_file.hpp"
-#include "cli/output_file.hpp"
 
 namespace longarm::cli {
 namespace {
 
 /// Clients may be writing meanwhile, so the digest that this returns is of the copy that went to the file.
-std::string write_snapshot(const Descriptor& file, ConstBytes memory, const std::string& name) {
+std::string write_snapshot(DraftFile& file, ConstBytes memory) {
   std::vector<std::byte> piece(256_KiB);
   Digest digest;
   for (std::size_t offset = 0; offset < memory.size(); offset += piece.size()) {
     piece.resize(std::min(piece.size(), memory.size() - offset));
     std::memcpy(piece.data(), memory.data() + offset, piece.size());
     digest.add(piece);
-    write_all(file.get(), piece, name);
+    file.write(piece);
   }
   return digest.text();
 }
 
-struct stat facts_of(const Descriptor& file, const std::string& action) {
+struct stat facts_of(const DraftFile& file, const std::string& action) {
   struct stat facts {};
-  check(fstat(file.get(), &facts), action);
+  check(fstat(file.fd(), &facts), action);
   return facts;
 }
 
 SavedRegions::OnDisk replace_file(const std::filesystem::path& path, ConstBytes memory) {
   const std::string action = "write " + quote(path.string());
-  const std::string leaf = path.filename();
-  // Always the same, so that what a killed server has left is replaced.
-  const std::string hidden = fmt::format(".longarm-{:016x}", quick_hash(leaf));
-  const Descriptor folder(check(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
-  const auto remove_hidden = [&] { return unlinkat(folder.get(), hidden.c_str(), 0) == 0 || errno == ENOENT; };
-  if (!remove_hidden()) throw errno_error(action);
-  try {
-    bool named = false;
-    const auto take_name = [&] {
-      named = true;
-      return hidden.c_str();
-    };
-    const Descriptor draft = open_draft(folder.get(), leaf, true, take_name, action);
-    std::string digest = write_snapshot(draft, memory, quote(path.string()));
-    check(fsync(draft.get()), action);
-    const auto written = FileStamp::of(facts_of(draft, action));
-    written.settle(draft.get());
-    if (!named) check(link_draft(draft, folder.get(), hidden.c_str()), action);
-    check(renameat(folder.get(), hidden.c_str(), folder.get(), leaf.c_str()), action);
-    check(fsync(folder.get()), action);
-    // Others can write to the file from when it has its name, and the renaming is part of its version.
-    const struct stat now = facts_of(draft, action);
-    return {FileStamp::of(now) == written ? file_version(now) : "unknown", std::move(digest)};
-  } catch (const Error&) {
-    remove_hidden();
-    throw;
-  }
+  // The hidden name is always the same, so that what a killed server has left is replaced.
+  DraftFile draft(path, 0600, fmt::format(".longarm-{:016x}", quick_hash(path.filename().string())));
+  std::string digest = write_snapshot(draft, memory);
+  const auto written = FileStamp::of(facts_of(draft, action));
+  written.settle(draft.fd());
+  draft.commit();
+  // Others can write to the file from when it has its name, and the renaming is part of its version.
+  const struct stat now = facts_of(draft, action);
+  return {FileStamp::of(now) == written ? file_version(now) : "unknown", std::move(digest)};
 }
 
 /// Empty if it isn't there.
@@ -113,11 +96,15 @@ void SavedRegions::keep(const std::vector<Wanted>& wanted) {
   const std::lock_guard lock(saving_);
   {
     const std::lock_guard status_lock(status_mutex_);
-    for (Kept& kept : kept_) kept.dropped = true;
+    std::map<std::shared_ptr<const Descriptor>, Kept*> by_claim;
+    for (Kept& kept : kept_) {
+      kept.dropped = true;
+      by_claim[kept.wanted.claim] = &kept;
+    }
     for (const Wanted& one : wanted) {
       const TimePoint due = deadline_after(Clock::now(), one.every);
-      auto same = std::ranges::find_if(kept_, [&](const Kept& kept) { return kept.wanted.claim == one.claim; });
-      if (same == kept_.end()) same = kept_.insert(same, {one, due, {}});
+      Kept*& same = by_claim[one.claim];
+      if (same == nullptr) same = &kept_.emplace_back(Kept{one, due, {}});
       same->wanted = one;
       same->due = std::min(same->due, due);
       same->status.name = one.name;

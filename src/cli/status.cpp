@@ -1,6 +1,8 @@
 #include <longarm/client.hpp>
 #include <thread>
 
+#include <fmt/format.h>
+#include <algorithm>
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/reports.hpp"
@@ -9,18 +11,73 @@
 namespace longarm::cli {
 namespace {
 
-StatusReport ask_status(const Connection& server) { return {server.server_status(), stores(server)}; }
+/// The servers that an address stands for. It follows a service as its servers come and go.
+class StatusSurvey {
+ public:
+  explicit StatusSurvey(const Arguments& arguments)
+      : client_(arguments.client_options()), address_(arguments.target), first_(client_.connect(address_)) {}
 
-/// It outlasts a restart of the server. `earlier` is what it said at first.
-[[noreturn]] void watch_status(const Connection& server, StatusReport earlier, bool json) {
-  json ? print(as_json(earlier)) : show_screen(as_text(earlier));
+  /// It waits for one server, and gives each of the others a moment.
+  ServiceReport ask() {
+    constexpr Duration patience = 3s;
+    ServiceReport report;
+    report.servers.push_back({first_.server_status(), stores(first_)});
+    std::vector<std::pair<ServiceInfo, Operation<StatusReport>>> asked;
+    for (const ServiceInfo& server : servers_at(client_, address_)) {
+      if (server.server_id == report.servers.front().server.id) continue;
+      asked.emplace_back(server, client_.async_connect(server, {patience, false}).then([patience](Connection other) {
+        return other.async_server_status({patience}).then([other, patience](ServerStatus status) {
+          return StatusReport{std::move(status), stores(other, {patience})};
+        });
+      }));
+    }
+    for (auto& [server, answer] : asked) {
+      Result<StatusReport> result = answer.result();
+      if (result) {
+        report.servers.push_back(result.value());
+      } else {
+        report.silent.emplace_back(server.addresses.front(), result.error().what());
+      }
+    }
+    return report;
+  }
+
+ private:
+  Client client_;
+  std::string address_;
+  Connection first_;
+};
+
+std::string service_text(const ServiceReport& report, const ServiceReport& earlier = {}) {
+  const std::size_t count = report.servers.size() + report.silent.size();
+  std::string text;
+  std::size_t number = 0;
+  const auto head = [&] {
+    if (count > 1) text += fmt::format("{}== {} of {} servers\n", number == 0 ? "" : "\n", number + 1, count);
+    ++number;
+  };
+  for (const StatusReport& each : report.servers) {
+    head();
+    const auto before =
+        std::ranges::find(earlier.servers, each.server.id, [](const auto& one) { return one.server.id; });
+    text += (before != earlier.servers.end() ? rates_text(before->server, each.server) : "") + as_text(each);
+  }
+  for (const auto& [address, why] : report.silent) {
+    head();
+    text += fmt::format("{} does not answer: {}\n", printable(address), printable(why));
+  }
+  return text;
+}
+
+/// It outlasts a restart of the servers. `earlier` is what they said at first.
+[[noreturn]] void watch_status(StatusSurvey& survey, ServiceReport earlier, bool json) {
+  json ? print(as_json(earlier)) : show_screen(service_text(earlier));
   while (true) {
     std::this_thread::sleep_for(1s);
     std::string text;
     try {
-      StatusReport now = ask_status(server);
-      const bool has_rates = now.server.id == earlier.server.id;
-      text = json ? as_json(now) : (has_rates ? rates_text(earlier.server, now.server) : "") + as_text(now);
+      ServiceReport now = survey.ask();
+      text = json ? as_json(now) : service_text(now, earlier);
       earlier = std::move(now);
     } catch (const Error& error) {
       if (!may_pass(error)) throw;
@@ -33,9 +90,10 @@ StatusReport ask_status(const Connection& server) { return {server.server_status
 }  // namespace
 
 void run_status(const Arguments& arguments) {
-  const Connection server = Client(arguments.client_options()).connect(arguments.target);
-  if (arguments.watch) watch_status(server, ask_status(server), arguments.json);
-  print(format_report(ask_status(server), arguments.json));
+  StatusSurvey survey(arguments);
+  const ServiceReport report = survey.ask();
+  if (arguments.watch) watch_status(survey, report, arguments.json);
+  print(arguments.json ? as_json(report) : service_text(report));
 }
 
 }  // namespace longarm::cli

@@ -14,7 +14,7 @@ void run_sync(const Arguments& arguments) {
   const Location location = Location::parse(arguments.target);
   const std::string prefix = location.region + (location.region.ends_with('/') ? "" : "/");
   const Client client(arguments.client_options());
-  Mirror mirror(arguments.output, arguments.delete_others);
+  Mirror mirror(arguments.output, arguments.delete_others ? Mirror::Mode::sync_and_delete : Mirror::Mode::sync);
   bool has_answered = false;  // Until then, a failure may be a mistyped address.
   std::uint64_t version = 0;
   do {

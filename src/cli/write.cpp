@@ -132,7 +132,7 @@ void report_written(const RemoteRegion& first, std::size_t regions, Progress& pr
 void write_one(const Arguments& arguments, const Location& location) {
   InputFile input(arguments.input);
   const Client client(arguments.client_options());
-  const RemoteRegion region = client.connect(location.address).open(location.region, {.wait = arguments.wait});
+  const RemoteRegion region = connect_to_one(client, location.address).open(location.region, {.wait = arguments.wait});
   Progress progress(input.length());
   PiecePool pool(client, region.transport(), input.length().value_or(region.size()) / PiecePool::piece_size + 1);
   Upload(client, region, arguments.offset, input, progress).run(pool);
@@ -144,7 +144,7 @@ void write_folder(const Arguments& arguments, const Location& location) {
   if (arguments.offset != 0) fail(Errc::invalid_argument, "{} is a folder; leave out --offset", quote(arguments.input));
   const std::string name = location.region.substr(0, location.region.size() - (location.region.ends_with('/') ? 1 : 0));
   const Client client(arguments.client_options());
-  const Folder folder = client.connect(location.address).open_folder(name, {.wait = arguments.wait});
+  const Folder folder = connect_to_one(client, location.address).open_folder(name, {.wait = arguments.wait});
   std::map<std::string, RegionInfo> regions;
   for (const RegionInfo& region : folder.regions()) regions[name + "/" + region.name] = region;
 

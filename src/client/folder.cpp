@@ -7,16 +7,15 @@
 #include "client/engine.hpp"
 #include "client/request/call_task.hpp"
 #include "client/request/open_task.hpp"
-#include "client/task/pause_task.hpp"
 #include "wire/reports.hpp"
 
 namespace longarm {
 namespace detail {
 namespace {
 
-/// A version that the server holds, before it is listed. There is none if the server has no folders.
+/// A version that the server holds, before it is listed.
 struct HeldVersion {
-  std::optional<Handle<OpenFolder>> folder;
+  Handle<OpenFolder> folder;
   std::uint64_t listing_size = 0;
 };
 
@@ -26,10 +25,6 @@ class HoldFolder final : public NameRequest {
       : NameRequest(its_peer, wire::MessageType::open_folder, name, options) {}
 
  private:
-  bool prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) override {
-    return server_has(wire::feature::folders);
-  }
-
   void encode(wire::Writer& out) const override { by_name().encode(out); }
 
   void on_reply(wire::Reader& in) override {
@@ -43,31 +38,19 @@ class HoldFolder final : public NameRequest {
   void forget() override { folder_.reset(); }
 
   void move_value(void* slot) override {
-    HeldVersion version{.folder{}, .listing_size = listing_size_};
-    if (folder_) version.folder.emplace(scheduler().engine(), std::move(folder_));
-    put_value(slot, std::move(version));
+    put_value(slot, HeldVersion{{scheduler().engine(), std::move(folder_)}, listing_size_});
   }
 
   std::shared_ptr<OpenFolder> folder_;
   std::uint64_t listing_size_ = 0;
 };
 
-/// What is left of one `open_folder`.
-struct FolderSearch {
-  [[nodiscard]] Duration time_left() const { return std::chrono::ceil<Duration>(deadline - Clock::now()); }
-
-  Handle<Peer> peer;
-  std::string name;
-  OpenOptions options;
-  TimePoint deadline;
-  Backoff backoff{};
-};
-
-Operation<Folder> list_version(const FolderSearch& search, Handle<OpenFolder> folder, std::uint64_t listing_size) {
+Operation<Folder> list_version(Handle<OpenFolder> folder, std::uint64_t listing_size, TimePoint deadline) {
   std::array<std::byte, sizeof folder->id> args{};
   wire::Writer(args).put(folder->id);
   auto listing = launch<std::vector<RegionInfo>>(folder.engine(), [&]() -> Task& {
-    return folder->peer->start_request<ListingTask>(wire::folder_method, args, listing_size, search.time_left());
+    return folder->peer->start_request<ListingTask>(wire::folder_method, args, listing_size,
+                                                    std::chrono::ceil<Duration>(deadline - Clock::now()));
   });
   return listing.then([held = std::move(folder)](std::vector<RegionInfo> regions) {
     if (regions.empty() || wire::folder_id(regions) != held->id ||
@@ -77,38 +60,6 @@ Operation<Folder> list_version(const FolderSearch& search, Handle<OpenFolder> fo
     }
     held->regions = std::move(regions);
     return Internal::make<Folder>(held);
-  });
-}
-
-/// For a server of the first release, which holds nothing: a region that has gone since is `stale`.
-Operation<Folder> pick_from_listing(FolderSearch search) {
-  Engine& engine = search.peer.engine();
-  auto listing = Internal::make<Connection>(search.peer).async_list({search.time_left()});
-  return listing.then([&engine, left = std::move(search)](std::vector<RegionInfo> regions) mutable {
-    const std::string prefix = left.name.empty() ? "" : left.name + "/";
-    std::erase_if(regions, [&](const RegionInfo& region) { return !region.name.starts_with(prefix); });
-    for (RegionInfo& region : regions) region.name.erase(0, prefix.size());
-    std::ranges::sort(regions, {}, &RegionInfo::name);
-    Scheduler& scheduler = engine.scheduler();
-
-    if (const std::uint64_t id = wire::folder_id(regions); !regions.empty() && id != left.options.after) {
-      const Scheduler::Entry entry(scheduler);
-      auto folder = scheduler.make_part<OpenFolder>(left.peer.part(), left.name, id);
-      folder->regions = std::move(regions);
-      auto value =
-          std::make_unique<ValueOf<Folder>>(Internal::make<Folder>(Handle<OpenFolder>(engine, std::move(folder))));
-      return Internal::make<Operation<Folder>>(Pending(engine, std::move(value)));
-    }
-    if (!left.options.wait && left.options.after == 0)
-      fail(Errc::not_found, "there is no folder {} at {}", quote(left.name), left.peer->name());
-
-    const TimePoint again = std::min(left.backoff.next(), left.deadline);
-    return launch<void>(engine, [&]() -> Task& { return scheduler.make<PauseTask>(scheduler, again); })
-        .then([rest = std::move(left)] {
-          if (Clock::now() < rest.deadline) return pick_from_listing(rest);
-          fail(Errc::timed_out, "timed out after {} waiting for folder {} at {}",
-               format_duration(*rest.options.timeout), quote(rest.name), rest.peer->name());
-        });
   });
 }
 
@@ -144,10 +95,8 @@ Operation<Folder> Connection::async_open_folder(std::string_view name, OpenOptio
     if (!name.empty()) check_name("folder", name);
     return handle_->start_request<detail::HoldFolder>(name, options);
   });
-  detail::FolderSearch search{handle_, std::string(name), options, deadline_after(Clock::now(), *options.timeout)};
-  return holding.then([left = std::move(search)](detail::HeldVersion version) {
-    return version.folder ? list_version(left, std::move(*version.folder), version.listing_size)
-                          : pick_from_listing(left);
+  return holding.then([deadline = deadline_after(Clock::now(), *options.timeout)](detail::HeldVersion version) {
+    return detail::list_version(std::move(version.folder), version.listing_size, deadline);
   });
 }
 
@@ -168,7 +117,7 @@ Operation<RemoteRegion> Folder::async_open(std::string_view name, WaitOptions op
       fail(Errc::not_found, "there is no region {} in folder {}; it has {}", quote(name), quote(folder.name),
            name_some(folder.regions, &RegionInfo::name));
     }
-    const std::string full_name = folder.name.empty() ? found->name : folder.name + "/" + found->name;
+    const std::string full_name = join_names(folder.name, found->name);
     check_name("region", full_name);
     return folder.peer->start_request<detail::OpenTask>(full_name, OpenOptions{.timeout = options.timeout}, found->id);
   });

@@ -16,7 +16,7 @@ OpenRegion::~OpenRegion() {
 }
 
 wire::OpenRequest OpenRegion::keys_request() const {
-  return {.region_id = info.id, .first_segment = static_cast<std::uint32_t>(segments.size()), .name{}};
+  return {.region_id = info.id, .first_segment = static_cast<std::uint32_t>(segments.size()), .name = info.name};
 }
 
 bool OpenRegion::take_keys(const wire::OpenReply& reply) {

@@ -9,6 +9,7 @@
 #include <longarm/bytes.hpp>
 #include <memory>
 #include <string>
+#include "base/topology.hpp"
 
 namespace longarm::fabric {
 
@@ -114,6 +115,8 @@ class Device {
   [[nodiscard]] virtual const std::string& name() const = 0;
   [[nodiscard]] virtual const Capabilities& capabilities() const = 0;
 
+  /// Empty for a device that is on no bus.
+  [[nodiscard]] virtual DevicePlace place() const { return {}; }
   /// The same device with another protection domain. A request that came to either may be accepted on a completion
   /// queue of the other, and its peer then reaches only what is registered there.
   virtual std::shared_ptr<Device> open_sibling() = 0;

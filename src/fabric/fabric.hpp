@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include <sys/types.h>
 #include "base/helper_threads.hpp"
 #include "base/socket_address.hpp"
 #include "fabric/queues.hpp"
@@ -38,6 +39,8 @@ class ConnectRequest {
   [[nodiscard]] virtual std::shared_ptr<Device> device() const = 0;
   [[nodiscard]] virtual const SocketAddress& peer_address() const = 0;
   [[nodiscard]] virtual const SocketAddress& local_address() const = 0;
+  /// The user that the peer runs as, if it is on this host and the kernel can tell.
+  [[nodiscard]] virtual std::optional<uid_t> peer_user() const { return std::nullopt; }
   /// It may be padded with zeros.
   [[nodiscard]] virtual ConstBytes data() const = 0;
 

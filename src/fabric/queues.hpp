@@ -14,7 +14,7 @@ namespace longarm::fabric {
 enum class Opcode : std::uint8_t { read, write, send, bind, invalidate };
 
 /// One work request. It is never longer than `max_msg_sz` (a bind: than its parent), and a read or write is never
-/// empty.
+/// empty, but for a READ between two devices that aren't autonomous, which shows that the peer's program polls.
 struct Request {
   Opcode opcode = Opcode::read;
   /// Write or send of at most `max_inline` bytes: they are copied before `post` returns, and need no local key.

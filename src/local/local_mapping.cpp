@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "memory/gpu/gpu_sharing.hpp"
 
 namespace longarm::detail {
 
@@ -50,6 +51,7 @@ void LocalMapping::let_go() noexcept {
     }
   }
   // The addresses stay mapped, so that a copy under way doesn't fault.
+  region_.drop_pages();
   const Bytes bytes = region_.bytes();
   if (!bytes.empty() && mmap(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE,
                              MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
@@ -83,6 +85,14 @@ LocalMapping::LocalMapping(const local::LocalDescriptors& descriptors, const Reg
       region_id_(region.id) {
   if (slot >= local::status_slots) fail(Errc::protocol, "the server named a slot that its status page doesn't have");
   slot_ += slot;
+  if (gpu_) {
+    const auto page = std::make_shared<Mapping>(map_sealed(descriptors.status, local::status_page_size, false));
+    memory::ImportedGpuMemory::unmap_when_revoked(gpu_, [page, slot, id = region_id_] {
+      std::byte* const start = page->bytes().data();
+      return shows(*reinterpret_cast<std::uint32_t*>(start),
+                   reinterpret_cast<std::uint64_t*>(start + local::first_slot_offset)[slot], id);
+    });
+  }
   if (descriptors.file_stamp) {
     file_ =
         std::make_unique<File>(File{duplicate_file(descriptors.region, region), *descriptors.file_stamp, region.name});

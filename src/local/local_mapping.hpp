@@ -48,9 +48,7 @@ class LocalMapping {
   /// Whether the server runs, and still serves the region.
   [[nodiscard]] bool live() const {
     order_loads();  // If the copy has seen bytes that the server wrote after a revoke, the check sees the revoke.
-    // When its owner dies, the kernel clears the thread ID from a robust futex.
-    return (std::atomic_ref(*owner_).load(std::memory_order_acquire) & FUTEX_TID_MASK) != 0 &&
-           std::atomic_ref(*slot_).load(std::memory_order_acquire) == region_id_;
+    return shows(*owner_, *slot_, region_id_);
   }
 
  private:
@@ -60,6 +58,11 @@ class LocalMapping {
     std::string region_name;
   };
 
+  static bool shows(std::uint32_t& owner, std::uint64_t& slot, std::uint64_t region_id) {
+    // When its owner dies, the kernel clears the thread ID from a robust futex.
+    return (std::atomic_ref(owner).load(std::memory_order_acquire) & FUTEX_TID_MASK) != 0 &&
+           std::atomic_ref(slot).load(std::memory_order_acquire) == region_id;
+  }
   void read_file(std::uint64_t offset, Bytes into) const;
 
   std::unique_ptr<File> file_;

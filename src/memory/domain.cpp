@@ -3,7 +3,10 @@
 #include "base/error.hpp"
 #include "base/host.hpp"
 #include "base/log.hpp"
+#include "base/settings.hpp"
+#include "base/text.hpp"
 #include "base/units.hpp"
+#include "memory/gpu/gpu.hpp"
 #include "memory/gpu/gpu_access.hpp"
 
 namespace longarm::memory {
@@ -51,8 +54,29 @@ ResourceCounter::Token ResourceCounter::take() {
        device_, limit_, limit_name_);
 }
 
+namespace {
+
+/// Registering succeeds on hosts where the transfers then fail, so the way between the two is looked at first.
+void check_path_to_gpu(const Domain& domain, const Gpu& gpu) {
+  const std::string setting = lower_case(environment("LONGARM_GPU_DIRECT"));
+  if (setting == "on") return;
+  if (setting == "off") fail(Errc::no_device, "LONGARM_GPU_DIRECT is off");
+  if (!setting.empty() && setting != "auto")
+    fail(Errc::no_device, "LONGARM_GPU_DIRECT is {}, but it must be auto, on or off", quote(setting));
+  const std::string obstacle = domain.device().place().obstacle_to(gpu.place());
+  if (obstacle.empty()) return;
+  fail(Errc::no_device, "{} may not reach GPU {}: {}; to try all the same, set LONGARM_GPU_DIRECT=on", domain.name(),
+       gpu.number(), obstacle);
+}
+
+}  // namespace
+
 Keys::Keys(Domain& domain, ConstBytes memory, fabric::Rights rights) : domain_(domain) {
-  if (is_on_gpu(memory)) rights.gpu = &gpu_access();
+  if (is_on_gpu(memory)) {
+    rights.gpu = &gpu_access();
+    if (domain.capabilities().autonomous) check_path_to_gpu(domain, Gpu::of(memory.data()));
+    synchronise_blocking_copies(memory);
+  }
   const std::size_t page = page_size();
   std::uint64_t most = std::max(page, domain.capabilities().max_mr_size / page * page);
   for (ConstBytes rest = memory; !rest.empty();) {

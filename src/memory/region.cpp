@@ -105,4 +105,6 @@ void Region::set_digest(std::string_view digest) const {
   memory_->digest = std::move(text);
 }
 
+void Region::set_executable(bool executable) const { memory_->executable = executable; }
+
 }  // namespace longarm

@@ -56,6 +56,7 @@ std::shared_ptr<RegionMemory> try_load(const std::filesystem::path& path, Access
   if (S_ISREG(facts.st_mode) && !stamp.matches(source.get())) return nullptr;
   std::shared_ptr<RegionMemory> memory = adopt_memfd(std::move(copy), size, access);
   if (access == Access::read) memory->digest = digest.text();
+  memory->executable = (facts.st_mode & S_IXUSR) != 0;
   return memory;
 }
 
@@ -103,6 +104,7 @@ std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path) {
   memory->counted_descriptor = count_descriptor();
   memory->kind = RegionMemory::Kind::file;
   memory->file_name = path.native();
+  memory->executable = (facts.st_mode & S_IXUSR) != 0;
   memory->file_stamp = FileStamp::of(facts);
   memory->file_stamp->settle(fd);
   try {

@@ -30,7 +30,7 @@ class LockedText {
   std::string text_;
 };
 
-/// What the copies of a Region share. All but the digest is constant once the Region exists.
+/// What the copies of a Region share. All but `digest` and `executable` is constant once the Region exists.
 struct RegionMemory final : fabric::MappedFile {
   enum class Kind : std::uint8_t {
     shared,   ///< A sealed memfd.
@@ -48,6 +48,7 @@ struct RegionMemory final : fabric::MappedFile {
   std::optional<Bytes> shown_on_gpu;  ///< What the program gets for them, which isn't settled.
   Access access = Access::read;
   LockedText digest;
+  std::atomic<bool> executable = false;
   std::string file_name;
   std::optional<FileStamp> file_stamp;
   Tally counted_descriptor;

@@ -17,12 +17,16 @@ std::shared_ptr<Registry> open(std::string_view location) {
 
   const std::string lowered = lower_case(chosen);
   if (lowered.starts_with("etcd://") || lowered.starts_with("etcds://")) return open_etcd(EtcdUrl::parse(chosen));
+  std::error_code error;
+  if (looks_like_an_address(chosen) && !std::filesystem::is_directory(chosen, error)) {
+    fail(Errc::invalid_argument, "{} looks like an address; write etcd://{} for etcd, or ./{} for a directory",
+         quote(chosen), printable(chosen), printable(chosen));
+  }
   if (lowered.starts_with("etcd:") || lowered.starts_with("etcds:") || chosen.find("://") != std::string::npos ||
       chosen.find('\0') != std::string::npos) {
     fail(Errc::invalid_argument, "{} is not a registry; give a directory, etcd://host:port or etcds://host:port",
          quote(chosen));
   }
-  std::error_code error;
   std::filesystem::path path = std::filesystem::absolute(chosen, error);
   if (error) throw errno_error("find registry directory " + quote(chosen), error.value());
   return open_directory(std::move(path), Sharing::by_permissions);

@@ -61,6 +61,7 @@ class Copier {
     std::uint64_t start = 0;
     for (const RegionInfo& region : reader_->contents().regions) {
       parts_.push_back({parts_.size(), start, region, Region::create(region.size, Access::read)});
+      parts_.back().memory.set_executable(region.executable);
       start += region.size;
     }
   }

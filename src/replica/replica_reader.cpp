@@ -126,7 +126,7 @@ void ReplicaReader::settle(Source& source, Assignment assignment) {
   if (!assignment.error) {
     job->stranded_since = never;
   } else if (!assignment.withdrawn &&
-             (!contents_.is_spread(assignment.piece.region) || assignment.error->errc() == Errc::closed)) {
+             (!contents_.is_spread(assignment.piece.region) || assignment.error->origin() == Origin::caller)) {
     fail_job(job, *assignment.error);
   } else {
     if (!assignment.withdrawn) dismiss(source, *assignment.error);

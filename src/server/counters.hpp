@@ -14,11 +14,9 @@ class Counters {
     total.store(total.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
   }
   void add_to(ServerCounters& sum) const {
-    const auto add = [&](auto counter) {
+    for (const auto counter : wire::counter_fields) {
       sum.*counter += std::atomic_ref(totals_.*counter).load(std::memory_order_relaxed);
-    };
-    for (const auto counter : wire::counter_fields) add(counter);
-    add(&ServerCounters::requests_refused);
+    }
   }
 
  private:

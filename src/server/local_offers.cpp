@@ -5,16 +5,12 @@
 namespace longarm::detail {
 
 wire::LocalOffer LocalOffers::offer(const ExportRef& region, const std::shared_ptr<Grant>& grant,
-                                    std::optional<std::uint64_t> client_host) {
+                                    std::uint64_t client_host) {
   using State = wire::LocalOffer::State;
-  // The first release knows no state after `wrapped`, and can map only sealed memory.
-  const bool is_first_release = !client_host;
   if (tickets_ == nullptr) return {.state = State::turned_off};
-  if (!is_on_this_host(client_host)) return {.state = is_first_release ? State::turned_off : State::other_host};
+  if (!is_on_this_host(client_host)) return {.state = State::other_host};
   const RegionMemory& memory = region->memory();
-  if (memory.kind == RegionMemory::Kind::wrapped || (is_first_release && memory.kind != RegionMemory::Kind::shared)) {
-    return {.state = State::wrapped};
-  }
+  if (memory.kind == RegionMemory::Kind::wrapped) return {.state = State::wrapped};
   if (memory.kind == RegionMemory::Kind::gpu && memory.counted_descriptor && !memory.descriptor) {
     return {.state = State::wrapped};
   }
@@ -41,8 +37,8 @@ Mapping LocalOffers::take_rings() {
   return memory;
 }
 
-bool LocalOffers::is_on_this_host(std::optional<std::uint64_t> client_host) {
-  if (host_ != 0 && client_host.value_or(0) != 0) return client_host == host_;
+bool LocalOffers::is_on_this_host(std::uint64_t client_host) {
+  if (host_ != 0 && client_host != 0) return client_host == host_;
   if (!has_own_address_) {
     const auto is_peer = [&](const InterfaceAddress& own) { return own.address == peer_.with_port(0); };
     has_own_address_ = peer_.is_loopback() || std::ranges::any_of(host_addresses(), is_peer);

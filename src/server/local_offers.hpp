@@ -22,15 +22,14 @@ class LocalOffers {
     withdraw(rings_ticket_);
   }
 
-  /// For a region that the session has open. Clients of the first release send no `client_host`.
-  wire::LocalOffer offer(const ExportRef& region, const std::shared_ptr<Grant>& grant,
-                         std::optional<std::uint64_t> client_host);
+  /// For a region that the session has open.
+  wire::LocalOffer offer(const ExportRef& region, const std::shared_ptr<Grant>& grant, std::uint64_t client_host);
   wire::RingsOffer offer_rings(std::uint64_t client_host);
   /// Throws `protocol` unless the client has fetched them.
   Mapping take_rings();
 
  private:
-  bool is_on_this_host(std::optional<std::uint64_t> client_host);
+  bool is_on_this_host(std::uint64_t client_host);
   void withdraw(std::uint64_t& ticket);
 
   Tickets* tickets_;

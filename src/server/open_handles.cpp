@@ -5,20 +5,38 @@
 namespace longarm::detail {
 
 OpenHandles::~OpenHandles() {
-  for (const auto& [id, handle] : handles_) handle.holders().remove(holder_);
+  for (const auto& [id, handle] : handles_) let_go(handle);
 }
 
-bool OpenHandles::add(const ExportRef& region, const std::shared_ptr<Grant>& grant) {
-  if (!add(region->id(), {region, nullptr, grant})) return false;
-  if (grant->access == Access::read_write) handles_.at(region->id()).grant = grant;
-  return true;
+void OpenHandles::let_go(const Handle& handle) {
+  handle.holders().remove(holder_);
+  if (handle.region && !holder_.token.empty()) catalog_.review_grants(handle.region);
 }
 
-void OpenHandles::add(const FolderRef& folder) { add(folder->id, {nullptr, folder}); }
+// It becomes a holder first, so that the grant can't be withdrawn as unused on its way here.
+std::shared_ptr<Grant> OpenHandles::add(const Catalog::Found& found, const Tenant& tenant) {
+  const std::uint64_t id = found.region->id();
+  if (!add(id, {found.region, nullptr}, found.name, tenant.access_to(found.name) == Access::read_write)) return nullptr;
+  std::shared_ptr<Grant> grant;
+  try {
+    grant = catalog_.grant(found, tenant);
+  } catch (const Error&) {
+    close(id);
+    throw;
+  }
+  if (!grant) {
+    close(id);
+  } else if (std::shared_ptr<Grant>& widest = handles_.at(id).grant; !widest || widest->access < grant->access) {
+    widest = grant;
+  }
+  return grant;
+}
 
-bool OpenHandles::add(std::uint64_t id, Handle handle) {
+void OpenHandles::add(const FolderRef& folder, std::string_view name) { add(folder->id, {nullptr, folder}, name); }
+
+bool OpenHandles::add(std::uint64_t id, Handle handle, std::string_view name, bool gives_most) {
   const auto [entry, is_new] = handles_.try_emplace(id, std::move(handle));
-  if (!entry->second.holders().add(holder_)) {
+  if (!entry->second.holders().add(holder_, name, gives_most)) {
     if (is_new) handles_.erase(entry);
     return false;
   }
@@ -30,7 +48,7 @@ void OpenHandles::close(std::uint64_t id) {
   const auto found = handles_.find(id);
   if (found == handles_.end()) fail(Errc::protocol, "it closed a region or folder that it doesn't have open");
   if (--found->second.count > 0) return;
-  found->second.holders().remove(holder_);
+  let_go(found->second);
   handles_.erase(found);
 }
 

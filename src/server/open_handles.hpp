@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "server/names/catalog.hpp"
 #include "server/names/folder_versions.hpp"
 
 namespace longarm::detail {
@@ -9,15 +10,15 @@ namespace longarm::detail {
 /// The regions and folder versions that one session has open, each as often as it was opened.
 class OpenHandles {
  public:
-  explicit OpenHandles(Holder holder) : holder_(std::move(holder)) {}
+  OpenHandles(Holder holder, Catalog& catalog) : holder_(std::move(holder)), catalog_(catalog) {}
   OpenHandles(const OpenHandles&) = delete;
   OpenHandles& operator=(const OpenHandles&) = delete;
   /// Only after the queue pair has gone: a revoke takes a region with no holder to be out of reach.
   ~OpenHandles();
 
-  /// Returns false if the region has been revoked.
-  [[nodiscard]] bool add(const ExportRef& region, const std::shared_ptr<Grant>& grant);
-  void add(const FolderRef& folder);
+  /// Returns the tenant's grant, or null if the region has been revoked.
+  [[nodiscard]] std::shared_ptr<Grant> add(const Catalog::Found& found, const Tenant& tenant);
+  void add(const FolderRef& folder, std::string_view name);
   /// Throws `protocol` if it isn't open.
   void close(std::uint64_t id);
 
@@ -36,9 +37,11 @@ class OpenHandles {
   [[nodiscard]] const std::map<std::uint64_t, Handle>& all() const { return handles_; }
 
  private:
-  bool add(std::uint64_t id, Handle handle);
+  bool add(std::uint64_t id, Handle handle, std::string_view name, bool gives_most = false);
+  void let_go(const Handle& handle);
 
   Holder holder_;
+  Catalog& catalog_;
   std::map<std::uint64_t, Handle> handles_;
 };
 

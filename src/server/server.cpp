@@ -31,7 +31,11 @@ Server::~Server() { detail::ServerCore::abandon(core_); }
 void Server::publish(std::string_view name, const Region& region) { usable(core_)->publish(name, region); }
 
 void Server::publish_folder(std::string_view name, const std::map<std::string, Region>& regions) {
-  usable(core_)->publish_folder(name, regions);
+  usable(core_)->publish_folder(name, regions, false);
+}
+
+void Server::update_folder(std::string_view name, const std::map<std::string, Region>& regions) {
+  usable(core_)->publish_folder(name, regions, true);
 }
 
 void Server::unpublish(std::string_view name) { usable(core_)->unpublish(name); }
@@ -59,6 +63,10 @@ void Server::stop() { usable(core_)->stop(); }
 std::vector<std::string> Server::addresses() const { return usable(core_)->addresses(); }
 
 const ServerOptions& Server::options() const { return usable(core_)->options(); }
+
+ClientOptions Server::client_options() const { return usable(core_)->client_options(); }
+
+std::uint64_t Server::id() const { return usable(core_)->id(); }
 
 ServerStatus Server::status() const { return usable(core_)->status(); }
 

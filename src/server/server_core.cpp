@@ -44,11 +44,8 @@ void ServerCore::add_built_in_methods() {
   handlers.set(wire::discard_method, {[](Call call) { call.reply(); }});
   handlers.set(wire::folder_method, {[this](Call call) {
                  if (call.args().size() < sizeof(std::uint64_t)) fail(Errc::invalid_argument, "it takes a folder's ID");
-                 const std::shared_ptr<const Tenant> tenant = tenant_of(call);
-                 const FolderRef version =
-                     state_.catalog.find_folder(wire::Reader(call.args()).get<std::uint64_t>(), *tenant);
-                 if (tenant->has_every_right()) return call.reply({}, version->listing);
-                 call.reply({}, state_.catalog.listing_for(*tenant, *version));
+                 call.reply(
+                     {}, state_.catalog.listing_for(*tenant_of(call), wire::Reader(call.args()).get<std::uint64_t>()));
                }});
   // These take time in proportion to the names, which a server thread can't spare.
   handlers.set(
@@ -78,9 +75,9 @@ void ServerCore::publish(std::string_view name, const Region& region) {
   state_.catalog.publish(name, region);
 }
 
-void ServerCore::publish_folder(std::string_view name, const std::map<std::string, Region>& regions) {
+void ServerCore::publish_folder(std::string_view name, const std::map<std::string, Region>& regions, bool keep_others) {
   for (const auto& [member, region] : regions) files_.watch(Internal::memory(region));
-  state_.catalog.publish_folder(name, regions);
+  state_.catalog.publish_folder(name, regions, keep_others);
 }
 
 bool ServerCore::revoke(std::string_view name) {
@@ -122,6 +119,7 @@ void ServerCore::handle(std::string_view method, Server::Handler handler, const 
 
 Buffer ServerCore::allocate(std::size_t size) const {
   Buffer buffer = state_.buffers->allocate(size);
+  std::ranges::fill(buffer, std::byte{0});  // It may have held another client's payload.
   std::vector<std::shared_ptr<memory::Domain>> domains;
   if (const std::lock_guard lock(acceptor_mutex_); acceptor_ && size > 0) domains = acceptor_->listeners().domains();
   for (const auto& domain : domains) {
@@ -145,6 +143,14 @@ void ServerCore::set_tokens(std::string_view token, const NamedTokens& tokens) {
   const Reclaimer::Scope under_lock;
   const std::lock_guard lock(lifecycle_);
   acceptor_ ? acceptor_->change_policy(policy) : state_.set_policy(policy);
+}
+
+ClientOptions ServerCore::client_options() const {
+  const ServerOptions& own = state_.options;
+  return {.token = state_.policy()->own_token(),
+          .transport = own.transport,
+          .registry = own.registry,
+          .network = own.network};
 }
 
 void ServerCore::start() {

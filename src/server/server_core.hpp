@@ -23,7 +23,7 @@ class ServerCore {
   void check_process() const;
 
   void publish(std::string_view name, const Region& region);
-  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
+  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions, bool keep_others);
   void unpublish(std::string_view name) { state_.catalog.unpublish(name); }
   bool revoke(std::string_view name);
   bool revoke(const RegionMemory& memory);
@@ -36,7 +36,9 @@ class ServerCore {
   void stop();
   [[nodiscard]] std::vector<std::string> addresses() const;
   [[nodiscard]] const ServerOptions& options() const { return state_.options; }
+  [[nodiscard]] ClientOptions client_options() const;
   [[nodiscard]] ServerStatus status() const;
+  [[nodiscard]] std::uint64_t id() const { return state_.id; }
 
  private:
   void add_built_in_methods();

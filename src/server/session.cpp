@@ -23,12 +23,13 @@ Session::Session(const SessionContext& context, ServerLane& lane, Counters& coun
       peer_(admission.request->peer_address()),
       credential_(admission.credential),
       counters_(counters),
-      handles_({id(), peer_.to_string()}),
+      handles_({id(), peer_.to_string(), credential_.tenant->name}, context.catalog),
       local_offers_(context.tickets, context.host, peer_),
       watcher_(context.catalog.watches(),
                [&context, session_id = id()] { context.visit(session_id, &Session::on_watch_fired); }),
       outbox_(&channel_),
-      calls_(context.calls, credential_, counters_, outbox_, &channel_),
+      calls_(context.calls, credential_, counters_, outbox_, &channel_,
+             !admission.hello.autonomous && !lane.lane().domain().capabilities().autonomous),
       channel_(lane.lane(), *this,
                {.send_slots = admission.send_slots,
                 .initiator_depth = admission.answer.server_read_depth,
@@ -129,8 +130,7 @@ void Session::serve(const wire::Header& header, wire::Reader& in) {
     case MessageType::notice:
       fail(Errc::protocol, "it sent a notice, which only a server may");
   }
-  fail(features_agreed_ ? Errc::not_supported : Errc::protocol, "a request is of type {}, unknown to Longarm {}",
-       static_cast<unsigned>(header.type), version());
+  fail(Errc::protocol, "a request is of the unknown type {}", static_cast<unsigned>(header.type));
 }
 
 void Session::open(const wire::Header& header, const wire::OpenRequest& request) {
@@ -140,8 +140,8 @@ void Session::open(const wire::Header& header, const wire::OpenRequest& request)
     if (!is_folder) return open_region(header, request, query);
     Catalog& catalog = context_.catalog;
     const FolderRef folder =
-        request.region_id != 0 ? catalog.find_folder(request.region_id, *query.tenant) : catalog.find_folder(query);
-    handles_.add(folder);
+        request.region_id != 0 ? catalog.find_folder(request.region_id, query) : catalog.find_folder(query);
+    handles_.add(folder, request.name);
     outbox_.put(header, [&](wire::Writer& out) { wire::FolderReply{folder->id, folder->listing.size()}.encode(out); });
   } catch (const Error& error) {
     // The client is told the same as if the name didn't exist. Looking for a folder as a region is routine.
@@ -157,19 +157,18 @@ void Session::open(const wire::Header& header, const wire::OpenRequest& request)
 
 std::pair<ExportRef, std::shared_ptr<Grant>> Session::hold_region(const wire::OpenRequest& request,
                                                                   const Catalog::Query& query) {
+  Catalog& catalog = context_.catalog;
+  if (request.first_segment > 0) {
+    if (!handles_.has_region(request.region_id))
+      fail(Errc::protocol, "it asked for more keys of a region that it doesn't have open");
+    const OpenHandles::Handle& handle = handles_.live_region(request.region_id);
+    return {handle.region, handle.grant};
+  }
   // One that is revoked between the two steps is gone from the catalog at the next look.
   while (true) {
-    Catalog& catalog = context_.catalog;
-    const bool by_id = request.region_id != 0;
-    const ExportRef region = by_id ? catalog.find_region(request.region_id, *query.tenant) : catalog.find_region(query);
-    if (request.first_segment > 0 && !handles_.has_region(region->id())) {
-      fail(Errc::protocol, "it asked for more keys of a region that it doesn't have open");
-    }
-    const std::shared_ptr<Grant> granted = request.first_segment > 0
-                                               ? handles_.live_region(region->id()).grant
-                                               : catalog.grant(*region, *query.tenant, by_id ? "" : query.name);
-    if (!granted && by_id) fail(Errc::stale, "the server no longer has that region");
-    if (granted && (request.first_segment > 0 || handles_.add(region, granted))) return {region, granted};
+    const Catalog::Found found =
+        request.region_id != 0 ? catalog.find_region(request.region_id, query) : catalog.find_region(query);
+    if (auto granted = handles_.add(found, *query.tenant)) return {found.region, std::move(granted)};
   }
 }
 
@@ -182,8 +181,6 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
     memory::Domain& domain = lane_.lane().domain();
     const std::optional<std::string> gpu_obstacle = region->gpu_obstacle(*granted, domain);
     const bool reachable = !gpu_obstacle || gpu_obstacle->empty();
-    // The first release wouldn't read the obstacle.
-    if (!reachable && !request.host) fail(Errc::not_supported, "{}; use the tcp transport", *gpu_obstacle);
     const auto pieces =
         reachable ? std::span(granted->pin.keys(domain).pieces()) : std::span<const memory::Keys::Piece>();
     if (request.first_segment > 0 && request.first_segment >= pieces.size()) {
@@ -194,6 +191,8 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
         .size = memory.bytes.size(),
         .address = reinterpret_cast<std::uintptr_t>(memory.bytes.data()),
         .writable = granted->access == Access::read_write,
+        .executable = region->executable(),
+        .published = wire::to_wire(region->published()),
         .digest = region->digest(),
         .local = request.wants_local ? local_offers_.offer(region, granted, request.host) : wire::LocalOffer(),
         .segments{},
@@ -213,12 +212,8 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
 }
 
 wire::Credits Session::grant(const wire::Credits& wanted) {
-  wire::Credits granted{.count = lane_.grant(channel_, wanted.count)};
+  const wire::Credits granted{.count = lane_.grant(channel_, wanted.count)};
   if (granted.count > 0) slot_->show([&](ConnectionInfo& info) { info.credits = channel_.receives(); });
-  if (wanted.features) {
-    features_agreed_ = true;
-    granted.features = wire::feature::all;
-  }
   return granted;
 }
 
@@ -274,7 +269,7 @@ bool Session::pump() {
   if (may_have_notice_) send_notice();
   calls_.pump();
   outbox_.close();
-  return !outbox_.empty() || calls_.waits_for_channel();
+  return !outbox_.empty() || calls_.waits_for_batch();
 }
 
 void Session::on_closed() {

@@ -81,8 +81,7 @@ class Session final : link::ChannelOwner {
   std::unique_ptr<ClientTable::Slot> slot_;
   SocketAddress peer_;
   Credential credential_;
-  Counters& counters_;  // Of its token, on this thread.
-  bool features_agreed_ = false;
+  Counters& counters_;            // Of its token, on this thread.
   bool subscribed_ = false;       // The client has a receive posted for one notice.
   bool may_have_notice_ = false;  // The watcher may have fired watches.
   OpenHandles handles_;

@@ -6,15 +6,6 @@
 #include "base/text.hpp"
 
 namespace longarm::store {
-namespace {
-
-bool is_servers_fault(Errc code) {
-  constexpr std::array codes{Errc::timed_out,      Errc::connection_lost, Errc::unreachable,     Errc::stale,
-                             Errc::unknown_method, Errc::server_full,     Errc::unauthenticated, Errc::protocol};
-  return std::ranges::count(codes, code) > 0;
-}
-
-}  // namespace
 
 Job::Job(std::shared_ptr<Core> its_core, bool needs_server)
     : core(std::move(its_core)), needs_server_(needs_server), promise_(core->client, {Duration::max()}) {}
@@ -26,12 +17,15 @@ Operation<void> Job::start() {
 }
 
 void Job::stop() {
-  std::list<Trip> running;  // Dropping them waits, so that is done outside the lock.
-  const std::lock_guard lock(mutex_);
-  ended_ = true;
-  membership_change_.give_up();
-  running.swap(trips_);
-  for (Trip& trip : running) trip.operation.cancel();
+  {
+    std::list<Trip> running;  // Dropping them waits, so that is done outside the lock.
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(ended_, true)) return;
+    membership_change_.give_up();
+    running.swap(trips_);
+    for (Trip& trip : running) trip.operation.cancel();
+  }
+  wind_up();
 }
 
 void Job::advance() {
@@ -62,6 +56,7 @@ void Job::advance() {
   if (!trips_.empty() || (!failure_ && !unrouted_.empty())) return;
   ended_ = true;
   membership_change_.give_up();
+  attempt([this] { wind_up(); });
   failure_ ? promise_.set_error(*failure_) : promise_.set_value();
 }
 
@@ -74,7 +69,7 @@ void Job::finish_trip(Trip& trip) {
     if (!failure_) receive(trip);
   } catch (const Error& error) {
     if (!part.shard->retired()) {
-      if (!is_servers_fault(error.errc())) throw;
+      if (error.origin() == Origin::caller || error.errc() == Errc::handler_failed) throw;
       core->membership->report_failure(*part.shard, error);
       last_loss_ = error;
     }

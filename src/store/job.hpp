@@ -49,6 +49,8 @@ class Job : public StateMachine {
   virtual void send(Trip& trip) = 0;
   /// After that has succeeded. Items that need another trip go back into the queue.
   virtual void receive(Trip& trip) = 0;
+  /// Once, when no trip is left, however the job has gone.
+  virtual void wind_up() {}
 
   const std::shared_ptr<Core> core;
 

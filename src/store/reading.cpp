@@ -22,6 +22,11 @@ bool uses_checksum(const Shard& shard, Bytes into, std::uint64_t size) {
   return size <= longest_checksummed && shard.transport != Transport::local && !is_on_gpu(into);
 }
 
+void clear(Bytes bytes) {
+  if (is_on_gpu(bytes)) return copy_bytes(bytes, std::vector<std::byte>(bytes.size()));
+  std::ranges::fill(bytes, std::byte{0});
+}
+
 }  // namespace
 
 Reading::Reading(std::shared_ptr<Core> its_core, Goal goal, std::size_t count)
@@ -105,15 +110,16 @@ void Reading::send(Trip& trip) {
   extents_.clear();
   extents_.reserve(2 * trip.items.size());
   for (const Item item : trip.items) {
-    const Get& get = gets_[item];
+    Get& get = gets_[item];
     const Entry& entry = get.found.entry;
     if (get.next == Next::buckets) {
       for (const Slot first : shard.layout.buckets_of(get.fingerprint)) read_entries(first, bucket_slots);
       continue;
     }
     if (get.next != Next::value) read_entries(get.found.slot, 1);
-    if (get.next != Next::entry)
-      extents_.push_back({shard.layout.values_offset + entry.start(), get.into.first(entry.size())});
+    if (get.next == Next::entry) continue;
+    extents_.push_back({shard.layout.values_offset + entry.start(), get.into.first(entry.size())});
+    get.touched = std::max<std::size_t>(get.touched, entry.size());
   }
   order_loads();
   trip.operation = shard.region.async_read_many(extents_, {core->timeout});
@@ -140,6 +146,14 @@ void Reading::receive(Trip& trip) {
       get.next = Next::entry;
     }
     if (again) trip.part->queue.push_front(item);
+  }
+}
+
+void Reading::wind_up() {
+  if (goal_ != Goal::buffer) return;
+  for (const Get& get : gets_) {
+    if (const std::size_t kept = get.result.value_or(0); kept < get.touched)
+      clear(get.into.subspan(kept, get.touched - kept));
   }
 }
 
@@ -195,6 +209,7 @@ std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes
   const Layout& layout = shard->layout;
   const Fingerprint fingerprint = layout.fingerprint(key);
   Located found;
+  Bytes touched;
   try {
     Bucket bucket;
     for (const Slot first : layout.buckets_of(fingerprint)) {
@@ -207,12 +222,14 @@ std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes
     if (found.entry.key != fingerprint) return Store::Size();
     if (!found.entry.whole() || !layout.holds(found) || found.entry.size() > into.size()) return std::nullopt;
     order_loads();
-    shard->region.read(layout.values_offset + found.entry.start(), into.first(found.entry.size()));
+    touched = into.first(found.entry.size());
+    shard->region.read(layout.values_offset + found.entry.start(), touched);
     order_loads();
     Entry now;
     shard->region.read(Layout::offset_of(found.slot), bytes_of(now));
-    if (now != found.entry) return std::nullopt;
+    if (now != found.entry) return clear(touched), std::nullopt;
   } catch (const Error&) {
+    clear(touched);
     return std::nullopt;
   }
   if (shard->note_hit(found)) {

@@ -28,6 +28,7 @@ class Reading final : public Job {
     Next next = Next::buckets;
     unsigned tries = 0;
     Store::Size result{};
+    std::size_t touched = 0;  // How much of `into` has been read into.
   };
 
   [[nodiscard]] std::string_view key_of(Item item) const override { return key_of(gets_[item]); }
@@ -36,6 +37,8 @@ class Reading final : public Job {
   [[nodiscard]] bool has_room(const Part& part) const override;
   void send(Trip& trip) override;
   void receive(Trip& trip) override;
+  /// A read that raced a put may have brought another key's bytes, so this clears all but the values.
+  void wind_up() override;
 
   void recall(Get& get, const Shard& shard);
 

@@ -27,6 +27,18 @@ void for_each_name(const Files& files, const std::function<void(std::span<const 
   }
 }
 
+Shape start_at(const Files& files, Place place) {
+  const std::vector<Placement>& placements = files[place.file]->placements;
+  const bool is_whole = placements.empty() || placements[place.entry].start.empty();
+  return is_whole ? Shape(entry_at(files, place).shape.size()) : placements[place.entry].start;
+}
+
+struct Box {
+  Shape start;
+  Shape shape;
+  std::vector<Place> places;
+};
+
 /// Puts together the shards that the ranks have published under one name.
 class TensorAssembly {
  public:
@@ -69,15 +81,18 @@ class TensorAssembly {
 
   /// After `info`.
   [[nodiscard]] std::vector<Shard> shards() const {
-    std::vector<Shard> shards = distinct_shards();
+    std::vector<Box> shards = distinct_shards();
     check_no_overlap(shards);
     std::uint64_t covered = 0;
-    for (const Shard& shard : shards) covered += elements(shard.shape);
+    for (const Box& shard : shards) covered += elements(shard.shape);
     if (covered != elements(shape_)) {
       refuse(fmt::format("has the shape {}, but the ranks' slices cover only {} of its {} elements",
                          format_shape(shape_), covered, elements(shape_)));
     }
-    return shards;
+    std::vector<Shard> found;
+    found.reserve(shards.size());
+    for (Box& shard : shards) found.push_back({std::move(shard.places)});
+    return found;
   }
 
  private:
@@ -91,19 +106,18 @@ class TensorAssembly {
     fail(Errc::corrupt, "tensor {} of version {} {}", quote_briefly(first_.name), files_.front()->stamp.version, fault);
   }
 
-  [[nodiscard]] std::vector<Shard> distinct_shards() const {
-    std::vector<Shard> all;
+  [[nodiscard]] std::vector<Box> distinct_shards() const {
+    std::vector<Box> all;
     for (const Place place : places_) {
       const Shape& shape = entry_at(files_, place).shape;
-      const Shape& start = files_[place.file]->placements[place.entry].start;
-      if (!has_no_elements(shape)) all.push_back({start.empty() ? Shape(shape.size()) : start, shape, {place}});
+      if (!has_no_elements(shape)) all.push_back({start_at(files_, place), shape, {place}});
     }
     if (all.size() < 2) return all;
-    std::stable_sort(all.begin(), all.end(), [](const Shard& a, const Shard& b) {
+    std::stable_sort(all.begin(), all.end(), [](const Box& a, const Box& b) {
       return std::tie(a.start, a.shape) < std::tie(b.start, b.shape);
     });
-    std::vector<Shard> distinct;
-    for (Shard& shard : all) {
+    std::vector<Box> distinct;
+    for (Box& shard : all) {
       if (!distinct.empty() && distinct.back().start == shard.start && distinct.back().shape == shard.shape) {
         distinct.back().places.push_back(shard.places.front());
       } else {
@@ -114,17 +128,17 @@ class TensorAssembly {
   }
 
   /// Sweeps along the dimension that is cut most finely, so that each shard is compared with few others.
-  void check_no_overlap(std::vector<Shard>& shards) const {
+  void check_no_overlap(std::vector<Box>& shards) const {
     if (shards.size() < 2) return;
     std::vector<double> layers(shape_.size());
-    for (const Shard& shard : shards) {
+    for (const Box& shard : shards) {
       for (std::size_t d = 0; d < layers.size(); ++d) {
         layers[d] += static_cast<double>(shard.shape[d]) / static_cast<double>(shape_[d]);
       }
     }
     const std::size_t along = std::min_element(layers.begin(), layers.end()) - layers.begin();
     std::stable_sort(shards.begin(), shards.end(),
-                     [&](const Shard& a, const Shard& b) { return a.start[along] < b.start[along]; });
+                     [&](const Box& a, const Box& b) { return a.start[along] < b.start[along]; });
     for (auto a = shards.begin(); a != shards.end(); ++a) {
       for (auto b = a + 1; b != shards.end() && b->start[along] < a->start[along] + a->shape[along]; ++b) {
         if (!overlap(*a, *b)) continue;
@@ -134,7 +148,7 @@ class TensorAssembly {
     }
   }
 
-  static bool overlap(const Shard& a, const Shard& b) {
+  static bool overlap(const Box& a, const Box& b) {
     for (std::size_t d = 0; d < a.start.size(); ++d) {
       if (a.start[d] >= b.start[d] + b.shape[d] || b.start[d] >= a.start[d] + a.shape[d]) return false;
     }
@@ -150,7 +164,7 @@ class TensorAssembly {
 }  // namespace
 
 Catalog Catalog::of_checkpoint(const Files& files, const std::map<std::string, std::string>& index) {
-  Catalog catalog;
+  Catalog catalog(files);
   for_each_name(files, [&](std::span<const Place> places) {
     const std::string& name = entry_at(files, places.front()).name;
     auto place = places.begin();
@@ -165,7 +179,7 @@ Catalog Catalog::of_checkpoint(const Files& files, const std::map<std::string, s
     const Entry& entry = entry_at(files, *place);
     catalog.tensors_.push_back({name, entry.dtype, entry.shape, entry.end - entry.begin});
     std::vector<Shard>& shards = catalog.shards_.emplace_back();
-    if (entry.end != entry.begin) shards.push_back({Shape(entry.shape.size()), entry.shape, {*place}});
+    if (entry.end != entry.begin) shards.push_back({{*place}});
   });
   for (const auto& [name, file] : index) {
     if (catalog.find(name)) continue;
@@ -175,7 +189,7 @@ Catalog Catalog::of_checkpoint(const Files& files, const std::map<std::string, s
 }
 
 Catalog Catalog::of_ranks(const Files& files) {
-  Catalog catalog;
+  Catalog catalog(files);
   for_each_name(files, [&](std::span<const Place> places) {
     TensorAssembly assembly(files, places);
     catalog.tensors_.push_back(assembly.info());
@@ -183,6 +197,10 @@ Catalog Catalog::of_ranks(const Files& files) {
   });
   return catalog;
 }
+
+Shape Catalog::start_of(const Shard& shard) const { return start_at(files_, shard.places.front()); }
+
+const Shape& Catalog::shape_of(const Shard& shard) const { return entry_at(files_, shard.places.front()).shape; }
 
 std::optional<std::size_t> Catalog::find(std::string_view name) const {
   const auto found = std::partition_point(tensors_.begin(), tensors_.end(),

@@ -17,9 +17,7 @@ struct Place {
 
 /// A box of a tensor, with at least one element.
 struct Shard {
-  Shape start;
-  Shape shape;
-  /// At least one, by rank. Where ranks disagree on the contents, the first is right.
+  /// At least one, by rank.
   std::vector<Place> places;
 };
 
@@ -35,11 +33,16 @@ class Catalog {
   /// They cover the tensor, and don't overlap.
   [[nodiscard]] const std::vector<Shard>& shards(std::size_t tensor) const { return shards_[tensor]; }
 
+  [[nodiscard]] Shape start_of(const Shard& shard) const;
+  [[nodiscard]] const Shape& shape_of(const Shard& shard) const;
   [[nodiscard]] std::optional<std::size_t> find(std::string_view name) const;
   /// Throws `not_found`, with the nearest names.
   [[nodiscard]] std::size_t at(std::string_view name) const;
 
  private:
+  explicit Catalog(Files files) : files_(std::move(files)) {}
+
+  Files files_;
   std::vector<TensorInfo> tensors_;
   std::vector<std::vector<Shard>> shards_;
 };

@@ -111,8 +111,10 @@ class CheckpointOpener {
         start.resize(needed);
         waiter_.wait(replicas_.async_read(region, have, Bytes(start).subspan(have), options_));
       }
-      files.push_back(std::make_shared<const FileLayout>(
-          FileLayout{.name = region.name, .header = parse_header(start, region.size, region.name)}));
+      files.push_back(
+          std::make_shared<const FileLayout>(FileLayout{.name = region.name,
+                                                        .header = parse_header(start, region.size, region.name),
+                                                        .identity = identity_of(region)}));
     }
     auto planner = std::make_shared<Planner>(Catalog::of_checkpoint(files, weight_map));
     return std::make_shared<Loader>(std::make_shared<VersionRecord>(std::move(files), std::move(planner)),

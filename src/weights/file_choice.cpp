@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "weights/header.hpp"
 #include "weights/json_walk.hpp"
 
 namespace longarm::weights {
@@ -82,6 +83,8 @@ std::map<std::string, std::string> parse_index(std::string_view text, std::strin
       fail(Errc::corrupt, "the weight_map of {} must map names of tensors to names of files", quote(file));
     }
     if (value.path.size() == 2) files[value.path[1]] = value.text.substr(value.text.starts_with("./") ? 2 : 0);
+    if (files.size() > 4 * max_tensors)
+      fail(Errc::too_large, "{} names more than {} tensors, which is the limit", quote(file), 4 * max_tensors);
   });
   if (files.empty()) fail(Errc::corrupt, "{} has no weight_map, or an empty one", quote(file));
   return files;

@@ -54,12 +54,17 @@ class HeaderBuilder {
     refuse_file(file_, "tensor {} {}", quote_briefly(entry_->name), fault);
   }
 
+  void check_limit(std::size_t count, std::size_t limit, std::string_view what) const {
+    if (count > limit) fail(Errc::too_large, "{} has more than {} {}, which is the limit", quote(file_), limit, what);
+  }
+
   void take_metadata(const JsonValue& value) {
     if (value.path.size() == 1 && (value.kind == Kind::object || value.kind == Kind::null)) return;
     if (value.path.size() == 1 || value.kind != Kind::string) {
       refuse_file(file_, "its __metadata__ must map strings to strings");
     }
     header_.metadata[value.path[1]] = value.text;
+    check_limit(header_.metadata.size(), max_metadata_keys, "keys in its metadata");
   }
 
   void take_counts(const JsonValue& value, bool& seen, Shape& counts, std::size_t most) const {
@@ -87,7 +92,9 @@ class HeaderBuilder {
       refuse_entry(fmt::format("is {} {}, which takes {} bytes, but its data_offsets are {}", entry_->dtype,
                                format_shape(entry_->shape), *size, format_shape(offsets_)));
     }
+    check_limit(dimensions_ += entry_->shape.size(), max_dimensions_in_all, "dimensions in its tensors' shapes");
     header_.entries.push_back(std::move(*entry_));
+    check_limit(header_.entries.size(), max_tensors, "tensors");
     entry_.reset();
     offsets_.clear();
     seen_ = {};
@@ -101,6 +108,7 @@ class HeaderBuilder {
 
   std::string_view file_;
   Header header_;
+  std::size_t dimensions_ = 0;
   // Of the tensor that is being read.
   std::optional<Entry> entry_;
   Shape offsets_;

@@ -9,6 +9,11 @@ inline constexpr std::uint64_t length_field_size = 8;
 /// The format's own limit.
 inline constexpr std::uint64_t max_header_size = 100'000'000;
 
+// In memory, each of these takes many times its bytes in a header, so they have limits of their own.
+inline constexpr std::size_t max_tensors = 500'000;
+inline constexpr std::size_t max_dimensions_in_all = 4 * max_tensors;
+inline constexpr std::size_t max_metadata_keys = 65'536;
+
 struct Entry {
   std::string name;
   std::string dtype;

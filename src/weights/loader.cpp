@@ -2,11 +2,32 @@
 
 #include <longarm/gpu.hpp>
 
+#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "base/text.hpp"
+#include "weights/dtypes.hpp"
+#include "weights/json_walk.hpp"
 #include "weights/transfer.hpp"
 
 namespace longarm::weights {
+
+namespace {
+
+bool may_differ(const FileLayout& one, const FileLayout& other, std::string_view name) {
+  const auto allows = [&](const FileLayout& file) { return !file.may_differ || file.may_differ->contains(name); };
+  return allows(one) && allows(other);
+}
+
+Error disagreement(std::string_view kind, std::string_view name, std::size_t rank, std::size_t other,
+                   const Stamp& stamp) {
+  return make_error(Errc::corrupt,
+                    "{} {} of version {} differs between ranks {} and {}; give each rank's its own name or slice, or "
+                    "name it in the publisher's may_differ",
+                    kind, quote_briefly(name), stamp.version, rank, other);
+}
+
+}  // namespace
 
 std::shared_ptr<const Plan> Planner::plan(std::span<const Tensor> targets) {
   constexpr std::size_t plans_kept = 4;
@@ -30,20 +51,57 @@ Loader::Loader(std::shared_ptr<VersionRecord> version, std::shared_ptr<Source> s
       transport_(source->transport()),
       seed_(random_id()),
       source_(std::move(source)) {
-  for (const auto& file : version_->files) metadata_.insert(file->header.metadata.begin(), file->header.metadata.end());
+  const Files& files = version_->files;
+  std::map<std::string_view, std::size_t> givers;
+  for (std::size_t file = 0; file < files.size(); ++file) {
+    for (const auto& [key, value] : files[file]->header.metadata) {
+      const std::size_t first = givers.try_emplace(key, file).first->second;
+      if (metadata_.try_emplace(key, value).first->second == value || may_differ(*files[first], *files[file], key))
+        continue;
+      metadata_conflict_ = disagreement("metadata", key, first, file, files.front()->stamp);
+    }
+  }
+}
+
+const std::map<std::string, std::string>& Loader::metadata() const {
+  if (metadata_conflict_) throw Error(*metadata_conflict_);
+  return metadata_;
 }
 
 std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRecord* held,
                                       const WaitOptions& options) {
-  const std::shared_ptr<Source> from = source();
+  static_cast<void>(source());
   const std::shared_ptr<const Plan> plan = version_->planner->plan(targets);
-  const bool may_skip = held != nullptr && held->unfinished_updates++ == 0;
+  check_ranks_agree(*plan, options);
+  for (const std::vector<std::size_t>& aliases : plan->aliases()) check_aliases_agree(*plan, aliases, targets, options);
 
-  Transfer transfer(transport_, [&](std::span<ReplicaExtent> extents) {
-    from->read(extents, options);
-    waiter_.interrupt();
-  });
-  std::vector<bool> changed(targets.size(), !may_skip);
+  Pieces wanted;
+  std::vector<bool> changed(targets.size(), held == nullptr);
+  for (const Piece& piece : plan->pieces()) {
+    if (held != nullptr && is_held(*held, piece, targets[piece.target].bytes)) continue;
+    changed[piece.target] = true;
+    wanted.push_back(&piece);
+  }
+  read(wanted, targets, options);
+  version_->load_failed = false;
+
+  for (const Piece* piece : wanted) {
+    const Bytes target = targets[piece->target].bytes;
+    if (digest_of_shard(*piece).empty() || is_whole_shard(*piece)) continue;
+    // Hashing GPU memory takes a copy to the host, which pays only for a part that has stopped changing.
+    if (is_on_gpu(target) && (held == nullptr || !is_same_in(*held, *piece))) continue;
+    version_->part_digests.add(digest_of_shard(*piece), piece->block, digest_of_target(piece->block, target));
+  }
+
+  std::vector<std::size_t> loaded;
+  for (std::size_t target = 0; target < targets.size(); ++target) {
+    if (changed[plan->filled_by(target)]) loaded.push_back(target);
+  }
+  return loaded;
+}
+
+void Loader::read(const Pieces& pieces, std::span<const Tensor> targets, const WaitOptions& options) {
+  Transfer transfer(transport_, [&](std::span<ReplicaExtent> extents) { fetch(extents, options); });
   Block block;
   const auto add = [&](const Piece& piece, std::byte* target) {
     const Place place = choose_place(piece);
@@ -51,35 +109,146 @@ std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRe
     block.from += offset_of(place);
     transfer.add(place.file, block, target);
   };
-  // A target that is filled on the host is written back whole, so it must have no gaps.
-  std::vector<std::uint64_t> planned(targets.size());
-  for (const Piece& piece : plan->pieces()) planned[piece.target] += piece.block.size();
-  std::map<std::size_t, std::vector<const Piece*>> by_way_of_host;
-  for (const Piece& piece : plan->pieces()) {
-    if (may_skip && is_same_in(*held, piece)) continue;
-    changed[piece.target] = true;
-    const Bytes target = targets[piece.target].bytes;
-    if (is_on_gpu(target) && !Transfer::suits_gpu(piece.block) && planned[piece.target] == target.size()) {
-      by_way_of_host[piece.target].push_back(&piece);
+  std::map<std::size_t, Pieces> by_way_of_host;
+  for (const Piece* piece : pieces) {
+    const Tensor& target = targets[piece->target];
+    // A target that is filled on the host is written back whole, so it must have no gaps.
+    if (is_on_gpu(target.bytes) && !Transfer::suits_gpu(piece->block) &&
+        size_of(target.shape, bits_of(target.dtype)) == target.bytes.size()) {
+      by_way_of_host[piece->target].push_back(piece);
     } else {
-      add(piece, target.data());
+      add(*piece, target.bytes.data());
     }
   }
   transfer.finish();
-  for (const auto& [index, pieces] : by_way_of_host) {
+  for (const auto& [index, its_pieces] : by_way_of_host) {
     std::vector<std::byte> on_host(targets[index].bytes.size());
     copy_bytes(on_host, targets[index].bytes);
-    for (const Piece* piece : pieces) add(*piece, on_host.data());
+    for (const Piece* piece : its_pieces) add(*piece, on_host.data());
     transfer.finish();
     copy_bytes(targets[index].bytes, on_host);
   }
-  if (held != nullptr) --held->unfinished_updates;
+}
 
-  std::vector<std::size_t> loaded;
-  for (std::size_t target = 0; target < targets.size(); ++target) {
-    if (changed[plan->filled_by(target)]) loaded.push_back(target);
+void Loader::fetch(std::span<ReplicaExtent> extents, const WaitOptions& options) {
+  try {
+    source()->read(extents, options);
+  } catch (const Error&) {
+    version_->load_failed = true;
+    throw;
   }
-  return loaded;
+  waiter_.interrupt();
+}
+
+std::vector<std::byte> Loader::read_packed(Tensor target, const WaitOptions& options) {
+  std::vector<std::byte> packed(size_of(target.shape, bits_of(target.dtype)).value());
+  target.bytes = packed;
+  target.strides.clear();
+  const Plan plan(catalog(), {&target, 1});
+  check_ranks_agree(plan, options);
+  Pieces pieces;
+  for (const Piece& piece : plan.pieces()) pieces.push_back(&piece);
+  read(pieces, {&target, 1}, options);
+  return packed;
+}
+
+void Loader::check_ranks_agree(const Plan& plan, const WaitOptions& options) {
+  const Files& files = version_->files;
+  for (const Piece& piece : plan.pieces()) {
+    const std::vector<Place>& places = catalog().shards(piece.tensor)[piece.shard].places;
+    const std::string& name = catalog().tensors()[piece.tensor].name;
+    std::string expected;
+    for (const Place other : std::span(places).subspan(1)) {
+      if (may_differ(*files[places.front().file], *files[other.file], name)) continue;
+      if (expected.empty()) expected = digest_at(places.front(), options);
+      if (digest_at(other, options) != expected)
+        throw disagreement("tensor", name, places.front().file, other.file, files.front()->stamp);
+    }
+  }
+}
+
+std::string Loader::digest_at(Place place, const WaitOptions& options) {
+  const FileLayout& file = *version_->files[place.file];
+  if (!file.digests.empty()) return std::string(file.digest(place.entry));
+  const Entry& entry = file.header.entries[place.entry];
+  Digest digest;
+  std::vector<std::byte> part;
+  for (std::uint64_t done = 0; done < entry.end - entry.begin; done += part.size()) {
+    part.resize(std::min(entry.end - entry.begin - done, 8_MiB));
+    ReplicaExtent extent{.region = place.file, .offset = offset_of(place) + done, .bytes = part};
+    fetch({&extent, 1}, options);
+    digest.add(part);
+  }
+  return digest.text();
+}
+
+// It loads them into a copy of their memory, and then looks whether each still holds its own source.
+void Loader::check_aliases_agree(const Plan& plan, const std::vector<std::size_t>& aliases,
+                                 std::span<const Tensor> targets, const WaitOptions& options) {
+  const auto is_known_right = [&](std::size_t target) {
+    return plan.filled_by(target) == aliases.front() && are_known_equal(targets[target], targets[aliases.front()]);
+  };
+  if (std::ranges::all_of(aliases, is_known_right)) return;
+
+  std::uint64_t reach = 0;
+  for (const std::size_t target : aliases)
+    reach = std::max(reach, plan.offset_among_aliases(target) + targets[target].bytes.size());
+  std::vector<std::byte> trial(reach);
+  const auto scatter_of = [&](std::size_t target) {
+    Block block = Slice(targets[target]).packing();
+    for (Axis& axis : block.axes) std::swap(axis.from_stride, axis.to_stride);
+    block.to = plan.offset_among_aliases(target);
+    return block;
+  };
+  std::vector<std::string> digests;
+  for (const std::size_t target : aliases) {
+    const std::vector<std::byte> packed = read_packed(targets[target], options);
+    digests.push_back(digest_of(packed));
+    scatter_of(target).copy(packed.data(), trial.data());
+  }
+  for (std::size_t i = 0; i < aliases.size(); ++i) {
+    if (digest_of_target(scatter_of(aliases[i]), trial) == digests[i]) continue;
+    std::vector<std::string> others;
+    for (const std::size_t other : aliases) {
+      if (other != aliases[i]) others.push_back(targets[other].name);
+    }
+    fail(Errc::invalid_argument,
+         "tensor {} shares its memory with {}, but the served tensors differ; untie them, or load only one",
+         quote_briefly(targets[aliases[i]].name), name_some(others));
+  }
+}
+
+bool Loader::are_known_equal(const Tensor& one, const Tensor& other) const {
+  if (one.start != other.start || one.step != other.step) return false;
+  const auto is_same = [&](const Shard& a, const Shard& b) {
+    const auto digest = [&](Place place) { return version_->files[place.file]->digest(place.entry); };
+    return &a == &b ||
+           (catalog().start_of(a) == catalog().start_of(b) && catalog().shape_of(a) == catalog().shape_of(b) &&
+            !digest(a.places.front()).empty() && digest(a.places.front()) == digest(b.places.front()));
+  };
+  return std::ranges::equal(catalog().shards(catalog().at(one.name)), catalog().shards(catalog().at(other.name)),
+                            is_same);
+}
+
+std::string_view Loader::digest_of_shard(const Piece& piece) const {
+  const Place place = catalog().shards(piece.tensor)[piece.shard].places.front();
+  return version_->files[place.file]->digest(place.entry);
+}
+
+bool Loader::is_whole_shard(const Piece& piece) const {
+  const Place place = catalog().shards(piece.tensor)[piece.shard].places.front();
+  const Entry& entry = version_->files[place.file]->header.entries[place.entry];
+  return piece.block.size() == entry.end - entry.begin;
+}
+
+bool Loader::is_held(const VersionRecord& held, const Piece& piece, ConstBytes target) {
+  if (!is_same_in(held, piece)) return false;
+  const std::string_view of_shard = digest_of_shard(piece);
+  if (is_whole_shard(piece)) return digest_of_target(piece.block, target) == of_shard;
+  std::string expected = held.part_digests.find(of_shard, piece.block);
+  if (expected.empty() || digest_of_target(piece.block, target) != expected) return false;
+  version_->part_digests.add(of_shard, piece.block, std::move(expected));
+  return true;
 }
 
 std::shared_ptr<std::byte> Loader::view(std::string_view name) {
@@ -109,11 +278,8 @@ bool Loader::is_same_in(const VersionRecord& other, const Piece& piece) const {
   if (!index || theirs.tensors()[*index].dtype != tensor.dtype || piece.shard >= theirs.shards(*index).size()) {
     return false;
   }
-  const Shard& now = catalog().shards(piece.tensor)[piece.shard];
-  const Shard& then = theirs.shards(*index)[piece.shard];
-  const std::string_view digest = version_->files[now.places.front().file]->digest(now.places.front().entry);
-  return now.start == then.start && now.shape == then.shape && !digest.empty() &&
-         digest == other.files[then.places.front().file]->digest(then.places.front().entry);
+  const Place then = theirs.shards(*index)[piece.shard].places.front();
+  return !digest_of_shard(piece).empty() && digest_of_shard(piece) == other.files[then.file]->digest(then.entry);
 }
 
 Place Loader::choose_place(const Piece& piece) const {

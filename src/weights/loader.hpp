@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "weights/held_digests.hpp"
 #include "weights/plan.hpp"
 #include "weights/source.hpp"
 #include "weights/waiter.hpp"
@@ -30,9 +31,9 @@ struct VersionRecord {
 
   const Files files;  ///< At least one.
   const std::shared_ptr<Planner> planner;
-  /// Loads that were given this as `changed_since`, and haven't succeeded. While there are any, the program's memory
-  /// may hold something else, so nothing is skipped.
-  std::atomic<unsigned> unfinished_updates = 0;
+  PartDigests part_digests;
+  /// The latest load failed after its checks, so a follower gives this version again.
+  std::atomic<bool> load_failed = false;
 };
 
 /// What stands behind `Weights`. Thread-safe on a shared client.
@@ -42,7 +43,8 @@ class Loader {
 
   [[nodiscard]] const std::shared_ptr<VersionRecord>& version() const { return version_; }
   [[nodiscard]] const Catalog& catalog() const { return version_->planner->catalog(); }
-  [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  /// Throws `corrupt` if the ranks disagree on a value.
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
   [[nodiscard]] Transport transport() const { return transport_; }
 
   /// `held` may be null.
@@ -53,7 +55,28 @@ class Loader {
  private:
   /// Throws `closed`.
   [[nodiscard]] std::shared_ptr<Source> source();
+  using Pieces = std::vector<const Piece*>;
+
+  void fetch(std::span<ReplicaExtent> extents, const WaitOptions& options);
+  void read(const Pieces& pieces, std::span<const Tensor> targets, const WaitOptions& options);
+  /// Reads one target into new memory, where it is packed.
+  std::vector<std::byte> read_packed(Tensor target, const WaitOptions& options);
+
+  // These throw if the load would be wrong, before it has touched the targets.
+  void check_ranks_agree(const Plan& plan, const WaitOptions& options);
+  void check_aliases_agree(const Plan& plan, const std::vector<std::size_t>& aliases, std::span<const Tensor> targets,
+                           const WaitOptions& options);
+  /// Whether digests show that two tied targets have equal sources.
+  [[nodiscard]] bool are_known_equal(const Tensor& one, const Tensor& other) const;
+  /// Reads the shard if its publisher's digest wasn't served.
+  std::string digest_at(Place place, const WaitOptions& options);
+
+  /// Empty if it isn't known.
+  [[nodiscard]] std::string_view digest_of_shard(const Piece& piece) const;
+  [[nodiscard]] bool is_whole_shard(const Piece& piece) const;
   [[nodiscard]] bool is_same_in(const VersionRecord& other, const Piece& piece) const;
+  /// Whether the target holds the piece already.
+  bool is_held(const VersionRecord& held, const Piece& piece, ConstBytes target);
   /// Readers spread over the ranks that have the same contents.
   [[nodiscard]] Place choose_place(const Piece& piece) const;
   [[nodiscard]] std::uint64_t offset_of(Place place) const;
@@ -63,6 +86,7 @@ class Loader {
   const Transport transport_;
   const std::uint64_t seed_;
   std::map<std::string, std::string> metadata_;
+  std::optional<Error> metadata_conflict_;
   std::mutex mutex_;
   std::shared_ptr<Source> source_;
 };

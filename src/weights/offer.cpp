@@ -39,6 +39,7 @@ class OfferReader : public std::enable_shared_from_this<OfferReader> {
   Operation<void> read_digests() {
     const std::string& name = region_->info().name;
     file_ = parse_rank_file(name, parse_header(header_, region_->size(), name));
+    file_->identity = identity_of(region_->info());
     const std::string wanted = digests_file_name(rank_);
     const std::uint64_t size = digests_size(file_->header.entries.size());
     const auto is_it = [&](const RegionInfo& region) { return region.name == wanted && region.size == size; };

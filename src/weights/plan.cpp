@@ -3,32 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include <map>
 #include "base/error.hpp"
 #include "weights/dtypes.hpp"
 
 namespace longarm::weights {
 namespace {
-
-std::vector<std::size_t> find_ties(std::span<const Tensor> targets) {
-  std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
-  by_address.reserve(targets.size());
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (!targets[i].bytes.empty())
-      by_address.emplace_back(reinterpret_cast<std::uintptr_t>(targets[i].bytes.data()), i);
-  }
-  std::sort(by_address.begin(), by_address.end());
-  std::vector<std::size_t> ties(targets.size());
-  std::iota(ties.begin(), ties.end(), 0);
-  for (std::size_t i = 1; i < by_address.size(); ++i) {
-    if (by_address[i].first != by_address[i - 1].first) continue;
-    const Tensor& a = targets[by_address[i - 1].second];
-    const Tensor& b = targets[by_address[i].second];
-    if (a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides) {
-      ties[by_address[i].second] = ties[by_address[i - 1].second];
-    }
-  }
-  return ties;
-}
 
 void check_target(const Slice& slice, const TensorInfo& tensor) {
   slice.check();
@@ -40,11 +20,8 @@ void check_target(const Slice& slice, const TensorInfo& tensor) {
                              format_shape(slice.whole.empty() ? slice.shape : slice.whole)));
   }
   slice.check_inside(tensor.shape);
-  if (slice.strides.empty() || has_no_elements(slice.shape)) return;
-  const Shape units = slice.unit_shape();
-  for (std::size_t d = 0; d < units.size(); ++d) {
-    if (units[d] > 1 && slice.strides[d] < slice.unit_size()) slice.refuse("has memory in which elements overlap");
-  }
+  const PlacedSlice alone{&slice, 0};
+  if (!has_no_elements(slice.shape) && share_a_byte({&alone, 1})) slice.refuse("has memory in which elements overlap");
 }
 
 /// A slice in units, with nothing left out.
@@ -80,7 +57,9 @@ std::optional<Block> intersect(const Grid& grid, const Shape& start, const Shape
 
 }  // namespace
 
-Plan::Plan(const Catalog& catalog, std::span<const Tensor> targets) : ties_(find_ties(targets)), filled_by_(ties_) {
+Plan::Plan(const Catalog& catalog, std::span<const Tensor> targets)
+    : neighbourhoods_(find_neighbourhoods(targets)), filled_by_(targets.size()) {
+  std::iota(filled_by_.begin(), filled_by_.end(), 0);
   slices_.reserve(targets.size());
   std::vector<std::optional<std::size_t>> tensors;
   for (std::size_t target = 0; target < targets.size(); ++target) {
@@ -90,11 +69,10 @@ Plan::Plan(const Catalog& catalog, std::span<const Tensor> targets) : ties_(find
     const bool is_next = next < catalog.tensors().size() && catalog.tensors()[next].name == slice.name;
     if (!tensors.emplace_back(is_next ? next : catalog.find(slice.name))) continue;
     check_target(slice, catalog.tensors()[*tensors.back()]);
-    filled_by_[ties_[target]] = target;  // Of tied tensors the last counts, as if they were loaded in order.
   }
+  find_aliases(tensors);
   pieces_.reserve(targets.size());
   for (std::size_t target = 0; target < targets.size(); ++target) {
-    filled_by_[target] = filled_by_[ties_[target]];
     if (filled_by_[target] != target) continue;
     add_pieces(catalog, target, tensors[target] ? *tensors[target] : catalog.at(targets[target].name));
   }
@@ -103,14 +81,39 @@ Plan::Plan(const Catalog& catalog, std::span<const Tensor> targets) : ties_(find
 bool Plan::fits(std::span<const Tensor> targets) const {
   return std::equal(slices_.begin(), slices_.end(), targets.begin(), targets.end(),
                     [](const Slice& slice, const Tensor& target) { return slice.describes(target); }) &&
-         ties_ == find_ties(targets);
+         neighbourhoods_ == find_neighbourhoods(targets);
+}
+
+void Plan::find_aliases(const std::vector<std::optional<std::size_t>>& tensors) {
+  std::map<std::size_t, std::vector<std::size_t>> groups;
+  for (std::size_t target = 0; target < slices_.size(); ++target) {
+    if (const std::size_t first = neighbourhoods_[target].first; first != target) {
+      groups.try_emplace(first, 1, first).first->second.push_back(target);
+    }
+  }
+  for (auto& [first, group] : groups) {
+    // Tied targets are the same elements under two names. One that is served fills them all.
+    std::ranges::stable_partition(group, [&](std::size_t target) { return tensors[target].has_value(); });
+    std::map<std::tuple<std::uint64_t, std::string, Shape, Shape>, std::size_t> fillers;
+    std::vector<std::size_t> served;
+    std::vector<PlacedSlice> placed;
+    for (const std::size_t target : group) {
+      const Slice& slice = slices_[target];
+      const std::uint64_t offset = neighbourhoods_[target].offset;
+      filled_by_[target] = fillers.try_emplace({offset, slice.dtype, slice.shape, slice.strides}, target).first->second;
+      if (!tensors[target] || has_no_elements(slice.shape)) continue;
+      served.push_back(target);
+      placed.push_back({&slice, offset});
+    }
+    if (served.size() > 1 && share_a_byte(placed)) aliases_.push_back(std::move(served));
+  }
 }
 
 void Plan::add_pieces(const Catalog& catalog, std::size_t target, std::size_t tensor) {
   const Slice& slice = slices_[target];
   if (has_no_elements(slice.shape)) return;
   const std::vector<Shard>& shards = catalog.shards(tensor);
-  if (shards.size() == 1 && slice.strides.empty() && slice.shape == shards.front().shape) {
+  if (shards.size() == 1 && slice.strides.empty() && slice.shape == catalog.shape_of(shards.front())) {
     pieces_.push_back({target, tensor, 0, {.run = slice.memory_size}});
     return;
   }
@@ -130,8 +133,8 @@ void Plan::add_pieces(const Catalog& catalog, std::size_t target, std::size_t te
                   .step = slice.step.empty() ? Shape(dimensions, 1) : slice.step};
   const std::uint64_t unit_size = slice.unit_size();
   for (std::size_t i = 0; i < shards.size(); ++i) {
-    std::optional<Block> block = bits >= 8 ? intersect(grid, shards[i].start, shards[i].shape, unit_size)
-                                           : intersect(grid, units(shards[i].start), units(shards[i].shape), unit_size);
+    std::optional<Block> block =
+        intersect(grid, units(catalog.start_of(shards[i])), units(catalog.shape_of(shards[i])), unit_size);
     if (block) pieces_.push_back({target, tensor, i, std::move(*block)});
   }
 }

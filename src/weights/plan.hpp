@@ -1,6 +1,7 @@
 #pragma once
 // Which bytes of which shards fill a reader's tensors. A plan holds no addresses, so it lasts while the shapes do.
 
+#include "weights/aliasing.hpp"
 #include "weights/block.hpp"
 #include "weights/catalog.hpp"
 #include "weights/slice.hpp"
@@ -23,14 +24,19 @@ class Plan {
   [[nodiscard]] bool fits(std::span<const Tensor> targets) const;
 
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  /// Sets of served targets that have bytes in common. A load is right only if their sources agree there.
+  [[nodiscard]] const std::vector<std::vector<std::size_t>>& aliases() const { return aliases_; }
+  [[nodiscard]] std::uint64_t offset_among_aliases(std::size_t target) const { return neighbourhoods_[target].offset; }
   /// The target whose pieces fill this one: itself, unless they are tied.
   [[nodiscard]] std::size_t filled_by(std::size_t target) const { return filled_by_[target]; }
 
  private:
+  void find_aliases(const std::vector<std::optional<std::size_t>>& tensors);
   void add_pieces(const Catalog& catalog, std::size_t target, std::size_t tensor);
 
   std::vector<Slice> slices_;
-  std::vector<std::size_t> ties_;  // For each target, the first one in the same memory.
+  std::vector<Neighbourhood> neighbourhoods_;
+  std::vector<std::vector<std::size_t>> aliases_;
   std::vector<std::size_t> filled_by_;
   std::vector<Piece> pieces_;
 };

@@ -33,7 +33,7 @@ Publisher::Publisher(Server& server, std::string_view name, const PublisherOptio
       join_timeout_(options.timeout),
       waiter_(options.while_waiting),
       id_(random_id()),
-      folders_(ServedFolders::of(server, name_)) {
+      may_differ_(options.may_differ) {
   check_publisher(name, options);
   stamp_.run = options.run;
   stamp_.started = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -58,7 +58,7 @@ std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const Pub
     fail(Errc::invalid_argument, "version {} of {} must be more than the last one, {}", stamp.version, quote(name_),
          stamp_.version);
   }
-  snapshot.set_stamp(stamp);
+  snapshot.set_stamp(stamp, may_differ_);
 
   // The newest version stays while the next is written, even with a `keep` of 1.
   if (kept_.size() == std::max(keep_, 2U)) drop_oldest();
@@ -66,12 +66,14 @@ std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const Pub
   const SnapshotMemory memory = spare_ ? *std::exchange(spare_, {}) : snapshot.allocate();
   snapshot.write(memory);
 
-  if (stamp_.version == 0) folders_->revoke_leftovers(name_, rank_);
+  if (stamp_.version == 0) revoke_leftovers();
   // Before it is served, so that after a failure it is dropped in its turn, and its number isn't used again.
   stamp_ = stamp;
   kept_.push_back({stamp.version, memory});
-  folders_->put(version_folder_name(name_, stamp.version), rank_, memory);
-  folders_->put(name_, rank_, memory);
+  const std::map<std::string, Region> files{{rank_file_name(rank_), memory.file},
+                                            {digests_file_name(rank_), memory.digests}};
+  server_.update_folder(version_folder_name(name_, stamp.version), files);
+  server_.update_folder(name_, files);
   if (kept_.size() > keep_) drop_oldest();
   return stamp.version;
 }
@@ -86,12 +88,23 @@ void Publisher::close() {
 
 void Publisher::drop_oldest() {
   const Kept& oldest = kept_.front();
-  folders_->remove(name_, rank_, oldest.memory);
-  folders_->remove(version_folder_name(name_, oldest.version), rank_, oldest.memory);
-  server_.revoke(oldest.memory.file);
+  // The digests go first, since a folder that had nothing else wouldn't look like a publisher's.
   server_.revoke(oldest.memory.digests);
+  server_.revoke(oldest.memory.file);
   spare_ = oldest.memory;
   kept_.pop_front();
+}
+
+void Publisher::revoke_leftovers() {
+  for (const RegionInfo& region : server_.status().regions) {
+    if (!region.name.starts_with(name_ + '@')) continue;
+    const std::size_t slash = region.name.find_first_not_of("0123456789", name_.size() + 1);
+    if (slash == std::string::npos || region.name[slash] != '/') continue;
+    const std::optional<Rank> old = rank_of_file(std::string_view(region.name).substr(slash + 1));
+    if (!old || (old->world_size == rank_.world_size && old->index != rank_.index)) continue;
+    server_.revoke(join_names(region.name.substr(0, slash), digests_file_name(*old)));
+    server_.revoke(region.name);
+  }
 }
 
 }  // namespace longarm::weights

@@ -2,8 +2,9 @@
 
 #include <deque>
 
+#include <longarm/server.hpp>
 #include "weights/run_agreement.hpp"
-#include "weights/served_folders.hpp"
+#include "weights/snapshot.hpp"
 
 namespace longarm::weights {
 
@@ -24,6 +25,9 @@ class Publisher {
   /// Returns when no reader can touch its memory, which becomes the spare.
   void drop_oldest();
 
+  /// Cuts readers off from what earlier publishers have left in the place of this rank.
+  void revoke_leftovers();
+
   Server& server_;
   const std::string name_;
   const Rank rank_;
@@ -31,7 +35,7 @@ class Publisher {
   const Duration join_timeout_;
   const Waiter waiter_;
   const std::uint64_t id_;
-  const std::shared_ptr<ServedFolders> folders_;
+  const std::vector<std::string> may_differ_;
 
   std::mutex mutex_;
   Stamp stamp_;  // Of the latest version. Its run is empty until this rank has joined one.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include <fnmatch.h>
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -18,6 +19,35 @@ constexpr const char* started_key = "longarm.started";
 /// JSON: {"NAME": {"start": [0, 1024], "whole": [4096, 4096]}, ...}, for the entries that are slices.
 constexpr const char* shards_key = "longarm.shards";
 
+/// JSON: ["NAME", ...].
+constexpr const char* may_differ_key = "longarm.may_differ";
+
+std::string list_matches(const Header& header, std::span<const std::string> patterns) {
+  std::string names;
+  const auto add = [&](const std::string& name) {
+    const auto matches = [&](const std::string& pattern) {
+      return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+    };
+    if (std::ranges::any_of(patterns, matches)) names += (names.empty() ? "" : ",") + json_string(name);
+  };
+  for (const Entry& entry : header.entries) add(entry.name);
+  for (const auto& [key, value] : header.metadata) add(key);
+  return "[" + names + "]";
+}
+
+std::set<std::string, std::less<>> parse_names(std::string_view text, const FileLayout& file) {
+  const std::string what = fmt::format("{} of {}", may_differ_key, quote(file.name));
+  std::set<std::string, std::less<>> names;
+  walk_json(text, what, [&](const JsonValue& value) {
+    if (value.kind != (value.path.empty() ? JsonValue::Kind::array : JsonValue::Kind::string) ||
+        names.size() > file.header.entries.size() + file.header.metadata.size()) {
+      fail(Errc::corrupt, "{} is malformed", what);
+    }
+    if (!value.path.empty()) names.emplace(value.text);
+  });
+  return names;
+}
+
 template <class Number>
 std::optional<Number> parse_decimal(std::string_view text) {
   Number number = 0;
@@ -32,6 +62,7 @@ std::vector<Placement> parse_placements(std::string_view text, const FileLayout&
   const std::vector<Entry>& entries = file.header.entries;
   std::vector<Placement> placements(entries.size());
   std::size_t current = 0;
+  std::size_t numbers_in_all = 0;
   walk_json(text, what, [&](const JsonValue& value) {
     constexpr Kind expected[] = {Kind::object, Kind::object, Kind::array, Kind::count};
     const std::size_t depth = value.path.size();
@@ -45,7 +76,8 @@ std::vector<Placement> parse_placements(std::string_view text, const FileLayout&
       }
     } else if (depth == 3) {
       Shape& numbers = value.path[1] == "start" ? placements[current].start : placements[current].whole;
-      if (numbers.size() == max_dimensions) fail(Errc::corrupt, "{} has more than {} dimensions", what, max_dimensions);
+      if (numbers.size() == max_dimensions || ++numbers_in_all > 2 * max_dimensions_in_all)
+        fail(Errc::corrupt, "{} has too many dimensions", what);
       numbers.push_back(value.count);
     }
   });
@@ -80,7 +112,9 @@ std::string_view FileLayout::digest(std::size_t entry) const {
   return std::string_view(digests).substr((entry + 1) * digest_line_size, digest_line_size - 1);
 }
 
-void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements) {
+void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements,
+                       std::span<const std::string> may_differ) {
+  header.metadata[may_differ_key] = list_matches(header, may_differ);
   std::string shards;
   for (std::size_t i = 0; i < placements.size(); ++i) {
     const auto& [start, whole] = placements[i];
@@ -111,7 +145,12 @@ FileLayout parse_rank_file(std::string name, Header header) {
   file.stamp.version = take_number(version_key);
   file.stamp.started = take_number(started_key);
   file.placements = parse_placements(take_text(shards_key), file);
+  if (file.header.metadata.contains(may_differ_key)) file.may_differ = parse_names(take_text(may_differ_key), file);
   return file;
+}
+
+std::string identity_of(const RegionInfo& region) {
+  return region.digest.empty() ? std::to_string(region.id) : region.digest;
 }
 
 std::string digest_of(ConstBytes bytes) {

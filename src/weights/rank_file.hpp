@@ -7,6 +7,7 @@
 
 #include <optional>
 
+#include <set>
 #include "weights/header.hpp"
 
 namespace longarm::weights {
@@ -47,16 +48,22 @@ struct Placement {
 struct FileLayout {
   std::string name;
   Header header;
-  // The rest is only for a publisher's files.
+  std::string identity{};  ///< Its region's digest, or else that region's ID.
+                           // The rest is only for a publisher's files.
   Stamp stamp{};
   std::vector<Placement> placements{};  ///< One for each entry.
   std::string digests{};                ///< As served. Empty if they weren't.
+
+  /// The tensors and metadata keys in which it may differ from other ranks. Unset in a file that was published with no
+  /// such list, where all may.
+  std::optional<std::set<std::string, std::less<>>> may_differ{};
 
   /// Empty if it isn't known.
   [[nodiscard]] std::string_view digest(std::size_t entry) const;
 };
 
-void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements);
+void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements,
+                       std::span<const std::string> may_differ);
 /// Moves those keys out of the metadata again. Throws `corrupt`.
 FileLayout parse_rank_file(std::string name, Header header);
 
@@ -64,5 +71,6 @@ FileLayout parse_rank_file(std::string name, Header header);
 inline constexpr std::size_t digest_line_size = 33;
 constexpr std::uint64_t digests_size(std::size_t entries) { return (entries + 1) * digest_line_size; }
 std::string digest_of(ConstBytes bytes);
+std::string identity_of(const RegionInfo& region);
 
 }  // namespace longarm::weights

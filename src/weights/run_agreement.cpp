@@ -103,11 +103,9 @@ std::string join_run(const Server& server, std::string_view name, Rank rank, std
     fail(Errc::invalid_argument, "rank {} can't find rank 0 while its server isn't running; start it first",
          rank.index);
   }
-  const Client client({.token = options.token,
-                       .transport = options.transport,
-                       .registry = options.registry,
-                       .wait_for_server = false,
-                       .network = options.network});
+  ClientOptions client_options = server.client_options();
+  client_options.wait_for_server = false;
+  const Client client(client_options);
   const std::string method = join_method(name);
   const std::string request = fmt::format("{} {} {}", rank.index, rank.world_size, member);
   std::string obstacle = options.name.empty()

@@ -32,6 +32,10 @@ void ServerWatch::look_again() {
   asked_at_ = Clock::now();
 }
 
+void ServerWatch::reopen() {
+  if (!offers_.empty()) start_over({Errc::connection_lost, "a load from this server failed"});
+}
+
 const Offer* ServerWatch::kept(const Offer& newest, std::uint64_t version) {
   Kept& kept = kept_[newest.rank];
   if (kept.version != version) {
@@ -122,10 +126,11 @@ void ServerWatch::take_offers() {
 }
 
 void ServerWatch::start_over(const Error& error) {
-  // A reset is how a publisher takes back a dropped version, so the first one says nothing about the server.
-  const bool is_reset = error.errc() == Errc::connection_lost && !error_;
-  connect_at_ = Clock::now() + (is_reset ? Duration() : reconnect_pause);
-  answered_ = answered_ || !is_reset;
+  // A publisher resets connections to take back a dropped version, so a reset is no answer about what it has now.
+  const bool is_reset = error.errc() == Errc::connection_lost || error.errc() == Errc::stale;
+  connect_at_ = Clock::now() + (!is_reset ? reconnect_pause : error_ ? 10ms : Duration());
+  if (is_reset && answered_) asked_at_ = Clock::now();
+  answered_ = !is_reset;
   error_ = error;
   kept_.clear();
   opening_.clear();

@@ -22,6 +22,8 @@ class ServerWatch {
   bool advance();
   /// Asks afresh, since an answer that arrived while nobody advanced may be old.
   void look_again();
+  /// Drops its offers and opens them anew, since one may no longer be readable.
+  void reopen();
 
   /// Whether it has answered or failed since it was made, or since `look_again`.
   [[nodiscard]] bool has_answered() const { return answered_; }

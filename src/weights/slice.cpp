@@ -72,6 +72,16 @@ Shape Slice::unit_shape() const {
 
 Shape Slice::unit_strides() const { return strides.empty() ? packed_strides(unit_shape(), unit_size()) : strides; }
 
+Block Slice::packing() const {
+  if (strides.empty() || has_no_elements(shape)) return {.run = memory_size};
+  const Shape units = unit_shape();
+  const Shape packed = packed_strides(units, unit_size());
+  Block block{.run = unit_size()};
+  for (std::size_t d = 0; d < units.size(); ++d) block.axes.push_back({units[d], strides[d], packed[d]});
+  block.simplify();
+  return block;
+}
+
 void Slice::refuse(std::string_view fault, Errc code) const { fail(code, "tensor {} {}", quote_briefly(name), fault); }
 
 std::optional<Shape> in_units(Shape numbers, unsigned bits) {

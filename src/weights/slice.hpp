@@ -2,6 +2,7 @@
 // A program's tensor, checked, without its memory.
 
 #include <longarm/weights.hpp>
+#include "weights/block.hpp"
 
 namespace longarm::weights {
 
@@ -42,6 +43,8 @@ struct Slice {
   [[nodiscard]] std::uint64_t unit_size() const;
   [[nodiscard]] Shape unit_shape() const;
   [[nodiscard]] Shape unit_strides() const;
+  /// The copy from its memory to packed memory.
+  [[nodiscard]] Block packing() const;
 
   [[noreturn]] void refuse(std::string_view fault, Errc code = Errc::invalid_argument) const;
 };

@@ -66,16 +66,6 @@ void check_published(const Slice& slice, Rank rank) {
   if (is_part && rank.world_size == 1) slice.refuse("is a slice, but there is no other rank; give rank and world_size");
 }
 
-Block packing_of(const Slice& slice) {
-  if (slice.strides.empty() || has_no_elements(slice.shape)) return {.run = slice.memory_size};
-  const Shape shape = slice.unit_shape();
-  const Shape packed = packed_strides(shape, slice.unit_size());
-  Block block{.run = slice.unit_size()};
-  for (std::size_t d = 0; d < shape.size(); ++d) block.axes.push_back({shape[d], slice.strides[d], packed[d]});
-  block.simplify();
-  return block;
-}
-
 }  // namespace
 
 Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata,
@@ -95,7 +85,7 @@ Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::str
     const Slice slice(*tensor);
     check_published(slice, rank);
     if (!parts_.empty() && header_.entries.back().name == slice.name) slice.refuse("is given twice");
-    parts_.push_back({header_.entries.size(), tensor->bytes, packing_of(slice)});
+    parts_.push_back({header_.entries.size(), tensor->bytes, slice.packing()});
     header_.entries.push_back({slice.name, slice.dtype, slice.shape});
     placements_.push_back(slice.start.empty() ? Placement() : Placement{slice.start, slice.whole});
   }
@@ -113,8 +103,15 @@ Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::str
   }
 }
 
-void Snapshot::set_stamp(const Stamp& stamp) {
-  add_rank_metadata(header_, stamp, placements_);
+void Snapshot::set_stamp(const Stamp& stamp, std::span<const std::string> may_differ) {
+  add_rank_metadata(header_, stamp, placements_, may_differ);
+  std::size_t dimensions = 0;
+  for (const Entry& entry : header_.entries) dimensions += entry.shape.size();
+  if (header_.entries.size() > max_tensors || dimensions > max_dimensions_in_all ||
+      header_.metadata.size() > max_metadata_keys) {
+    fail(Errc::too_large, "a rank publishes at most {} tensors, with {} dimensions in all, and {} keys of metadata",
+         max_tensors, max_dimensions_in_all, max_metadata_keys);
+  }
   encoded_ = encode_header(header_);
   if (const std::uint64_t limit = max_header_size - most_header_padding; encoded_.size() > limit) {
     fail(Errc::too_large, "the names and metadata take {} bytes, and the limit is {}; publish fewer", encoded_.size(),

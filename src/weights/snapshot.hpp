@@ -20,7 +20,7 @@ class Snapshot {
   Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata, Rank rank);
 
   /// Encodes the header. The rest comes after this.
-  void set_stamp(const Stamp& stamp);
+  void set_stamp(const Stamp& stamp, std::span<const std::string> may_differ);
 
   [[nodiscard]] bool fits(const SnapshotMemory& memory) const;
   [[nodiscard]] SnapshotMemory allocate() const;

@@ -11,6 +11,7 @@ namespace longarm::weights {
 namespace {
 
 constexpr Duration listing_interval = 250ms;
+constexpr Duration retry_pause = 50ms;
 /// How long a complete version is held back for silent servers, which may have a newer one.
 constexpr Duration wait_for_newer = 500ms;
 /// How long silent servers get before a rank is reported missing.
@@ -39,6 +40,13 @@ VersionWatch::VersionWatch(Client client, std::string_view location, const Weigh
 
 std::shared_ptr<Loader> VersionWatch::next(bool wait) {
   const TimePoint deadline = deadline_after(Clock::now(), timeout_);
+  if (last_record_ && last_record_->load_failed.exchange(false)) {
+    offers_last_again_ = true;
+    // A failure that repeats at once must not make the program spin.
+    for (const TimePoint until = std::min(deadline, Clock::now() + retry_pause); Clock::now() < until;)
+      waiter_.pause(client_);
+    for (auto& [id, server] : servers_) server.reopen();
+  }
   for (auto& [id, server] : servers_) server.look_again();
   while (true) {
     while (advance() && Clock::now() < deadline) {
@@ -133,7 +141,9 @@ std::optional<VersionWatch::Version> VersionWatch::find_version(const std::vecto
   if (run == all.end()) return std::nullopt;
   std::uint64_t number = UINT64_MAX;
   for (const auto& [index, rank] : run->ranks) number = std::min(number, Run::newest_of(rank));
-  if (last_ && run->name == last_->run && number <= last_->version) return std::nullopt;
+  if (last_ && run->name == last_->run &&
+      (number < last_->version || (number == last_->version && !offers_last_again_)))
+    return std::nullopt;
 
   Version version;
   for (const auto& [index, rank] : run->ranks) {
@@ -152,6 +162,12 @@ std::optional<VersionWatch::Version> VersionWatch::find_version(const std::vecto
 }
 
 std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
+  // First, so that a version whose ranks disagree is reported once.
+  const Stamp& stamp = version.front().front()->file->stamp;
+  if (last_ && last_->run != stamp.run && last_->started < stamp.started) superseded_runs_.insert(last_->run);
+  last_ = stamp;
+  offers_last_again_ = false;
+
   Files files;
   std::vector<std::vector<RemoteRegion>> regions;
   for (const std::vector<const Offer*>& offers : version) {
@@ -161,13 +177,14 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
     for (const Offer* copy : std::span(offers).subspan(1)) {
       const std::string& digest = copy->region.info().digest;
       if (!digest.empty() && digest == first.region.info().digest) holders.push_back(copy->region);
+      const auto of_tensors = [](const Offer& offer) { return offer.file->digests.substr(digest_line_size); };
+      if (!first.file->digests.empty() && !copy->file->digests.empty() && of_tensors(first) != of_tensors(*copy)) {
+        fail(Errc::corrupt,
+             "two servers have rank {} of version {} of {}, with different tensors; give each rank its own number",
+             first.rank.index, stamp.version, quote(name_));
+      }
     }
   }
-
-  // Before the catalog is made, so that a version whose ranks disagree is reported once.
-  const Stamp& stamp = files.front()->stamp;
-  if (last_ && last_->run != stamp.run && last_->started < stamp.started) superseded_runs_.insert(last_->run);
-  last_ = stamp;
 
   const bool same = last_record_ && same_layout(last_record_->files, files);
   last_record_ = std::make_shared<VersionRecord>(

@@ -15,8 +15,8 @@ class VersionWatch {
  public:
   VersionWatch(Client client, std::string_view location, const WeightsOptions& options);
 
-  /// The newest complete version, if it is newer than the last one. Unless `wait` is set, a rank that has published
-  /// nothing is `not_found`.
+  /// The newest complete version, if it is newer than the last one, or is that one and its last load failed. Unless
+  /// `wait` is set, a rank that has published nothing is `not_found`.
   std::shared_ptr<Loader> next(bool wait);
 
  private:
@@ -64,6 +64,7 @@ class VersionWatch {
   std::optional<Error> listing_error_;
 
   std::optional<Stamp> last_;
+  bool offers_last_again_ = false;
   std::set<std::string> superseded_runs_;
   std::shared_ptr<VersionRecord> last_record_;
 };

@@ -2,6 +2,7 @@
 
 #include <longarm/weights.hpp>
 
+#include "base/digest.hpp"
 #include "base/fork.hpp"
 #include "weights/checkpoint.hpp"
 #include "weights/publisher.hpp"
@@ -12,6 +13,13 @@ namespace longarm {
 std::uint64_t WeightsVersion::number() const { return record_ ? record_->files.front()->stamp.version : 0; }
 
 std::string WeightsVersion::run() const { return record_ ? record_->files.front()->stamp.run : std::string(); }
+
+std::string WeightsVersion::id() const {
+  if (!record_) return {};
+  Digest digest;
+  for (const auto& file : record_->files) digest.add(file->identity + '/');
+  return digest.text();
+}
 
 Weights::Weights(const Client& client, std::string_view location, const WeightsOptions& options) {
   try {

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include <longarm/status.hpp>
 #include "base/error.hpp"
 
 namespace longarm::wire {
@@ -21,6 +22,10 @@ inline void copy_field(void* to, const void* from, std::size_t size) {
     std::reverse(static_cast<char*>(to), static_cast<char*>(to) + size);
   }
 }
+
+inline std::uint64_t to_wire(WallTime time) { return static_cast<std::uint64_t>(time.time_since_epoch().count()); }
+/// Any number gives a time that calendars can show.
+inline WallTime wall_time(std::uint64_t field) { return WallTime(std::chrono::microseconds(field % (1ULL << 53U))); }
 
 /// Fills fixed space. Running out of it is a fault in the caller, and throws.
 class Writer {
@@ -53,7 +58,7 @@ class Writer {
   std::size_t used_ = 0;
 };
 
-/// Throws `protocol` when the bytes run out. Bytes left over are fields of a later version, and are ignored.
+/// Throws `protocol` when the bytes run out. Bytes left over are ignored.
 class Reader {
  public:
   explicit Reader(ConstBytes bytes) : rest_(bytes) {}

@@ -9,7 +9,7 @@
 
 namespace longarm::wire {
 
-inline constexpr std::uint8_t wire_version = 1;
+inline constexpr std::uint8_t wire_version = 2;
 inline constexpr std::uint32_t max_read_depth = 128;
 
 using Nonce = std::array<std::byte, 16>;
@@ -30,7 +30,7 @@ struct Hello {
   std::uint64_t predecessor = 0;   ///< The connection that this one replaces.
   Nonce nonce{};
   std::uint64_t challenge = 0;
-  Proof proof{};  ///< In a first request, `Secret::hint`; the first release sends zeros.
+  Proof proof{};  ///< In a first request, `Secret::hint`.
 
   [[nodiscard]] std::string encode() const;
   /// For data of our version. Throws `protocol`.
@@ -49,6 +49,7 @@ struct Answer {
     bad_proof,
     wrong_version,  ///< Or a hello that makes no sense.
     no_resources,   ///< The server could not make the queue pair; its log says why.
+    other_user,     ///< The server has no token, and the client isn't of its user, whose ID is in `value`.
   };
 
   Verdict verdict = Verdict::welcome;

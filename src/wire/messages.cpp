@@ -63,17 +63,6 @@ Failure Failure::decode(Reader& in) {
   return failure;
 }
 
-void Credits::encode(Writer& out) const {
-  out.put(count);
-  if (features) out.put(*features);
-}
-
-Credits Credits::decode(Reader& in) {
-  Credits credits{.count = in.get<std::uint32_t>()};
-  if (!in.empty()) credits.features = in.get<std::uint64_t>();
-  return credits;
-}
-
 std::uint64_t name_hash(std::string_view name) { return XXH3_64bits(name.data(), name.size()); }
 
 std::uint64_t folder_id(const std::vector<RegionInfo>& regions) {
@@ -93,30 +82,31 @@ FolderReply FolderReply::decode(Reader& in) {
 void OpenRequest::encode(Writer& out) const {
   out.put(wants_local, region_id, first_segment);
   out.put_sized(name);
-  if (host) out.put(*host, after, watch);
+  out.put(host, after, watch);
 }
 
 OpenRequest OpenRequest::decode(Reader& in) {
   OpenRequest request;
   in.get_into(request.wants_local, request.region_id, request.first_segment);
   request.name = get_at_most(in, max_name_size, "a region name").text();
-  if (!in.empty()) in.get_into(request.host.emplace(), request.after, request.watch);
+  in.get_into(request.host, request.after, request.watch);
   return request;
 }
 
 void OpenReply::encode(Writer& out) const {
-  out.put(region_id, size, address, writable, local.state, local.socket, local.ticket, local.status_slot);
+  out.put(region_id, size, address, writable, executable, published, local.state, local.socket, local.ticket,
+          local.status_slot);
   out.put_sized(digest);
   out.put(static_cast<std::uint16_t>(segments.size()));
   for (const Segment& segment : segments) out.put(segment.end, segment.key);
-  if (host) out.put(*host);
-  if (host && gpu_obstacle) out.put_sized(gpu_obstacle->substr(0, max_obstacle_size));
+  out.put(host, gpu_obstacle.has_value());
+  if (gpu_obstacle) out.put_sized(gpu_obstacle->substr(0, max_obstacle_size));
 }
 
 OpenReply OpenReply::decode(Reader& in) {
   OpenReply reply;
-  in.get_into(reply.region_id, reply.size, reply.address, reply.writable, reply.local.state, reply.local.socket,
-              reply.local.ticket, reply.local.status_slot);
+  in.get_into(reply.region_id, reply.size, reply.address, reply.writable, reply.executable, reply.published,
+              reply.local.state, reply.local.socket, reply.local.ticket, reply.local.status_slot);
   if (reply.region_id == 0 || reply.address + reply.size < reply.address) {
     fail(Errc::protocol, "a region has no ID, or wraps around");
   }
@@ -129,8 +119,8 @@ OpenReply OpenReply::decode(Reader& in) {
     start = segment.end;
   }
   if (reply.segments.empty() && reply.size != 0) fail(Errc::protocol, "a region has no segments");
-  if (!in.empty()) reply.host = in.get<std::uint64_t>();
-  if (!in.empty()) reply.gpu_obstacle = get_at_most(in, max_obstacle_size, "a reason").text();
+  in.get_into(reply.host);
+  if (in.get<bool>()) reply.gpu_obstacle = get_at_most(in, max_obstacle_size, "a reason").text();
   return reply;
 }
 

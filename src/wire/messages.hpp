@@ -29,32 +29,20 @@ enum class MessageType : std::uint8_t {
   credits = 4,
   atomic = 5,
   call = 6,
-  open_folder = 7,  ///< Needs `feature::folders`.
-  subscribe = 8,  ///< Needs `feature::watches`. It lets the server send one `notice`. Both it and its reply are empty.
-  notice = 9,     ///< Not a reply, and of ID 0: an `IdList` with the `name_hash` of watched names that have changed.
-  offer_rings = 10,  ///< Needs `feature::rings`. It has the client's `local::host_identity`, and gets a `RingsOffer`.
+  open_folder = 7,
+  subscribe = 8,     ///< Lets the server send one `notice`. Both it and its reply are empty.
+  notice = 9,        ///< Not a reply, and of ID 0: an `IdList` with the `name_hash` of watched names that have changed.
+  offer_rings = 10,  ///< It has the client's `local::host_identity`, and gets a `RingsOffer`.
   start_rings = 11,  ///< The client has the rings that were offered. Both it and its reply are empty.
-  links = 12,        ///< Needs `feature::links`. It is empty, and gets a `LinksReply`.
+  links = 12,        ///< It is empty, and gets a `LinksReply`.
   disconnect = 13,   ///< An `IdList` of connections. The reply is empty, and comes once they are gone.
 };
-
-/// What a peer can do beyond the first release. A client names its features in a `credits` request, before the first
-/// request that needs one. A server that has heard them answers an unknown request with `not_supported`.
-namespace feature {
-inline constexpr std::uint64_t folders = 1;
-inline constexpr std::uint64_t watches = 2;
-inline constexpr std::uint64_t rings = 4;
-inline constexpr std::uint64_t links = 8;
-inline constexpr std::uint64_t all = folders | watches | rings | links;
-}  // namespace feature
 
 /// The body of `credits`, in both directions: how many more are wanted, or granted.
 struct Credits {
   std::uint32_t count = 0;
-  std::optional<std::uint64_t> features{};  ///< The first release sends none, and ignores them.
-
-  void encode(Writer& out) const;
-  static Credits decode(Reader& in);
+  void encode(Writer& out) const { out.put(count); }
+  static Credits decode(Reader& in) { return {in.get<std::uint32_t>()}; }
 };
 
 /// Stands for a watched name in a `notice`. A folder's name is hashed with a final slash.
@@ -95,10 +83,9 @@ struct OpenRequest {
   std::uint64_t region_id = 0;
   std::uint32_t first_segment = 0;
   std::string_view name;
-  // The first release neither sends nor reads the rest.
-  std::optional<std::uint64_t> host{};  ///< The client's `local::host_identity`.
-  std::uint64_t after = 0;              ///< If the name stands for this ID, the answer is `not_found`.
-  bool watch = false;                   ///< With `not_found`, the name's next change is to be told in a `notice`.
+  std::uint64_t host = 0;   ///< The client's `local::host_identity`.
+  std::uint64_t after = 0;  ///< If the name stands for this ID, the answer is `not_found`.
+  bool watch = false;       ///< With `not_found`, the name's next change is to be told in a `notice`.
 
   void encode(Writer& out) const;
   static OpenRequest decode(Reader& in);
@@ -146,10 +133,12 @@ struct OpenReply {
   std::uint64_t size = 0;
   std::uint64_t address = 0;
   bool writable = false;
+  bool executable = false;
+  std::uint64_t published = 0;  ///< In microseconds since 1970.
   std::string_view digest;
   LocalOffer local;
   std::vector<Segment> segments;
-  std::optional<std::uint64_t> host{};  ///< The server's `local::host_identity`. The first release sends none.
+  std::uint64_t host = 0;  ///< The server's `local::host_identity`.
   /// Only for a region on a GPU. Unless it is empty, it says why this connection's device can't reach the region,
   /// whose key is then worthless.
   std::optional<std::string_view> gpu_obstacle{};

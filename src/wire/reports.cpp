@@ -9,38 +9,34 @@ namespace {
 void visit(auto& field, ResourceUse& use) { field(use.used, use.limit); }
 
 void visit(auto& field, RegionInfo& region) {
-  field(region.name, region.size, region.access, region.id, region.digest);
-  if (field.has_more()) field(region.on_gpu);
+  field(region.name, region.size, region.access, region.id, region.digest, region.on_gpu, region.executable,
+        region.published);
 }
 
 void visit(auto& field, ListenerInfo& listener) { field(listener.address, listener.transport, listener.device); }
 
 void visit(auto& field, ConnectionInfo& client) {
   field(client.peer, client.transport, client.device, client.connected, client.read_depth, client.server_read_depth,
-        client.queue_depth, client.credits, client.max_payload, client.server_id);
-  if (field.has_more()) field(client.shared_memory, client.token);
+        client.queue_depth, client.credits, client.max_payload, client.server_id, client.shared_memory, client.token);
 }
 
 void visit(auto& field, DeviceStatus& device) {
-  field(device.name, device.transport, device.up, device.registered_bytes, device.registrations_made);
+  field(device.name, device.transport, device.up, device.registered_bytes, device.registrations_made, device.gpu_way);
   for (ResourceUse* use : {&device.queue_pairs, &device.registrations, &device.windows, &device.completion_queues,
                            &device.shared_receive_queues}) {
     visit(field, *use);
   }
-  if (field.has_more()) field(device.gpu_way);
 }
 
 void visit(auto& field, ServerStatus& status) {
   field(status.version, status.name, status.id, status.uptime, status.threads, status.max_clients, status.offers_local,
-        status.needs_token);
+        status.needs_token, status.buffer_bytes);
   visit(field, status.call_input);
   for (const auto counter : counter_fields) field(status.counters.*counter);
-  if (field.has_more()) field(status.buffer_bytes);
-  if (field.has_more()) field(status.counters.requests_refused);
 }
 
 void visit(auto& field, TokenUse& token) {
-  field(token.name, token.counters.requests_refused);
+  field(token.name);
   for (const auto counter : counter_fields) field(token.counters.*counter);
 }
 
@@ -54,21 +50,20 @@ struct FieldWriter {
   Writer& out;
 
   void operator()(const auto&... fields) { (put(fields), ...); }
-  static bool has_more() { return true; }
   void put(Field auto field) { out.put(field); }
   void put(const std::string& text) { out.put_sized(text); }
   void put(Duration duration) { out.put(static_cast<std::uint64_t>(duration.count())); }
+  void put(WallTime time) { out.put(to_wire(time)); }
 };
 
 struct FieldReader {
   Reader in;
 
   void operator()(auto&... fields) { (get(fields), ...); }
-  /// False at the end of a record of an earlier release.
-  [[nodiscard]] bool has_more() const { return !in.empty(); }
   void get(std::unsigned_integral auto& field) { in.get_into(field); }
   void get(std::string& text) { text = in.get_sized().text(); }
   void get(Duration& duration) { duration = Duration(in.get<std::uint64_t>() & 0xff'ffff'ffffU); }
+  void get(WallTime& time) { time = wall_time(in.get<std::uint64_t>()); }
   void get(Access& access) { access = in.get<Access>() == Access::read_write ? Access::read_write : Access::read; }
   void get(Transport& transport) {
     transport = in.get<Transport>() == Transport::rdma ? Transport::rdma : Transport::tcp;

@@ -1,13 +1,12 @@
 #pragma once
-// The output of the built-in methods that describe a server: records behind their lengths, so that later
-// versions can add fields. Each `decode` throws `protocol`.
+// The output of the built-in methods that describe a server: records behind their lengths.
+// Each `decode` throws `protocol`.
 
 #include <array>
 #include <longarm/status.hpp>
 
 namespace longarm::wire {
 
-/// All but `requests_refused`, which the first release lacks.
 inline constexpr std::array counter_fields{&ServerCounters::connections_accepted,
                                            &ServerCounters::refused_full,
                                            &ServerCounters::refused_unauthenticated,
@@ -17,7 +16,8 @@ inline constexpr std::array counter_fields{&ServerCounters::connections_accepted
                                            &ServerCounters::calls_failed,
                                            &ServerCounters::call_input_bytes,
                                            &ServerCounters::call_output_bytes,
-                                           &ServerCounters::atomics};
+                                           &ServerCounters::atomics,
+                                           &ServerCounters::requests_refused};
 
 std::string encode_regions(const std::vector<RegionInfo>& regions);
 std::vector<RegionInfo> decode_regions(ConstBytes report);

@@ -202,7 +202,7 @@ class Checking(Teams):
             token + 'read = ["*/x"]': "before its end",
             token + 'write = [""]': "empty",
             token + "threads = 2": "line 3: 'threads': this option is in a table",
-            token + "old_clients_port = 7472": "line 1: 'a': no address in `listen`",
+            token + "old_clients_port = 7472": "'old_clients_port': this key is no longer used; delete this line",
             '[regions]\nmodel.bin = "model.bin"': "in quotes",
             '[regions]\na = { writable = true }': "it has no file",
             '[regions.a]\nfile = "team"\nwriteable = true': "3: 'writeable': no such key (did you mean 'writable'?)",

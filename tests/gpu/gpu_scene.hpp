@@ -33,8 +33,10 @@ class BusyStream {
  public:
   static constexpr unsigned char filling = 0x77;
 
-  explicit BusyStream(Bytes memory) : gpu_(memory::Gpu::of(memory.data())), stream_(gpu_.take_stream()) {
+  explicit BusyStream(Bytes memory) : BusyStream(memory, memory::Gpu::of(memory.data())) {}
+  BusyStream(Bytes memory, memory::Gpu& gpu) : gpu_(gpu) {
     const memory::Gpu::Current current(gpu_);
+    cuda::check(cuda::driver().cuStreamCreateWithPriority(&stream_, cuda::stream_non_blocking, 0), "create a stream");
     const auto hold = [](void* released) {
       eventually([&] { return static_cast<std::atomic<bool>*>(released)->load(); }, 10s);
     };
@@ -49,7 +51,6 @@ class BusyStream {
   ~BusyStream() {
     release();
     gpu_.tear_down("wait", [&](const cuda::Driver& driver) { return driver.cuStreamSynchronize(stream_); });
-    gpu_.give_back(stream_);
   }
 
   void release() { released_ = true; }
@@ -58,7 +59,7 @@ class BusyStream {
 
  private:
   memory::Gpu& gpu_;
-  cuda::Stream stream_;
+  cuda::Stream stream_ = nullptr;
   std::atomic<bool> released_ = false;
 };
 

@@ -42,7 +42,7 @@ TEST(GpuMemory, ARevokeWaitsForALocalWriteThatHasBegun) {
   server.publish("data", region);
   const memory::ImportedGpuMemory imported(Descriptor(dup(detail::Internal::memory(region)->descriptor.get())),
                                            server.status().regions.at(0).id, region.size());
-  Descriptor writing = imported.lock(true);
+  Descriptor writing = imported.use(true);
   std::future<bool> revoking = std::async(std::launch::async, [&] { return server.revoke("data"); });
   EXPECT_EQ(revoking.wait_for(50ms), std::future_status::timeout);
   writing = {};

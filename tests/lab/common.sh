@@ -9,7 +9,7 @@ iwarp6=2001:db8:1::1
 
 # together 'COMMAND' ...: runs the commands side by side, shows each one's output whole, and fails if any does.
 together() {
-  local commands=("$@") jobs=() logs=() i status=0
+  local commands=("$@") jobs=() logs=() i status=0 ended
   trap 'tail -n 20 "${logs[@]:i}"; exit 1' TERM
   for i in "${!commands[@]}"; do
     logs[i]=$(mktemp -p .)
@@ -17,8 +17,10 @@ together() {
     jobs[i]=$!
   done
   for i in "${!commands[@]}"; do
-    wait "${jobs[i]}" || status=1
-    echo "== ${commands[i]}"
+    ended=0
+    wait "${jobs[i]}" || { ended=$? && status=1; }
+    ((ended <= 128)) || ended="$ended, killed by SIG$(kill -l "$ended")"
+    echo "== ${commands[i]}: status $ended"
     cat "${logs[i]}"
   done
   return $status

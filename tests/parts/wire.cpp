@@ -144,25 +144,13 @@ TEST(Wire, OtherMessagesAreRefusedOrReadWithinTheirBytes) {
                [](ConstBytes bytes) { RC_ASSERT(decode_status(bytes).regions.size() <= bytes.size() / 24); });
 }
 
-TEST(Wire, AStatusOfTheFirstReleaseEndsBeforeTheBufferBytes) {
-  ServerStatus status;
-  status.counters.atomics = 3;
-  status.buffer_bytes = 7;
-  std::string report = encode_status(status);
-  EXPECT_EQ(decode_status(report).buffer_bytes, 7U);
-  report.resize(report.size() - sizeof status.buffer_bytes - sizeof status.counters.requests_refused);
-  report[1] = static_cast<char>(report.size() - 3);  // The record's length.
-  EXPECT_EQ(decode_status(report).counters.atomics, 3U);
-  EXPECT_EQ(decode_status(report).buffer_bytes, 0U);
-}
-
 struct AuthenticatorTest : testing::Test {
   Verdict judge(const Hello& hello, Clock::duration later = {}) {
-    authenticator.judge(policy, hello, 7471, answer, Clock::now() + later);
+    authenticator.judge(policy, hello, answer, Clock::now() + later);
     return answer.verdict;
   }
   Hello proof_for_next_challenge(const Secret& token, std::uint64_t server_id) {
-    EXPECT_EQ(judge({.stage = Hello::Stage::first}), Verdict::challenge);
+    EXPECT_EQ(judge({.stage = Hello::Stage::first, .proof = secret.hint({})}), Verdict::challenge);
     Hello hello{.stage = Hello::Stage::proving, .challenge = answer.value};
     hello.proof = token.prove(hello, server_id);
     return hello;
@@ -179,6 +167,11 @@ TEST_F(AuthenticatorTest, AProofWorksOnceAndNeverAgainAfterItsChallengeIsForgott
   EXPECT_EQ(judge(hello), Verdict::welcome);
   EXPECT_EQ(judge(hello), Verdict::bad_proof);
   EXPECT_EQ(judge(hello, 31s), Verdict::challenge);
+}
+
+TEST_F(AuthenticatorTest, AStrangerGetsNoProofToGuessTheTokenFrom) {
+  EXPECT_EQ(authenticator.judge(policy, {.stage = Hello::Stage::first}, answer, Clock::now()).secret, nullptr);
+  EXPECT_EQ(answer.verdict, Verdict::bad_proof);
 }
 
 TEST_F(AuthenticatorTest, AProofIsForOneTokenOneServerAndOneHello) {

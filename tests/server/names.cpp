@@ -56,18 +56,35 @@ class Names : public WireScene {
 
 INSTANTIATE_TEST_SUITE_P(, Names, testing::ValuesIn(media({Medium::tcp, Medium::rich_card})), medium_name);
 
-TEST_P(Names, AnUnknownRequestIsAnsweredOnlyAfterFeaturesAreAgreed) {
-  constexpr auto unknown = static_cast<MessageType>(200);
-  EXPECT_EQ(ask(MessageType::credits, wire::Credits{.count = 1}).body.size(), sizeof(std::uint32_t));
-  rogue.send(encoded({.type = unknown, .id = 9}, ""));
+TEST_P(Names, AClientThatSendsAnUnknownRequestIsDropped) {
+  EXPECT_EQ(ask(MessageType::credits, wire::Credits{.count = 1}).as<wire::Credits>().count, 1U);
+  rogue.send(encoded({.type = static_cast<MessageType>(200), .id = 9}, ""));
   EXPECT_FALSE(rogue.hear());
+}
 
-  rogue.knock(address());
-  const auto agreed = ask(MessageType::credits, wire::Credits{.features = UINT64_MAX}).as<wire::Credits>();
-  EXPECT_EQ(agreed.count, 0U);
-  EXPECT_EQ(agreed.features, wire::feature::all);
-  EXPECT_EQ(error_in(ask(unknown, "")), Errc::not_supported);
-  EXPECT_EQ(error_in(open_region({.name = "still connected"})), Errc::not_found);
+TEST_P(Names, ARegionThatIsRenamedWithoutEndRemembersOnlyTheNamesThatRevokeNeeds) {
+  server().publish("opened", one);
+  server().publish("kept", one);
+  const RemoteRegion held = connection().open("opened");
+  server().unpublish("opened");
+  for (int name = 0; name < 2000; ++name) {
+    server().publish(std::to_string(name), one);
+    server().unpublish(std::to_string(name));
+  }
+  EXPECT_FALSE(server().revoke("0"));
+  EXPECT_TRUE(server().revoke("opened"));
+  EXPECT_TRUE(server().status().regions.empty());
+}
+
+TEST_P(Names, UpdatingAFolderKeepsItsOtherRegions) {
+  server().publish_folder("f", {{"a", one}, {"b", one}});
+  const Folder before = connection().open_folder("f");
+  server().update_folder("f", {{"b", two}, {"c", two}});
+  const Folder after = connection().open_folder("f", {.after = before.id()});
+  ASSERT_EQ(after.regions().size(), 3U);
+  EXPECT_EQ(after.open("a").size(), 1U);
+  EXPECT_EQ(after.open("b").size(), 2U);
+  EXPECT_EQ(before.open("b").size(), 1U);
 }
 
 TEST_P(Names, DeepCreditsLeaveOthersTheOrdinaryOnesAndComeBack) {

@@ -14,7 +14,7 @@ using State = wire::LocalOffer::State;
 
 class LocalTickets : public WireScene {
  protected:
-  wire::LocalOffer offer(std::string_view name, std::optional<std::uint64_t> host = local::host_identity()) {
+  wire::LocalOffer offer(std::string_view name, std::uint64_t host = local::host_identity()) {
     return open_region({.wants_local = true, .name = name, .host = host}).as<wire::OpenReply>().local;
   }
   static bool redeems(std::uint64_t socket_name, std::uint64_t ticket) {
@@ -70,13 +70,9 @@ TEST_P(LocalTickets, NoneIsSentToAClientOfAnotherHost) {
   EXPECT_EQ(open_region({.name = "data"}).as<wire::OpenReply>().host, local::host_identity());
 }
 
-TEST_P(LocalTickets, AClientOfTheFirstReleaseIsJudgedByItsAddressAndToldOnlyWhatItKnows) {
-  const ScratchFile file("bytes");
+TEST_P(LocalTickets, AClientThatDoesNotKnowItsHostIsJudgedByItsAddress) {
   publish_zeros("data", 16);
-  server().publish("file", Region::map(file.path()));
-  EXPECT_EQ(offer("data", std::nullopt).state, State::offered);
-  EXPECT_EQ(offer("file", std::nullopt).state, State::wrapped);
-  EXPECT_EQ(offer("file").state, State::offered);
+  EXPECT_EQ(offer("data", 0).state, State::offered);
 
   detail::Tickets tickets;
   const auto region = std::make_shared<detail::Export>(detail::create_zeroed(1, Access::read), "",
@@ -84,9 +80,9 @@ TEST_P(LocalTickets, AClientOfTheFirstReleaseIsJudgedByItsAddressAndToldOnlyWhat
   detail::UsageTable usage;
   const auto grant = region->grant("", Access::read, usage, "data");
   const auto state_for = [&](const SocketAddress& peer) {
-    return detail::LocalOffers(&tickets, local::host_identity(), peer).offer(region, grant, std::nullopt).state;
+    return detail::LocalOffers(&tickets, local::host_identity(), peer).offer(region, grant, 0).state;
   };
-  EXPECT_EQ(state_for(HostAndPort::parse("203.0.113.77:1").numeric().value()), State::turned_off);
+  EXPECT_EQ(state_for(HostAndPort::parse("203.0.113.77:1").numeric().value()), State::other_host);
   for (const InterfaceAddress& own : host_addresses()) EXPECT_EQ(state_for(own.address.with_port(1)), State::offered);
 }
 

@@ -96,7 +96,8 @@ CardModel CardModel::rich() {
                            .preallocates_queues = true,
                            .uses_sockets = false,
                            .loses_receives = true},
-          .reaches_gpus = true};
+          .reaches_gpus = true,
+          .posts_gpu_writes = true};
 }
 
 CardModel CardModel::poor() {

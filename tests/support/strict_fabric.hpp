@@ -25,6 +25,8 @@ struct CardModel {
   std::uint64_t no_room_above = UINT64_MAX;  ///< Larger registrations fail as with ENOMEM, whatever is advertised.
   bool acknowledges_sends = true;            ///< False: a send is done once it has left, as on iWARP.
   bool reaches_gpus = false;
+  /// Acknowledges a write to a GPU long before it lands, unless a later request of the same connection pushes it.
+  bool posts_gpu_writes = false;
 
   /// With windows and shared receive queues, of which each dying queue pair swallows a receive.
   static CardModel rich();

@@ -1,5 +1,6 @@
 // The strict fabric's connection manager, which has a port space of its own.
 
+#include <unistd.h>
 #include "base/error.hpp"
 #include "support/strict_world.hpp"
 
@@ -127,6 +128,7 @@ class StrictRequest final : public fabric::ConnectRequest {
 
   [[nodiscard]] std::shared_ptr<fabric::Device> device() const override { return opened_.device; }
   [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
+  [[nodiscard]] std::optional<uid_t> peer_user() const override { return geteuid(); }
   [[nodiscard]] const SocketAddress& local_address() const override { return local_; }
   [[nodiscard]] ConstBytes data() const override { return data_; }
 

@@ -52,11 +52,13 @@ void emit(Pair& pair, Work& work, TimePoint now) {
   Packet packet{writes ? Packet::Kind::write : Packet::Kind::send, request.remote_key, request.remote_address,
                 std::move(work.copy)};
   if (!request.copied) packet.data = on_host({request.local, request.length});
-  if (writes ? work.batch->confirmed : pair.domain.card.model.acknowledges_sends) {
+  const bool lingers =
+      writes && pair.domain.card.model.posts_gpu_writes && is_on_gpu(reinterpret_cast<void*>(request.remote_address));
+  if (writes ? work.batch->confirmed && !lingers : pair.domain.card.model.acknowledges_sends) {
     packet.acknowledges = work.batch;
   } else {
     --work.batch->unfinished;
-    if (writes) packet.due = now + late;
+    if (writes) packet.due = now + (lingers ? 100 * late : late);
   }
   pair.link->from.at(pair.side).push_back(std::move(packet));
 }

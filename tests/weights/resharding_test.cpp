@@ -62,7 +62,7 @@ class Ranks {
  public:
   void add(const ConstTensor& tensor) {
     Snapshot snapshot({&tensor, 1}, {}, {.index = 0, .world_size = 2});
-    snapshot.set_stamp({.run = "r", .version = 1});
+    snapshot.set_stamp({.run = "r", .version = 1}, {});
     const Region file = memory_.emplace_back(snapshot.allocate()).file;
     snapshot.write(memory_.back());
     EXPECT_EQ(file.digest(), digest_of(file.bytes()));

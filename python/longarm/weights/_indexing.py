@@ -22,7 +22,7 @@ class Selection(NamedTuple):
 
 def _expand(name: str, index: Any, dimensions: int) -> list[Any]:
     items = list(index) if isinstance(index, tuple | list) else [index]
-    if isinstance(index, list) and not all(isinstance(item, slice) for item in items):
+    if isinstance(index, list) and not (items and all(isinstance(item, slice) for item in items)):
         raise TypeError(f"tensor {name!r} can't be indexed by a list of positions")
     ellipses = [at for at, item in enumerate(items) if item is ...]
     missing = dimensions - sum(item is not None and item is not ... for item in items)

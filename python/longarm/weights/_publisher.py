@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .. import _process
 from .._errors import Errc, error
 from .._native import weights as _native
 from .._server import Server
-from . import _indexing
+from . import _indexing, _modules
 from ._tensors import describe_all
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ class Publisher:
         run: text that all ranks share, and that is new each time the trainer starts. By default rank 0 makes one up,
             and the others ask for it in their first `publish`.
         timeout: how many seconds that waits for rank 0.
+        may_differ: names or patterns, such as "*.running_*", of the tensors and metadata keys that each rank may have
+            its own value for. Readers get the lowest rank's. Any other difference is an error for them.
     """
 
     def __init__(
@@ -38,23 +40,25 @@ class Publisher:
         keep: int = 2,
         run: str | None = None,
         timeout: float = 60,
+        may_differ: str | Iterable[str] = (),
     ) -> None:
         if not isinstance(server, Server):
             raise TypeError(f"server must be a longarm.Server, not {type(server).__name__}")
         self._server = server
         self._description = f"{name!r} rank {rank} of {world_size}"
         self._process = _process.current
-        self._handle = _native.publisher(server._live(), name, rank, world_size, keep, run or "", timeout)
+        patterns = [may_differ] if isinstance(may_differ, str) else list(may_differ)
+        self._handle = _native.publisher(server._live(), name, rank, world_size, keep, run or "", timeout, patterns)
 
     def publish(
         self,
-        tensors: Mapping[str, Any],
+        tensors: Any,
         *,
         slices: Mapping[str, Any] | None = None,
         version: int | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> int:
-        """Copies the tensors, which may change again on return, and returns the version: 1, 2 and so on.
+        """Copies a torch module, or a dict of tensors, and returns the version: 1, 2 and so on. They may change on return.
 
         `slices` says where those that are this rank's part of a larger tensor lie in it; a DTensor needs none.
         `version` is a number to use instead, which is more than the last one and the same on every rank.
@@ -66,6 +70,8 @@ class Publisher:
         for key, value in metadata.items():
             if not isinstance(key, str) or not isinstance(value, str):
                 raise TypeError(f"metadata must map strings to strings, unlike {key!r}: {value!r}")
+        if _modules.is_module(tensors):
+            tensors = _modules.ModuleState(tensors).tensors
         keep: list[Any] = []
         shares = [
             tensor if index is None else _indexing.as_share(tensor, index)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .. import _process
+from .._arrays import note_write
 from .._client import Client
-from .._errors import Errc, error
+from .._errors import Errc, Error, error
 from .._native import weights as _native
-from . import _indexing, _versions
+from . import _indexing, _modules, _versions
 from ._frameworks import PACKED_BITS, Framework, packed_shape
 from ._tensors import Described, describe, describe_all, refusal
 
@@ -18,6 +19,17 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     from .._options import ClientOptions
+
+
+# After one of these, the same load may succeed on the next version, or on this one again.
+_PASSING = (Errc.stale, Errc.connection_lost, Errc.timed_out, Errc.unreachable, Errc.server_full)
+
+
+class _Outcome:
+    """How the loads from one version have gone, for the follower that gave it."""
+
+    succeeded = False
+    mistake: tuple[Errc, str] | None = None
 
 
 class Weights(_process.Reopening[_native.Weights]):
@@ -28,17 +40,18 @@ class Weights(_process.Reopening[_native.Weights]):
         self._location = location.rstrip("/")
         self._framework = framework
         self._version = _versions.version_of(handle.version())
-        self._identity = (handle.version().run, handle.version().number)
+        self._id = handle.version().id
+        self._outcome = _Outcome()
         self._adopt(handle)
 
     def _reopen(self) -> _native.Weights:
-        number = self._identity[1]
+        number = self._version
         for location in ([f"{self._location}@{number}"] if number else []) + [self._location]:
             try:
                 handle = _native.open(self._client._live(), location, False, None)
             except FileNotFoundError:
                 continue
-            if (handle.version().run, handle.version().number) == self._identity:
+            if handle.version().id == self._id:
                 self._version = _versions.version_of(handle.version())
                 return handle
         raise error(Errc.stale, f"{self._location} no longer has these weights; open it again")
@@ -86,21 +99,47 @@ class Weights(_process.Reopening[_native.Weights]):
         return TensorSlice(self, name)
 
     def load_into(
-        self, tensors: Mapping[str, Any], *, slices: Mapping[str, Any] | None = None, changed_since: int | None = None
+        self, tensors: Any, *, slices: Mapping[str, Any] | None = None, changed_since: int | None = None
     ) -> list[str]:
-        """Fills tensors that exist, such as those of `model.state_dict()`, and returns the names that were loaded.
+        """Fills a torch module, or a dict of tensors that exist, and returns the names that were loaded.
 
         `slices` gives the index, as for `get_slice`, of those that are a part of the served tensor; a DTensor needs
-        none. `changed_since` is the `version` that the tensors hold already: those that are the same are skipped.
-        Names, types and shapes are checked before a byte moves. After any other error the contents are unspecified.
+        none. `changed_since` is a `version` that was loaded before: tensors that are the same in both, and that still
+        hold it, are skipped.
+
+        Names, types, shapes and ties are checked before a tensor is touched. After any other error the contents are
+        unspecified.
         """
+        try:
+            if _modules.is_module(tensors):
+                state = _modules.ModuleState(tensors)
+                loaded = self._load(state.tensors, slices, changed_since)
+                state.hand_back()
+            else:
+                if isinstance(tensors, Mapping):
+                    _modules.refuse_copies(tensors)
+                loaded = self._load(tensors, slices, changed_since)
+        except Error as raised:
+            if raised.code not in _PASSING:
+                self._outcome.mistake = (raised.code, str(raised))
+            raise
+        self._outcome.succeeded = True
+        return loaded
+
+    def _load(self, tensors: Mapping[str, Any], slices: Mapping[str, Any] | None, since: int | None) -> list[str]:
         handle, keep = self._live(), list[Any]()
         targets = [
             self._place(handle, tensor, index) for tensor, index in describe_all(tensors, slices, keep, writable=True)
         ]
-        loaded = handle.load_into(targets, _versions.record_of(self._location, changed_since))
+        written = [target.name for target in targets]
+        try:
+            written = [written[at] for at in handle.load_into(targets, _versions.record_of(self._location, since))]
+        finally:
+            for name in written:
+                note_write(tensors[name])
+                note_write(getattr(tensors[name], "_local_tensor", None))
         _versions.note_loaded(self._location, self._version)
-        return [targets[at].name for at in loaded]
+        return written
 
     @staticmethod
     def _place(handle: _native.Weights, tensor: Described, index: Any) -> Described:
@@ -186,6 +225,7 @@ class Follower:
         self._framework = framework
         self._process = _process.current
         self._idle: list[_native.Follower] = [_native.follow(client._live(), location, timeout)]
+        self._last = _Outcome()
         self._closed = False
 
     def __repr__(self) -> str:
@@ -199,12 +239,18 @@ class Follower:
             raise StopIteration
         if self._process is not _process.current:
             raise error(Errc.invalid_argument, "this follower is of the process that forked this one; follow again")
+        # A loop that goes on after every error would otherwise load nothing for ever, and say nothing.
+        last, self._last = self._last, _Outcome()
+        if last.mistake is not None and not last.succeeded:
+            raise error(*last.mistake)
         try:
             handle = self._idle.pop()
         except IndexError:
             raise error(Errc.invalid_argument, "another thread is using this follower; give each its own") from None
         try:
-            return Weights(self._client, self._location, self._framework, handle.next())
+            weights = Weights(self._client, self._location, self._framework, handle.next())
+            self._last = weights._outcome
+            return weights
         except ValueError:
             if self._closed:
                 raise StopIteration from None
@@ -226,6 +272,9 @@ class Follower:
 
 def follow(location: str, framework: str = "pt", device: Any = "cpu", **options: Unpack[ClientOptions]) -> Follower:
     """Gives a trainer's newest complete version, as `Weights`, each time that there is one.
+
+    After a load that a server or the network has failed, it gives that version again unless there is a newer one. If
+    `load_into` has failed for a mistake, such as a wrong type, it raises that error again.
 
     The trainer may start later, or restart. It waits without end, unless `timeout` is given: then it raises
     `TimeoutError` after that many seconds with no new version. The options are as for `open`.

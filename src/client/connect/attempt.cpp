@@ -80,7 +80,7 @@ void Attempt::choose_depths(const memory::Domain& domain) {
 std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
   const std::optional<std::uint8_t> version = wire::peer_version(data);
   if (version && version != wire::wire_version) {
-    give_up(plan_.server_id == 0 ? Failure::Kind::refused : Failure::Kind::absent,
+    give_up(Failure::Kind::refused,
             make_error(Errc::protocol,
                        "the server at {} speaks wire version {}, but this Longarm speaks {}; upgrade the {}", where_,
                        *version, wire::wire_version, *version > wire::wire_version ? "client" : "server"));
@@ -92,9 +92,9 @@ std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
     if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && same_service)) return answer;
     give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} now belongs to another server", where_));
   } catch (const Error&) {
-    give_up(
-        Failure::Kind::absent,
-        make_error(Errc::protocol, "what answers at {} isn't a Longarm server; check the address and queues", where_));
+    give_up(Failure::Kind::absent,
+            make_error(Errc::protocol, "what answers at {} isn't a Longarm server; check the address and the port",
+                       where_));
   }
   return std::nullopt;
 }
@@ -173,6 +173,11 @@ Error Attempt::explain_refusal(const wire::Answer& answer) const {
       return make_error(Errc::unauthenticated,
                         "{} has no token, so it can't prove itself; give it this token, or connect without one",
                         server);
+    case Verdict::other_user:
+      return make_error(Errc::unauthenticated,
+                        "{} has no token, so it lets in only its own user ({}) and root; give both ends a token, or "
+                        "start it with --allow-anyone",
+                        server, answer.value);
     case Verdict::challenge:
     case Verdict::bad_proof:
       return make_error(Errc::unauthenticated, "wrong token: {} has a different one; give both the same token file",

@@ -96,7 +96,7 @@ void Peer::send_fence() {
   requests_.set_paused(awaits_fence());
   if (!awaits_fence()) return channel_->schedule();
   const auto count = static_cast<std::ptrdiff_t>(std::min(unfenced_.size(), wire::IdList::most));
-  send({wire::MessageType::disconnect, wire::feature::links,
+  send({wire::MessageType::disconnect,
         [this, count](wire::Writer& out) {
           wire::IdList{{unfenced_.begin(), unfenced_.begin() + count}}.encode(out);
         },

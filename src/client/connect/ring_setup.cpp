@@ -5,8 +5,7 @@
 namespace longarm::detail {
 
 RingSetup::RingSetup(Peer& peer, std::function<void(Outcome)> on_done) : peer_(peer), on_done_(std::move(on_done)) {
-  peer.send({wire::MessageType::offer_rings, wire::feature::rings,
-             [](wire::Writer& out) { out.put(local::host_identity()); },
+  peer.send({wire::MessageType::offer_rings, [](wire::Writer& out) { out.put(local::host_identity()); },
              [this](wire::Reader* reply) { take_offer(reply); }});
 }
 
@@ -30,7 +29,7 @@ void RingSetup::start(Result<std::optional<local::LocalDescriptors>> fetched) {
     return on_done_(Outcome::impossible);
   }
   peer_.send(
-      {wire::MessageType::start_rings, wire::feature::rings, [](wire::Writer&) {},
+      {wire::MessageType::start_rings, [](wire::Writer&) {},
        [this](const wire::Reader* reply) { on_done_(reply != nullptr ? Outcome::started : Outcome::impossible); }});
 }
 

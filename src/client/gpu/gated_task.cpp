@@ -27,8 +27,9 @@ void GatedTask::step() {
     if (gate_.passed()) return advance();
     const TimePoint now = Clock::now();
     if (now >= deadline_after(started_, timeout_)) {
-      longarm::fail(Errc::timed_out, "timed out after {} waiting for the work that was queued on the GPU's stream",
-                    format_duration(timeout_));
+      throw make_error(Errc::timed_out, "timed out after {} waiting for the work that was queued on the GPU's stream",
+                       format_duration(timeout_))
+          .with_origin(Origin::caller);
     }
     advance_by(now + memory::StreamGate::pause_after(now - started_));
   } catch (const Error& why) {

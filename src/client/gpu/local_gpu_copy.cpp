@@ -50,7 +50,7 @@ void LocalGpuCopy::copy_with_host_region(const std::atomic<bool>& stopping) {
 
 void LocalGpuCopy::copy_with_gpu_region(const std::atomic<bool>& stopping) {
   const memory::ImportedGpuMemory& imported = region_->local->gpu();
-  const Descriptor revoke_held_back = imported.lock(!reading());
+  const memory::ImportedGpuMemory::Use in_use = imported.use(!reading());
   region_->check_mapping();
   const auto in_region = [start = imported.bytes().data()](const Extent& part) { return start + part.offset; };
 

@@ -30,8 +30,9 @@ void StagedTransfer::advance() {
     return advance_by(Clock::now() + time_between_looks);
   }
   if (!slots_.empty()) return;
-  if (on_gpu_.bytes_left() == 0) return end();
-  wait_in_line();
+  if (on_gpu_.bytes_left() > 0) return wait_in_line();
+  for (memory::Gpu* gpu : written_by_card_) gpu->flush_card_writes();
+  end();
 }
 
 // As for any transfer, the timeout starts again whenever the connection makes progress.
@@ -58,13 +59,16 @@ void StagedTransfer::send_what_needs_no_piece() {
   on_gpu_.skip_all();
 }
 
-bool StagedTransfer::card_reaches(ConstBytes bytes) const {
+bool StagedTransfer::card_reaches(ConstBytes bytes) {
   memory::Domain* const domain = peer().domain();
   if (domain == nullptr || !domain->capabilities().needs_registration) return false;
+  memory::Gpu& gpu = memory::Gpu::of(bytes.data());
+  if (reading() && !gpu.can_flush_card_writes()) return false;
   Lease* const lease = peer().memory().pins.hold(bytes);
   if (lease == nullptr) return false;
   const bool reaches = lease->pin().gpu_obstacle(*domain).empty();
   lease->release();
+  if (reaches && reading()) written_by_card_.insert(&gpu);
   return reaches;
 }
 

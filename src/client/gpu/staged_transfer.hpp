@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include <set>
 #include "client/gpu/gpu_transfer.hpp"
 #include "memory/gpu/copy_queue.hpp"
 
@@ -27,7 +28,7 @@ class StagedTransfer final : public GpuTransfer {
   void on_end() override;
 
   void send_what_needs_no_piece();
-  [[nodiscard]] bool card_reaches(ConstBytes bytes) const;
+  bool card_reaches(ConstBytes bytes);
   void fill_slots();
   void wait_in_line();
   /// Returns true when it is done.
@@ -40,6 +41,7 @@ class StagedTransfer final : public GpuTransfer {
   void end_unless_on_wire();
 
   std::list<Slot> slots_;
+  std::set<memory::Gpu*> written_by_card_;
   PieceLine::Waiter place_in_line_;
   std::uint64_t progress_seen_ = 0;
   TimePoint last_progress_ = started();

@@ -24,9 +24,7 @@ SpreadRegion::~SpreadRegion() {
   if (const std::shared_ptr<Board> alive = board.lock()) alive->wake_links();
 }
 
-bool Board::blames_link(const Error& error) {
-  return error.errc() == Errc::connection_lost || error.errc() == Errc::timed_out || error.errc() == Errc::unreachable;
-}
+bool Board::blames_link(const Error& error) { return error.origin() == Origin::network; }
 
 bool Board::add_seat(std::shared_ptr<Seat> seat, const SocketAddress& address) {
   const std::lock_guard lock(mutex_);

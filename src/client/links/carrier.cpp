@@ -76,7 +76,9 @@ void Carrier::take_shares(Peer& peer) {
       region->check_usable();
       std::erase(share->fences, peer.connection_id());
       peer.fence(share->fences);
-      task = &scheduler_.make<BatchTransfer>(region, job->opcode, share->parts, WaitOptions{job->timeout}).enqueue();
+      auto& transfer = scheduler_.make<BatchTransfer>(region, job->opcode, share->parts, WaitOptions{job->timeout});
+      transfer.flushes = job->opcode == fabric::Opcode::write;  // What follows it may go through another card.
+      task = &transfer.enqueue();
     } catch (...) {
       task = &failed_task(scheduler_);
     }

@@ -88,7 +88,7 @@ void Spreader::on_reconnected(bool same_server) {
 void Spreader::look_for_links() {
   if (coarse_now() < next_look_ || peer_.domain() == nullptr) return;
   next_look_ = never;
-  peer_.send({wire::MessageType::links, wire::feature::links, [](wire::Writer&) {},
+  peer_.send({wire::MessageType::links, [](wire::Writer&) {},
               [this](wire::Reader* reply) {
                 expects_links_ = false;
                 if (reply == nullptr) return;

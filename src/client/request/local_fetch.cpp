@@ -7,8 +7,7 @@ constexpr const char* elsewhere = "the server is on another host, or in another 
 
 // Anyone on this host can bind the socket that a server elsewhere names, to catch its ticket or pass off other memory.
 bool shares_this_host(const Peer& peer, const wire::OpenReply& reply) {
-  if (const std::uint64_t own = local::host_identity(); own != 0 && reply.host.value_or(0) != 0)
-    return own == *reply.host;
+  if (const std::uint64_t own = local::host_identity(); own != 0 && reply.host != 0) return own == reply.host;
   const std::optional<SocketAddress> server = HostAndPort::parse(peer.info().peer).numeric();
   if (!server) return false;
   return server->is_loopback() || std::ranges::any_of(host_addresses(), [&](const InterfaceAddress& own) {

@@ -28,12 +28,6 @@ wire::OpenRequest NameRequest::by_name() const {
   return {.name = name_, .host = local::host_identity(), .after = after_, .watch = waits_};
 }
 
-bool NameRequest::waits_past(std::uint64_t id) {
-  if (id != after_) return false;
-  keep_waiting("it hasn't changed", false);
-  return true;
-}
-
 void NameRequest::on_refusal(const Error& refusal) {
   if (giving_up) return end();
   if (!waits_ || refusal.errc() != Errc::not_found) return fail(refusal);

@@ -7,15 +7,14 @@
 namespace longarm::detail {
 
 /// A request that looks a name up, and asks again for as long as it is to wait for the name to come or to move on.
-/// It asks when the server says that the name has changed or, if the server can't, after growing pauses.
+/// It asks when the server says that the name has changed or, if the connection has run out of watches, after growing
+/// pauses.
 class NameRequest : public Request, NameWatches::Watcher {
  protected:
   NameRequest(Peer& its_peer, wire::MessageType its_type, std::string_view name, const OpenOptions& options);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] wire::OpenRequest by_name() const;
-  /// If `id` is the one to wait past, it goes on waiting and returns true. A server of the first release gives it.
-  bool waits_past(std::uint64_t id);
   /// Asks again after a pause.
   void start_over();
   /// Drops what earlier replies brought.

@@ -34,7 +34,9 @@ void OpenTask::on_reply(wire::Reader& in) {
                           reply.writable ? Access::read_write : Access::read,
                           region_id_ != 0 ? region_id_ : reply.region_id,
                           printable(reply.digest),
-                          reply.gpu_obstacle.has_value()};
+                          reply.gpu_obstacle.has_value(),
+                          reply.executable,
+                          wire::wall_time(reply.published)};
     region_ = scheduler().make_part<OpenRegion>(peer->shared_from_this(), info);
     if (peer->network().options().transport == Transport::automatic) region_->why_not_local = peer->why_not_local;
   }
@@ -45,12 +47,11 @@ void OpenTask::on_reply(wire::Reader& in) {
   if (by_tcp_ && peer->info().server_id != server_id_) {
     return fail(make_error(Errc::connection_lost, "the server of region {} has stopped; open it again", quote(name())));
   }
-  if (waits_past(reply.region_id)) return;
   if (!asked_for_ticket_) return fetch_more_keys();
   if (const std::string obstacle = LocalFetch::obstacle(*peer, reply); !obstacle.empty())
     return go_without_local({Errc::no_device, obstacle});
   peer->requests().park(*this);
-  fetch_.emplace(*peer, reply.local, reply.host.value_or(0),
+  fetch_.emplace(*peer, reply.local, reply.host,
                  [this, slot = reply.local.status_slot](auto fetched) { map(std::move(fetched), slot); });
 }
 
@@ -148,18 +149,17 @@ void ViewTask::on_reply(wire::Reader& in) {
   if (const std::string obstacle = LocalFetch::obstacle(*peer, reply); !obstacle.empty())
     return fail({Errc::not_supported, obstacle});
   peer->requests().park(*this);
-  fetch_.emplace(*peer, reply.local, reply.host.value_or(0),
-                 [this](Result<std::optional<local::LocalDescriptors>> fetched) {
-                   fetch_.reset();
-                   try {
-                     const std::optional<local::LocalDescriptors> descriptors = fetched.value();
-                     if (!descriptors) return start_over();
-                     view_ = LocalMapping::view(*descriptors, region_);
-                   } catch (const Error& why) {
-                     return fail(why);
-                   }
-                   end();
-                 });
+  fetch_.emplace(*peer, reply.local, reply.host, [this](Result<std::optional<local::LocalDescriptors>> fetched) {
+    fetch_.reset();
+    try {
+      const std::optional<local::LocalDescriptors> descriptors = fetched.value();
+      if (!descriptors) return start_over();
+      view_ = LocalMapping::view(*descriptors, region_);
+    } catch (const Error& why) {
+      return fail(why);
+    }
+    end();
+  });
 }
 
 }  // namespace longarm::detail

@@ -45,10 +45,6 @@ class ReopenFolder final : public Request {
       : Request(its_peer, Kind::request, Duration::max(), wire::MessageType::open_folder), folder_(std::move(folder)) {}
 
  private:
-  bool prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) override {
-    return server_has(wire::feature::folders);
-  }
-
   void encode(wire::Writer& out) const override {
     wire::OpenRequest{.region_id = folder_->id, .name = folder_->name}.encode(out);
   }

@@ -8,14 +8,8 @@ Request::Request(Peer& its_peer, Kind its_kind, std::optional<Duration> limit, w
     : PeerTask(its_peer, its_kind, limit), type(its_type), held_peer_(its_peer.shared_from_this()) {}
 
 Error Request::with_fate(const Error& why, bool may_have_run) {
-  return {why.errc(), fmt::format("{} ({})", why.what(), may_have_run ? "it may have run" : "it was not sent"),
-          may_have_run};
-}
-
-bool Request::server_has(std::uint64_t feature) {
-  const std::optional<std::uint64_t> features = peer->requests().features();
-  if (features && (*features & feature) == 0) end();
-  return features && !ended();
+  const std::string message = fmt::format("{} ({})", why.what(), may_have_run ? "it may have run" : "it was not sent");
+  return Error(why.errc(), message, may_have_run).with_origin(why.origin());
 }
 
 void Request::on_lost(const Error& why) {

@@ -35,9 +35,6 @@ class Request : public PeerTask {
 
  protected:
   bool withdraw() override { return !sent; }
-  /// For `prepare`: false while the features aren't known. If the server lacks this one, the request ends, with no
-  /// error.
-  bool server_has(std::uint64_t feature);
 
  private:
   std::shared_ptr<Peer> held_peer_;

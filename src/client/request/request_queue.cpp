@@ -10,7 +10,7 @@ using wire::MessageType;
 // Credits stay with their connection, so a burst of opens takes only so many of the server's.
 constexpr std::uint32_t most_credits_for_opens = 32;
 
-/// A later release may have codes that this one doesn't know. Its message still says what happened.
+/// A server's status is untrusted, and may be no `Errc` at all.
 Errc known_errc(std::uint16_t status) {
   return status <= static_cast<int>(Errc::closed) ? static_cast<Errc>(status) : Errc::system;
 }
@@ -63,7 +63,7 @@ void RequestQueue::pump(link::Channel& channel, DeviceQueues& queues) {
     send_control(channel, queues);
   }
   if (!paused_) send_on_data_credits(calls_, channel, queues);
-  if (!calls_.empty() || features_wanted_) send_control(channel, queues);
+  if (!calls_.empty()) send_control(channel, queues);
   channel.keep_receives(expected());
 }
 
@@ -88,10 +88,11 @@ void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
 
   if (!cancels_.empty()) {
     send_ids(channel, MessageType::cancel, cancels_);
-  } else if (needs_credits || features_wanted_) {
-    send_credits(channel, needs_credits ? credits_wanted(most_credits_) : 0);
+  } else if (needs_credits) {
+    const wire::Credits wanted{credits_wanted(most_credits_)};
+    send(channel, MessageType::credits, Credit::control, [&](wire::Writer& out) { wanted.encode(out); });
   } else if (!errands_.empty()) {
-    send_errand(channel);
+    send(channel, errands_.front().type, Credit::control, errands_.front().encode);
   } else if (!closes_.empty()) {
     send_ids(channel, MessageType::close, closes_);
   } else if (send_request(opens_.front(), Credit::control, channel, queues) && !control_out_) {
@@ -114,26 +115,10 @@ void RequestQueue::send_ids(link::Channel& channel, MessageType type, std::vecto
   if (send(channel, type, Credit::control, [&](wire::Writer& out) { list.encode(out); })) ids.erase(first, ids.end());
 }
 
-void RequestQueue::send_errand(link::Channel& channel) {
-  const Errand& errand = errands_.front();
-  if ((*features_ & errand.feature) != 0) {
-    send(channel, errand.type, Credit::control, errand.encode);
-  } else {
-    end_errand(nullptr);
-    channel.schedule();
-  }
-}
-
 void RequestQueue::end_errand(wire::Reader* reply) {
   const Errand errand = std::move(errands_.front());
   errands_.pop_front();
   errand.on_reply(reply);
-}
-
-void RequestQueue::send_credits(link::Channel& channel, std::uint32_t wanted) {
-  send(channel, MessageType::credits, Credit::control, [&](wire::Writer& out) {
-    wire::Credits{wanted, wire::feature::all}.encode(out);
-  });
 }
 
 // Returns true if the request has left the head of its list.
@@ -177,9 +162,7 @@ void RequestQueue::on_control_reply(const wire::Header& header, wire::Reader& in
   if (header.type == MessageType::credits) {
     const wire::Credits granted = header.status == 0 ? wire::Credits::decode(in) : wire::Credits();
     credits_ += std::min(granted.count, most_credits_ - credits_);
-    if (granted.count == 0 && !features_wanted_) ask_for_credits_after_ = now + 250ms;
-    features_ = granted.features.value_or(0);
-    features_wanted_ = false;
+    if (granted.count == 0) ask_for_credits_after_ = now + 250ms;
   } else if (header.type == MessageType::open || header.type == MessageType::open_folder) {
     on_request_reply(header, in);
   } else if (!errands_.empty() && header.type == errands_.front().type) {
@@ -196,7 +179,10 @@ void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in
       request.on_reply(in);
     } else {
       const wire::Failure failure = wire::Failure::decode(in);
-      request.on_refusal({known_errc(header.status), printable(failure.message), failure.may_have_run, failure.needed});
+      const Error refusal(known_errc(header.status), printable(failure.message), failure.may_have_run, failure.needed);
+      const bool is_its_limit =
+          refusal.errc() == Errc::host_limit || refusal.errc() == Errc::device_limit || refusal.errc() == Errc::system;
+      request.on_refusal(is_its_limit ? refusal.with_origin(Origin::server) : refusal);
     }
     request.sent = false;
     return;
@@ -212,8 +198,7 @@ void RequestQueue::reset() {
   data_out_ = 0;
   control_out_.reset();
   shortest_round_trip_ = {};
-  subscribed_ = features_wanted_ = false;
-  features_.reset();
+  subscribed_ = false;
 }
 
 }  // namespace longarm::detail

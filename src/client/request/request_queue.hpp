@@ -10,9 +10,8 @@ namespace longarm::detail {
 /// A control request that the connection makes for itself. No operation waits for it, and it has no deadline.
 struct Errand {
   wire::MessageType type{};
-  std::uint64_t feature = 0;
   std::function<void(wire::Writer&)> encode;
-  /// It gets null if the server refuses, or lacks the feature. It is dropped if the queue pair goes first.
+  /// It gets null if the server refuses. It is dropped if the queue pair goes first.
   std::function<void(wire::Reader*)> on_reply;
 };
 
@@ -35,18 +34,10 @@ class RequestQueue {
   void set_ticket_in_use(bool in_use) { ticket_in_use_ = in_use; }
   void close_region(std::uint64_t id) { closes_.push_back(id); }
   void cancel_call(std::uint32_t id) { cancels_.push_back(id); }
-  void add(Errand errand) {
-    features_wanted_ = !features_;
-    errands_.push_back(std::move(errand));
-  }
+  void add(Errand errand) { errands_.push_back(std::move(errand)); }
   /// While it is set, no call or atomic is sent.
   void set_paused(bool paused) { paused_ = paused; }
   NameWatches& watches() { return watches_; }
-  /// The server's. If they aren't known yet, they are asked for, and the connection is pumped when they are.
-  std::optional<std::uint64_t> features() {
-    features_wanted_ = !features_;
-    return features_;
-  }
 
   [[nodiscard]] std::uint32_t credits() const { return credits_; }
   /// Of an open or a control request on this queue pair. Zero until one has been answered.
@@ -82,9 +73,7 @@ class RequestQueue {
   void send_control(link::Channel& channel, DeviceQueues& queues);
   void subscribe(link::Channel& channel, const DeviceQueues& queues);
   void send_ids(link::Channel& channel, wire::MessageType type, std::vector<std::uint64_t>& ids);
-  void send_errand(link::Channel& channel);
   void end_errand(wire::Reader* reply);
-  void send_credits(link::Channel& channel, std::uint32_t wanted);
   bool send_request(Request& request, Credit credit, link::Channel& channel, DeviceQueues& queues);
   template <class Encode>
   bool send(link::Channel& channel, wire::MessageType type, Credit credit, Encode encode);
@@ -113,8 +102,6 @@ class RequestQueue {
   bool subscribed_ = false;  // The server may send one notice.
   bool ticket_in_use_ = false;
   bool paused_ = false;
-  bool features_wanted_ = false;
-  std::optional<std::uint64_t> features_;
   std::uint32_t last_id_ = 0;
   TimePoint ask_for_credits_after_;
 };

@@ -4,7 +4,10 @@
 namespace longarm::detail {
 
 Transfer::Transfer(const std::shared_ptr<OpenRegion>& its_region, fabric::Opcode its_opcode, const WaitOptions& options)
-    : PeerTask(*its_region->peer, Kind::transfer, options.timeout), region(its_region), opcode(its_opcode) {}
+    : PeerTask(*its_region->peer, Kind::transfer, options.timeout),
+      region(its_region),
+      opcode(its_opcode),
+      flushes(its_opcode == fabric::Opcode::write && its_region->info.on_gpu) {}
 
 Transfer& Transfer::enqueue() {
   if (next == last) {
@@ -28,7 +31,8 @@ bool Transfer::withdraw() {
 
 Transfer& SingleTransfer::start() {
   const link::KeyedRange remote = region->range_at(piece_.offset);
-  if (remote.length < piece_.length || peer->transfers().has_waiting() || scheduler().batching()) return enqueue();
+  if (remote.length < piece_.length || flushes || peer->transfers().has_waiting() || scheduler().batching())
+    return enqueue();
 
   link::Channel& channel = peer->channel();
   const link::RequestLimits& limits = channel.limits();

@@ -19,9 +19,13 @@ class Transfer : public PeerTask {
 
   std::shared_ptr<OpenRegion> region;
   fabric::Opcode opcode;
-  bool small = false;     ///< It may overtake others that wait.
-  Piece* next = nullptr;  ///< The pieces before it are posted, and it has shrunk by the part that is.
-  Piece* last = nullptr;  ///< One past the end.
+  bool small = false;  ///< It may overtake others that wait.
+  /// A write that ends only when every reader can see it. A card acknowledges a write that is still on its bus, where
+  /// only that card's own later requests are ordered behind it.
+  bool flushes = false;
+  std::optional<std::uint64_t> unflushed;  ///< An offset that it has written to, until the flush is posted.
+  Piece* next = nullptr;                   ///< The pieces before it are posted, and it has shrunk by the part that is.
+  Piece* last = nullptr;                   ///< One past the end.
   std::uint64_t last_batch = 0;
 
  protected:

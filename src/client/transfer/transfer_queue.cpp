@@ -57,12 +57,28 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueue
     if (!channel.limits().needs_keys && is_on_gpu(transfer.next->local)) [[unlikely]] {
       fail(Errc::connection_lost, "the connection has gone over to tcp since the transfer was planned for a card");
     }
+    if (transfer.flushes && channel.limits().needs_keys) transfer.unflushed = transfer.next->offset;
     if (channel.limits().needs_keys && transfer.next->lease == nullptr) {
       if (!post_staged(transfer, channel, queues, room.front())) return false;
     } else {
       post_direct(transfer, channel, room);
     }
   }
+  return !transfer.unflushed || post_flush(transfer, channel, queues);
+}
+
+// A READ can't pass the card's earlier writes to the same memory. It needs a byte, since an empty one touches none.
+bool TransferQueue::post_flush(Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
+  const std::span<fabric::Request> room = channel.room();
+  StagingBlock* const block = room.empty() ? nullptr : block_for(false, channel, queues);
+  if (block == nullptr) return false;
+  std::byte* const sink = block->bytes.data() + block->used++;
+  room.front() = link::first_request(fabric::Opcode::read, link::local_range(sink, 1, &block->keys->at(sink)),
+                                     transfer.region->range_at(*std::exchange(transfer.unflushed, std::nullopt)),
+                                     channel.limits());
+  const bool block_full = block->used == block->bytes.size();
+  transfer.last_batch = channel.add(1, 1);
+  if (block_full) channel.flush();
   return true;
 }
 
@@ -122,7 +138,8 @@ bool TransferQueue::post_staged(Transfer& transfer, link::Channel& channel, Devi
 
   bool block_full = false;
   if (!request.copied) {
-    StagingBlock* const block = block_for(transfer, channel, queues);
+    const bool large = transfer.next + 1 != transfer.last || piece.length > queues.small_staging.shape().block_size;
+    StagingBlock* const block = block_for(large, channel, queues);
     if (block == nullptr) return false;
     const Bytes space = block->bytes.subspan(block->used);
     const link::KeyedRange staged = link::local_range(space.data(), std::min<std::uint64_t>(space.size(), piece.length),
@@ -143,11 +160,8 @@ bool TransferQueue::post_staged(Transfer& transfer, link::Channel& channel, Devi
   return true;
 }
 
-StagingBlock* TransferQueue::block_for(const Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
+StagingBlock* TransferQueue::block_for(bool large, link::Channel& channel, DeviceQueues& queues) {
   if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
-
-  const bool large =
-      transfer.next + 1 != transfer.last || transfer.next->length > queues.small_staging.shape().block_size;
   StagingPool& pool = large ? queues.large_staging : queues.small_staging;
   std::size_t& held = blocks_held_[large ? 1 : 0];
   // In case it stalls, a connection takes at most half of what the others have left. Its own batches wake it.

@@ -28,7 +28,8 @@ class TransferQueue {
   bool post(Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
   static void post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room);
   bool post_staged(Transfer& transfer, link::Channel& channel, DeviceQueues& queues, fabric::Request& request);
-  StagingBlock* block_for(const Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
+  bool post_flush(Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
+  StagingBlock* block_for(bool large, link::Channel& channel, DeviceQueues& queues);
   void free_block(DeviceQueues& queues);
 
   IntrusiveList<Transfer> small_;

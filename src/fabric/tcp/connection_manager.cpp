@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "fabric/tcp/connection.hpp"
+#include "fabric/tcp/socket_owner.hpp"
 
 namespace longarm::fabric::tcp {
 namespace {
@@ -32,6 +33,7 @@ class SoftRequest final : public ConnectRequest {
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
   [[nodiscard]] const SocketAddress& peer_address() const override { return peer_; }
+  [[nodiscard]] std::optional<uid_t> peer_user() const override { return owner_of_socket(peer_, local_address()); }
   [[nodiscard]] const SocketAddress& local_address() const override { return local_; }
   [[nodiscard]] ConstBytes data() const override { return request_.data; }
 

@@ -17,6 +17,9 @@ class VerbsDevice final : public Device, public std::enable_shared_from_this<Ver
 
   [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] const Capabilities& capabilities() const override { return capabilities_; }
+  [[nodiscard]] DevicePlace place() const override {
+    return DevicePlace::at("/sys/class/infiniband/" + name_ + "/device");
+  }
   std::shared_ptr<Device> open_sibling() override { return std::make_shared<VerbsDevice>(adapter_); }
   std::unique_ptr<Registration> register_memory(ConstBytes memory, Rights rights) override;
   std::unique_ptr<Window> create_window() override;

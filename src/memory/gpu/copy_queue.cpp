@@ -16,7 +16,6 @@ CopyQueue::~CopyQueue() {
   if (cuda::inherited()) return;
   for (const auto& [gpu, stream] : busy_) {
     gpu->tear_down(copying, [own = stream](const cuda::Driver& driver) { return driver.cuStreamSynchronize(own); });
-    gpu->give_back(stream);
   }
 }
 
@@ -63,6 +62,7 @@ void CopyQueue::flush() {
   Gpu& gpu = Gpu::of(is_on_gpu(rows.to) ? rows.to : rows.from);
   const cuda::Driver& driver = cuda::driver();
   const Gpu::Current current(gpu);
+  if (is_on_gpu(rows.to) && is_on_gpu(rows.from)) gpu.reach(Gpu::of(rows.from));
   const cuda::Stream stream = stream_on(gpu);
   if (rows.count == 1 || (rows.to_pitch == rows.size && rows.from_pitch == rows.size)) {
     return cuda::check(
@@ -86,7 +86,7 @@ cuda::Stream CopyQueue::stream_on(Gpu& gpu) {
   for (const auto& [its_gpu, stream] : busy_) {
     if (its_gpu == &gpu) return stream;
   }
-  return busy_.emplace_back(&gpu, gpu.take_stream()).second;
+  return busy_.emplace_back(&gpu, gpu.next_stream()).second;
 }
 
 bool CopyQueue::settle(bool waiting) {
@@ -98,7 +98,6 @@ bool CopyQueue::settle(bool waiting) {
     const cuda::Status status = waiting ? driver.cuStreamSynchronize(stream) : driver.cuStreamQuery(stream);
     if (status == cuda::not_ready) return false;
     cuda::check(status, copying);
-    gpu->give_back(stream);
   }
   return true;
 }

@@ -21,9 +21,18 @@ inline constexpr Status invalid_value = 1;
 inline constexpr Status out_of_memory = 2;
 inline constexpr Status deinitialized = 4;
 inline constexpr Status not_ready = 600;
+inline constexpr Status capture_implicit = 906;
 
 inline constexpr int memory_type_attribute = 2;
 inline constexpr int device_ordinal_attribute = 9;
+inline constexpr int sync_memops_attribute = 6;
+inline constexpr int host_page_tables_attribute = 100;
+inline constexpr int flush_options_attribute = 117;
+inline constexpr int writes_ordering_attribute = 118;
+inline constexpr int flush_from_host = 1;
+inline constexpr int flush_current_context = 0;
+inline constexpr int flush_to_all_devices = 200;
+inline constexpr int highest_priority = -100;  ///< The driver raises it to the highest that it has.
 inline constexpr int device_memory = 2;
 inline constexpr int unified_memory = 4;
 inline constexpr int dma_buf_handle = 1;
@@ -74,7 +83,14 @@ struct Copy2D {
   EACH(cuMemsetD8Async, , (Address, unsigned char, std::size_t, Stream)) \
   EACH(cuMemcpyAsync, , (Address, Address, std::size_t, Stream))         \
   EACH(cuMemcpy2DAsync, _v2, (const Copy2D*, Stream))                    \
-  EACH(cuStreamCreate, , (Stream*, unsigned))                            \
+  EACH(cuStreamCreateWithPriority, , (Stream*, unsigned, int))           \
+  EACH(cuStreamGetCtx, , (Stream, Context*))                             \
+  EACH(cuStreamIsCapturing, , (Stream, int*))                            \
+  EACH(cuCtxSynchronize, , ())                                           \
+  EACH(cuCtxEnablePeerAccess, , (Context, unsigned))                     \
+  EACH(cuDeviceGetAttribute, , (int*, int, int))                         \
+  EACH(cuPointerSetAttribute, , (const void*, int, Address))             \
+  EACH(cuFlushGPUDirectRDMAWrites, , (int, int))                         \
   EACH(cuStreamQuery, , (Stream))                                        \
   EACH(cuStreamSynchronize, , (Stream))                                  \
   EACH(cuEventCreate, , (Event*, unsigned))                              \

@@ -29,16 +29,18 @@ struct Places {
     cuda::check(cuda::driver().cuDeviceGetCount(&count), "count the GPUs");
     if (count <= 0) fail(Errc::no_device, "the CUDA driver has no GPU; see nvidia-smi and CUDA_VISIBLE_DEVICES");
     for (int number = 0; number < count; ++number) all.at(number).gpu = &gpus.emplace_back(number);
+    for (Gpu& gpu : gpus) {
+      number_of(gpu, nullptr);
+      number_of(gpu, every_stream());
+    }
   }
 
   std::size_t number_of(Gpu& gpu, cuda::Stream stream) {
     const std::lock_guard lock(mutex);
     if (const auto known = numbers.find({&gpu, stream}); known != numbers.end()) return known->second;
     const std::size_t number = gpus.size() + numbers.size();
-    if (number == most_places) {
-      fail(Errc::host_limit, "GPU memory has been used on {} different streams, which is the limit; reuse streams",
-           numbers.size());
-    }
+    // A number is never used again, since the program may still have pointers that carry it.
+    if (number == most_places) return numbers.at({&gpu, every_stream()});
     all.at(number) = {&gpu, stream};
     return numbers[{&gpu, stream}] = number;
   }
@@ -85,9 +87,8 @@ std::optional<int> gpu_number_at(cuda::Address address) {
 
 }  // namespace
 
-Gpu::Current::Current(Gpu& gpu) {
-  const cuda::Driver& driver = cuda::driver();
-  cuda::check(driver.cuCtxPushCurrent(gpu.context()), "use a GPU's context");
+Gpu::Current::Current(cuda::Context context) {
+  cuda::check(cuda::driver().cuCtxPushCurrent(context), "use a GPU's context");
 }
 
 Gpu::Current::~Current() {
@@ -126,6 +127,20 @@ Gpu::Gpu(unsigned number) {
   cuda::check(driver.cuDeviceTotalMem(&memory, device_), action);
   cuda::check(driver.cuDriverGetVersion(&version), action);
   info_ = {number, name.data(), memory, fmt::format("{}.{}", version / 1000, version % 1000 / 10)};
+
+  const auto attribute = [&](int which) {
+    int value = 0;
+    cuda::check(driver.cuDeviceGetAttribute(&value, which, device_), action);
+    return value;
+  };
+  // On a coherent host such as Grace, a card's data and its completion take different paths, and the driver's flush
+  // does nothing.
+  if (attribute(cuda::host_page_tables_attribute) != 0) return;
+  if ((attribute(cuda::flush_options_attribute) & cuda::flush_from_host) != 0) {
+    card_writes_ = CardWrites::need_flush;
+  } else if (attribute(cuda::writes_ordering_attribute) != 0) {
+    card_writes_ = CardWrites::ordered;
+  }
 }
 
 Bytes Gpu::bytes_at(cuda::Address address, std::size_t size) const { return bytes_in_place(number(), address, size); }
@@ -140,21 +155,36 @@ cuda::Context Gpu::context() {
   return context_;
 }
 
-cuda::Stream Gpu::take_stream() {
-  cuda::Stream stream = nullptr;
-  if (const std::lock_guard lock(mutex_); !idle_streams_.empty()) {
-    stream = idle_streams_.back();
-    idle_streams_.pop_back();
-    return stream;
-  }
+// Streams share a few hardware queues, so more of them would gain nothing. A high priority keeps them off the queues of
+// the program's ordinary streams as far as the driver can.
+cuda::Stream Gpu::next_stream() {
   const Current current(*this);
-  cuda::check(cuda::driver().cuStreamCreate(&stream, cuda::stream_non_blocking), "create a GPU stream");
+  const std::lock_guard lock(mutex_);
+  cuda::Stream& stream = streams_.at(streams_given_++ % streams_.size());
+  if (stream == nullptr) {
+    cuda::Stream made = nullptr;
+    cuda::check(cuda::driver().cuStreamCreateWithPriority(&made, cuda::stream_non_blocking, cuda::highest_priority),
+                "create a GPU stream");
+    stream = made;
+  }
   return stream;
 }
 
-void Gpu::give_back(cuda::Stream idle) {
+void Gpu::reach(Gpu& other) {
+  const Current current(*this);
+  const cuda::Context theirs = other.context();
   const std::lock_guard lock(mutex_);
-  idle_streams_.push_back(idle);
+  if (&other == this || !reached_.insert(&other).second) return;
+  const cuda::Status status = cuda::driver().cuCtxEnablePeerAccess(theirs, 0);
+  if (status != cuda::success)
+    log(LogLevel::debug, "GPU {} got no new access to GPU {}: CUDA error {}", number(), other.number(), status);
+}
+
+void Gpu::flush_card_writes() {
+  if (card_writes_ != CardWrites::need_flush) return;
+  const Current current(*this);
+  cuda::check(cuda::driver().cuFlushGPUDirectRDMAWrites(cuda::flush_current_context, cuda::flush_to_all_devices),
+              "flush a card's writes to a GPU");
 }
 
 std::shared_ptr<std::byte> Gpu::allocate(std::size_t size) {
@@ -170,10 +200,9 @@ std::shared_ptr<std::byte> Gpu::allocate(std::size_t size) {
   const std::shared_ptr<void> owner(nullptr, [this, address](void*) {
     tear_down("free GPU memory", [&](const cuda::Driver& calls) { return calls.cuMemFree(address); });
   });
-  const cuda::Stream stream = take_stream();
+  const cuda::Stream stream = next_stream();
   const cuda::Status cleared = driver.cuMemsetD8Async(address, 0, size, stream);
   const cuda::Status waited = driver.cuStreamSynchronize(stream);
-  give_back(stream);
   cuda::check(cleared != cuda::success ? cleared : waited, "clear GPU memory");
   return {owner, bytes_at(address, size).data()};
 }
@@ -195,6 +224,16 @@ cuda::Address cuda_address(const void* pointer) {
 
 std::optional<cuda::Stream> stream_of(const void* pointer) {
   return is_on_gpu(pointer) ? place_of(pointer).stream : std::nullopt;
+}
+
+void synchronise_blocking_copies(ConstBytes bytes) {
+  const Gpu::Current current(Gpu::of(bytes.data()));
+  const unsigned enabled = 1;
+  // Memory of the virtual memory interface has no such attribute.
+  const cuda::Status status =
+      cuda::driver().cuPointerSetAttribute(&enabled, cuda::sync_memops_attribute, cuda_address(bytes.data()));
+  if (status != cuda::success)
+    log(LogLevel::debug, "blocking copies into GPU memory may return early: CUDA error {}", status);
 }
 
 Bytes on_default_stream(ConstBytes bytes) {

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 
+#include <set>
 #include "base/topology.hpp"
 #include "memory/gpu/cuda.hpp"
 
@@ -39,7 +40,8 @@ class Gpu {
   /// Makes the GPU's context the calling thread's for as long as it lives.
   class Current {
    public:
-    explicit Current(Gpu& gpu);
+    explicit Current(Gpu& gpu) : Current(gpu.context()) {}
+    explicit Current(cuda::Context context);
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
     ~Current();
@@ -64,9 +66,14 @@ class Gpu {
   /// Settled bytes at one of CUDA's addresses.
   [[nodiscard]] Bytes bytes_at(cuda::Address address, std::size_t size) const;
 
-  /// An idle stream of the library's, which waits for none of the program's.
-  cuda::Stream take_stream();
-  void give_back(cuda::Stream idle);
+  /// One of the library's few streams, in turn. None waits for a stream of the program's.
+  cuda::Stream next_stream();
+  /// Lets this GPU's copies reach another's memory directly, if the hardware can. Otherwise they pass through the host.
+  void reach(Gpu& other);
+
+  /// Whether `flush_card_writes` can make what a card has written visible to kernels.
+  [[nodiscard]] bool can_flush_card_writes() const { return card_writes_ != CardWrites::unordered; }
+  void flush_card_writes();
 
   /// Zeroed memory, which the pointer owns. Throws `device_limit`.
   std::shared_ptr<std::byte> allocate(std::size_t size);
@@ -74,21 +81,31 @@ class Gpu {
   void tear_down(const char* action, const std::function<cuda::Status(const cuda::Driver&)>& call) noexcept;
 
  private:
+  enum class CardWrites : std::uint8_t { ordered, need_flush, unordered };
+
   cuda::Context context();
 
   GpuInfo info_;
+  CardWrites card_writes_ = CardWrites::unordered;
   int device_ = 0;
   cuda::Uuid uuid_{};
   DevicePlace place_;
   std::mutex mutex_;
   cuda::Context context_ = nullptr;  // Made on first use, since it takes hundreds of megabytes.
-  std::vector<cuda::Stream> idle_streams_;
+  std::array<cuda::Stream, 4> streams_{};
+  std::size_t streams_given_ = 0;
+  std::set<const Gpu*> reached_;
 };
 
 /// CUDA's address for a pointer of either kind.
 cuda::Address cuda_address(const void* pointer);
 /// The program's stream that a pointer names, if it is on a GPU and isn't settled.
 std::optional<cuda::Stream> stream_of(const void* pointer);
+/// What `stream_of` gives once more streams have been named than a pointer can number. It stands for all of them.
+inline cuda::Stream every_stream() { return reinterpret_cast<cuda::Stream>(UINTPTR_MAX); }
+/// Makes CUDA's blocking copies into this memory's allocation return only when their bytes have landed, where a card or
+/// a stream of the library's would see them.
+void synchronise_blocking_copies(ConstBytes bytes);
 /// The same bytes of a GPU, on CUDA's default stream.
 Bytes on_default_stream(ConstBytes bytes);
 /// The same bytes, with no stream. Host memory stays as it is.

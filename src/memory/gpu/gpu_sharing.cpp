@@ -4,7 +4,9 @@
 
 #include <thread>
 
+#include <list>
 #include "base/error.hpp"
+#include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "memory/region_memory.hpp"
@@ -27,12 +29,60 @@ std::uint64_t this_process() {
   return id;
 }
 
-flock byte_of(std::uint64_t region_id, short type) {
+enum class LockFor : std::uint8_t { copy, mapping };
+
+flock byte_of(std::uint64_t region_id, LockFor purpose, short type) {
   flock range{};
   range.l_type = type;
-  range.l_start = static_cast<off_t>(region_id >> 2U);
+  range.l_start = static_cast<off_t>((region_id >> 3U << 1U) + static_cast<unsigned>(purpose));
   range.l_len = 1;
   return range;
+}
+
+// A lock belongs to an open file, and the one that came is the server's, so each lock opens its own.
+Descriptor take_lock(const Descriptor& shared, std::uint64_t region_id, LockFor purpose) {
+  const std::string path = fmt::format("/proc/self/fd/{}", shared.get());
+  constexpr const char* action = "lock a GPU region";
+  Descriptor own = Descriptor::make([&] { return check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), action); });
+  flock range = byte_of(region_id, purpose, F_RDLCK);
+  check(fcntl(own.get(), F_OFD_SETLK, &range), action);
+  return own;
+}
+
+bool wait_until_unlocked(const Descriptor& shared, std::uint64_t region_id, LockFor purpose, Duration limit) {
+  for (const TimePoint deadline = deadline_after(Clock::now(), limit); Clock::now() < deadline;) {
+    flock range = byte_of(region_id, purpose, F_WRLCK);
+    if (fcntl(shared.get(), F_OFD_GETLK, &range) != 0) {
+      log(LogLevel::debug, "{}", errno_error("look for a GPU region's clients").what());
+      return true;  // Where there are no such locks, no client has mapped the region.
+    }
+    if (range.l_type == F_UNLCK) return true;
+    std::this_thread::sleep_for(200us);
+  }
+  return false;
+}
+
+/// Runs each step every few milliseconds until it returns true, on a thread that ends when none is left.
+void repeat_until_done(std::function<bool()> step) {
+  struct Steps {
+    std::mutex mutex;  // A forked child can't use CUDA, so it never comes here.
+    std::list<std::function<bool()>> added;
+    bool has_thread = false;
+  };
+  static auto* const steps = new Steps();
+  const std::lock_guard lock(steps->mutex);
+  if (!steps->has_thread) {
+    start_thread("longarm-gpu", [] {
+      for (std::list<std::function<bool()>> own;; std::this_thread::sleep_for(20ms)) {
+        own.remove_if([](const auto& each) { return each(); });
+        const std::lock_guard again(steps->mutex);
+        own.splice(own.end(), steps->added);
+        if (!(steps->has_thread = !own.empty())) return;
+      }
+    }).detach();
+  }
+  steps->has_thread = true;
+  steps->added.push_back(std::move(step));
 }
 
 }  // namespace
@@ -57,16 +107,11 @@ Descriptor share_gpu_memory(ConstBytes memory) {
 }
 
 bool wait_for_gpu_clients(const Descriptor& shared, std::uint64_t region_id, Duration limit) {
-  for (const TimePoint deadline = deadline_after(Clock::now(), limit); Clock::now() < deadline;) {
-    flock range = byte_of(region_id, F_WRLCK);
-    if (fcntl(shared.get(), F_OFD_GETLK, &range) != 0) {
-      log(LogLevel::debug, "{}", errno_error("look for a GPU region's clients").what());
-      return true;  // Where there are no such locks, no client has mapped the region.
-    }
-    if (range.l_type == F_UNLCK) return true;
-    std::this_thread::sleep_for(200us);
-  }
-  return false;
+  return wait_until_unlocked(shared, region_id, LockFor::copy, limit);
+}
+
+bool wait_for_gpu_mappings(const Descriptor& shared, std::uint64_t region_id, Duration limit) {
+  return wait_until_unlocked(shared, region_id, LockFor::mapping, limit);
 }
 
 ImportedGpuMemory::ImportedGpuMemory(Descriptor shared, std::uint64_t region_id, std::uint64_t size)
@@ -75,10 +120,11 @@ ImportedGpuMemory::ImportedGpuMemory(Descriptor shared, std::uint64_t region_id,
   if (!read_file_at(shared_.get(), 0, {&share, sizeof share})) {
     fail(Errc::no_device, "the server shares GPU memory only with processes of its own user");
   }
-  static_cast<void>(lock(true));  // Fails now if it would later.
+  const auto lock = std::make_shared<Descriptor>(take_lock(shared_, region_id, LockFor::mapping));
   Gpu* const gpu = Gpu::with_uuid(share.gpu);
   if (gpu == nullptr) fail(Errc::no_device, "this process can't see the region's GPU; see CUDA_VISIBLE_DEVICES");
-  if (share.process == this_process()) {
+  is_own_ = share.process == this_process();
+  if (is_own_) {
     bytes_ = settled(on_gpu(reinterpret_cast<void*>(share.address), size));
     return;
   }
@@ -88,7 +134,7 @@ ImportedGpuMemory::ImportedGpuMemory(Descriptor shared, std::uint64_t region_id,
   constexpr const char* action = "open the region's GPU memory by CUDA IPC";
   cuda::Address opened = 0;
   cuda::check(driver.cuIpcOpenMemHandle(&opened, share.handle, cuda::ipc_lazy_peer_access), action);
-  mapping_.reset(gpu, [opened](Gpu* own) {
+  mapping_.reset(gpu, [opened, lock](Gpu* own) {
     own->tear_down("close a GPU region", [&](const cuda::Driver& calls) { return calls.cuIpcCloseMemHandle(opened); });
   });
   cuda::Address base = 0;
@@ -101,15 +147,27 @@ ImportedGpuMemory::ImportedGpuMemory(Descriptor shared, std::uint64_t region_id,
   bytes_ = gpu->bytes_at(opened + share.offset, size);
 }
 
-Descriptor ImportedGpuMemory::lock(bool writing) const {
-  if (!writing && mapping_) return {};
-  // A lock belongs to an open file, and the one that came is the server's, so each copy opens its own.
-  const std::string path = fmt::format("/proc/self/fd/{}", shared_.get());
-  constexpr const char* action = "lock a GPU region";
-  Descriptor own = Descriptor::make([&] { return check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), action); });
-  flock range = byte_of(region_id_, F_RDLCK);
-  check(fcntl(own.get(), F_OFD_SETLK, &range), action);
-  return own;
+ImportedGpuMemory::Use ImportedGpuMemory::use(bool writing) const {
+  Use held{.mapping{}, .lock = writing || is_own_ ? take_lock(shared_, region_id_, LockFor::copy) : Descriptor()};
+  const std::lock_guard lock(mutex_);
+  if (!is_own_ && !mapping_)
+    fail(Errc::stale, "the region on the GPU was revoked, or its server has stopped; open it again");
+  held.mapping = mapping_;
+  return held;
+}
+
+void ImportedGpuMemory::unmap_when_revoked(const std::shared_ptr<const ImportedGpuMemory>& memory,
+                                           std::function<bool()> is_live) {
+  if (memory->is_own_) return;
+  repeat_until_done([watched = std::weak_ptr(memory), is_live = std::move(is_live)] {
+    if (!watched.expired() && is_live()) return false;
+    std::shared_ptr<void> mapping;
+    if (const auto alive = watched.lock()) {
+      const std::lock_guard lock(alive->mutex_);
+      mapping.swap(alive->mapping_);
+    }
+    return true;
+  });
 }
 
 }  // namespace longarm::memory

@@ -7,6 +7,8 @@
 
 #include <longarm/options.hpp>
 
+#include <functional>
+#include <mutex>
 #include "base/descriptor.hpp"
 #include "memory/gpu/gpu.hpp"
 
@@ -17,6 +19,9 @@ Descriptor share_gpu_memory(ConstBytes memory);
 /// For a region that has been marked as revoked. False if a client's copy is still under way after `limit`.
 bool wait_for_gpu_clients(const Descriptor& shared, std::uint64_t region_id, Duration limit);
 
+/// The same for their mappings, which CUDA wants closed before the memory is freed, and which keep it allocated.
+bool wait_for_gpu_mappings(const Descriptor& shared, std::uint64_t region_id, Duration limit);
+
 /// A server's GPU memory, mapped into this process. Thread-safe.
 class ImportedGpuMemory {
  public:
@@ -25,13 +30,23 @@ class ImportedGpuMemory {
 
   /// Settled.
   [[nodiscard]] Bytes bytes() const { return bytes_; }
-  /// Holds a revoke back until the result goes. Another process's memory can be read without.
-  [[nodiscard]] Descriptor lock(bool writing) const;
+  /// What a copy holds while it runs: the mapping, and a lock that holds a revoke back if the copy could do harm.
+  struct Use {
+    std::shared_ptr<void> mapping;
+    Descriptor lock;
+  };
+  /// Look whether the region is live afterwards.
+  [[nodiscard]] Use use(bool writing) const;
+
+  /// Has a thread of the library's close the mapping once `is_live` is false, even if the program is idle.
+  static void unmap_when_revoked(const std::shared_ptr<const ImportedGpuMemory>& memory, std::function<bool()> is_live);
 
  private:
   Descriptor shared_;
   std::uint64_t region_id_;
-  std::shared_ptr<void> mapping_;  // None if the server is this process.
+  bool is_own_ = false;  // The server is this process, so nothing is mapped.
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<void> mapping_;
   Bytes bytes_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include "base/error.hpp"
 
 namespace longarm::memory {
 namespace {
@@ -21,24 +22,49 @@ Bytes StreamGate::add(ConstBytes bytes) {
   if (std::ranges::find(seen_, std::pair(&gpu, *stream)) != seen_.end()) return settled(bytes);
   seen_.emplace_back(&gpu, *stream);
 
+  if (!note_work(gpu, *stream)) unusable_.emplace_back(&gpu, *stream);
+  return settled(bytes);
+}
+
+bool StreamGate::note_work(Gpu& gpu, cuda::Stream stream) {
   const cuda::Driver& driver = cuda::driver();
   const Gpu::Current current(gpu);
+  if (stream == every_stream()) {
+    cuda::check(driver.cuCtxSynchronize(), waiting_for_stream);
+    return true;
+  }
   // This may not be the thread whose default stream was meant, but the legacy stream waits for that of every thread.
-  const bool per_thread = reinterpret_cast<std::uintptr_t>(*stream) == cuda::per_thread_stream;
-  if (const cuda::Status status = per_thread ? cuda::not_ready : driver.cuStreamQuery(*stream);
-      status != cuda::not_ready) {
+  const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == cuda::per_thread_stream;
+  if (per_thread) stream = reinterpret_cast<cuda::Stream>(cuda::legacy_stream);
+
+  // Any other use of the legacy stream would spoil the graph that a blocking stream is being captured into.
+  int capturing = 0;
+  cuda::Status status = driver.cuStreamIsCapturing(stream, &capturing);
+  if (status == cuda::capture_implicit) return false;
+  cuda::check(status, waiting_for_stream);
+  if (capturing != 0)
+    fail(Errc::invalid_argument,
+         "the memory's stream is being captured, and a transfer can't be a part of a CUDA graph");
+
+  cuda::Context context = nullptr;  // An event must be of its stream's context, which may be another GPU's.
+  cuda::check(driver.cuStreamGetCtx(stream, &context), waiting_for_stream);
+  const Gpu::Current of_stream(context);
+  status = per_thread ? cuda::not_ready : driver.cuStreamQuery(stream);
+  if (status != cuda::not_ready) {
     cuda::check(status, waiting_for_stream);
-    return settled(bytes);
+    return true;
   }
   cuda::Event event = nullptr;
   cuda::check(driver.cuEventCreate(&event, cuda::event_disable_timing), waiting_for_stream);
   events_.emplace_back(event, Destroy{&gpu});
-  cuda::check(driver.cuEventRecord(event, per_thread ? reinterpret_cast<cuda::Stream>(cuda::legacy_stream) : *stream),
-              waiting_for_stream);
-  return settled(bytes);
+  cuda::check(driver.cuEventRecord(event, stream), waiting_for_stream);
+  return true;
 }
 
 bool StreamGate::passed() {
+  for (; !unusable_.empty(); unusable_.pop_back()) {
+    if (!note_work(*unusable_.back().first, unusable_.back().second)) return false;
+  }
   for (; !events_.empty(); events_.pop_back()) {
     const Gpu::Current current(*events_.back().get_deleter().gpu);
     const cuda::Status status = cuda::driver().cuEventQuery(events_.back().get());

@@ -27,7 +27,13 @@ class StreamGate {
     void operator()(cuda::Event event) const noexcept;
   };
 
-  std::vector<std::pair<Gpu*, cuda::Stream>> seen_;
+  using Streams = std::vector<std::pair<Gpu*, cuda::Stream>>;
+
+  /// Returns false if the stream can't be used for now, because another is being captured.
+  bool note_work(Gpu& gpu, cuda::Stream stream);
+
+  Streams seen_;
+  Streams unusable_;
   std::vector<std::unique_ptr<cuda::OpaqueEvent, Destroy>> events_;
 };
 

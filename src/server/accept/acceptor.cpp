@@ -1,11 +1,23 @@
 #include "server/accept/acceptor.hpp"
 
+#include <unistd.h>
 #include "base/log.hpp"
 #include "base/text.hpp"
 
 namespace longarm::detail {
 
 using Verdict = wire::Answer::Verdict;
+
+namespace {
+
+std::string describe_bad_hello(ConstBytes data) {
+  const std::optional<std::uint8_t> version = wire::peer_version(data);
+  if (!version || version == wire::wire_version) return "it isn't Longarm";
+  return fmt::format("it speaks wire version {}, but this server speaks {}; run one release on both", *version,
+                     wire::wire_version);
+}
+
+}  // namespace
 
 Acceptor::Acceptor(ServerState& state)
     : state_(state),
@@ -160,8 +172,14 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
 void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
   wire::Answer& answer = admission.answer;
   const fabric::Capabilities& device = domain.capabilities();
-  admission.credential = authenticator_.judge(*state_.policy(), admission.hello,
-                                              admission.request->local_address().port(), answer, Clock::now());
+  admission.credential = authenticator_.judge(*state_.policy(), admission.hello, answer, Clock::now());
+  if (answer.verdict == Verdict::welcome && !admission.credential.secret && !state_.options.allow_anyone) {
+    const std::optional<uid_t> user = admission.request->peer_user();
+    if (user != geteuid() && user != 0U) {
+      answer.verdict = Verdict::other_user;
+      answer.value = geteuid();
+    }
+  }
   if (answer.verdict == Verdict::welcome) agree_depths(admission.hello, device, answer);
   if (answer.verdict != Verdict::welcome) return;
 
@@ -233,7 +251,10 @@ void Acceptor::note_refusal(const Admission& admission) {
     case Verdict::depth:
       return note(&ServerCounters::refused_other, "it insists on a higher read depth than this server gives");
     case Verdict::wrong_version:
-      return note(&ServerCounters::refused_other, "it isn't Longarm, or is of another wire version");
+      return note(&ServerCounters::refused_other, describe_bad_hello(admission.request->data()));
+    case Verdict::other_user:
+      return note(&ServerCounters::refused_unauthenticated,
+                  "it isn't known to be this user's; to let others in, use a token or --allow-anyone");
     case Verdict::no_resources:
       return note(&ServerCounters::refused_other, "the server is out of resources");
   }

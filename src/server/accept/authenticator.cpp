@@ -2,13 +2,12 @@
 
 namespace longarm::detail {
 
-Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, std::uint16_t port,
-                                wire::Answer& answer, TimePoint now) {
+Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now) {
   using Stage = wire::Hello::Stage;
   using Verdict = wire::Answer::Verdict;
   if (!policy.needs_token()) {
     answer.verdict = hello.stage == Stage::no_token ? Verdict::welcome : Verdict::has_no_token;
-    return policy.guess(port);
+    return {policy.tenant(""), nullptr};
   }
   if (hello.stage == Stage::no_token) {
     answer.verdict = Verdict::needs_token;
@@ -19,8 +18,7 @@ Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, 
     return wire::Secret::same(hello.proof,
                               hello.stage == Stage::first ? secret.hint(hello.nonce) : secret.prove(hello, server_id_));
   };
-  const bool lacks_hint = hello.stage == Stage::first && wire::Secret::same(hello.proof, {});
-  Credential credential = lacks_hint ? policy.guess(port) : policy.find(fits);
+  Credential credential = policy.find(fits);
   answer.verdict = Verdict::bad_proof;
   if (credential.tenant) challenge(hello, answer, now);
   return credential;

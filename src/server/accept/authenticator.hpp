@@ -16,9 +16,8 @@ class Authenticator {
   explicit Authenticator(std::uint64_t server_id) : server_id_(server_id) {}
 
   /// Sets the verdict, and the challenge if it is one. Returns the token to prove the answer with, which is the
-  /// client's own if it is welcome. With no token, anyone who doesn't ask for a proof gets in.
-  Credential judge(const Policy& policy, const wire::Hello& hello, std::uint16_t port, wire::Answer& answer,
-                   TimePoint now);
+  /// client's own if it is welcome. With no token, it welcomes whoever doesn't ask for a proof.
+  Credential judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now);
 
  private:
   /// For a hello whose hint or proof is right.

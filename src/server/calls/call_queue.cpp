@@ -26,8 +26,13 @@ bool withdraw(const CallState& call) { return call.pool != nullptr && call.pool-
 }  // namespace
 
 CallQueue::CallQueue(CallContext& context, const Credential& credential, Counters& counters, Outbox& outbox,
-                     link::Channel* channel)
-    : context_(context), credential_(credential), counters_(counters), outbox_(outbox), channel_(channel) {
+                     link::Channel* channel, bool needs_polling)
+    : context_(context),
+      credential_(credential),
+      counters_(counters),
+      outbox_(outbox),
+      channel_(channel),
+      needs_polling_(needs_polling) {
   place_in_line_.channel = channel;
 }
 
@@ -134,6 +139,7 @@ void CallQueue::pump() {
   while (!on_wire_.empty() && on_wire_.front()->last_batch <= channel_->batches_done()) {
     on_wire_.front()->move_to(ready_);
   }
+  if (probe_ != Probe::none) advance_probe();
   for (bool again = true; again;) {
     while (!waiting_.empty() && admit(*waiting_.front(), true)) start_reading(*waiting_.front());
     while (!ready_.empty()) step(*ready_.front());
@@ -177,12 +183,37 @@ bool CallQueue::admit(CallState& call, bool first) {
   charge.allowance = charge.to_client + call.output_space;
   if (allowance_held_ + charge.allowance > ThreadQuota::allowance || !context_.quota.take_small(charge)) {
     charge.allowance = 0;
-    if (!first || !context_.quota.take_input(place_in_line_, charge.input, call.input_spans.empty())) return false;
+    if (!first) return false;
+    // A client that is stopped, or busy elsewhere, would hold scarce memory for nothing until it was dropped.
+    const bool is_scarce = context_.quota.is_scarce(charge.input, std::min(call.output_space, context_.max_payload));
+    if (is_scarce && !place_in_line_.linked() && !is_polling()) return false;
+    if (!context_.quota.take_input(place_in_line_, charge.input, call.input_spans.empty())) return false;
   }
   call.charge = charge;
   held_ += charge.to_client;
   allowance_held_ += charge.allowance;
   return true;
+}
+
+bool CallQueue::is_polling() {
+  constexpr auto trusted_for = 250ms;
+  if (!needs_polling_ || (probe_ == Probe::none && Clock::now() < polled_at_ + trusted_for)) return true;
+  if (probe_ == Probe::none) probe_ = Probe::wanted;
+  if (probe_ == Probe::wanted) advance_probe();
+  return false;
+}
+
+void CallQueue::advance_probe() {
+  if (probe_ == Probe::wanted) {
+    const std::span<fabric::Request> room = channel_->room();
+    if (room.empty()) return;
+    room.front() = {.opcode = fabric::Opcode::read};
+    probe_batch_ = channel_->add(1);
+    probe_ = Probe::sent;
+  } else if (probe_batch_ <= channel_->batches_done()) {
+    probe_ = Probe::none;
+    polled_at_ = Clock::now();
+  }
 }
 
 void CallQueue::start_reading(CallState& call) {
@@ -309,7 +340,14 @@ void CallQueue::count(const CallState& call, std::uint64_t ServerCounters::*coun
 bool CallQueue::stalled(TimePoint now, Duration limit) {
   const std::uint64_t progress = channel_->progress();
   const bool moved = std::exchange(progress_seen_, progress) != progress;
-  const bool in_the_way = waits_for_channel() && (placed_ > 0 || context_.quota.has_line());
+  // A client that stops while it is in line gives up its place, and joins again when it polls.
+  if (needs_polling_ && place_in_line_.linked() && !moved) {
+    if (probe_ == Probe::overdue || probe_ == Probe::wanted) context_.quota.leave_line(place_in_line_);
+    if (probe_ == Probe::sent) probe_ = Probe::overdue;
+    if (probe_ == Probe::none) probe_ = Probe::wanted;
+    channel_->schedule();
+  }
+  const bool in_the_way = moves_payload() && (placed_ > 0 || context_.quota.has_line());
   if (!in_the_way || moved) still_since_ = never;
   if (!in_the_way) return false;
   still_since_ = std::min(still_since_, now);

@@ -12,9 +12,10 @@ namespace longarm::detail {
 /// Each call is in the list of what it waits for, so a pump visits only those that can go on.
 class CallQueue final : CallOwner {
  public:
-  /// The channel need not have been constructed yet.
+  /// The channel need not have been constructed yet. With `needs_polling`, no payload moves unless the client's program
+  /// polls.
   CallQueue(CallContext& context, const Credential& credential, Counters& counters, Outbox& outbox,
-            link::Channel* channel);
+            link::Channel* channel, bool needs_polling);
   CallQueue(const CallQueue&) = delete;
   CallQueue& operator=(const CallQueue&) = delete;
   /// Only after the queue pair has gone.
@@ -27,11 +28,19 @@ class CallQueue final : CallOwner {
   /// Whether its tenant, as that is now, may make all the calls that are under way.
   [[nodiscard]] bool are_all_allowed() const;
 
-  [[nodiscard]] bool waits_for_channel() const { return !posting_.empty() || !on_wire_.empty(); }
+  [[nodiscard]] bool waits_for_batch() const { return moves_payload() || probe_ != Probe::none; }
   /// Whether a payload has held memory that others need, with nothing moving, since `limit` before now. Ask regularly.
   bool stalled(TimePoint now, Duration limit);
 
  private:
+  /// An empty READ, which the client answers only if it polls.
+  enum class Probe : std::uint8_t { none, wanted, sent, overdue };
+
+  [[nodiscard]] bool moves_payload() const { return !posting_.empty() || !on_wire_.empty(); }
+  /// Whether the client has lately shown that it polls. If not, it is probed.
+  bool is_polling();
+  void advance_probe();
+
   void answered(CallState& call) override;
 
   void take_answer(CallState& call);
@@ -71,6 +80,10 @@ class CallQueue final : CallOwner {
   std::uint64_t held_ = 0;
   std::uint64_t allowance_held_ = 0;
   std::size_t placed_ = 0;  // Calls whose input goes where their handler said.
+  const bool needs_polling_;
+  Probe probe_ = Probe::none;
+  std::uint64_t probe_batch_ = 0;
+  TimePoint polled_at_;
   std::uint64_t progress_seen_ = 0;
   TimePoint still_since_ = never;
 };

@@ -35,6 +35,10 @@ class ThreadQuota {
 
   /// Takes bytes for input, or puts the waiter in line. With `may_pass`, bytes that fit needn't wait for their turn.
   bool take_input(Waiter& waiter, std::uint64_t bytes, bool may_pass);
+  /// Whether a call of this size would find a line, or take the quota past its half.
+  [[nodiscard]] bool is_scarce(std::uint64_t input, std::uint64_t output) const {
+    return has_line() || std::max(input_held() + input, output_held_ + output) > bytes_ / 2;
+  }
   /// Takes a small call's input whatever the quota. It fails only if handlers keep the calls of clients that have gone.
   bool take_small(const Charge& charge) {
     if (allowances_held_ + charge.allowance > all_allowances_) return false;

@@ -15,23 +15,29 @@ Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
       exports_(std::make_shared<ExportTable>(status_, reclaimer)),
       versions_(std::make_shared<FolderVersions>(reclaimer)) {}
 
+Catalog::Displaced::~Displaced() {
+  for (const ExportRef& region : regions) catalog.review_grants(region);
+}
+
 void Catalog::publish(std::string_view name, const Region& region) {
   check_name("region", name);
   const std::string key(name);
   while (true) {
-    ExportRef prepared = prepare(region, name);
-    Displaced displaced;
+    const ExportRef prepared = prepare(region, name);
+    Displaced displaced{*this};
     const std::lock_guard lock(mutex_);
     if (prepared->revoked()) continue;
     ExportRef& named = names_[key];
     if (named == prepared) return;
-    named.swap(prepared);
+    displaced.regions.push_back(prepared);  // It may have had no name, which left its grants as they were.
+    if (named) displaced.regions.push_back(named);
+    named = prepared;
     watches_.fire(name);
     return folders_changed(name, displaced);
   }
 }
 
-void Catalog::publish_folder(std::string_view name, const std::map<std::string, Region>& regions) {
+void Catalog::publish_folder(std::string_view name, const std::map<std::string, Region>& regions, bool keep_others) {
   if (name.ends_with('/')) name.remove_suffix(1);
   check_name("folder", name);
   const std::string prefix = std::string(name) + '/';
@@ -48,15 +54,18 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
       listed.push_back(members.back()->info(member));
       added.emplace_hint(added.end(), prefix + member, members.back());
     }
-    const FolderRef version = regions.empty() ? nullptr : versions_->version_of(listed, std::move(members));
+    const FolderRef version =
+        regions.empty() || keep_others ? nullptr : versions_->version_of(listed, std::move(members));
 
-    Displaced displaced;
+    Displaced displaced{*this};
     const std::lock_guard lock(mutex_);
     if (std::ranges::any_of(added, [](const auto& entry) { return entry.second->revoked(); })) continue;
-    auto [old, end] = names_in(name);
-    while (old != end) remove(old++, displaced);
-    while (!added.empty()) {
-      const std::string& full_name = names_.insert(end, added.extract(added.begin()))->first;
+    if (!keep_others) {
+      for (auto [old, end] = names_in(name); old != end;) remove(old++, displaced);
+    }
+    for (const auto& [full_name, region] : added) {
+      displaced.regions.push_back(region);
+      if (ExportRef old = std::exchange(names_[full_name], region)) displaced.regions.push_back(std::move(old));
       watches_.fire(full_name);
       folders_changed(full_name, displaced);
     }
@@ -66,7 +75,7 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
 }
 
 void Catalog::unpublish(std::string_view name) {
-  Displaced displaced;
+  Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
   const auto found = names_.find(name);
   if (found == names_.end()) fail_unknown("region", name);
@@ -83,7 +92,13 @@ void Catalog::clear() {
 
 void Catalog::remove(Names::const_iterator name, Displaced& displaced) {
   folders_changed(name->first, displaced);
-  displaced.names.push_back(names_.extract(name));
+  displaced.regions.push_back(name->second);
+  names_.erase(name);
+}
+
+bool Catalog::is_named(const Export& region, std::string_view name) const {
+  const auto found = names_.find(name);
+  return found != names_.end() && found->second.get() == &region;
 }
 
 void Catalog::folders_changed(std::string_view name, Displaced& displaced) {
@@ -111,7 +126,7 @@ void Catalog::revoke_and_remove(const Revoked& regions, Displaced& displaced) {
 }
 
 Catalog::Revoked Catalog::revoke(std::string_view name) {
-  Displaced displaced;
+  Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
   Revoked regions = exports_->that_had(name);
   revoke_and_remove(regions, displaced);
@@ -119,7 +134,7 @@ Catalog::Revoked Catalog::revoke(std::string_view name) {
 }
 
 Catalog::Revoked Catalog::revoke(const RegionMemory& memory) {
-  Displaced displaced;
+  Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
   Revoked regions = exports_->of(memory);
   revoke_and_remove(regions, displaced);
@@ -127,26 +142,34 @@ Catalog::Revoked Catalog::revoke(const RegionMemory& memory) {
 }
 
 Catalog::Revoked Catalog::revoke_all() {
-  Displaced displaced;
+  Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
   Revoked regions = exports_->all_but({});
   revoke_and_remove(regions, displaced);
   return regions;
 }
 
-ExportRef Catalog::find_region(const Query& query) const {
+Catalog::Found Catalog::find_region(const Query& query) const {
   const std::lock_guard lock(mutex_);
   if (!query.tenant->access_to(query.name)) fail_unknown("region", query.name, query.tenant.get());
   const auto found = names_.find(query.name);
-  if (found != names_.end() && found->second->id() != query.after) return found->second;
+  if (found != names_.end() && found->second->id() != query.after) return {found->second, found->first};
   if (query.watcher != nullptr) query.watcher->watch(wire::name_hash(query.name));
   if (found == names_.end()) fail_unknown("region", query.name, query.tenant.get());
   fail(Errc::not_found, "region {} has not been published anew", quote(query.name));
 }
 
+bool Catalog::sees_whole_folder(const Query& query) {
+  return query.tenant->has_every_right() || query.tenant->read.cover(join_names(query.name, ""));
+}
+
+FolderRef Catalog::readable_version(const Query& query) {
+  const std::lock_guard lock(mutex_);
+  return current_version(query.name, sees_whole_folder(query) ? nullptr : query.tenant);
+}
+
 FolderRef Catalog::find_folder(const Query& query) {
-  const bool sees_all = query.tenant->has_every_right() ||
-                        query.tenant->read.cover(query.name.empty() ? "" : std::string(query.name) + '/');
+  const bool sees_all = sees_whole_folder(query);
   FolderRef version;
   const std::lock_guard lock(mutex_);
   version = current_version(query.name, sees_all ? nullptr : query.tenant);
@@ -157,16 +180,31 @@ FolderRef Catalog::find_folder(const Query& query) {
   fail(Errc::not_found, "folder {} has not changed", quote(query.name));
 }
 
-ExportRef Catalog::find_region(std::uint64_t id, const Tenant& tenant) const {
-  if (ExportRef region = exports_->find(id); region && access_to(*region, tenant)) return region;
+Catalog::Found Catalog::find_region(std::uint64_t id, const Query& query) const {
+  const Tenant& tenant = *query.tenant;
+  if (const ExportRef region = exports_->find(id)) {
+    if (tenant.has_every_right()) return {region, std::string(query.name)};
+    std::vector<std::string> names = names_open_to(*region, tenant);
+    const bool knows_name = std::ranges::find(names, query.name) != names.end();
+    if (!knows_name && is_in_held_folder(*region, query.name, tenant)) names.emplace_back(query.name);
+    const auto widest = std::ranges::max_element(names, {}, [&](const auto& name) { return tenant.access_to(name); });
+    if (widest != names.end() && tenant.access_to(*widest)) return {region, *widest};
+  }
   fail(Errc::stale, "the server no longer has that region");
 }
 
-FolderRef Catalog::find_folder(std::uint64_t id, const Tenant& tenant) const {
-  FolderRef version = versions_->find(id);
-  // A member that has been revoked has no names left, and can't be opened.
-  const auto is_open_to_it = [&](const ExportRef& member) { return member->revoked() || access_to(*member, tenant); };
-  if (version && (tenant.has_every_right() || std::ranges::all_of(version->members, is_open_to_it))) return version;
+FolderRef Catalog::find_folder(std::uint64_t id, const Query& query) {
+  const Tenant& tenant = *query.tenant;
+  if (FolderRef version = versions_->find(id)) {
+    if (tenant.has_every_right()) return version;
+    const std::vector<std::string> held_as = version->holders.names(&tenant.name);
+    const bool is_held = std::ranges::find(held_as, query.name) != held_as.end();
+    const auto is_open_to_it = [&](const std::string& member) {
+      return tenant.access_to(join_names(query.name, member)).has_value();
+    };
+    if (is_held ? std::ranges::all_of(version->names, is_open_to_it) : version == readable_version(query))
+      return version;
+  }
   fail(Errc::stale, "the server no longer has that version of the folder");
 }
 

@@ -20,6 +20,11 @@ class Catalog {
     std::uint64_t after = 0;              ///< An ID that counts as not found.
     Watches::Watcher* watcher = nullptr;  ///< If nothing is found, it watches the name, with no change in between.
   };
+  /// A region, and the name by which a tenant has reached it.
+  struct Found {
+    ExportRef region;
+    std::string name;
+  };
   /// Exports that have been revoked and have lost their names, but may still have holders.
   using Revoked = std::vector<ExportTable::Match>;
 
@@ -32,13 +37,16 @@ class Catalog {
   void attach(const std::vector<Realm>& realms, std::shared_ptr<const Policy> policy);
   /// Ends what `earlier` granted beyond the policy that is attached. No session may still have any of that.
   void withdraw_excess(const Policy& earlier);
-  /// With no more access than the tenant has.
-  [[nodiscard]] std::string listing_for(const Tenant& tenant, const FolderVersion& version) const;
+  /// Soon ends the grants of tokens whose reach the region's names have left, and that no longer have it open.
+  void review_grants(const ExportRef& region);
+  /// Of a version that the tenant holds, with no more access than it has. Throws `stale`.
+  [[nodiscard]] std::string listing_for(const Tenant& tenant, std::uint64_t folder_id) const;
   /// As `attach`, for memory that has no name, while it lives: a server thread has no time to register it.
   void keep_registered(const std::shared_ptr<Pin>& pin);
 
   void publish(std::string_view name, const Region& region);
-  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
+  /// With `keep_others`, the rest of the folder stays.
+  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions, bool keep_others);
   void unpublish(std::string_view name);
   void clear();
 
@@ -50,17 +58,17 @@ class Catalog {
   [[nodiscard]] std::shared_ptr<RegionMemory> release(Export& region) { return exports_->release(region); }
 
   // These throw `not_found`.
-  ExportRef find_region(const Query& query) const;
+  Found find_region(const Query& query) const;
   FolderRef find_folder(const Query& query);
-  // These throw `stale`.
-  ExportRef find_region(std::uint64_t id, const Tenant& tenant) const;
-  FolderRef find_folder(std::uint64_t id, const Tenant& tenant) const;
+  // These throw `stale`. A named token finds only what it could open by name now, and what it has open already.
+  Found find_region(std::uint64_t id, const Query& query) const;
+  FolderRef find_folder(std::uint64_t id, const Query& query);
   [[nodiscard]] bool has(std::string_view name, bool as_folder) const;
 
-  /// By all the names that the region has had.
-  [[nodiscard]] std::optional<Access> access_to(const Export& region, const Tenant& tenant) const;
-  /// For a region that the tenant has found, by `name` unless that is empty. Null if it has been revoked.
-  std::shared_ptr<Grant> grant(Export& region, const Tenant& tenant, std::string_view name);
+  /// By the region's present names, and those by which the tenant has it open.
+  [[nodiscard]] std::optional<Access> access_to(Export& region, const Tenant& tenant) const;
+  /// Null if the region has been revoked.
+  std::shared_ptr<Grant> grant(const Found& found, const Tenant& tenant);
   [[nodiscard]] std::vector<RegionUse> use() const { return usage_.list(); }
 
   [[nodiscard]] std::vector<RegionInfo> list() const;
@@ -80,14 +88,26 @@ class Catalog {
   };
   /// What a change has displaced. Declare it before the lock, so that it is dropped after.
   struct Displaced {
-    std::vector<Names::node_type> names;
-    std::vector<Versions> folders;
+    Catalog& catalog;
+    std::vector<ExportRef> regions{};
+    std::vector<Versions> folders{};
+    ~Displaced();
   };
 
   /// A registered export, which a concurrent revoke may reach before it gets its name.
   ExportRef prepare(const Region& region, std::string_view name);
-  /// Under `attached_mutex_`.
+  // These two are under `attached_mutex_`.
   void register_everywhere(Export& region, std::string_view name);
+  void withdraw_unearned(Export& region, bool cuts_off) const;
+
+  static bool sees_whole_folder(const Query& query);
+  /// The part of the folder that the tenant may read, as it is now. Null if that is empty.
+  FolderRef readable_version(const Query& query);
+  [[nodiscard]] std::vector<std::string> present_names(const Export& region) const;
+  /// Those of `access_to`.
+  [[nodiscard]] std::vector<std::string> names_open_to(Export& region, const Tenant& tenant) const;
+  /// Whether the tenant holds a version of a folder in which the region has this full name.
+  [[nodiscard]] bool is_in_held_folder(const Export& region, std::string_view name, const Tenant& tenant) const;
   /// These may be the last to hold a pin, whose owner must not be released under a lock.
   struct KeptPins {
     Reclaimer& reclaimer;
@@ -97,6 +117,7 @@ class Catalog {
   [[nodiscard]] KeptPins kept_pins() const;
 
   // Under the lock.
+  [[nodiscard]] bool is_named(const Export& region, std::string_view name) const;
   void remove(Names::const_iterator name, Displaced& displaced);
   void folders_changed(std::string_view name, Displaced& displaced);
   void revoke_and_remove(const Revoked& regions, Displaced& displaced);

@@ -1,6 +1,8 @@
 // Which of a catalog's memory is registered for which token.
 
+#include "base/error.hpp"
 #include "base/internal.hpp"
+#include "base/text.hpp"
 #include "server/names/catalog.hpp"
 #include "wire/reports.hpp"
 
@@ -64,7 +66,13 @@ void Catalog::keep_registered(const std::shared_ptr<Pin>& pin) {
 
 ExportRef Catalog::prepare(const Region& region, std::string_view name) {
   ExportRef prepared = exports_->export_of(Internal::memory(region));
-  exports_->note_name(*prepared, std::string(name));  // First, or `withdraw_excess` would find no right to its grants.
+  if (exports_->note_name(*prepared, std::string(name))) {
+    const std::vector<std::string> held = prepared->holders().names();
+    const std::set<std::string> in_use(held.begin(), held.end());
+    const std::lock_guard lock(mutex_);
+    exports_->forget_names(*prepared,
+                           [&](const std::string& had) { return in_use.contains(had) || is_named(*prepared, had); });
+  }
   const std::shared_lock shared(attached_mutex_);
   register_everywhere(*prepared, name);
   return prepared;
@@ -94,10 +102,7 @@ void Catalog::withdraw_excess(const Policy& earlier) {
   const std::shared_lock shared(attached_mutex_);
   for (const ExportTable::Match& match : regions) {
     const std::vector<std::string> names = exports_->names_of(*match.region);
-    match.region->withdraw([&](const Grant& granted) {
-      const std::shared_ptr<const Tenant> tenant = policy_->tenant(granted.token);
-      return !tenant || tenant->access_to_any(names) < granted.access;
-    });
+    withdraw_unearned(*match.region, true);
     for (const auto& pin : pins.all) {
       if (!match.region->contains(pin->bytes())) continue;
       for (const auto& [tenant, known] : attached_) {
@@ -113,26 +118,74 @@ void Catalog::withdraw_excess(const Policy& earlier) {
   for (auto& [folder, versions] : current_versions_) displaced.push_back(std::exchange(versions.parts, {}));
 }
 
-std::optional<Access> Catalog::access_to(const Export& region, const Tenant& tenant) const {
-  return tenant.has_every_right() ? Access::read_write : tenant.access_to_any(exports_->names_of(region));
+// Holders are looked at as each grant is judged, since a session becomes a holder before it asks for its grant.
+void Catalog::withdraw_unearned(Export& region, bool cuts_off) const {
+  const std::vector<std::string> named = present_names(region);
+  region.withdraw(
+      [&](const Grant& granted) {
+        const std::shared_ptr<const Tenant> tenant = policy_->tenant(granted.token);
+        return !tenant || std::max(tenant->access_to_any(named),
+                                   tenant->access_to_any(region.holders().names(&tenant->name))) < granted.access;
+      },
+      cuts_off);
 }
 
-std::string Catalog::listing_for(const Tenant& tenant, const FolderVersion& version) const {
-  std::vector<RegionInfo> listed = wire::decode_regions(version.listing);
-  for (std::size_t index = 0; index < listed.size(); ++index) {
-    Access& access = listed[index].access;
-    if (access != Access::read) access = access_to(*version.members.at(index), tenant).value_or(Access::read);
+// A region with no name keeps its grants, for those who hold a folder that it was in. It is freed when they are done.
+void Catalog::review_grants(const ExportRef& region) {
+  if (region->revoked() || !region->has_named_grant()) return;
+  reclaimer_->run([this, region] {
+    if (present_names(*region).empty()) return;
+    const std::shared_lock shared(attached_mutex_);
+    withdraw_unearned(*region, false);
+  });
+}
+
+std::vector<std::string> Catalog::present_names(const Export& region) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names = exports_->names_of(region);
+  std::erase_if(names, [&](const std::string& name) { return !is_named(region, name); });
+  return names;
+}
+
+std::vector<std::string> Catalog::names_open_to(Export& region, const Tenant& tenant) const {
+  std::vector<std::string> names = present_names(region);
+  std::ranges::move(region.holders().names(&tenant.name), std::back_inserter(names));
+  return names;
+}
+
+bool Catalog::is_in_held_folder(const Export& region, std::string_view name, const Tenant& tenant) const {
+  for (const FolderRef& version : versions_->all()) {
+    for (const std::string& folder : version->holders.names(&tenant.name)) {
+      const std::string prefix = join_names(folder, "");
+      if (!name.starts_with(prefix)) continue;
+      const auto [first, end] = std::ranges::equal_range(version->names, name.substr(prefix.size()), std::less<>());
+      if (first != end && version->members[first - version->names.begin()].get() == &region) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<Access> Catalog::access_to(Export& region, const Tenant& tenant) const {
+  return tenant.has_every_right() ? Access::read_write : tenant.access_to_any(names_open_to(region, tenant));
+}
+
+std::string Catalog::listing_for(const Tenant& tenant, std::uint64_t folder_id) const {
+  const FolderRef version = versions_->find(folder_id);
+  if (version && tenant.has_every_right()) return version->listing;
+  const std::vector<std::string> held_as = version ? version->holders.names(&tenant.name) : std::vector<std::string>();
+  if (held_as.empty()) fail(Errc::stale, "the server no longer has that version of the folder");
+  std::vector<RegionInfo> listed = wire::decode_regions(version->listing);
+  for (RegionInfo& member : listed) {
+    Access most = Access::read;
+    for (const std::string& folder : held_as)
+      most = std::max(most, tenant.access_to(join_names(folder, member.name)).value_or(Access::read));
+    member.access = std::min(member.access, most);
   }
   return wire::encode_regions(listed);
 }
 
-std::shared_ptr<Grant> Catalog::grant(Export& region, const Tenant& tenant, std::string_view name) {
-  if (!name.empty()) return region.grant(tenant.name, tenant.access_to(name).value(), usage_, name);
-  const std::vector<std::string> names = exports_->names_of(region);
-  const std::optional<Access> access = tenant.access_to_any(names);
-  const auto giver =
-      std::ranges::find_if(names, [&](const std::string& each) { return tenant.access_to(each) == access; });
-  return access && giver != names.end() ? region.grant(tenant.name, *access, usage_, *giver) : nullptr;
+std::shared_ptr<Grant> Catalog::grant(const Found& found, const Tenant& tenant) {
+  return found.region->grant(tenant.name, tenant.access_to(found.name).value(), usage_, found.name);
 }
 
 }  // namespace longarm::detail

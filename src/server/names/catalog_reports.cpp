@@ -42,16 +42,11 @@ std::vector<HeldRegion> Catalog::held() const {
     }
   }
 
-  const auto is_named = [&](const ExportTable::Match& match) {
-    const std::lock_guard lock(mutex_);
-    const auto found = names_.find(match.names.back());
-    return found != names_.end() && found->second == match.region;
-  };
   std::vector<HeldRegion> regions;
   for (const auto& match : nameless) {
     const std::set<std::string>& holders = peers[match.region.get()];
     if (holders.empty() || match.names.empty() || match.region->revoked()) continue;
-    if (is_named(match)) continue;  // It was published after the first look.
+    if (!present_names(*match.region).empty()) continue;  // It was published after the first look.
     regions.push_back({match.region->info(match.names.back()), {holders.begin(), holders.end()}});
   }
   std::ranges::sort(regions, {}, [](const HeldRegion& each) { return std::tie(each.region.name, each.region.id); });

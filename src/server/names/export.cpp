@@ -1,5 +1,6 @@
 #include "server/names/export.hpp"
 
+#include <algorithm>
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "memory/gpu/gpu_sharing.hpp"
@@ -23,6 +24,7 @@ Export::Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::sh
       bytes_(memory_->bytes),
       access_(memory_->access),
       on_gpu_(memory_->kind == RegionMemory::Kind::gpu),
+      executable_(memory_->executable),
       digest_(std::move(digest)) {}
 
 std::shared_ptr<Grant> Export::grant(const std::string& token, Access access, UsageTable& usage,
@@ -44,19 +46,24 @@ void Export::register_in(Grant& grant, memory::Domain& domain) {
   if (memory_ && !gpu_obstacle(grant, domain)) grant.pin.keys(domain);
 }
 
-void Export::withdraw(const std::function<bool(const Grant&)>& unwanted) {
+void Export::withdraw(const std::function<bool(const Grant&)>& unwanted, bool cuts_off) {
   const std::lock_guard registering(registering_);
   std::vector<std::shared_ptr<Grant>> ended;
   std::unique_lock lock(grants_mutex_);
   std::erase_if(grants_, [&](const std::shared_ptr<Grant>& grant) {
     if (!unwanted(*grant)) return false;
-    withdrawn_slots_.insert(grant->status_slot);
+    if (cuts_off) withdrawn_slots_.insert(grant->status_slot);
     if (!revoked_) status_->hide(grant->status_slot);
     ended.push_back(grant);
     return true;
   });
   lock.unlock();
   for (const auto& grant : ended) grant->pin.deregister();
+}
+
+bool Export::has_named_grant() {
+  const std::lock_guard lock(grants_mutex_);
+  return std::ranges::any_of(grants_, [](const auto& grant) { return !grant->token.empty(); });
 }
 
 void Export::revoke() {
@@ -72,6 +79,9 @@ std::shared_ptr<RegionMemory> Export::release() {
   for (const auto& grant : grants_) grant->pin.deregister();  // Only `withdraw` could change them now.
   if (on_gpu_ && memory_ && memory_->descriptor && !memory::wait_for_gpu_clients(memory_->descriptor, id_, 5s)) {
     log(LogLevel::warning, "a local client has stopped in the middle of a write to GPU memory that is being let go of");
+  } else if (on_gpu_ && memory_ && memory_->descriptor &&
+             !memory::wait_for_gpu_mappings(memory_->descriptor, id_, 1s)) {
+    log(LogLevel::warning, "a local client that is stopped keeps GPU memory allocated that this server has let go of");
   }
   return std::move(memory_);
 }

@@ -31,13 +31,15 @@ class Export {
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] const std::string& digest() const { return digest_; }
+  [[nodiscard]] bool executable() const { return executable_; }
+  [[nodiscard]] WallTime published() const { return published_; }
   /// Whether these lie in its memory.
   [[nodiscard]] bool contains(ConstBytes bytes) const {
     return !std::less()(bytes.data(), bytes_.data()) &&
            !std::less()(bytes_.data() + bytes_.size(), bytes.data() + bytes.size());
   }
   [[nodiscard]] RegionInfo info(std::string name) const {
-    return {std::move(name), bytes_.size(), access_, id_, digest_, on_gpu_};
+    return {std::move(name), bytes_.size(), access_, id_, digest_, on_gpu_, executable_, published_};
   }
   Holders& holders() { return holders_; }
 
@@ -52,7 +54,9 @@ class Export {
   /// Registers the memory ahead of the first open, unless it has been released.
   void register_in(Grant& grant, memory::Domain& domain);
   /// Ends the grants that are `unwanted`, whose holders have gone. Returns when their keys are dead.
-  void withdraw(const std::function<bool(const Grant&)>& unwanted);
+  /// With `cuts_off`, clients that were cut off may still have it mapped, and must never find it live again.
+  void withdraw(const std::function<bool(const Grant&)>& unwanted, bool cuts_off);
+  [[nodiscard]] bool has_named_grant();
 
   /// Turns new holders and local clients away. The keys still work.
   void revoke();
@@ -68,6 +72,8 @@ class Export {
   const ConstBytes bytes_;
   const Access access_;
   const bool on_gpu_;
+  const bool executable_;
+  const WallTime published_ = std::chrono::floor<WallTime::duration>(std::chrono::system_clock::now());
   const std::string digest_;
   std::atomic<bool> revoked_ = false;
   Holders holders_;

@@ -10,7 +10,9 @@ ExportRef ExportTable::export_of(const std::shared_ptr<RegionMemory>& memory) {
   const std::lock_guard lock(mutex_);
   for (auto [at, end] = by_memory_.equal_range(memory.get()); at != end && !ref; ++at) {
     const Entry& entry = entries_.at(at->second);
-    if (!entry.region->revoked() && entry.region->digest() == digest) ref = entry.ref.lock();
+    if (!entry.region->revoked() && entry.region->digest() == digest &&
+        entry.region->executable() == memory->executable)
+      ref = entry.ref.lock();
   }
   if (ref) return ref;
   const auto region = std::make_shared<Export>(memory, std::move(digest), status_);
@@ -30,12 +32,35 @@ ExportRef ExportTable::first_ref(std::shared_ptr<Export> region) {
           }};
 }
 
-void ExportTable::note_name(const Export& region, const std::string& name) {
+bool ExportTable::note_name(const Export& region, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(region.id());
+  if (found == entries_.end()) return false;
+  std::vector<NameIndex::iterator>& names = found->second.names;
+  const auto [indexed, is_new] = by_name_.emplace(name, region.id());
+  if (is_new) {
+    names.push_back(indexed);
+  } else if (const auto known = std::find(names.rbegin(), names.rend(), indexed); known != names.rend()) {
+    std::rotate(names.rbegin(), known, known + 1);
+  }
+  return names.size() >= found->second.forget_at;
+}
+
+void ExportTable::forget_names(const Export& region, const std::function<bool(const std::string&)>& in_use) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(region.id());
   if (found == entries_.end()) return;
-  const auto [indexed, is_new] = by_name_.emplace(name, region.id());
-  if (is_new) found->second.names.push_back(indexed);
+  std::vector<NameIndex::iterator> kept;
+  std::size_t former = 0;
+  for (auto name = found->second.names.rbegin(); name != found->second.names.rend(); ++name) {
+    if (in_use((*name)->first) || ++former <= former_names_kept) {
+      kept.push_back(*name);
+    } else {
+      by_name_.erase(*name);
+    }
+  }
+  found->second.names.assign(kept.rbegin(), kept.rend());
+  found->second.forget_at = 2 * std::max(kept.size(), former_names_kept);
 }
 
 std::shared_ptr<RegionMemory> ExportTable::release(Export& region) {

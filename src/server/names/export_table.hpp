@@ -7,13 +7,13 @@
 
 namespace longarm::detail {
 
-/// Every export that hasn't been released yet, by ID, by memory and by each name that it has had. Thread-safe.
+/// Every export that hasn't been released yet, by ID, by memory and by the names that it has or had. Thread-safe.
 class ExportTable : public std::enable_shared_from_this<ExportTable> {
  public:
   struct Match {
     std::shared_ptr<Export> region;  ///< Keeps only the object.
     ExportRef ref;                   ///< Null if the last has gone, and the export is about to be released.
-    std::vector<std::string> names;  ///< All that it has had, the latest last.
+    std::vector<std::string> names;  ///< As `names_of`.
   };
 
   ExportTable(std::shared_ptr<StatusPage> status, std::shared_ptr<Reclaimer> reclaimer)
@@ -21,13 +21,16 @@ class ExportTable : public std::enable_shared_from_this<ExportTable> {
 
   /// The live export of this memory with its present digest, or else a new one.
   ExportRef export_of(const std::shared_ptr<RegionMemory>& memory);
-  void note_name(const Export& region, const std::string& name);
+  /// Returns true when the export has collected so many names that `forget_names` is due.
+  [[nodiscard]] bool note_name(const Export& region, const std::string& name);
+  /// Forgets those that aren't `in_use`, but for the latest `former_names_kept` of them.
+  void forget_names(const Export& region, const std::function<bool(const std::string&)>& in_use);
   /// Releases the export and forgets it. Drop the memory under no lock.
   [[nodiscard]] std::shared_ptr<RegionMemory> release(Export& region);
 
   /// Null if it is unknown or revoked.
   [[nodiscard]] ExportRef find(std::uint64_t id) const;
-  /// All that it has had, the latest last.
+  /// Its present names, and the former ones that haven't been forgotten. The latest comes last.
   [[nodiscard]] std::vector<std::string> names_of(const Export& region) const;
   [[nodiscard]] std::vector<Match> that_had(std::string_view name) const;
   [[nodiscard]] std::vector<Match> of(const RegionMemory& memory) const;
@@ -35,12 +38,15 @@ class ExportTable : public std::enable_shared_from_this<ExportTable> {
   [[nodiscard]] std::vector<Match> all_but(const std::vector<std::uint64_t>& sorted_ids) const;
 
  private:
+  static constexpr std::size_t former_names_kept = 256;
+
   using NameIndex = std::set<std::pair<std::string, std::uint64_t>>;
   struct Entry {
     std::shared_ptr<Export> region;
     std::weak_ptr<Export> ref;
     const RegionMemory* memory = nullptr;
     std::vector<NameIndex::iterator> names;
+    std::size_t forget_at = 2 * former_names_kept;
   };
 
   ExportRef first_ref(std::shared_ptr<Export> region);

@@ -12,6 +12,8 @@ FolderRef FolderVersions::version_of(const std::vector<RegionInfo>& listed, std:
   auto made = std::make_unique<FolderVersion>();
   made->id = id;
   made->listing = wire::encode_regions(listed);
+  made->names.reserve(listed.size());
+  for (const RegionInfo& member : listed) made->names.push_back(member.name);
   made->members = std::move(members);
   FolderRef version(made.release(), [table = weak_from_this()](const FolderVersion* last) {
     std::unique_ptr<const FolderVersion> garbage(last);

@@ -10,7 +10,8 @@ namespace longarm::detail {
 /// What a folder held at one moment. Everyone who has that version open shares it.
 struct FolderVersion {
   std::uint64_t id = 0;
-  std::string listing;  ///< The output of `wire::folder_method`.
+  std::string listing;             ///< The output of `wire::folder_method`.
+  std::vector<std::string> names;  ///< Of the members, within the folder. Sorted.
   std::vector<ExportRef> members;
   mutable Holders holders;
 };

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -12,18 +12,37 @@ namespace longarm::detail {
 struct Holder {
   std::uint64_t session_id = 0;
   std::string peer;
+  std::string token;
 };
 
 /// The sessions that have one region or folder open. A holder removes itself before it is destroyed. Thread-safe.
 class Holders {
  public:
   /// Returns false once they are closed.
-  [[nodiscard]] bool add(const Holder& holder) {
-    return unless_closed([&] { holders_.insert(&holder); });
+  /// `name` is the one by which it has opened the region or folder. A holder has one: the first, unless `replaces` is
+  /// set.
+  [[nodiscard]] bool add(const Holder& holder, std::string_view name, bool replaces) {
+    return unless_closed([&] {
+      const auto [entry, is_new] = holders_.try_emplace(&holder);
+      if (!is_new && !replaces) return;
+      const auto counted = names_.try_emplace({holder.token, std::string(name)}).first;
+      ++counted->second;
+      if (!is_new) forget(entry->second);
+      entry->second = counted;
+    });
   }
   void remove(const Holder& holder) {
     const std::lock_guard lock(mutex_);
-    holders_.erase(&holder);
+    if (const auto entry = holders_.extract(&holder)) forget(entry.mapped());
+  }
+  /// The names by which the sessions of a token, or of any, hold it.
+  [[nodiscard]] std::vector<std::string> names(const std::string* token = nullptr) const {
+    std::vector<std::string> found;
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, count] : names_) {
+      if (token == nullptr || key.first == *token) found.push_back(key.second);
+    }
+    return found;
   }
 
   /// Runs a quick step that `close` has to wait for. Returns whether it ran.
@@ -41,13 +60,20 @@ class Holders {
   [[nodiscard]] std::vector<Holder> list(std::size_t most = SIZE_MAX) const {
     std::vector<Holder> listed;
     const std::lock_guard lock(mutex_);
-    for (auto at = holders_.begin(); at != holders_.end() && listed.size() < most; ++at) listed.push_back(**at);
+    for (auto at = holders_.begin(); at != holders_.end() && listed.size() < most; ++at) listed.push_back(*at->first);
     return listed;
   }
 
  private:
+  using Names = std::map<std::pair<std::string, std::string>, std::size_t>;  // How many, by token and name.
+
+  void forget(Names::iterator name) {
+    if (--name->second == 0) names_.erase(name);
+  }
+
   mutable std::mutex mutex_;
-  std::set<const Holder*> holders_;
+  Names names_;
+  std::map<const Holder*, Names::iterator> holders_;
   bool closed_ = false;
 };
 

@@ -50,7 +50,7 @@ std::optional<Access> Tenant::access_to_any(const std::vector<std::string>& regi
   return most;
 }
 
-Policy::Policy(const std::string& token, const NamedTokens& tokens) {
+Policy::Policy(const std::string& token, const NamedTokens& tokens) : own_token_(token) {
   if (!token.empty() || tokens.empty()) add({}, token.empty() ? std::vector<std::string>() : std::vector{token});
   std::size_t secrets = token.empty() ? 0 : 1;
   for (const auto& [name, given] : tokens) {
@@ -61,7 +61,6 @@ Policy::Policy(const std::string& token, const NamedTokens& tokens) {
       if (secrets > most_secrets) fail(Errc::invalid_argument, "a server takes {} secrets in all", most_secrets);
       Tenant tenant;
       tenant.name = name;
-      tenant.old_clients_port = given.old_clients_port;
       for (const std::string& pattern : given.read) tenant.read.add(pattern);
       for (const std::string& pattern : given.write) tenant.read.add(pattern);
       for (const std::string& pattern : given.write) tenant.write.add(pattern);
@@ -74,12 +73,6 @@ Policy::Policy(const std::string& token, const NamedTokens& tokens) {
 }
 
 void Policy::add(Tenant tenant, const std::vector<std::string>& secrets) {
-  const std::optional<unsigned> port = tenant.old_clients_port;
-  if (port && (port == 0U || port > 65535U)) fail(Errc::invalid_argument, "old_clients_port must be from 1 to 65535");
-  for (const auto& [name, other] : tenants_) {
-    if (port && other->old_clients_port == port)
-      fail(Errc::invalid_argument, "token {} has the same old_clients_port", quote(name));
-  }
   for (const std::string& text : secrets) {
     if (trim(text).empty()) fail(Errc::invalid_argument, "one of its secrets is empty");
     const auto& secret = tenant.secrets.emplace_back(std::make_shared<wire::Secret>(trim(text)));
@@ -111,14 +104,6 @@ Credential Policy::find(const std::function<bool(const wire::Secret&)>& fits) co
     }
   }
   return {};
-}
-
-Credential Policy::guess(std::uint16_t port) const {
-  std::shared_ptr<const Tenant> likeliest = tenants_.begin()->second;
-  for (const auto& [name, each] : tenants_) {
-    if (each->old_clients_port == port) likeliest = each;
-  }
-  return {likeliest, likeliest->secrets.empty() ? nullptr : likeliest->secrets.front()};
 }
 
 }  // namespace longarm::detail

@@ -36,7 +36,6 @@ struct Tenant {
   Patterns read;                                             ///< With those of `write`.
   Patterns write;
   Patterns call;
-  std::optional<unsigned> old_clients_port;
 
   [[nodiscard]] bool has_every_right() const { return name.empty(); }
   /// What it may do with a name, if the region there allows that.
@@ -64,17 +63,19 @@ class Policy {
   [[nodiscard]] std::shared_ptr<const Tenant> tenant(std::string_view name) const;
   [[nodiscard]] bool needs_token() const { return !tenants_.begin()->second->secrets.empty(); }
 
+  /// The secret that gives every right. Empty if there is none.
+  [[nodiscard]] const std::string& own_token() const { return own_token_; }
+
   /// The tenant under this policy of a client that came in under another. Null if its secret is no longer that one's.
   [[nodiscard]] std::shared_ptr<const Tenant> successor_of(const Credential& credential) const;
   /// The first secret that `fits`. Empty if none does.
   [[nodiscard]] Credential find(const std::function<bool(const wire::Secret&)>& fits) const;
-  /// For a client that doesn't say which token it has.
-  [[nodiscard]] Credential guess(std::uint16_t port) const;
 
  private:
   void add(Tenant tenant, const std::vector<std::string>& secrets);
 
   std::map<std::string, std::shared_ptr<const Tenant>, std::less<>> tenants_;
+  std::string own_token_;
 };
 
 /// One tenant's protection domain on one device.

@@ -1,4 +1,4 @@
-// The driver's functions, and three of the stand-in's own.
+// The driver's functions, and a few of the stand-in's own.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include <algorithm>
 #include "world.hpp"
 
 using namespace longarm::cuda;
@@ -73,6 +74,50 @@ std::size_t standInPinnedBytes() {
   std::size_t total = 0;
   for (const auto& [start, size] : call.all.pinned) total += size;
   return total;
+}
+
+void standInCapture(bool on) { Entered("standIn").all.blocking_stream_is_captured = on; }
+
+int standInFlushes() { return Entered("standIn").all.flushes; }
+
+bool standInSyncsMemops(Address address) { return Entered("standIn").all.find(address)->second.sync_memops; }
+
+Status cuDeviceGetAttribute(int* value, int attribute, int device) {
+  // The first GPU needs the driver's flush, as an A100 does. The second is on a coherent host.
+  *value = attribute == flush_options_attribute || (attribute == host_page_tables_attribute && device == 1) ? 1 : 0;
+  return success;
+}
+
+Status cuFlushGPUDirectRDMAWrites(int /*target*/, int /*scope*/) {
+  ENTER();
+  World::current();
+  ++call.all.flushes;
+  return success;
+}
+
+Status cuPointerSetAttribute(const void* /*value*/, int attribute, Address address) {
+  ENTER();
+  call.all.find(address)->second.sync_memops = attribute == sync_memops_attribute;
+  return success;
+}
+
+Status cuCtxEnablePeerAccess(Context peer, unsigned /*flags*/) {
+  Entered(__func__).all.peers.emplace(World::current(), peer->gpu);
+  return success;
+}
+
+Status cuStreamGetCtx(Stream stream, Context* context) {
+  ENTER();
+  const bool is_default = reinterpret_cast<std::uintptr_t>(stream) <= per_thread_stream;
+  *context = &call.all.contexts.at(is_default ? World::current() : stream->gpu);
+  return success;
+}
+
+Status cuStreamIsCapturing(Stream stream, int* capturing) {
+  ENTER();
+  *capturing = 0;
+  const bool is_default = reinterpret_cast<std::uintptr_t>(stream) <= per_thread_stream;
+  return is_default && call.all.blocking_stream_is_captured ? capture_implicit : success;
 }
 
 Status cuInit(unsigned /*flags*/) {
@@ -199,6 +244,10 @@ Status cuMemsetD8Async(Address address, unsigned char value, std::size_t size, S
 
 Status cuMemcpyAsync(Address to, Address from, std::size_t size, Stream stream) {
   ENTER();
+  if (const auto *target = call.all.find(to), *source = call.all.find(from); target != nullptr && source != nullptr) {
+    const std::pair gpus(target->second.gpu, source->second.gpu);
+    require(gpus.first == gpus.second || call.all.peers.contains(gpus), "a copy between GPUs has peer access");
+  }
   call.all.queue(stream, [=] { copy_now(to, from, size); });
   return success;
 }
@@ -228,7 +277,7 @@ Status cuLaunchHostFunc(Stream stream, void (*function)(void*), void* argument) 
   return success;
 }
 
-Status cuStreamCreate(Stream* stream, unsigned /*flags*/) {
+Status cuStreamCreateWithPriority(Stream* stream, unsigned /*flags*/, int /*priority*/) {
   ENTER();
   *stream = &call.all.streams.emplace_back();
   (*stream)->gpu = World::current();
@@ -254,17 +303,27 @@ Status cuStreamSynchronize(Stream given) {
   return call.fails ? injected_failure : success;
 }
 
+Status cuCtxSynchronize() {
+  std::vector<Stream> streams;
+  for (const Entered call("standIn"); OpaqueStream & stream : call.all.streams) {
+    if (stream.gpu == World::current()) streams.push_back(&stream);
+  }
+  const bool all_done =
+      std::ranges::all_of(streams, [](Stream stream) { return cuStreamSynchronize(stream) == success; });
+  return all_done ? success : injected_failure;
+}
+
 Status cuEventCreate(Event* event, unsigned /*flags*/) {
   ENTER();
-  World::current();
-  *event = std::make_unique<OpaqueEvent>().release();
+  *event = std::make_unique<OpaqueEvent>(OpaqueEvent{.gpu = World::current()}).release();
   return success;
 }
 
 Status cuEventRecord(Event event, Stream given) {
   ENTER();
   OpaqueStream& stream = call.all.stream(given);
-  *event = {&stream, stream.queued()};
+  require(event->gpu == stream.gpu, "an event is of its stream's context");
+  *event = {&stream, stream.queued(), stream.gpu};
   return success;
 }
 

@@ -79,7 +79,10 @@ int World::current() {
 }
 
 OpaqueStream& World::stream(Stream given) {
-  if (reinterpret_cast<std::uintptr_t>(given) <= per_thread_stream) return streams.at(current());
+  if (reinterpret_cast<std::uintptr_t>(given) <= per_thread_stream) {
+    require(!blocking_stream_is_captured, "the legacy stream isn't used while a blocking stream is captured");
+    return streams.at(current());
+  }
   require(given->gpu == current(), "a stream is used in its own context");
   return *given;
 }

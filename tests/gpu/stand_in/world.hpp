@@ -3,6 +3,7 @@
 // - The CPU faults on its device memory.
 // - Work runs as late as it can, when a query or a wait asks for it, and only in the order of its stream.
 // - A copy's host side must be pinned, and its device side within one allocation.
+// - A copy between GPUs needs peer access, and an event is recorded on a stream of its own GPU.
 // - Each call can be made to fail.
 // A broken rule ends the process.
 
@@ -14,6 +15,7 @@
 #include <mutex>
 #include <string>
 
+#include <set>
 #include "memory/gpu/cuda.hpp"
 
 namespace longarm::cuda {
@@ -49,6 +51,7 @@ struct OpaqueStream {
 struct OpaqueEvent {
   Stream stream = nullptr;
   std::uint64_t count = 0;
+  int gpu = 0;
 };
 
 struct Allocation {
@@ -58,6 +61,7 @@ struct Allocation {
   std::byte* contents = nullptr;  ///< A second mapping, for the stand-in itself.
   std::string handle{};           ///< If it is another process's.
   int opens = 0;
+  bool sync_memops = false;
 };
 
 struct World {
@@ -80,6 +84,9 @@ struct World {
   std::deque<OpaqueStream> streams;  // The GPUs' default ones come first.
   std::map<Address, Allocation> allocations;
   std::map<Address, std::size_t> pinned;
+  std::set<std::pair<int, int>> peers;  // Which GPU reaches which.
+  bool blocking_stream_is_captured = false;
+  int flushes = 0;
   std::string failing = "none";
   int calls_before_failure = 0;
 };

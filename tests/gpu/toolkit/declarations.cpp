@@ -13,6 +13,8 @@ template <class Ours, class Theirs>
 constexpr bool alike() {
   if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs> || sizeof(Ours) != sizeof(Theirs)) {
     return false;
+  } else if constexpr (std::is_void_v<std::remove_pointer_t<Theirs>>) {
+    return std::is_void_v<std::remove_pointer_t<Ours>>;
   } else if constexpr (std::is_pointer_v<Ours> && requires { sizeof(std::remove_pointer_t<Theirs>); }) {
     return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
   } else {
@@ -38,6 +40,15 @@ static_assert(dma_buf_handle == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && stream_no
 static_assert(event_disable_timing == CU_EVENT_DISABLE_TIMING && host_portable == CU_MEMHOSTREGISTER_PORTABLE);
 static_assert(invalid_value == CUDA_ERROR_INVALID_VALUE && relaxed_capture == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(ipc_lazy_peer_access == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+
+static_assert(capture_implicit == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT &&
+              sync_memops_attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+static_assert(host_page_tables_attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES &&
+              flush_options_attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS &&
+              writes_ordering_attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+static_assert(flush_from_host == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST &&
+              flush_current_context == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX &&
+              flush_to_all_devices == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
 
 #define SAME_PLACE(ours, theirs) (offsetof(Copy2D, ours) == offsetof(CUDA_MEMCPY2D, theirs))
 static_assert(SAME_PLACE(from.memory_type, srcMemoryType) && SAME_PLACE(from.device, srcDevice) &&
