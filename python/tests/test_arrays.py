@@ -110,7 +110,7 @@ def test_tensors_that_cannot_be_filled_are_refused_by_name(torch, remote):
     for tensor, why in [
         (torch.zeros(4, 4).T, "not C-contiguous"),
         (torch.zeros(1).expand(100), "not C-contiguous"),
-        (complex_.conj(), "not C-contiguous"),
+        (complex_.conj(), "conjugated"),
         (torch.zeros(4, device="meta"), "device meta"),
         (torch.zeros(4).to_sparse(), "sparse"),
         (freed, "no memory"),

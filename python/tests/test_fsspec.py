@@ -141,3 +141,68 @@ def test_services_are_addresses_and_pickles_have_no_token(tmp_path, monkeypatch)
         (tmp_path / "token").write_text("very-secret")
         monkeypatch.setenv("LONGARM_TOKEN_FILE", str(tmp_path / "token"))
         assert pickle.loads(pickled).read() == b"tents"
+
+
+def test_a_recursive_get_keeps_to_one_version(server, address, tmp_path):
+    server.publish_folder("m", {"a": b"old", "b": b"old"})
+
+    class PublishesMeanwhile(fsspec.Callback):
+        def relative_update(self, inc=1):
+            if (tmp_path / "m/a").exists():
+                server.publish_folder("m", {"a": b"new", "b": b"new"})
+
+    fs = fsspec.filesystem("longarm")
+    fs.get(f"{address}/m", str(tmp_path), recursive=True, callback=PublishesMeanwhile())
+    assert [path.read_bytes() for path in (tmp_path / "m").iterdir()] == [b"old", b"old"]
+    assert fs.cat_ranges([f"{address}/m/a", f"{address}/m/b"], 0, 2) == [b"ne", b"ne"]
+
+
+@pytest.mark.parametrize("cache", ["filecache", "blockcache"])
+def test_a_cache_that_checks_notices_new_contents_of_the_same_size(server, address, tmp_path, cache):
+    fs = fsspec.filesystem(cache, target_protocol="longarm", cache_storage=str(tmp_path), check_files=True)
+    memory = memoryview(server.publish("writable", longarm.Region.create(3)))
+    for contents in (b"old", b"new"):
+        publish(server, "fixed", contents)
+        memory[:] = contents
+        for name in ("fixed", "writable"):
+            with fs.open(f"{address}/{name}") as file:
+                assert file.read() == contents
+
+
+def test_cached_blocks_are_never_mixed_with_those_of_another_version(server, address, tmp_path):
+    fs = fsspec.filesystem("blockcache", target_protocol="longarm", cache_storage=str(tmp_path))
+    publish(server, "file", b"o" * 100_000)
+    with fs.open(f"{address}/file", block_size=4096) as file:
+        assert file.read(1) == b"o"
+    publish(server, "file", b"n" * 100_000)
+    with pytest.raises(longarm.Error, match="check_files"):
+        fs.open(f"{address}/file", block_size=4096)
+
+
+def test_duckdb_reads_parquet(server, address):
+    import duckdb
+
+    publish(server, "data/a.parquet", pandas.DataFrame({"x": [1, 2, 3]}).to_parquet())
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.register_filesystem(fsspec.filesystem("longarm"))
+        assert database.sql(f"select sum(x) from 'longarm://{address}/data/*.parquet'").fetchall() == [(6,)]
+
+
+def test_no_form_of_a_file_system_shows_its_token():
+    fs = fsspec.filesystem("longarm", token="very-secret")
+    assert "very-secret" not in fs.to_json() + repr(fs) + repr(fs.storage_options) + repr(pickle.dumps(fs))
+
+
+def test_ipv6_addresses():
+    try:
+        server = longarm.Server(listen="[::1]:0")
+        server.start()
+    except longarm.Error as error:
+        pytest.skip(f"this host has no IPv6 on loopback: {error}")
+    with server:
+        publish(server, "folder/a", b"abc")
+        fs, (address,) = fsspec.filesystem("longarm"), server.addresses
+        (found,) = fs.glob(f"{address}/folder/*")
+        assert fs.cat(f"{address}/folder/a") == fs.cat(found) == b"abc"
+        with fsspec.open(fs.unstrip_protocol(found)) as file:
+            assert file.read() == b"abc"

@@ -93,7 +93,7 @@ def test_another_user_gets_no_ipc_handle(run_on_stand_in):
     program = """
 import os, subprocess
 if len(sys.argv) == 1:
-    with longarm.Server(listen="127.0.0.1:0") as server:
+    with longarm.Server(listen="127.0.0.1:0", allow_anyone=True) as server:
         server.publish("cache", DeviceArray(4, 5))
         subprocess.run([sys.executable, __file__, server.addresses[0]], check=True)
 else:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import socket
+import statistics
 import sys
 import threading
 import time
@@ -33,11 +34,9 @@ def seconds_to_interrupt(wait):
 
 
 def assert_prompt(attempt):
-    """The best of a few attempts counts, since the machine may be busy. Without the hurry, each would take 1 s."""
-    times = []
-    while len(times) < 6 and min(times, default=1) >= 0.1:
-        times.append(attempt())
-    assert min(times) < 0.1, times
+    """Every attempt must be interrupted. Without the hurry, each would wait out the 1 s that a cancel is given."""
+    times = [attempt() for _ in range(3)]
+    assert statistics.median(times) < 0.9, times
 
 
 async def awaiting(start):

@@ -102,3 +102,16 @@ def test_with_no_server_left_look_ups_miss_and_stores_fail(start_manager, serve,
     adapter.close()
     with pytest.raises(ValueError, match="location"):
         LongarmL2Adapter({})
+
+
+def test_a_value_may_be_shorter_than_its_buffer(start_manager, serve, torch):
+    from longarm.lmcache import LongarmL2Adapter, _store_key
+
+    serve("--store", "kv=32M", "--name", "cache")
+    manager, adapter, keys = start_manager(), LongarmL2Adapter({"location": "@cache/kv"}), chunk_keys(1)
+    longarm.Store("@cache/kv").put(_store_key(keys[0]), b"compressed")
+    (into,) = manager.reserve_write(keys, layout_of(torch)).values()
+    task = adapter.submit_load_task(keys, [into])
+    assert select.select([adapter.get_load_event_fd()], [], [], 60)[0]
+    assert adapter.query_load_result(task).test(0) and bytes(into.byte_array) == b"compressed"
+    adapter.close()

@@ -19,18 +19,22 @@ SOURCE = pathlib.Path(__file__).resolve().parents[2]
 MANUAL = (SOURCE / "docs/weights.md").read_text()
 
 
-@pytest.fixture(scope="module")
-def snapshot():
-    """A folder of symbolic links."""
+def download(model):
+    """Returns a folder of symbolic links."""
     import huggingface_hub
 
     try:
         files = ["*.json", "*.txt", "model.safetensors"]
-        return pathlib.Path(huggingface_hub.snapshot_download("distilbert/distilgpt2", allow_patterns=files))
+        return pathlib.Path(huggingface_hub.snapshot_download(model, allow_patterns=files))
     except OSError as error:
         if os.environ.get("CI") == "true":
             raise
-        pytest.skip(f"distilgpt2 can't be downloaded: {error}")
+        pytest.skip(f"{model} can't be downloaded: {error}")
+
+
+@pytest.fixture(scope="module")
+def snapshot():
+    return download("distilbert/distilgpt2")
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +99,19 @@ def test_the_manuals_listing_is_real(host):
     (shown,) = re.findall(r"^\$ longarm tensors node1/gpt2\n(.*?)^```", MANUAL, re.M | re.S)
     printed = subprocess.check_output([os.environ["LONGARM"], "tensors", f"{host}/gpt2"], text=True)
     assert set(shown.splitlines()) - {"..."} <= set(printed.splitlines())
+
+
+def test_flan_t5_is_refused_while_tied_and_right_once_untied(torch, serve):
+    import transformers
+
+    folder = download("google/flan-t5-small")
+    expected = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(expected.config).eval()
+    model.lm_head.weight = model.shared.weight
+    with longarm.weights.open(f"{serve(f't5={folder}').address}/t5") as served:
+        with pytest.raises(longarm.Error, match="lm_head.weight"):
+            served.load_into(model)
+        model.lm_head.weight = torch.nn.Parameter(torch.empty_like(model.shared.weight))
+        served.load_into(model)
+    tokens = {"input_ids": torch.tensor([[37, 3, 9, 1]]), "decoder_input_ids": torch.tensor([[0, 37]])}
+    assert torch.equal(model(**tokens).logits, expected(**tokens).logits)

@@ -152,9 +152,9 @@ bool Mirror::has_plain_file(const fs::path& path) const {
     if (!fs::exists(found)) return false;
     if (fs::is_directory(found) == (reached == path)) {
       if (mode_ == Mode::sync_and_delete) return false;
-      fail(Errc::access_denied, "{} is in the way of a {}, so nothing was fetched; remove it{}",
-           quote((root_ / reached).string()), reached == path ? "file" : "folder",
-           mode_ == Mode::sync ? ", or add --delete" : "");
+      fail(Errc::access_denied, "{}{} is in the way of a {}, so nothing was fetched; remove it{}",
+           fs::is_symlink(found) ? "the symbolic link " : "", quote((root_ / reached).string()),
+           reached == path ? "file" : "folder", mode_ == Mode::sync ? ", or add --delete" : "");
     }
     if (reached == path) return fs::is_regular_file(found);
   }
@@ -205,7 +205,7 @@ void Mirror::prepare(const Files& files) {
     const std::string action = "write " + tree_->shown_name(file.path);
     const Descriptor draft(check(::open(file.draft.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC), action));
     // With deleting, a folder may be made only once what is in its way has gone.
-    if (mode_ != Mode::sync_and_delete || has_plain_file(file.path)) {
+    if (has_plain_file(file.path) || mode_ != Mode::sync_and_delete) {
       const int parent = tree_->parent_of(file.path);
       check(faccessat(parent, ".", W_OK, AT_EACCESS), action);
       inherit_mode(draft.get(), parent, file.path.filename().c_str());

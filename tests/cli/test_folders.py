@@ -54,7 +54,7 @@ class Folders(FolderCase):
         (self.folder / "out").mkdir()
         (self.folder / "out/file").symlink_to("../outside/file")
         (self.folder / "out/sub").symlink_to("../outside")
-        self.refused(["read", self.serve("w/file=1", "w/sub/file=1") / "w/", "-o", "out"], "'sub'", "symbolic link")
+        self.refused(["read", self.serve("w/file=1", "w/sub/file=1") / "w/", "-o", "out"], "symbolic link 'out/sub'")
         self.assertTrue((self.folder / "out/file").is_symlink())
         (self.folder / "out/sub").unlink()
         self.longarm("read", self.serve("w/file=1") / "w/", "-o", "out")

@@ -22,6 +22,8 @@ class WithTheStandIn(Case):
             for kind, target in (("read", server / "scratch"), ("write", server / "scratch"), ("call", server.address)):
                 options = ["--size", "64K", "--batch", "2", "--seconds", "50ms", "--transport", transport]
                 self.assertGreater(self.json("bench", kind, target, "--gpu", "1", *options)["operations"], 0)
+                failing = {**self.env, "STAND_IN_FAIL": "cuMemcpyAsync"}
+                self.refused(["bench", kind, target, "--gpu", "1", *options], "CUDA_ERROR", env=failing)
         self.refused(["bench", "read", server / "scratch", "--gpu", "2"], "no GPU 2")
         self.env["CUDA_VISIBLE_DEVICES"] = ""
         self.refused(["bench", "read", server / "scratch", "--gpu", "0"], "CUDA_VISIBLE_DEVICES")

@@ -164,37 +164,37 @@ class FailedReads(Case):
         checked = self.execute(LONGARM, "read", Link(self, self.server, flip_at=MIB) / "w/z", *part, "--crc")
         self.assertEqual((checked.returncode, checked.stdout.count(1)), (1, 0), checked.stderr)
 
+    def start_and_pause(self, **options):
+        link = Link(self, self.server, pause_at=5 * MIB)
+        reader = self.start("prlimit", "--nofile=64", LONGARM, "read", link / "w/", "-o", "out", *TCP, **options)
+        self.assertTrue(link.paused.wait(PATIENCE))
+        self.eventually(lambda: len(self.tree("out/.longarm-sync")) >= len(self.new) - 1)
+        return reader, link
+
     def test_a_signal_leaves_the_folder_as_it_was(self):
-        few_descriptors = ["prlimit", "--nofile=64"]  # So that most drafts have names.
-        for stop, prefix in ((signal.SIGTERM, few_descriptors), (signal.SIGKILL, [])):
-            link = Link(self, self.server, pause_at=5 * MIB)
-            reader = self.start(*prefix, LONGARM, "read", link / "w/", "-o", "out", *TCP)
-            self.assertTrue(link.paused.wait(PATIENCE))
-            self.eventually((self.folder / "out/b/c").exists)
-            reader.send_signal(stop)
-            self.assertEqual(reader.wait(PATIENCE), -stop)
-            self.assertTrue(self.tree("out") == self.old)
-        self.longarm("read", self.server / "w/", "-o", "out", prefix=few_descriptors)
+        reader, _ = self.start_and_pause()
+        reader.terminate()
+        self.assertEqual(reader.wait(PATIENCE), -signal.SIGTERM)
+        self.assert_nothing_changed()
+
+    def test_the_next_read_clears_up_after_one_that_was_killed(self):
+        reader, _ = self.start_and_pause()
+        reader.kill()
+        reader.wait()
+        self.assertTrue({name: data for name, data in self.tree("out").items() if name[0] != "."} == self.old)
+        self.longarm("read", self.server / "w/", "-o", "out")
         self.assertTrue(self.tree("out") == {**self.old, **self.new})
 
     def test_a_full_disk_leaves_the_folder_as_it_was(self):
         self.refused(["read", self.server / "w/", "-o", "out"], "'out/z'", prefix=["prlimit", "--fsize=3000000"])
         self.assert_nothing_changed()
 
-    def test_a_failure_while_the_files_move_into_place_puts_the_old_ones_back(self):
-        link = Link(self, self.server, pause_at=5 * MIB)
-        reader = self.start(LONGARM, "read", link / "w/", "-o", "out", *TCP, stderr=subprocess.PIPE)
-        self.assertTrue(link.paused.wait(PATIENCE))
-        self.eventually(lambda: len(self.drafts_of(reader)) == len(self.new))
+    def test_an_obstacle_that_appears_meanwhile_leaves_the_old_files(self):
+        reader, link = self.start_and_pause(stderr=subprocess.PIPE)
         self.file("out/b/c/d/precious", "kept")
         link.resume.set()
-        self.assertIn("'out/b/c/d': Is a directory", reader.communicate(timeout=PATIENCE)[1].decode())
+        self.assertIn("'out/b/c/d'", reader.communicate(timeout=PATIENCE)[1].decode())
         self.assertTrue(self.tree("out") == {**self.old, "b/c/d/precious": b"kept"})
-
-    def drafts_of(self, process):
-        with os.scandir(f"/proc/{process.pid}/fd") as descriptors:
-            targets = [os.path.realpath(descriptor.path) for descriptor in descriptors]
-        return [target for target in targets if "/out/" in target and target.endswith("(deleted)")]
 
 
 class LongLinks(Case):

@@ -175,6 +175,18 @@ TEST_P(Rights, ThoseWhoLoseARightAreCutOffAndOthersNoticeNothing) {
   EXPECT_TRUE(is_zero(secret.bytes()));
 }
 
+TEST_P(Rights, ARegionThatIsRenamedOutOfReachStaysOpenButOpensNoMore) {
+  const Region region = publish_pattern("models/open", 4096);
+  const Connection reader = connect_with("reader");
+  const RemoteRegion held = reader.open("models/open");
+  server().publish("private", region);
+  server().unpublish("models/open");
+  const Bytes bytes = memory(4096, false);
+  held.read(0, bytes);
+  EXPECT_TRUE(has_pattern(bytes));
+  EXPECT_TRUE(fails(Errc::not_found, [&] { (void)reader.open("models/open"); }));
+}
+
 TEST_P(Rights, AMistakeChangesNothing) {
   publish_all();
   const RemoteRegion region = connect_with("reader").open("scratch");
@@ -266,6 +278,18 @@ TEST_P(StolenKeys, AReaderWritesWithNeitherItsOwnKeyNorAWriters) {
   EXPECT_FALSE(thief.transfer(fabric::Opcode::write, writable));
   EXPECT_TRUE(is_zero(scratch.bytes()));
   EXPECT_TRUE(owner.transfer(fabric::Opcode::write, writable));
+}
+
+TEST_P(StolenKeys, AKeyIsDeadOnceItsRegionIsOutOfReachAndClosed) {
+  const Region region = publish_pattern("models/open", 4096);
+  const wire::Span kept = span_of(thief.open(address(), "models/open", "reader"));
+  server().publish("private", region);
+  server().unpublish("models/open");
+  EXPECT_TRUE(thief.transfer(fabric::Opcode::read, kept));
+  EXPECT_TRUE(eventually([&] {
+    thief.enter(address(), "reader");
+    return !thief.transfer(fabric::Opcode::read, kept);
+  }));
 }
 
 TEST_P(StolenKeys, AKeyIsDeadOnceItsRightHasGone) {

@@ -6,6 +6,7 @@
 
 #include "base/random.hpp"
 #include "faults/relay.hpp"
+#include "support/checks.hpp"
 
 namespace longarm::test {
 
@@ -175,6 +176,15 @@ void Rogue::run_until(const std::function<bool()>& condition) {
     if (watched[0].revents != 0) manager_->service();
     if (watched[1].revents != 0) completions_->service();
   }
+}
+
+void Rogue::poll_until(const std::function<bool()>& condition) {
+  for (int polls = 0; polls < 15; ++polls) {
+    completions_->service();
+    poll();
+    if (eventually(condition, 1s)) return;
+  }
+  throw std::runtime_error("the rogue waited in vain");
 }
 
 }  // namespace longarm::test

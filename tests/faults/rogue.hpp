@@ -65,6 +65,8 @@ class Rogue {
   bool transfer(fabric::Opcode opcode, const wire::Span& remote);
 
   void run_until(const std::function<bool()>& condition);
+  /// Polls at least once, but rarely, so that it stops before it has answered what `condition` follows from.
+  void poll_until(const std::function<bool()>& condition);
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] bool has_caller() const { return !callers_.empty(); }
   [[nodiscard]] bool has_heard() const { return !heard_.empty(); }

@@ -27,6 +27,7 @@ class RogueClient : public Scene {
   wire::Hello first_request() {
     wire::Hello hello{.stage = wire::Hello::Stage::first, .read_depth = 16, .served_depth = 16};
     fill_pattern(hello.nonce, ++nonces_);
+    hello.proof = wire::Secret(server_options.token).hint(hello.nonce);
     return hello;
   }
 
@@ -203,7 +204,7 @@ TEST_P(RogueClient, OneThatStallsItsPayloadIsDroppedWhenOthersNeedTheMemory) {
   request.input_size = 1_MiB;
   rogue.knock(address());
   rogue.send(encoded({.type = wire::MessageType::call, .id = 1}, request));
-  ASSERT_TRUE(eventually([&] { return server().status().call_input.used == 1_MiB; }));
+  rogue.poll_until([&] { return server().status().call_input.used == 1_MiB; });
   connection().call("echo", {}, {.input = memory(64_KiB, true), .output = memory(64_KiB, true)});
   EXPECT_EQ(server().status().counters.clients_dropped, 1U);
 }

@@ -1,5 +1,6 @@
 // What CUDA's and the cards' documents ask for before bytes may be taken to have landed.
 
+#include <longarm/store.hpp>
 #include "gpu/gpu_scene.hpp"
 
 namespace longarm::test {
@@ -23,12 +24,8 @@ TEST_P(GpuOrdering, WhatACardHasReadIntoAGpuIsFlushedOrElseIsStaged) {
   for (const unsigned gpu : {0U, 1U}) {  // The driver's flush does nothing on the second GPU's kind of host.
     const Buffer pinned = client().pin(gpu_memory(1_MiB, gpu));
     const int before = flushes();
-    fail_driver("cuMemcpyAsync");
-    const bool was_staged = !remote.async_read(0, pinned).result();
-    fail_driver("");
-    EXPECT_EQ(was_staged, gpu == 1);
     remote.read(0, pinned);
-    EXPECT_EQ(flushes() - before, gpu == 0 ? 2 : 0);
+    EXPECT_EQ(flushes() - before, gpu == 0 ? 1 : 0);
     EXPECT_EQ(on_host(pinned.bytes()), on_host(region.bytes()));
   }
 }
@@ -61,6 +58,16 @@ TEST_P(GpuOrdering, TheStreamMayBeOfAnotherGpuThanTheMemory) {
   busy.release();
   write.wait();
   EXPECT_TRUE(is_filled(region.bytes()));
+}
+
+TEST_P(GpuOrdering, ABusyStreamGetsNoServerOfAStoreLeftOut) {
+  const StoreHost host(server(), "kv", 1_MiB);
+  const Store store(client(), address() + "/kv", {.server_timeout = 200ms});
+  BusyStream busy(gpu_memory(4_KiB));
+  Operation<void> put = store.async_put("key", busy.bytes);
+  put.wait_for(600ms);
+  EXPECT_EQ(store.servers().at(0).problem, "");
+  busy.release();
 }
 
 // In a child, since the table of streams stays full.

@@ -42,7 +42,7 @@ TEST(GpuMemory, ARevokeWaitsForALocalWriteThatHasBegun) {
   server.publish("data", region);
   const memory::ImportedGpuMemory imported(Descriptor(dup(detail::Internal::memory(region)->descriptor.get())),
                                            server.status().regions.at(0).id, region.size());
-  Descriptor writing = imported.use(true);
+  memory::ImportedGpuMemory::Use writing = imported.use(true);
   std::future<bool> revoking = std::async(std::launch::async, [&] { return server.revoke("data"); });
   EXPECT_EQ(revoking.wait_for(50ms), std::future_status::timeout);
   writing = {};
@@ -118,6 +118,7 @@ TEST_P(CardWithGpuDirect, MovesPinnedMemoryWithNoPiece) {
   EXPECT_THAT(server().status().devices.at(0).gpu_way, HasSubstr("the card itself"));
   EXPECT_THAT(connection().info().gpu_way, HasSubstr("no GPU memory has been pinned"));
   const Buffer pinned = client().pin(gpu_memory(16_MiB));
+  data.read(0, memory(1, false));  // The READ that follows a write lands in the host's staging memory.
   const std::uint64_t registered = total(client().status().devices, &DeviceStatus::registrations_made);
   data.read(0, pinned);
   data.write(1, pinned.slice(1, 8));  // Short enough to be sent inline, which takes the CPU.

@@ -41,13 +41,15 @@ const OpenReply sample_open{.region_id = 1,
                             .local = {LocalOffer::State::offered, 4, 5, 6},
                             .segments = {{0x10, 7}, {0x20, 8}}};
 
-TEST(Wire, VersionOneKeepsItsBytes) {
+TEST(Wire, TheBytesChangeOnlyWithTheVersion) {
   EXPECT_EQ(hex(encoded(Header{MessageType::call, 2, 3})), "0600020003000000");
   EXPECT_EQ(hex(encoded(sample_call)),
             "01006d010061020000000000000000100000000000000200696e0000010000200000000000000010000007000000");
   EXPECT_EQ(hex(encoded(sample_open)),
-            "010000000000000020000000000000003000000000000000010104000000000000000500000000000000060000000100640200"
-            "100000000000000007000000200000000000000008000000");
+            "010000000000000020000000000000003000000000000000"
+            "01000000000000000000"
+            "0104000000000000000500000000000000060000000100640200"
+            "100000000000000007000000200000000000000008000000000000000000000000");
   const Hello hello{.stage = Hello::Stage::proving,
                     .autonomous = true,
                     .read_depth = 128,
@@ -55,10 +57,10 @@ TEST(Wire, VersionOneKeepsItsBytes) {
                     .predecessor = 9,
                     .challenge = 10};
   EXPECT_EQ(hex(hello.encode()),
-            "4c41524d013809740900000000000000" + std::string(32, '0') + "0a00000000000000" + std::string(32, '0'));
+            "4c41524d023809740900000000000000" + std::string(32, '0') + "0a00000000000000" + std::string(32, '0'));
   const Answer answer{
       .verdict = Verdict::full, .has_rdma = true, .server_id = 1, .service = 2, .connection_id = 3, .value = 4};
-  EXPECT_EQ(hex(answer.encode()), "4c41524d01390202000100000000000000020000000000000003000000000000000400000000000000" +
+  EXPECT_EQ(hex(answer.encode()), "4c41524d02390202000100000000000000020000000000000003000000000000000400000000000000" +
                                       std::string(32, '0'));
 }
 

@@ -129,6 +129,20 @@ class StoppedClients : public WireScene {
     stopped.send(encoded({.type = wire::MessageType::call, .id = 1}, request));
     ASSERT_TRUE(eventually([&] { return server().status().counters.calls > calls; }));
   }
+  static wire::CallRequest echo_of(std::uint32_t size) {
+    return {.method = "echo",
+            .args{},
+            .input_size = size,
+            .inline_input{},
+            .input_spans = {{4096, size, 1}},
+            .output_spans{}};
+  }
+  /// The first is let in while the quota is plentiful, and the second once it has been seen to poll.
+  void stop_in_two_halves() {
+    stop_in(echo_of(512_KiB));
+    stop_in(echo_of(512_KiB));
+    stopped_.back().poll_until([&] { return server().status().call_input.used == 1_MiB; });
+  }
   void expect_small_calls_to_go_on() {
     Operation<Reply> large =
         connection().async_call("echo", {}, {.input = memory(1_MiB, true), .output = memory(1_MiB, true)});
@@ -142,30 +156,36 @@ class StoppedClients : public WireScene {
     large.wait();
   }
 
- private:
   std::deque<Rogue> stopped_;
 };
 
 // A card moves a payload whatever its program does.
 INSTANTIATE_TEST_SUITE_P(, StoppedClients, testing::Values(Medium::tcp), medium_name);
 
+TEST_P(StoppedClients, GetNoScarceMemoryAndSoHoldUpNoCall) {
+  for (int i = 0; i < 16; ++i) stop_in(echo_of(1_MiB));
+  EXPECT_EQ(server().status().call_input.used, 0U);
+  connection().call("echo", {}, {.input = memory(1_MiB, true), .output = memory(1_MiB, true)});
+  EXPECT_EQ(server().status().counters.clients_dropped, 0U);
+}
+
 TEST_P(StoppedClients, HoldingAllTheInputQuotaHoldUpNoSmallCall) {
-  wire::CallRequest request;
-  request.method = "echo";
-  request.input_spans = {{4096, 1_MiB, 1}};
-  request.input_size = 1_MiB;
-  for (int i = 0; i < 4; ++i) stop_in(request);
-  EXPECT_EQ(server().status().call_input.used, 1_MiB);
+  stop_in_two_halves();
   expect_small_calls_to_go_on();
 }
 
 TEST_P(StoppedClients, HoldingAllTheOutputQuotaHoldUpNoSmallCall) {
-  server().handle("much", [output = server().allocate(64_MiB)](Call call) { call.reply({}, output); });
+  std::atomic<bool> is_handled = false;
+  server().handle("much", [&is_handled, output = server().allocate(64_MiB)](Call call) {
+    call.reply({}, output);
+    is_handled = true;
+  });
   wire::CallRequest request;
   request.method = "much";
   request.output_spans = {{4096, 64_MiB, 1}};
   request.output_space = 64_MiB;
-  for (int i = 0; i < 2; ++i) stop_in(request);
+  stop_in(request);
+  stopped_.back().poll_until([&] { return is_handled.load(); });
   expect_small_calls_to_go_on();
 }
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include <longarm/longarm.hpp>
 #include "server/calls/buffer_pool.hpp"
 #include "support/checks.hpp"
 
@@ -26,6 +27,15 @@ TEST(Buffers, ThoseBesideAKeptOneStayCountedAndAreUsedAgain) {
   kept.clear();
   pool->sweep(true);
   EXPECT_EQ(pool->bytes(), 0U);
+}
+
+TEST(Buffers, ThoseThatAServerAllocatesHoldNothingOfEarlierOnes) {
+  Server server({.listen = {"127.0.0.1:0"}, .threads = 1});
+  for (const std::size_t size : {100_KiB, 100_KiB, 4_KiB, 4_KiB}) {
+    const Buffer buffer = server.allocate(size);
+    EXPECT_TRUE(is_zero(buffer));
+    fill_pattern(buffer);
+  }
 }
 
 TEST(Buffers, SizesThatAreNoLongerAskedForMakeWayForNewOnes) {

@@ -51,6 +51,22 @@ TEST_P(Stores, AGetSeesTheLastPutOfAnySize) {
   EXPECT_EQ(reader.servers().at(0).transport, is_local() ? Transport::local : carrier());
 }
 
+TEST_P(Stores, AGetLeavesNoByteOfAnotherValueInTheBuffer) {
+  const Store writer = open(1_MiB, {});
+  const Store reader = another();
+  const Bytes into = memory(100_KiB, false);
+  for (const bool is_replaced : {false, true}) {
+    writer.put("key", pattern(100_KiB));
+    ASSERT_TRUE(reader.get("key", into));  // Now it remembers the place, which others then take.
+    writer.erase("key");
+    for (const std::string& key : numbered_keys(30)) writer.put(key, pattern(100_KiB));
+    if (is_replaced) writer.put("key", pattern(8));
+    clear(into);
+    EXPECT_EQ(reader.get("key", into).value_or(0), is_replaced ? 8U : 0U);
+    EXPECT_TRUE(is_zero(into.subspan(is_replaced ? 8 : 0)));
+  }
+}
+
 TEST_P(Stores, AnEmptyValueIsNoMissAndKeysAreAnyBytes) {
   const Store store = open();
   const std::string odd("\0\xff\n", 3);

@@ -139,7 +139,7 @@ TEST_F(Following, ANewPublisherTakesOverFromOneOnTheSameServer) {
   EXPECT_TRUE(loads(next_of(follower_), {matrix(4)}));
 }
 
-TEST_F(Following, ChangedSinceSkipsWhatIsTheSameUnlessALoadHasFailed) {
+TEST_F(Following, ChangedSinceSkipsOnlyWhatTheMemoryHolds) {
   WeightsPublisher publisher(start_server(), "p");
   const auto model = [](std::uint64_t a, std::uint64_t b) {
     return std::vector{Sample::random("a", "F32", {9}, a), Sample::random("b", "F32", {9}, b)};
@@ -148,29 +148,66 @@ TEST_F(Following, ChangedSinceSkipsWhatIsTheSameUnlessALoadHasFailed) {
   const WeightsVersion first = next_of(follower_).version();
   for (const std::uint64_t seed : {3, 4, 5}) publish(publisher, model(1, seed));
   const Weights fourth(client_, "@trainer/p");
-  std::vector<Sample> held = model(99, 2);
+  std::vector<Sample> held = model(1, 2);
   EXPECT_EQ(load(fourth, held, {.changed_since = first}), Indexes{1});
-  EXPECT_EQ(held[0].bytes, model(99, 2)[0].bytes);
   EXPECT_EQ(held[1].bytes, model(1, 5)[1].bytes);
   EXPECT_EQ(load(fourth, held, {.changed_since = fourth.version()}), Indexes{});
+  held[0].bytes.back() ^= 1;
+  EXPECT_EQ(load(fourth, held, {.changed_since = fourth.version()}), Indexes{0});
+  EXPECT_EQ(held[0].bytes, model(1, 5)[0].bytes);
 
   for (const std::uint64_t seed : {6, 2}) publish(publisher, model(1, seed));
   EXPECT_TRUE(fails(Errc::stale, [&] { load(fourth, held, {.changed_since = first}); }));
-  EXPECT_EQ(load(Weights(client_, "@trainer/p"), held, {.changed_since = first}), (Indexes{0, 1}));
+  load(Weights(client_, "@trainer/p"), held, {.changed_since = first});
+  EXPECT_EQ(held[1].bytes, model(1, 2)[1].bytes);
 }
 
-TEST_F(Following, WhereRanksDisagreeOnAWholeTensorTheFirstCounts) {
-  WeightsPublisher first = start_rank(0, "r");
-  WeightsPublisher second = start_rank(1, "r");
-  std::vector<Sample> ours;
-  std::vector<Sample> theirs;
-  for (std::uint64_t i = 0; i < 8; ++i) {
-    ours.push_back(Sample::random(std::to_string(i), "F32", {4}, i));
-    theirs.push_back(Sample::random(std::to_string(i), "F32", {4}, i < 4 ? i : i + 10));
+TEST_F(Following, RanksThatDisagreeAreAnErrorUnlessTheTensorMayDiffer) {
+  const auto start = [&](unsigned rank) {
+    return WeightsPublisher(start_server(), "p", {.rank = rank, .world_size = 2, .run = "r", .may_differ = {"*.mean"}});
+  };
+  WeightsPublisher first = start(0);
+  WeightsPublisher second = start(1);
+  const auto model = [](std::uint64_t weight, std::uint64_t mean) {
+    return std::vector{Sample::random("n.weight", "F32", {4}, weight), Sample::random("n.mean", "F32", {4}, mean)};
+  };
+  publish(first, model(1, 2));
+  publish(second, model(1, 3));
+  EXPECT_TRUE(loads(next_of(follower_), model(1, 2)));
+
+  publish(first, model(1, 2), {.metadata = {{"step", "1"}}});
+  publish(second, model(4, 2), {.metadata = {{"step", "2"}}});
+  const Weights weights = next_of(follower_);
+  EXPECT_TRUE(fails(Errc::corrupt, [&] { (void)loads(weights, model(1, 2)); }, {"'n.weight'", "ranks 0 and 1"}));
+  EXPECT_TRUE(fails(Errc::corrupt, [&] { (void)weights.metadata(); }, {"'step'"}));
+}
+
+TEST_F(Following, ARankJoinsWithTheTokenThatItsServerHasNow) {
+  std::vector<WeightsPublisher> ranks;
+  for (const unsigned rank : {0U, 1U}) {
+    Server& server = servers_.emplace_back(ServerOptions{
+        .listen = {"127.0.0.1:0"}, .token = "old", .name = "trainer", .registry = scratch_ / "names", .threads = 1});
+    server.start();
+    server.set_tokens("new", {});
+    ranks.emplace_back(server, "p", PublisherOptions{.rank = rank, .world_size = 2});
   }
-  publish(first, ours);
-  publish(second, theirs);
-  EXPECT_TRUE(loads(next_of(follower_), ours));
+  for (const unsigned rank : {0U, 1U}) EXPECT_EQ(publish(ranks[rank], {half(rank, 1)}), 1U);
+}
+
+TEST_F(Following, NoLiveRankIsCalledMissingWhileVersionsComeQuickly) {
+  std::vector<WeightsPublisher> ranks;
+  for (const unsigned rank : {0U, 1U}) ranks.push_back(start_rank(rank, "r"));
+  const auto step = [&] {
+    for (const unsigned rank : {0U, 1U}) publish(ranks[rank], {half(rank, 1)});
+  };
+  step();
+  const std::jthread trainer([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) step();
+  });
+  for (const TimePoint end = Clock::now() + 2s; Clock::now() < end;) {
+    const auto error = test::error_of([&] { Weights(client_, "@trainer/p").close(); });
+    ASSERT_TRUE(!error || error->errc() != Errc::not_found) << error->what();
+  }
 }
 
 TEST_F(Following, ReadsGoOnWhenAReplicaDies) {

@@ -123,6 +123,20 @@ TEST(Headers, EachFaultIsNamed) {
   EXPECT_TRUE(fails(Errc::corrupt, [] { find_data_start("version https", 130, "f"); }, {"git lfs pull"}));
 }
 
+TEST(Headers, WhatWouldTakeManyTimesItsSizeInMemoryHasALimit) {
+  const auto many = [](std::size_t count, std::string_view value) {
+    std::string json;
+    for (std::size_t i = 0; i < count; ++i) json += fmt::format(R"({}"{}":{})", i == 0 ? "{" : ",", i, value);
+    return json + "}";
+  };
+  std::string zeros = "0";
+  for (int i = 1; i < 64; ++i) zeros += ",0";
+  const std::string empty = R"({"dtype":"U8","shape":[)" + zeros + R"(],"data_offsets":[0,0]})";
+  EXPECT_TRUE(fails(Errc::too_large, [&] { parse_json(many(max_dimensions_in_all / 64 + 1, empty), 0); }));
+  EXPECT_TRUE(fails(Errc::too_large,
+                    [&] { parse_json(R"({"__metadata__":)" + many(max_metadata_keys + 1, R"("")") + "}", 0); }));
+}
+
 TEST(Headers, AHugeNameGivesAShortMessage) {
   const auto error = test::error_of([] { parse_json("{\"" + std::string(100'000, 'n') + "\":1}", 0); });
   EXPECT_LT(std::string_view(error.value().what()).size(), 400U);

@@ -35,6 +35,33 @@ TEST_P(Checkpoints, AFileGivesItsTensorsAndTheirSlices) {
   EXPECT_TRUE(fails(Errc::closed, [&] { (void)loads(weights, model); }));
 }
 
+TEST_P(Checkpoints, TargetsMayShareMemoryOnlyIfTheirSourcesAgree) {
+  const Sample a = Sample::random("a", "U8", {4, 8}, 1);
+  const Sample same = Sample::random("same", "U8", {4, 8}, 1);
+  Sample other = Sample::random("other", "U8", {4, 8}, 1);
+  other.bytes.back() ^= 1;
+  server().publish("m", region_of(file_of({a, other, same})));
+  const Weights weights(client(), address() + "/m");
+  std::string memory(64, '\0');
+  const auto at = [&](const char* name, std::size_t offset, std::uint64_t row_stride = 8) {
+    return Tensor{.name = name,
+                  .dtype = "U8",
+                  .shape = {4, 8},
+                  .bytes = Bytes(memory).subspan(offset, 3 * row_stride + 8),
+                  .strides = {row_stride, 1}};
+  };
+  const auto load_both = [&](const Tensor& one, const Tensor& two) { weights.load_into(std::array{one, two}); };
+  EXPECT_TRUE(fails(Errc::invalid_argument, [&] { load_both(at("a", 0), at("other", 0)); }, {"'a'", "'other'"}));
+  EXPECT_TRUE(fails(Errc::invalid_argument, [&] { load_both(at("a", 0), at("same", 31)); }, {"'a'", "'same'"}));
+  EXPECT_TRUE(fails(Errc::invalid_argument, [&] { load_both(at("a", 0, 7), at("same", 32)); }, {"'a'"}));
+  EXPECT_EQ(memory, std::string(64, '\0'));
+
+  load_both(at("a", 0), at("same", 0));
+  EXPECT_EQ(memory.substr(0, 32), a.bytes);
+  load_both(at("a", 0, 16), at("other", 8, 16));  // Columns of one matrix.
+  EXPECT_EQ(memory.substr(48), a.bytes.substr(24) + other.bytes.substr(24));
+}
+
 TEST_P(Checkpoints, AnIndexSaysWhichFilesCount) {
   const std::vector<Sample> model = small_model(1);
   const std::vector<Sample> other = small_model(2);

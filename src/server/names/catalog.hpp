@@ -136,6 +136,7 @@ class Catalog {
   std::shared_mutex attached_mutex_;  // Shared while registering, so that nothing is granted by a policy that has gone.
   std::vector<Attached> attached_;
   std::shared_ptr<const Policy> policy_;
+  std::atomic<bool> changing_policy_ = false;  // From `attach` of another policy until `withdraw_excess` has ended.
 
   mutable std::mutex mutex_;  // Taken after that, and before the locks of the parts above.
   std::vector<std::weak_ptr<Pin>> pins_;

@@ -23,6 +23,7 @@ void Catalog::attach(const std::vector<Realm>& realms, std::shared_ptr<const Pol
   {
     const std::lock_guard exclusive(attached_mutex_);
     attached_.swap(attached);
+    if (policy_ && policy != policy_) changing_policy_ = true;
     policy_.swap(policy);
   }
   std::unique_lock lock(mutex_);
@@ -113,6 +114,7 @@ void Catalog::withdraw_excess(const Policy& earlier) {
       }
     }
   }
+  changing_policy_ = false;
   const std::lock_guard lock(mutex_);
   displaced.reserve(current_versions_.size());
   for (auto& [folder, versions] : current_versions_) displaced.push_back(std::exchange(versions.parts, {}));
@@ -136,7 +138,7 @@ void Catalog::review_grants(const ExportRef& region) {
   reclaimer_->run([this, region] {
     if (present_names(*region).empty()) return;
     const std::shared_lock shared(attached_mutex_);
-    withdraw_unearned(*region, false);
+    withdraw_unearned(*region, changing_policy_);
   });
 }
 

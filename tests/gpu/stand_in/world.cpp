@@ -36,6 +36,7 @@ bool OpaqueStream::advance(std::uint64_t count, bool hurry) {
 }
 
 World::World() {
+  if (const char* const name = std::getenv("STAND_IN_FAIL")) failing = name;
   for (int gpu = 0; gpu < stand_in_gpus; ++gpu) contexts.at(gpu).gpu = streams.emplace_back().gpu = gpu;
 }
 

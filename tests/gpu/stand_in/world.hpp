@@ -4,7 +4,7 @@
 // - Work runs as late as it can, when a query or a wait asks for it, and only in the order of its stream.
 // - A copy's host side must be pinned, and its device side within one allocation.
 // - A copy between GPUs needs peer access, and an event is recorded on a stream of its own GPU.
-// - Each call can be made to fail.
+// - Each call can be made to fail, by `standInFail` or by naming it in STAND_IN_FAIL.
 // A broken rule ends the process.
 
 #include <chrono>
