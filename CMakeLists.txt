@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(longarm VERSION 0.2.0 LANGUAGES CXX
+project(longarm VERSION 0.3.0 LANGUAGES CXX
   DESCRIPTION "Named memory regions and calls over RDMA, TCP or shared memory")
 
 option(LONGARM_COMMAND "Build the longarm command" ${PROJECT_IS_TOP_LEVEL})

@@ -98,7 +98,7 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.server.max_clients = to_count(text); }},
     {"max-payload", Kind::value, "SIZE", "The largest input or output of a call (default 256MiB)",
      [](Arguments& to, Text text) { to.server.max_payload = to_size(text); }},
-    {"allow-anyone", Kind::flag, "", "Listen beyond loopback with no token",
+    {"allow-anyone", Kind::flag, "", "With no token, let in other users and other hosts",
      [](Arguments& to, Text text) { to.server.allow_anyone = to_flag(text); }},
     {"name", Kind::value, "SERVICE", "Register as @SERVICE once ready",
      [](Arguments& to, Text text) { to.server.name = trim(text); }},

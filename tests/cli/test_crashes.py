@@ -62,7 +62,7 @@ class Crashes(Case):
         for words in (self.sync, self.read):
             calls = self.calls_of(words)
             moves = [index for index, (name, _) in enumerate(calls) if name.startswith("rename")]
-            unmarked = next(index for index, (name, paths) in enumerate(calls) if name != "fsync" and "placing" in paths)
+            unmarked = next(at for at, (name, paths) in enumerate(calls) if name != "fsync" and "placing" in paths)
             before, between = ({paths[0] for name, paths in part if name == "fsync"}
                                for part in (calls[:moves[0]], calls[moves[-1]:unmarked]))
             drafts = {calls[index][1][1] for index in moves}

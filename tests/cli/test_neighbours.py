@@ -27,7 +27,8 @@ class OtherUsers(Case):
                 stranger = self.as_user(1002, verb, f"{address}/notes", "--transport", transport)
                 self.assertEqual((stranger.returncode, stranger.stdout), (1, b""))
                 self.assertIn(b"only its own user (1001) and root", stranger.stderr)
-            self.assertEqual(self.as_user(1001, "read", f"{address}/notes", "--transport", transport).stdout, b"private")
+            own = self.as_user(1001, "read", f"{address}/notes", "--transport", transport)
+            self.assertEqual(own.stdout, b"private")
 
     def test_allow_anyone_lets_them_in(self):
         server = self.serve("notes=7", "--allow-anyone")

@@ -62,7 +62,7 @@ class Packages(Case):
     def test_the_debs_install_and_do_the_main_job(self):
         self.succeeds("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", "debs", timeout=300)
         debs = sorted((self.folder / "debs").glob("*.deb"))
-        self.assertEqual([deb.name.split("_")[0] for deb in debs], ["liblongarm-dev", "liblongarm0.2", "longarm"])
+        self.assertEqual([deb.name.split("_")[0] for deb in debs], ["liblongarm-dev", "liblongarm0.3", "longarm"])
         self.succeeds("apt-get", "--simulate", "--no-install-recommends", "install", *debs)
         for deb in debs:
             self.succeeds("dpkg-deb", "-x", deb, "root")

@@ -91,9 +91,9 @@ class Containers(Case):
             self.refused(["serve", "s=300M", "--listen", "127.0.0.1:0"], "300 MiB", "100 MiB", prefix=prefix)
 
     def test_a_processor_quota_lowers_the_thread_count(self):
-        sixteen_cores = ["strace", "-Do", "/dev/null", "-e", "inject=sched_getaffinity:poke_exit=@arg3=ffff"]
+        many_cores = ["strace", "-Do", "/dev/null", "-e", "inject=sched_getaffinity:poke_exit=@arg3=ffff"]
         for quota, threads in (("max", 4), ("450000", 2), ("150000", 1)):
-            server = self.serve("s=1M", prefix=[*self.in_groups("0::/", {"cpu.max": f"{quota} 100000"}), *sixteen_cores])
+            server = self.serve("s=1M", prefix=[*self.in_groups("0::/", {"cpu.max": f"{quota} 100000"}), *many_cores])
             self.assertEqual(server.report["threads"], threads)
 
     def start_as_first_process(self, *words):

@@ -89,7 +89,7 @@ class ModuleState:
         self._module.load_state_dict(self._state, strict=False)
         now = self._module.state_dict()
         for name in self._copies:
-            given, held = (_local(state[name]).reshape(-1).contiguous().view(torch.uint8) for state in (self._state, now))
+            given, held = (_local(each[name]).reshape(-1).contiguous().view(torch.uint8) for each in (self._state, now))
             if not torch.equal(given, held):
-                why = "is not in the module after its load_state_dict; if it is tied to another that differs, untie them"
+                why = "is not in the module after its load_state_dict; if it is tied to one that differs, untie them"
                 raise refusal(name, why)

@@ -58,7 +58,7 @@ class Publisher:
         version: int | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> int:
-        """Copies a torch module, or a dict of tensors, and returns the version: 1, 2 and so on. They may change on return.
+        """Copies a torch module or a dict of tensors, which may then change. Returns the version: 1, 2 and so on.
 
         `slices` says where those that are this rank's part of a larger tensor lie in it; a DTensor needs none.
         `version` is a number to use instead, which is more than the last one and the same on every rank.
