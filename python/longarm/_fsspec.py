@@ -6,9 +6,12 @@ import bisect
 import contextlib
 import datetime
 import hashlib
+import mmap
 import os
+import pathlib
 import posixpath
 import re
+import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -27,13 +30,17 @@ _BRACKETED = re.compile(r"\[([0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%[^\]/]+)?)\]")
 _SPELT = re.compile(r"([^:/]+)\.ipv6(?=:|$)")
 
 
+def _pieces(region: RemoteRegion, step: int = 8 << 20) -> Iterator[bytes]:
+    return (region.read(offset, min(step, region.size - offset)) for offset in range(0, region.size, step))
+
+
 def _contents_key(region: RemoteRegion) -> str:
     """Differs whenever the contents do. With no digest they may change under one ID, so they are read."""
     if region.info.digest:
         return region.info.digest
-    digest, step = hashlib.sha256(), 8 << 20
-    for offset in range(0, region.size, step):
-        digest.update(region.read(offset, min(step, region.size - offset)))
+    digest = hashlib.sha256()
+    for piece in _pieces(region):
+        digest.update(piece)
     return digest.hexdigest()
 
 
@@ -333,17 +340,19 @@ class LongarmFile(AbstractBufferedFile):  # type: ignore[misc]
     def _adopt_blocks(self, cache: Any) -> None:
         """`blockcache` keeps blocks by name, and fetches the missing ones by name. That would mix versions."""
         cache.multi_fetcher = None
-        key, note = _contents_key(self._region), f"{cache.location}.contents"
-        with contextlib.suppress(FileNotFoundError), open(note) as file:
-            if file.read() == key:
-                return
-        if cache.blocks:
-            raise _changed_under_cache(self.path)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(cache.location)  # A file that is still open on the old version keeps its own blocks.
-        cache.cache = cache._makefile()
-        with open(note, "w") as file:
-            file.write(key)
+        key, note = _contents_key(self._region), pathlib.Path(f"{cache.location}.contents")
+        known = note.read_text() if note.exists() else None
+        if known == key:
+            return
+        if known is not None or cache.blocks:
+            # fsspec goes on counting the old version's blocks as cached, so all of them must be right.
+            # A file that is still open on the old version keeps its own.
+            with tempfile.NamedTemporaryFile(dir=note.parent, delete=False) as whole:
+                whole.writelines(_pieces(self._region))
+            os.replace(whole.name, cache.location)
+            with open(cache.location, "rb+") as file:
+                cache.cache = mmap.mmap(file.fileno(), self.size) if self.size else bytearray()
+        note.write_text(key)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         start = min(start, self.size)

@@ -169,14 +169,20 @@ def test_a_cache_that_checks_notices_new_contents_of_the_same_size(server, addre
                 assert file.read() == contents
 
 
-def test_cached_blocks_are_never_mixed_with_those_of_another_version(server, address, tmp_path):
-    fs = fsspec.filesystem("blockcache", target_protocol="longarm", cache_storage=str(tmp_path))
+@pytest.mark.parametrize("check_files", [False, True])
+def test_cached_blocks_are_never_mixed_with_those_of_another_version(server, address, tmp_path, check_files):
+    options = {"target_protocol": "longarm", "cache_storage": str(tmp_path), "check_files": check_files}
+    fs = fsspec.filesystem("blockcache", **options)
+
+    def byte_at(offset):
+        with fs.open(f"{address}/file", block_size=4096) as file:
+            file.seek(offset)
+            return file.read(1)
+
     publish(server, "file", b"o" * 100_000)
-    with fs.open(f"{address}/file", block_size=4096) as file:
-        assert file.read(1) == b"o"
+    assert byte_at(0) == b"o"
     publish(server, "file", b"n" * 100_000)
-    with pytest.raises(longarm.Error, match="check_files"):
-        fs.open(f"{address}/file", block_size=4096)
+    assert byte_at(50_000) == byte_at(0) == b"n"
 
 
 def test_duckdb_reads_parquet(server, address):

@@ -57,6 +57,11 @@ def test_copies_in_a_state_dict_are_refused_and_the_module_itself_loads(torch, s
     with pytest.raises(longarm.Error, match="'outer' is a copy"):
         served(outer=outer).load_into(model.state_dict())
     served(outer=outer).load_into(model)
+    both = torch.nn.Sequential(torch.nn.BatchNorm1d(2), model)
+    state = {name: tensor.clone() for name, tensor in both.state_dict().items()}
+    with pytest.raises(longarm.Error, match="'outer' is a copy"):
+        served(**state).load_into(both.state_dict(keep_vars=True))
+    served(**state).load_into(both[:1].state_dict(keep_vars=True))
     assert torch.equal(model.inner, outer.T)
 
 

@@ -27,7 +27,8 @@ DraftFile::DraftFile(const std::filesystem::path& path, mode_t mode, std::string
 
 void DraftFile::write(ConstBytes bytes) {
   write_all(file_.get(), bytes, name_);
-  if ((unflushed_ += bytes.size()) < 32_MiB) return;
+  unflushed_ += bytes.size();
+  if (unflushed_ < 32_MiB) return;
   unflushed_ = 0;
   start_flush(file_.get());
 }

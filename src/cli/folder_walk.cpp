@@ -6,6 +6,16 @@
 
 namespace longarm::cli {
 
+namespace {
+
+bool has_marker(const std::filesystem::path& drafts) {
+  struct stat facts {};
+  return lstat((drafts / sync_marker).c_str(), &facts) == 0 ||
+         (lstat(drafts.c_str(), &facts) == 0 && (facts.st_mode & S_ISVTX) != 0);
+}
+
+}  // namespace
+
 std::string file_version(const struct stat& file) {
   return fmt::format("{} {} {} {}.{} {}.{}", file.st_dev, file.st_ino, file.st_size, file.st_mtim.tv_sec,
                      file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
@@ -15,7 +25,7 @@ void walk_folder(const std::filesystem::path& folder, const std::string& name, b
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     if (entry->path().filename() == sync_drafts) {
-      if (std::error_code unreadable; !std::filesystem::exists(entry->path() / sync_marker, unreadable)) continue;
+      if (!has_marker(entry->path())) continue;
       fail(Errc::corrupt,
            "folder {} may have files of two versions, since a sync or read into it hasn't finished; run that again",
            quote(folder.string()));

@@ -10,7 +10,8 @@ namespace longarm::cli {
 
 /// Where `sync` keeps unfinished files, in the folder that it fills.
 inline constexpr std::string_view sync_drafts = ".longarm-sync";
-/// A file among those. While it is there, the folder may have files of two versions.
+/// A file among those. While it is there, the folder may have files of two versions. Other users can't look
+/// among the drafts, so the sticky bit of the drafts' folder tells them.
 inline constexpr std::string_view sync_marker = "placing";
 
 /// Differs when a file's contents may.

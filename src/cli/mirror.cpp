@@ -6,6 +6,7 @@
 
 #include <sys/stat.h>
 #include <algorithm>
+#include <thread>
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -37,9 +38,8 @@ std::set<fs::path> folders_of(const std::vector<std::string>& paths) {
   return folders;
 }
 
-/// Others may look for the marker in it, but can't list the drafts.
 void make_drafts_folder(const fs::path& drafts) {
-  if (mkdir(drafts.c_str(), 0711) < 0 && errno != EEXIST)
+  if (mkdir(drafts.c_str(), 0700) < 0 && errno != EEXIST)
     throw errno_error("write in " + quote(drafts.parent_path().string()));
 }
 
@@ -52,7 +52,7 @@ Descriptor open_to_append(const fs::path& draft) {
 
 Mirror::Mirror(std::string root, Mode mode) : root_(std::move(root)), drafts_(root_ / sync_drafts), mode_(mode) {}
 
-void Mirror::lock_root() {
+void Mirror::lock_root(Duration timeout) {
   tree_.emplace(root_);
   std::error_code gone;
   if (lock_ && fs::equivalent(root_, fmt::format("/proc/self/fd/{}", lock_.get()), gone)) return;
@@ -64,13 +64,18 @@ void Mirror::lock_root() {
   if (mode_ != Mode::fetch_all)
     fail(Errc::access_denied, "another sync is filling {}; wait for it, or stop it", quote(root_.string()));
   log(LogLevel::info, "waiting for another read or sync into {}", quote(root_.string()));
-  check(flock(lock_.get(), LOCK_EX), action);
+  for (const TimePoint deadline = deadline_after(Clock::now(), timeout); flock(lock_.get(), LOCK_EX | LOCK_NB) < 0;) {
+    if (errno != EWOULDBLOCK) throw errno_error(action);
+    if (Clock::now() >= deadline)
+      fail(Errc::timed_out, "another read or sync is still filling {}; wait for it, or stop it", quote(root_.string()));
+    std::this_thread::sleep_for(20ms);
+  }
 }
 
 SyncReport Mirror::update(const Client& client, const Replicas& source, const std::string& prefix, bool spread) try {
   const std::vector<std::string> paths = paths_under(prefix, source.regions(), root_);
   folders_of(paths);
-  lock_root();
+  lock_root(client.options().timeout);
   std::optional<DeferredSignals> signals;
   if (mode_ == Mode::fetch_all) signals.emplace();
   Files files;
@@ -108,7 +113,8 @@ SyncReport Mirror::fetch(const Client& client, const Replicas& source, bool spre
     const std::string name = quote((root_ / files[index].path).string());
     if (!draft) draft = open_to_append(files[index].draft);
     write_all(draft.get(), bytes, name);
-    if ((unflushed += bytes.size()) < 32_MiB && !last) return;
+    unflushed += bytes.size();
+    if (unflushed < 32_MiB && !last) return;
     unflushed = 0;
     start_flush(draft.get());
     if (last) draft = {};
@@ -234,6 +240,8 @@ std::uint64_t Mirror::replace_files(const Files& files, const std::vector<std::s
   if (changes) {
     make_drafts_folder(drafts_);
     check(fsync(open_to_append(drafts_ / sync_marker).get()), action);
+    if (chmod(drafts_.c_str(), 0700 | S_ISVTX) < 0)
+      log(LogLevel::debug, "other users won't see the marker of {}", quote(root_.string()));
     flush_folder(Descriptor(check(::open(drafts_.c_str(), folder_flags), action)).get(), action);
     flush_folder(lock_.get(), action);
   }

@@ -38,7 +38,7 @@ class Mirror {
   };
   using Files = std::vector<File>;
 
-  void lock_root();
+  void lock_root(Duration timeout);
   [[nodiscard]] Files compare(const std::vector<RegionInfo>& regions, const std::vector<std::string>& paths);
   /// Whether a plain file is there, with no link on the way. Throws for an obstacle that must not be deleted.
   [[nodiscard]] bool has_plain_file(const std::filesystem::path& path) const;

@@ -16,7 +16,7 @@ void OpenHandles::let_go(const Handle& handle) {
 // It becomes a holder first, so that the grant can't be withdrawn as unused on its way here.
 std::shared_ptr<Grant> OpenHandles::add(const Catalog::Found& found, const Tenant& tenant) {
   const std::uint64_t id = found.region->id();
-  if (!add(id, {found.region, nullptr}, found.name, tenant.access_to(found.name) == Access::read_write)) return nullptr;
+  if (!add(id, {found.region, nullptr}, found.name)) return nullptr;
   std::shared_ptr<Grant> grant;
   try {
     grant = catalog_.grant(found, tenant);
@@ -34,9 +34,9 @@ std::shared_ptr<Grant> OpenHandles::add(const Catalog::Found& found, const Tenan
 
 void OpenHandles::add(const FolderRef& folder, std::string_view name) { add(folder->id, {nullptr, folder}, name); }
 
-bool OpenHandles::add(std::uint64_t id, Handle handle, std::string_view name, bool gives_most) {
+bool OpenHandles::add(std::uint64_t id, Handle handle, std::string_view name) {
   const auto [entry, is_new] = handles_.try_emplace(id, std::move(handle));
-  if (!entry->second.holders().add(holder_, name, gives_most)) {
+  if (!entry->second.holders().add(holder_, name)) {
     if (is_new) handles_.erase(entry);
     return false;
   }

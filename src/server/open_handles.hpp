@@ -37,7 +37,7 @@ class OpenHandles {
   [[nodiscard]] const std::map<std::uint64_t, Handle>& all() const { return handles_; }
 
  private:
-  bool add(std::uint64_t id, Handle handle, std::string_view name, bool gives_most = false);
+  bool add(std::uint64_t id, Handle handle, std::string_view name);
   void let_go(const Handle& handle);
 
   Holder holder_;

@@ -50,6 +50,8 @@ class Crashes(Case):
                         break
                     self.assertEqual(status, -signal.SIGKILL)
                     files = self.tree("out")
+                    for drafts in (self.folder / "out").glob(".longarm-sync"):
+                        self.assertEqual(drafts.stat().st_mode & 0o77, 0)
                     if MARKER not in files:
                         self.assertIn({name: data for name, data in files.items() if name[0] != "."}, [OLD, new])
                     elif (marked := marked + 1) == 1:
@@ -75,6 +77,10 @@ class Crashes(Case):
             calls = self.calls_of(words)
             self.assertEqual((calls[0][0], calls[-1]), ("fsync", ("fsync", ["out"])), calls)
             self.assertIn(os.path.basename(words[-1]), [paths[-1] for _, paths in calls[1:-1]])
+
+    def test_a_read_gives_up_on_a_folder_that_a_sync_keeps(self):
+        self.start(LONGARM, *self.sync, "--watch").stdout.readline()
+        self.refused([*self.read, "--timeout", "100ms"], "still filling")
 
     def test_the_executable_bit_is_kept_and_followed(self):
         for words in (self.read, self.sync):

@@ -187,6 +187,35 @@ TEST_P(Rights, ARegionThatIsRenamedOutOfReachStaysOpenButOpensNoMore) {
   EXPECT_TRUE(fails(Errc::not_found, [&] { (void)reader.open("models/open"); }));
 }
 
+TEST_P(Rights, AFolderThatIsOpenUnderTwoNamesCanBeFinishedUnderBoth) {
+  const std::map<std::string, Region> files{{"x", Region::create(8)}};
+  const Connection reader = connect_with("reader");
+  std::vector<Folder> folders;
+  for (const char* name : {"models/latest", "models/v1"}) {
+    server().publish_folder(name, files);
+    folders.push_back(reader.open_folder(name));
+  }
+  server().publish_folder("models", {});
+  for (const Folder& folder : folders) EXPECT_EQ(folder.open("x").size(), 8U);
+}
+
+TEST_P(Rights, ARegionWithHundredsOfNamesLosesThemAllWhenItIsRevoked) {
+  std::map<std::string, Region> files;
+  for (int index = 1000; index < 1600; ++index) files.emplace(std::to_string(index), scratch);
+  server().publish_folder("f", files);
+  EXPECT_TRUE(server().revoke("f/1000"));
+  EXPECT_EQ(server().status().regions.size(), 0U);
+}
+
+TEST_P(Rights, AServerThatHasChangedItsSecretIsToBlameForTheRefusal) {
+  const Connection reader = connect_with("reader");
+  server().set_tokens("admin", {});
+  EXPECT_TRUE(
+      eventually([&] { return error_of([&] { reader.call("echo"); }).value().errc() == Errc::unauthenticated; }));
+  EXPECT_EQ(error_of([&] { reader.call("echo"); }).value().origin(), Origin::server);
+  EXPECT_EQ(error_of([&] { connect_with("reader"); }).value().origin(), Origin::caller);
+}
+
 TEST_P(Rights, AMistakeChangesNothing) {
   publish_all();
   const RemoteRegion region = connect_with("reader").open("scratch");

@@ -46,17 +46,22 @@ def _sole_owners(tensors: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _references(state: Mapping[str, Any], name: str) -> int:
+    return sys.getrefcount(state[name])
+
+
 def refuse_copies(state: Mapping[str, Any]) -> None:
     """Raises for an entry that a module made for its `state_dict`, and that it will never look at again."""
+    only_here = {name for name in state if _references(state, name) <= _references({"": object()}, "")}
     tensors = {name: value for name, value in state.items() if _is_tensor(value)}
     for name, tensor in tensors.items():
         if getattr(tensor, "_has_been_cloned", False):
             raise refusal(name, "is a copy that FSDP made, so the model would not change; pass the model itself")
-    # Only `state_dict()` gives `_metadata`. With `keep_vars`, its entries are the module's own objects.
+    # Only `state_dict()` gives `_metadata`. With `keep_vars`, the module refers to the entries that are its own.
     if not tensors or not hasattr(state, "_metadata"):
         return
     if any(isinstance(tensor, sys.modules["torch"].nn.Parameter) for tensor in tensors.values()):
-        return
+        tensors = {name: tensors[name] for name in only_here & tensors.keys()}
     for name in _sole_owners(tensors):
         why = "is a copy that no module holds; pass the module itself, or dict(state) to fill the copies all the same"
         raise refusal(name, why)

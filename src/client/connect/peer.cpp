@@ -126,7 +126,10 @@ void Peer::dial() {
 void Peer::on_dialed(Result<Established> outcome) {
   dialer_.reset();
   if (!outcome) {
-    for (PeerTask* task : tasks()) task->give_up(outcome.error());
+    // A server that refuses a client which it once let in has changed. Another server may not have.
+    const bool has_changed = connection_id_ != 0 && outcome.error().errc() == Errc::unauthenticated;
+    const Error why = has_changed ? outcome.error().with_origin(Origin::server) : outcome.error();
+    for (PeerTask* task : tasks()) task->give_up(why);
     return;
   }
   Established link = outcome.value();

@@ -77,7 +77,8 @@ void repeat_until_done(std::function<bool()> step) {
         own.remove_if([](const auto& each) { return each(); });
         const std::lock_guard again(steps->mutex);
         own.splice(own.end(), steps->added);
-        if (!(steps->has_thread = !own.empty())) return;
+        steps->has_thread = !own.empty();
+        if (own.empty()) return;
       }
     }).detach();
   }

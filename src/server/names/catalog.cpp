@@ -19,8 +19,27 @@ Catalog::Displaced::~Displaced() {
   for (const ExportRef& region : regions) catalog.review_grants(region);
 }
 
+class Catalog::Publishing {
+ public:
+  Publishing(Catalog& catalog, std::string_view name) : catalog_(catalog) {
+    const std::lock_guard lock(catalog_.mutex_);
+    place_ = catalog_.being_published_.insert(catalog_.being_published_.end(), name);
+  }
+  Publishing(const Publishing&) = delete;
+  Publishing& operator=(const Publishing&) = delete;
+  ~Publishing() {
+    const std::lock_guard lock(catalog_.mutex_);
+    catalog_.being_published_.erase(place_);
+  }
+
+ private:
+  Catalog& catalog_;
+  std::list<std::string_view>::iterator place_;
+};
+
 void Catalog::publish(std::string_view name, const Region& region) {
   check_name("region", name);
+  const Publishing publishing(*this, name);
   const std::string key(name);
   while (true) {
     const ExportRef prepared = prepare(region, name);
@@ -45,6 +64,7 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
     if (member.empty()) fail(Errc::invalid_argument, "a region in folder {} has an empty name", quote(name));
     check_name("region", prefix + member);
   }
+  const Publishing publishing(*this, prefix);
   while (true) {
     Names added;
     std::vector<RegionInfo> listed;

@@ -3,6 +3,7 @@
 #include <map>
 #include <shared_mutex>
 
+#include <list>
 #include "server/names/export_table.hpp"
 #include "server/names/folder_versions.hpp"
 #include "server/names/watches.hpp"
@@ -87,6 +88,9 @@ class Catalog {
     std::weak_ptr<memory::Domain> domain;
   };
   /// What a change has displaced. Declare it before the lock, so that it is dropped after.
+  /// Keeps a name, or a folder's prefix, in `being_published_`.
+  class Publishing;
+
   struct Displaced {
     Catalog& catalog;
     std::vector<ExportRef> regions{};
@@ -138,7 +142,8 @@ class Catalog {
   std::shared_ptr<const Policy> policy_;
   std::atomic<bool> changing_policy_ = false;  // From `attach` of another policy until `withdraw_excess` has ended.
 
-  mutable std::mutex mutex_;  // Taken after that, and before the locks of the parts above.
+  mutable std::mutex mutex_;                     // Taken after that, and before the locks of the parts above.
+  std::list<std::string_view> being_published_;  // Regions don't forget the names that start with these.
   std::vector<std::weak_ptr<Pin>> pins_;
   Names names_;
   std::map<std::string, Versions, std::less<>> current_versions_;  // A cache, by the folder's name.

@@ -71,8 +71,12 @@ ExportRef Catalog::prepare(const Region& region, std::string_view name) {
     const std::vector<std::string> held = prepared->holders().names();
     const std::set<std::string> in_use(held.begin(), held.end());
     const std::lock_guard lock(mutex_);
-    exports_->forget_names(*prepared,
-                           [&](const std::string& had) { return in_use.contains(had) || is_named(*prepared, had); });
+    const auto is_on_its_way = [&](const std::string& name) {
+      return std::ranges::any_of(being_published_, [&](std::string_view start) { return name.starts_with(start); });
+    };
+    exports_->forget_names(*prepared, [&](const std::string& had) {
+      return in_use.contains(had) || is_named(*prepared, had) || is_on_its_way(had);
+    });
   }
   const std::shared_lock shared(attached_mutex_);
   register_everywhere(*prepared, name);

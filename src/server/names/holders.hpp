@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -19,21 +20,23 @@ struct Holder {
 class Holders {
  public:
   /// Returns false once they are closed.
-  /// `name` is the one by which it has opened the region or folder. A holder has one: the first, unless `replaces` is
-  /// set.
-  [[nodiscard]] bool add(const Holder& holder, std::string_view name, bool replaces) {
+  /// `name` is one by which it has opened the region or folder. A holder's latest few are remembered.
+  [[nodiscard]] bool add(const Holder& holder, std::string_view name) {
+    constexpr std::size_t most_names = 16;
     return unless_closed([&] {
-      const auto [entry, is_new] = holders_.try_emplace(&holder);
-      if (!is_new && !replaces) return;
-      const auto counted = names_.try_emplace({holder.token, std::string(name)}).first;
-      ++counted->second;
-      if (!is_new) forget(entry->second);
-      entry->second = counted;
+      std::vector<Names::iterator>& own = holders_[&holder];
+      if (std::ranges::any_of(own, [&](Names::iterator known) { return known->first.second == name; })) return;
+      ++own.emplace_back(names_.try_emplace({holder.token, std::string(name)}).first)->second;
+      if (own.size() <= most_names) return;
+      forget(own.front());
+      own.erase(own.begin());
     });
   }
   void remove(const Holder& holder) {
     const std::lock_guard lock(mutex_);
-    if (const auto entry = holders_.extract(&holder)) forget(entry.mapped());
+    if (const auto entry = holders_.extract(&holder)) {
+      for (const Names::iterator name : entry.mapped()) forget(name);
+    }
   }
   /// The names by which the sessions of a token, or of any, hold it.
   [[nodiscard]] std::vector<std::string> names(const std::string* token = nullptr) const {
@@ -73,7 +76,7 @@ class Holders {
 
   mutable std::mutex mutex_;
   Names names_;
-  std::map<const Holder*, Names::iterator> holders_;
+  std::map<const Holder*, std::vector<Names::iterator>> holders_;
   bool closed_ = false;
 };
 
