@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 
 function(longarm_layer target)
   add_library(${target} OBJECT ${ARGN})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include . core layers)
   target_compile_definitions(${target} PRIVATE LONGARM_VERSION="${PROJECT_VERSION}")
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
@@ -20,12 +20,14 @@ endif()
 
 # Each layer is compiled once, and goes into both the shared library and the archive.
 set(layer_objects)
-foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry client server replica weights store c)
+set(core loop fabric/tcp fabric/verbs memory wire queues local registry client server)
+set(layers replica weights store)
+list(TRANSFORM core PREPEND core/)
+list(TRANSFORM layers PREPEND layers/)
+foreach(layer base ${core} ${layers} c)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
-  if(NOT sources)
-    continue()
-  endif()
-  string(REPLACE "/" "_" target longarm_${layer})
+  string(REGEX REPLACE "^(core|layers)/" "" name ${layer})
+  string(REPLACE "/" "_" target longarm_${name})
   longarm_layer(${target} ${sources})
   if(TARGET longarm_headers)
     target_precompile_headers(${target} REUSE_FROM longarm_headers)
@@ -33,7 +35,7 @@ foreach(layer base loop fabric/tcp fabric/verbs memory wire link local registry 
   list(APPEND layer_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
 # As one translation unit, a layer spends g++'s allowance for inlining on set-up code and has none left for the data path.
-foreach(layer client server link fabric_tcp fabric_verbs)
+foreach(layer client server queues fabric_tcp fabric_verbs)
   target_compile_options(longarm_${layer} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=150>)
 endforeach()
 target_include_directories(longarm_fabric_verbs SYSTEM PRIVATE ${longarm_rdma_INCLUDE_DIRS})
@@ -50,7 +52,7 @@ target_link_options(longarm PRIVATE LINKER:--as-needed "LINKER:--version-script=
 
 # For the command and the tests, which also use what the shared library hides.
 add_library(longarm_internal STATIC EXCLUDE_FROM_ALL ${layer_objects})
-target_include_directories(longarm_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(longarm_internal PUBLIC ${PROJECT_SOURCE_DIR}/include . core layers)
 target_link_libraries(longarm_internal PUBLIC fmt::fmt PkgConfig::longarm_needs Threads::Threads ${CMAKE_DL_LIBS})
 
 if(LONGARM_COMMAND)

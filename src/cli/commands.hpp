@@ -4,7 +4,7 @@
 #include <longarm/error.hpp>
 
 #include <longarm/client.hpp>
-#include "cli/arguments.hpp"
+#include "cli/options/arguments.hpp"
 
 namespace longarm::cli {
 

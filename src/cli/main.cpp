@@ -3,10 +3,10 @@
 
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/logging.hpp"
+#include "cli/output/logging.hpp"
 #include "cli/process.hpp"
-#include "cli/reports.hpp"
-#include "cli/terminal.hpp"
+#include "cli/output/reports.hpp"
+#include "cli/output/terminal.hpp"
 
 namespace longarm::cli {
 namespace {

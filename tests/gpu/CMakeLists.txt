@@ -1,5 +1,5 @@
 add_library(cuda_stand_in SHARED stand_in/calls.cpp stand_in/world.cpp)
-target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/src/core)
 target_compile_options(cuda_stand_in PRIVATE ${LONGARM_TEST_FLAGS})
 target_link_libraries(cuda_stand_in PRIVATE Threads::Threads)
 set_target_properties(cuda_stand_in PROPERTIES

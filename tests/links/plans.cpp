@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "client/links/board.hpp"
-#include "client/links/link_plan.hpp"
+#include "client/rails/board.hpp"
+#include "client/rails/link_plan.hpp"
 
 namespace longarm::test {
 namespace {

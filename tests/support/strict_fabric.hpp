@@ -1,5 +1,5 @@
 #pragma once
-// A fabric in this process that is as unforgiving as the contracts in src/fabric allow.
+// A fabric in this process that is as unforgiving as the contracts in src/core/fabric allow.
 //
 // A breach of those contracts fails the running test. Within them it does what is least convenient: it reissues
 // freed keys at once, lands unconfirmed writes late, lets sends overtake READs, gives a send's completion after the

@@ -1,0 +1,38 @@
+#include "cli/serve/hosted_stores.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace longarm::cli {
+
+void HostedStores::check(const Arguments& arguments) {
+  for (const StoreSetting& store : arguments.stores) {
+    for (const Source& source : arguments.sources) {
+      if (!(store.name + "/.store/").starts_with(source.name + '/')) continue;
+      fail(Errc::invalid_argument, "store {} and region {} are in each other's way; rename one", quote(store.name),
+           quote(source.name));
+    }
+  }
+}
+
+void HostedStores::host_on(Server& server) {
+  for (const StoreSetting& store : arguments_.stores) {
+    try {
+      const StoreHost host(server, store.name, store.capacity, {store.max_keys});
+      const std::lock_guard lock(mutex_);
+      hosts_.push_back(host);
+    } catch (const Error& error) {
+      fail(error.errc(), "store {}: {}", quote(store.name), error.what());
+    }
+  }
+}
+
+std::vector<StoreStatus> HostedStores::status() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<StoreStatus> all;
+  all.reserve(hosts_.size());
+  for (const StoreHost& host : hosts_) all.push_back(host.status());
+  return all;
+}
+
+}  // namespace longarm::cli

@@ -1,0 +1,230 @@
+#include "cli/serve/metrics.hpp"
+
+#include <httplib.h>
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/host.hpp"
+#include "base/socket_address.hpp"
+#include "cli/output/reports.hpp"
+
+namespace longarm::cli {
+namespace {
+
+constexpr std::uint16_t default_metrics_port = 9471;
+
+/// One scrape's samples. By Prometheus's convention, a name that ends in `_total` is a counter.
+class Samples {
+ public:
+  template <class Number>
+  void add(const std::string& name, const std::string& help, Number value,
+           std::vector<prometheus::ClientMetric::Label> labels = {}) {
+    prometheus::MetricFamily& family = families_[name];
+    family.name = "longarm_" + name;
+    family.help = help;
+    family.type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+    prometheus::ClientMetric& sample = family.metric.emplace_back();
+    sample.label = std::move(labels);
+    sample.counter.value = sample.gauge.value = static_cast<double>(value);
+  }
+
+  std::string take_text() {
+    std::vector<prometheus::MetricFamily> all;
+    all.reserve(families_.size());
+    for (auto& [name, family] : families_) all.push_back(std::move(family));
+    return prometheus::TextSerializer().Serialize(all);
+  }
+
+ private:
+  std::map<std::string, prometheus::MetricFamily> families_;
+};
+
+void add_clients(Samples& samples, const ServerStatus& status) {
+  for (const Transport transport : {Transport::rdma, Transport::tcp}) {
+    const auto count = std::count_if(status.clients.begin(), status.clients.end(),
+                                     [&](const ConnectionInfo& client) { return client.transport == transport; });
+    samples.add("clients", "Connected clients.", count, {{"transport", std::string(to_string(transport))}});
+  }
+  const ServerCounters& total = status.counters;
+  samples.add("clients_limit", "The most clients at one time.", status.max_clients);
+  samples.add("connections_accepted_total", "Connections accepted.", total.connections_accepted);
+  for (const auto& [reason, count] : {std::pair{"full", total.refused_full},
+                                      {"unauthenticated", total.refused_unauthenticated},
+                                      {"other", total.refused_other}}) {
+    samples.add("connections_refused_total", "Connections refused.", count, {{"reason", reason}});
+  }
+  samples.add("clients_dropped_total", "Clients dropped for breaking the protocol or stalling.", total.clients_dropped);
+}
+
+void add_calls(Samples& samples, const ServerStatus& status) {
+  const ServerCounters& total = status.counters;
+  samples.add("calls_total", "Calls received.", total.calls);
+  samples.add("calls_failed_total", "Calls answered with an error.", total.calls_failed);
+  samples.add("call_input_bytes_total", "Payload received by calls.", total.call_input_bytes);
+  samples.add("call_output_bytes_total", "Payload sent by calls.", total.call_output_bytes);
+  samples.add("call_input_held_bytes", "Input held for unanswered calls.", status.call_input.used);
+  samples.add("call_input_limit_bytes", "The quota for that input.", status.call_input.limit);
+  samples.add("buffer_bytes", "Memory in the buffers of calls, in use or idle.", status.buffer_bytes);
+  samples.add("atomics_total", "Atomics run for clients, other than local ones.", total.atomics);
+}
+
+void add_regions(Samples& samples, const ServerStatus& status) {
+  std::uint64_t bytes = 0;
+  for (const RegionInfo& region : status.regions) bytes += region.size;
+  samples.add("regions", "Published names.", status.regions.size());
+  samples.add("region_bytes", "The sum of their sizes.", bytes);
+  std::uint64_t held_bytes = 0;
+  for (const HeldRegion& held : status.held) held_bytes += held.region.size;
+  samples.add("held_regions", "Regions that have lost their names, and that clients still hold.", status.held.size());
+  samples.add("held_region_bytes", "The sum of their sizes.", held_bytes);
+}
+
+void add_token(Samples& samples, const TokenUse& token, const ServerStatus& status) {
+  const prometheus::ClientMetric::Label name{"token", token.name};
+  const ServerCounters& total = token.counters;
+  samples.add("token_clients", "Connected clients with a token. The server's own has an empty name.",
+              std::ranges::count(status.clients, token.name, &ConnectionInfo::token), {name});
+  samples.add("token_calls_total", "Their calls.", total.calls, {name});
+  samples.add("token_calls_failed_total", "Those answered with an error.", total.calls_failed, {name});
+  samples.add("token_call_input_bytes_total", "Payload received by their calls.", total.call_input_bytes, {name});
+  samples.add("token_call_output_bytes_total", "Payload sent by their calls.", total.call_output_bytes, {name});
+  samples.add("token_requests_refused_total", "Their requests that lacked a right.", total.requests_refused, {name});
+}
+
+void add_use(Samples& samples, const RegionUse& use) {
+  const prometheus::ClientMetric::Label token{"token", use.token};
+  const prometheus::ClientMetric::Label region{"region", use.name};
+  for (const auto& [operation, count] :
+       {std::pair{"open", use.opens}, {"atomic", use.atomics}, {"read", use.reads}, {"write", use.writes}}) {
+    samples.add("region_operations_total", "Operations that the server saw. It sees reads and writes only on tcp.",
+                count, {token, region, {"operation", operation}});
+  }
+  samples.add("region_read_bytes_total", "Bytes read, on tcp only.", use.read_bytes, {token, region});
+  samples.add("region_written_bytes_total", "Bytes written, on tcp only.", use.written_bytes, {token, region});
+}
+
+void add_saved(Samples& samples, const SavedRegions::Status& saved) {
+  const prometheus::ClientMetric::Label name{"region", saved.name};
+  samples.add("saves_total", "Times that a region was written to its file.", saved.saves, {name});
+  samples.add("saves_failed_total", "Times that this failed.", saved.failures, {name});
+  samples.add("saved_timestamp_seconds", "When the file was last known to have all that had been written.",
+              std::chrono::duration<double>(saved.current_at.time_since_epoch()).count(), {name});
+}
+
+void add_store(Samples& samples, const StoreStatus& store) {
+  const prometheus::ClientMetric::Label name{"store", store.name};
+  samples.add("store_capacity_bytes", "A store's room for values.", store.capacity, {name});
+  samples.add("store_used_bytes", "The sum of its values' sizes.", store.used, {name});
+  samples.add("store_keys", "Its keys.", store.keys, {name});
+  samples.add("store_keys_limit", "The most keys that it holds.", store.max_keys, {name});
+  samples.add("store_puts_total", "Values stored.", store.puts, {name});
+  samples.add("store_evictions_total", "Values evicted to make room.", store.evictions, {name});
+  samples.add("store_hits_total", "Gets that found a value, as reported by clients.", store.hits, {name});
+}
+
+// A server never sees one-sided traffic, but the device counts it, along with that of every other process.
+void add_port_counters(Samples& samples, const std::string& device) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  for (const fs::path& port : fs::directory_iterator(fs::path("/sys/class/infiniband") / device / "ports", absent)) {
+    for (const char* group : {"counters", "hw_counters"}) {
+      for (const fs::path& file : fs::directory_iterator(port / group, absent)) {
+        std::uint64_t value = 0;
+        if (file.filename() == "lifespan" || !(std::ifstream(file) >> value)) continue;
+        samples.add("port_counter_total", "The kernel's counters for a device's port, from all processes.", value,
+                    {{"device", device}, {"port", port.filename()}, {"group", group}, {"counter", file.filename()}});
+      }
+    }
+  }
+}
+
+void add_device(Samples& samples, const DeviceStatus& device) {
+  const prometheus::ClientMetric::Label name{"device", device.name};
+  samples.add("device_up", "Whether the device is usable.", device.up, {name});
+  samples.add("device_registered_bytes", "Memory registered with the device.", device.registered_bytes, {name});
+  samples.add("device_registrations_made_total", "Registrations made.", device.registrations_made, {name});
+  for (const auto& [resource, use] : resources_of(device)) {
+    samples.add("device_resources", "What the server uses of a device.", use.used, {name, {"resource", resource}});
+    samples.add("device_resources_limit", "What it may use.", use.limit, {name, {"resource", resource}});
+  }
+  if (device.transport == Transport::rdma && device.up) add_port_counters(samples, device.name);
+}
+
+/// Empty if it is ready.
+std::string why_not_ready(const Server& server, const ServerStatus& status) {
+  if (server.addresses().empty()) return "not ready";
+  for (const DeviceStatus& device : status.devices) {
+    if (!device.up) return "not ready: device " + device.name + " is down";
+  }
+  return "";
+}
+
+std::string scrape(const Server& server, const HostedStores& stores, const SavedRegions& saved) {
+  const ServerStatus status = server.status();
+  Samples samples;
+  samples.add("info", "The version and the service name.", 1, {{"version", status.version}, {"service", status.name}});
+  samples.add("ready", "Whether clients can connect, on every device.", why_not_ready(server, status).empty());
+  samples.add("uptime_seconds", "Time since the start.", std::chrono::duration<double>(status.uptime).count());
+  samples.add("pinned_bytes", "Memory that counts against the locked-memory limit.", locked_memory_in_use());
+  add_clients(samples, status);
+  add_calls(samples, status);
+  add_regions(samples, status);
+  for (const TokenUse& token : status.tokens) add_token(samples, token, status);
+  for (const RegionUse& use : status.use) add_use(samples, use);
+  for (const SavedRegions::Status& region : saved.status()) add_saved(samples, region);
+  for (const StoreStatus& store : stores.status()) add_store(samples, store);
+  for (const DeviceStatus& device : status.devices) add_device(samples, device);
+  return samples.take_text();
+}
+
+}  // namespace
+
+MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores,
+                                 const SavedRegions& saved)
+    : http_(std::make_unique<httplib::Server>()) {
+  http_->Get("/metrics", [&server, &stores, &saved](const httplib::Request&, httplib::Response& response) {
+    response.set_content(scrape(server, stores, saved), "text/plain; version=0.0.4; charset=utf-8");
+  });
+  http_->Get("/ready", [&server](const httplib::Request&, httplib::Response& response) {
+    const std::string obstacle = why_not_ready(server, server.status());
+    response.status = obstacle.empty() ? 200 : 503;
+    response.set_content((obstacle.empty() ? "ready" : obstacle) + "\n", "text/plain");
+  });
+  http_->set_pre_routing_handler([](const httplib::Request& request, httplib::Response& response) {
+    if (request.method == "GET" || request.method == "HEAD") return httplib::Server::HandlerResponse::Unhandled;
+    response.status = 405;  // Before a body of any length is read.
+    return httplib::Server::HandlerResponse::Handled;
+  });
+  // An open connection holds a thread, and delays stopping.
+  http_->set_keep_alive_max_count(1).set_keep_alive_timeout(1).set_read_timeout(1);
+  http_->new_task_queue = [] { return new httplib::ThreadPool(4); };
+  // httplib's own choice, SO_REUSEPORT, would let a second server share the port unnoticed.
+  http_->set_socket_options([](int socket) {
+    const int on = 1;
+    check(setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), "set SO_REUSEADDR");
+  });
+
+  const SocketAddress wanted = HostAndPort::parse(address, default_metrics_port).resolve().front();
+  const int port = wanted.port() == 0 ? http_->bind_to_any_port(wanted.host()) : wanted.port();
+  if (port < 0 || (wanted.port() != 0 && !http_->bind_to_port(wanted.host(), port))) {
+    const int reason = errno;
+    throw errno_error("listen for metrics on " + wanted.to_string(), reason);
+  }
+  address_ = wanted.with_port(static_cast<std::uint16_t>(port)).to_string();
+
+  // `stop` is lost on a server that isn't running yet.
+  const auto ended = std::make_shared<std::atomic<bool>>(false);
+  thread_ = std::jthread([this, ended] {
+    http_->listen_after_bind();
+    *ended = true;
+  });
+  while (!http_->is_running() && !*ended) std::this_thread::sleep_for(1ms);
+}
+
+MetricsEndpoint::~MetricsEndpoint() { http_->stop(); }
+
+}  // namespace longarm::cli

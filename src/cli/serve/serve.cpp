@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <csignal>
+
+#include "base/error.hpp"
+#include "base/helper_threads.hpp"
+#include "base/log.hpp"
+#include "cli/commands.hpp"
+#include "cli/serve/listen_check.hpp"
+#include "cli/output/logging.hpp"
+#include "cli/serve/metrics.hpp"
+#include "cli/process.hpp"
+#include "cli/serve/reloader.hpp"
+#include "cli/output/reports.hpp"
+#include "cli/serve/requests.hpp"
+#include "cli/output/terminal.hpp"
+
+namespace longarm::cli {
+namespace {
+
+/// The real start logs all that the rehearsal would.
+void rehearse_quietly(const Server& server, LogLevel log_level) {
+  flush_log();
+  start_logging(LogLevel::error, LogStyle::dated);
+  rehearse_start(server.options());
+  start_logging(log_level, LogStyle::dated);
+}
+
+/// Standard output may be a pipe that nobody reads, or has closed. Neither is a reason to stop serving or reloading.
+void print_in_background(HelperThreads& helpers, std::string text) {
+  helpers.run([text = std::move(text)] {
+    try {
+      print(text);
+    } catch (const Error& error) {
+      log(LogLevel::warning, "{}", error.what());
+    }
+  });
+}
+
+LoadedSources load_sources(const Arguments& arguments) {
+  LoadedSources sources;
+  sources.configure(arguments, std::nullopt);
+  return sources;
+}
+
+/// It leaves the ports and the memory alone, which a running server may be using.
+void check_configuration(const Arguments& arguments) {
+  const Server server(arguments.server_options());
+  HostedStores::check(arguments);
+  const std::size_t regions = LoadedSources::check(arguments);
+  raise_resource_limits();
+  start_logging(std::max(arguments.log_level, LogLevel::warning), LogStyle::plain);
+  rehearse_start(server.options());
+  const std::size_t tokens = arguments.tokens.size() + (server.options().token.empty() ? 0 : 1);
+  const auto copies = std::ranges::count(arguments.sources, Source::Kind::copy, &Source::kind);
+  flush_log();
+  print(format_report(CheckReport{regions, static_cast<std::size_t>(copies), arguments.stores.size(), tokens},
+                      arguments.json));
+}
+
+}  // namespace
+
+void run_serve(const Arguments& arguments) {
+  if (arguments.check) return check_configuration(arguments);
+  const HeldSignals signals;
+  std::signal(SIGPIPE, SIG_IGN);  // The server outlives whoever reads its output.
+  raise_resource_limits();
+
+  Server server(arguments.server_options());
+  SavedRegions saved;
+  Publisher publisher(server, saved);
+  HostedStores stores(arguments);
+  const auto stop_and_save = [&] {
+    server.stop();
+    return saved.save_all();
+  };
+  Requests requests(signals, [&] { return stop_and_save() == 0 ? 0 : 1; });
+  std::optional<MetricsEndpoint> metrics;
+  if (!arguments.metrics.empty()) metrics.emplace(arguments.metrics, server, stores, saved);
+
+  std::vector<Descriptor> reserved_ports = reserve_ports(server.options());
+  const auto takes_long = [](const Source& source) { return source.kind != Source::Kind::size; };
+  if (std::ranges::any_of(arguments.sources, takes_long) || !arguments.stores.empty()) {
+    rehearse_quietly(server, arguments.log_level);
+  }
+  stores.host_on(server);
+  publisher.move_to(load_sources(arguments));
+  reserved_ports.clear();
+  server.start();
+  notify_service_manager("READY=1");
+  const ServeReport report{{server.status(), stores.status()}, server.addresses(), metrics ? metrics->address() : ""};
+  HelperThreads printer;
+  flush_log();  // So that whoever sees the report finds the warnings of the start in the log.
+  print_in_background(printer, format_report(report, arguments.json));
+
+  Reloader reloader(arguments, server, publisher);
+  while (requests.wait([&] { return publisher.work_on_digests(); })) reloader.reload();
+  if (const std::size_t unsaved = stop_and_save(); unsaved > 0) {
+    fail(Errc::system, "the latest writes to {} are lost", counted(unsaved, "saved region"));
+  }
+}
+
+}  // namespace longarm::cli

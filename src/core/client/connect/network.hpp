@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "client/connect/device_queues.hpp"
+#include "client/context.hpp"
+#include "queues/manager_watch.hpp"
+#include "registry/registry.hpp"
+#include "wire/handshake.hpp"
+
+namespace longarm::detail {
+
+/// What one client's connections are made from: its options and token, the registry, and its queues on each device.
+class Network {
+ public:
+  /// Checks the options, and fills in their defaults.
+  Network(loop::EventLoop& loop, std::shared_ptr<ContextCore> context, ClientOptions options);
+
+  [[nodiscard]] const ClientOptions& options() const { return options_; }
+  /// Null with no token.
+  [[nodiscard]] const wire::Secret* secret() const { return secret_.get(); }
+  [[nodiscard]] ContextCore& context() const { return *context_; }
+  [[nodiscard]] const std::shared_ptr<ContextCore>& shared_context() const { return context_; }
+  [[nodiscard]] loop::EventLoop& loop() const { return loop_; }
+
+  // Each is made on first use.
+  const std::shared_ptr<registry::Registry>& registry();
+  fabric::ConnectionManager& manager(Transport transport);
+  DeviceQueues& queues(Transport transport, const std::shared_ptr<fabric::Device>& device);
+
+  /// Once no connection is left.
+  void close();
+
+  /// As that of `fabric::ConnectionManager`. It is set before the first connection.
+  std::optional<SocketAddress> source;
+
+ private:
+  void on_device(const fabric::Device& device, fabric::DeviceEvent event);
+
+  loop::EventLoop& loop_;
+  std::shared_ptr<ContextCore> context_;
+  ClientOptions options_;
+  std::unique_ptr<wire::Secret> secret_;
+  std::shared_ptr<registry::Registry> registry_;
+  std::map<Transport, link::ManagerWatch> managers_;
+  std::vector<std::unique_ptr<DeviceQueues>> devices_;
+};
+
+}  // namespace longarm::detail
