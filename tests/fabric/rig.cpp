@@ -54,7 +54,7 @@ bool Block::holds(unsigned seed) const {
   return true;
 }
 
-Request transfer(Opcode opcode, const Block& local, Target remote, std::uint32_t offset, std::uint32_t length) {
+WorkRequest transfer(Opcode opcode, const Block& local, Target remote, std::uint32_t offset, std::uint32_t length) {
   return {.opcode = opcode,
           .length = length != 0 ? length : static_cast<std::uint32_t>(local.bytes().size()),
           .local = local.bytes().data() + offset,
@@ -63,7 +63,7 @@ Request transfer(Opcode opcode, const Block& local, Target remote, std::uint32_t
           .remote_address = remote.address + offset};
 }
 
-Request copied_send(std::string_view text) {
+WorkRequest copied_send(std::string_view text) {
   return {.opcode = Opcode::send,
           .copied = true,
           .length = static_cast<std::uint32_t>(text.size()),
@@ -206,7 +206,7 @@ Rig::Link Rig::connect() {
   return {near, far};
 }
 
-testing::AssertionResult Rig::carry_out(Side& side, std::initializer_list<Request> batch, bool confirm_writes) {
+testing::AssertionResult Rig::carry_out(Side& side, std::initializer_list<WorkRequest> batch, bool confirm_writes) {
   const unsigned before = side.batches;
   side.post(batch, confirm_writes);
   require(run_until([&] { return side.batches > before || side.closed > 0; }), "a batch");

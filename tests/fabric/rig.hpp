@@ -44,12 +44,13 @@ struct Target {
 };
 
 /// The whole of `local`, unless a length is given. The offset counts on both sides.
-Request transfer(Opcode opcode, const Block& local, Target remote, std::uint32_t offset = 0, std::uint32_t length = 0);
-Request copied_send(std::string_view text);
+WorkRequest transfer(Opcode opcode, const Block& local, Target remote, std::uint32_t offset = 0,
+                     std::uint32_t length = 0);
+WorkRequest copied_send(std::string_view text);
 
 /// A queue pair, and all that has been polled for it.
 struct Side {
-  void post(std::initializer_list<Request> batch, bool confirm_writes = true) const {
+  void post(std::initializer_list<WorkRequest> batch, bool confirm_writes = true) const {
     pair->post(batch, confirm_writes);
   }
 
@@ -102,7 +103,7 @@ class Rig : public testing::Test {
   Side& answer(ConnectRequest& incoming, ConstBytes data = {});
   Link connect();
   /// Posts a batch, and returns whether it was done rather than the connection closed.
-  [[nodiscard]] testing::AssertionResult carry_out(Side& side, std::initializer_list<Request> batch,
+  [[nodiscard]] testing::AssertionResult carry_out(Side& side, std::initializer_list<WorkRequest> batch,
                                                    bool confirm_writes = true);
 
   End server;

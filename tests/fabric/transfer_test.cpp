@@ -75,7 +75,7 @@ TEST_F(Transfers, AFullQueueOfReadsPastTheDepthGivesOneCompletion) {
   constexpr std::uint32_t count = send_slots - batch_overhead;
   const Block source(*server.device, count * 64, {.remote_read = true});
   const Block sink(*client.device, count * 64, {.read_sink = true});
-  std::vector<Request> batch(count);
+  std::vector<WorkRequest> batch(count);
   for (std::uint32_t i = 0; i < count; ++i) batch[i] = transfer(Opcode::read, sink, source, i * 64, 64);
   for (unsigned round = 1; round <= 10; ++round) {
     source.fill(round);
@@ -117,7 +117,7 @@ TEST_F(Messages, CopiedRequestsNeedNeitherAKeyNorTheirBufferAfterwards) {
   ASSERT_GE(most, 8U);
   const Block target(*server.device, 8, {.remote_write = true});
   std::string text(most, 'x');
-  Request write = copied_send({text.data(), 8});
+  WorkRequest write = copied_send({text.data(), 8});
   write.opcode = Opcode::write;
   write.remote_key = Target(target).key;
   write.remote_address = target.address();

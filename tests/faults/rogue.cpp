@@ -109,7 +109,7 @@ void Rogue::welcome(fabric::ConnectRequest& caller) {
   pair_->start(answer.server_read_depth, hello.autonomous);
 }
 
-void Rogue::post(const fabric::Request& request) {
+void Rogue::post(const fabric::WorkRequest& request) {
   ++posted_;
   pair_->post({&request, 1}, request.opcode == fabric::Opcode::write);
 }

@@ -78,7 +78,7 @@ class Rogue {
   static constexpr std::size_t transfer_space = 1_MiB;
 
   fabric::QueuePairConfig prepare(std::shared_ptr<fabric::Device> device);
-  void post(const fabric::Request& request);
+  void post(const fabric::WorkRequest& request);
   bool poll();
 
   std::function<void()> meanwhile_;

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "fabric/tcp/greeting.hpp"
+#include "fabric/tcp/mpa_frame.hpp"
 #include "tcp/sandbox.hpp"
 
 namespace {
@@ -15,18 +15,18 @@ using namespace longarm::fabric::tcp::test;
 constexpr std::size_t choices_size = 4;
 
 void fuzz_greeting(ConstBytes stream, std::size_t piece) {
-  GreetingParser parser(Greeting::Kind::request);
-  auto state = GreetingParser::State::incomplete;
-  while (state == GreetingParser::State::incomplete && !stream.empty()) {
+  MpaParser parser(MpaFrame::Kind::request);
+  auto state = MpaParser::State::incomplete;
+  while (state == MpaParser::State::incomplete && !stream.empty()) {
     const std::size_t size = std::min({piece, parser.wanted(), stream.size()});
     state = parser.feed(stream.first(size));
     stream = stream.subspan(size);
   }
-  if (state != GreetingParser::State::complete) return;
+  if (state != MpaParser::State::complete) return;
 
-  const Memory reply = encode(reply_to(parser.greeting(), 8, 8, "data"));
-  GreetingParser checker(Greeting::Kind::reply);
-  if (checker.feed(reply) != GreetingParser::State::complete || checker.greeting().data.size() != 4) std::abort();
+  const Memory reply = encode(reply_to(parser.mpa_frame(), 8, 8, "data"));
+  MpaParser checker(MpaFrame::Kind::reply);
+  if (checker.feed(reply) != MpaParser::State::complete || checker.mpa_frame().data.size() != 4) std::abort();
 }
 
 void fuzz_frames(ConstBytes input, bool crc, std::size_t piece, std::size_t withdraw_at, std::size_t room) {

@@ -39,13 +39,13 @@ Header parse_as_file(std::string_view json) {
   return header;
 }
 
-void plan_whole_tensors(const Files& files, const Catalog& catalog) {
+void plan_whole_tensors(const Files& files, const TensorIndex& catalog) {
   for (const TensorInfo& tensor : catalog.tensors()) {
     const Tensor target{
         .name = tensor.name, .dtype = tensor.dtype, .shape = tensor.shape, .bytes = {nullptr, tensor.size}};
-    const Plan plan(catalog, {&target, 1});
+    const LoadPlan plan(catalog, {&target, 1});
     std::uint64_t filled = 0;
-    for (const Piece& piece : plan.pieces()) {
+    for (const ShardCopy& piece : plan.pieces()) {
       const Place place = catalog.shards(piece.tensor)[piece.shard].places.front();
       const Entry& entry = files[place.file]->header.entries[place.entry];
       std::uint64_t from_end = piece.block.from + piece.block.run;
@@ -90,7 +90,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         files.push_back(std::make_shared<FileLayout>(published ? parse_rank_file("input", header)
                                                                : FileLayout{.name = "input", .header = header}));
       }
-      plan_whole_tensors(files, published ? Catalog::of_ranks(files) : Catalog::of_checkpoint(files, {}));
+      plan_whole_tensors(files, published ? TensorIndex::of_ranks(files) : TensorIndex::of_checkpoint(files, {}));
     });
   }
   return 0;

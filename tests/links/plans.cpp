@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "client/rails/board.hpp"
 #include "client/rails/link_plan.hpp"
+#include "client/rails/stripe_queue.hpp"
 
 namespace longarm::test {
 namespace {
@@ -64,24 +64,24 @@ TEST(LinkPlans, GpuMemoryGoesByTheNearestCardThatIsUp) {
   const std::vector<DevicePlace> cards{{"/sys/devices/pci0000:80/0000:80:01.0/0000:81:00.0", 1},
                                        {"/sys/devices/pci0000:40/0000:40:01.0/0000:41:00.0", 0},
                                        {"/sys/devices/pci0000:00/0000:00:01.0/0000:03:00.0", 0}};
-  std::vector<std::shared_ptr<detail::Seat>> seats;
-  seats.reserve(cards.size());
-  for (const DevicePlace& card : cards) seats.push_back(std::make_shared<detail::Seat>(card.path, card, [] {}));
-  detail::Board board(seats[0]);
+  std::vector<std::shared_ptr<detail::Rail>> rails;
+  rails.reserve(cards.size());
+  for (const DevicePlace& card : cards) rails.push_back(std::make_shared<detail::Rail>(card.path, card, [] {}));
+  detail::StripeQueue queue(rails[0]);
   const ConnectionInfo connection;
-  for (const auto& seat : seats) {
-    board.add_seat(seat, at("10.0.0.2:7"));
-    board.set_connection(*seat, &connection);
+  for (const auto& rail : rails) {
+    queue.add_rail(rail, at("10.0.0.2:7"));
+    queue.set_connection(*rail, &connection);
   }
   std::array<std::byte, 8> bytes{};
-  const auto job = std::make_shared<detail::SpreadJob>();
+  const auto job = std::make_shared<detail::StripedJob>();
   job->gpu = &gpu;
   job->untaken.add({0, bytes});
-  board.add_job(job);
-  for (std::size_t nearest = seats.size(); nearest-- > 0;) {
-    for (std::size_t index = 0; index < seats.size(); ++index)
-      EXPECT_EQ(board.next_job(*seats[index]) == job, index == nearest);
-    board.set_connection(*seats[nearest], nullptr);
+  queue.add_job(job);
+  for (std::size_t nearest = rails.size(); nearest-- > 0;) {
+    for (std::size_t index = 0; index < rails.size(); ++index)
+      EXPECT_EQ(queue.next_job(*rails[index]) == job, index == nearest);
+    queue.set_connection(*rails[nearest], nullptr);
   }
 }
 

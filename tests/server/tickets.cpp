@@ -75,8 +75,8 @@ TEST_P(LocalTickets, AClientThatDoesNotKnowItsHostIsJudgedByItsAddress) {
   EXPECT_EQ(offer("data", 0).state, State::offered);
 
   detail::Tickets tickets;
-  const auto region = std::make_shared<detail::Export>(detail::create_zeroed(1, Access::read), "",
-                                                       std::make_shared<detail::StatusPage>());
+  const auto region = std::make_shared<detail::ServedRegion>(detail::create_zeroed(1, Access::read), "",
+                                                             std::make_shared<detail::StatusPage>());
   detail::UsageTable usage;
   const auto grant = region->grant("", Access::read, usage, "data");
   const auto state_for = [&](const SocketAddress& peer) {

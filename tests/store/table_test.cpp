@@ -31,14 +31,15 @@ struct BareStore {
   [[nodiscard]] Bytes values(std::uint64_t start, std::uint64_t size) const {
     return region.bytes().subspan(layout.values_offset + start, size);
   }
-  store::Located commit(const Table::Room& room, const std::string& key) {
+  store::Located commit(const Table::Reservation& reservation, const std::string& key) {
     const store::Fingerprint fingerprint = layout.fingerprint(key);
-    return table->commit(room, fingerprint, store::checksum_of(fingerprint, values(room.start, room.size)));
+    return table->commit(reservation, fingerprint,
+                         store::checksum_of(fingerprint, values(reservation.start, reservation.size)));
   }
   void put(const std::string& key, std::string_view value) {
-    const Table::Room room = table->reserve(value.size()).value();
-    std::ranges::copy(ConstBytes(value), values(room.start, room.size).begin());
-    commit(room, key);
+    const Table::Reservation reservation = table->reserve(value.size()).value();
+    std::ranges::copy(ConstBytes(value), values(reservation.start, reservation.size).begin());
+    commit(reservation, key);
   }
   [[nodiscard]] std::span<const Entry> index() const {
     return {reinterpret_cast<const Entry*>(region.bytes().data() + Layout::index_offset), layout.slots()};
@@ -64,24 +65,24 @@ TEST(Tables, UnderAnyOrderOfChangesEachKeyHasItsLastValueOrNone) {
   for (std::uint64_t seed = 1; seed <= 8; ++seed) {
     BareStore bare(64_KiB, seed % 2 == 0 ? 12 : 500, seed);
     std::map<std::string, std::string> last;
-    std::vector<std::tuple<Table::Room, std::string, std::string>> arriving;
+    std::vector<std::tuple<Table::Reservation, std::string, std::string>> arriving;
     for (std::uint64_t step = 0; step < 1500; ++step) {
       const std::string key = std::to_string(bare.random() % 60);
       const std::uint64_t choice = bare.random() % 10;
       if (choice < 4 && arriving.size() < 4) {
         const std::string value = marked_value(key, bare.any_size(8, step % 50 == 0 ? 64_KiB : 16_KiB), step);
-        const std::optional<Table::Room> room = bare.table->reserve(value.size());
-        ASSERT_TRUE(room || !arriving.empty());
-        if (!room) continue;
-        std::ranges::copy(ConstBytes(value), bare.values(room->start, room->size).begin());
-        arriving.emplace_back(*room, key, value);
+        const std::optional<Table::Reservation> reservation = bare.table->reserve(value.size());
+        ASSERT_TRUE(reservation || !arriving.empty());
+        if (!reservation) continue;
+        std::ranges::copy(ConstBytes(value), bare.values(reservation->start, reservation->size).begin());
+        arriving.emplace_back(*reservation, key, value);
       } else if (choice < 9 && !arriving.empty()) {
         std::swap(arriving.back(), arriving[bare.random() % arriving.size()]);
-        const auto& [room, its_key, value] = arriving.back();
+        const auto& [reservation, its_key, value] = arriving.back();
         if (choice == 8) {
-          bare.table->release(room);
+          bare.table->release(reservation);
         } else {
-          bare.commit(room, its_key);
+          bare.commit(reservation, its_key);
           last[its_key] = value;
           ASSERT_NE(bare.find(its_key), nullptr);
         }
@@ -104,7 +105,7 @@ TEST(Tables, UnderAnyOrderOfChangesEachKeyHasItsLastValueOrNone) {
       ASSERT_EQ(std::pair(bare.totals().keys, bare.totals().used), std::pair(keys, used));
       ASSERT_LE(keys, bare.layout.max_keys);
     }
-    for (const auto& [room, key, value] : arriving) bare.table->release(room);
+    for (const auto& [reservation, key, value] : arriving) bare.table->release(reservation);
     EXPECT_TRUE(bare.table->reserve(64_KiB)) << "space has leaked";
   }
 }
@@ -114,8 +115,8 @@ TEST(Traces, MixedSizesUseTheCapacityWell) {
   double used = 0;
   constexpr int puts = 4000;
   for (int step = -1000; step < puts; ++step) {
-    const Table::Room room = bare.table->reserve(bare.any_size(1_KiB, 4_MiB)).value();
-    bare.table->commit(room, bare.layout.fingerprint(std::to_string(bare.random() % 2000)), 0);
+    const Table::Reservation reservation = bare.table->reserve(bare.any_size(1_KiB, 4_MiB)).value();
+    bare.table->commit(reservation, bare.layout.fingerprint(std::to_string(bare.random() % 2000)), 0);
     if (step >= 0) used += static_cast<double>(bare.totals().used);
   }
   EXPECT_GT(used / puts / 128_MiB, 0.85);

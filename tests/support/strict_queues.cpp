@@ -152,7 +152,7 @@ void Pair::start(std::uint32_t depth, bool /*peer_autonomous*/) {
 }
 
 bool Pair::admit(Work& work) {
-  const fabric::Request& request = work.request;
+  const fabric::WorkRequest& request = work.request;
   if (request.opcode == Opcode::bind || request.opcode == Opcode::invalidate) {
     if (!require(request.window != nullptr, "a bind or an invalidate names its window")) return false;
     work.window = key_of(*request.window);
@@ -190,7 +190,7 @@ bool Pair::admit(Work& work) {
   return work.key != nullptr;
 }
 
-void Pair::post(std::span<const fabric::Request> requests, bool confirm_writes) noexcept {
+void Pair::post(std::span<const fabric::WorkRequest> requests, bool confirm_writes) noexcept {
   World& world = domain.world;
   const Lock lock(world.mutex);
   const auto slots = static_cast<std::uint32_t>(requests.size()) + fabric::batch_overhead;
@@ -205,7 +205,7 @@ void Pair::post(std::span<const fabric::Request> requests, bool confirm_writes) 
 
   const auto lateness = world.random() % 8 == 0 ? 500us : 0us;
   batches.push_back(std::make_shared<Batch>(Batch{requests.size(), slots, confirm_writes, Clock::now() + lateness}));
-  for (const fabric::Request& request : requests) {
+  for (const fabric::WorkRequest& request : requests) {
     Work work;
     work.request = request;
     work.batch = batches.back();

@@ -25,7 +25,7 @@ std::byte* reach(const Pair& responder, std::uint32_t key, std::uint64_t address
 
 bool change_window(Pair& pair, const Work& work) {
   Key& window = *work.window;
-  const fabric::Request& request = work.request;
+  const fabric::WorkRequest& request = work.request;
   if (window.destroyed) return false;
   if (request.opcode == fabric::Opcode::invalidate) {
     if (!require(window.bound_to == &pair && window.value == request.remote_key,
@@ -47,7 +47,7 @@ bool change_window(Pair& pair, const Work& work) {
 
 /// Puts a write or a send on the wire.
 void emit(Pair& pair, Work& work, TimePoint now) {
-  const fabric::Request& request = work.request;
+  const fabric::WorkRequest& request = work.request;
   const bool writes = request.opcode == fabric::Opcode::write;
   Packet packet{writes ? Packet::Kind::write : Packet::Kind::send, request.remote_key, request.remote_address,
                 std::move(work.copy)};
@@ -154,7 +154,7 @@ bool answer_reads(Pair& pair, TimePoint now) {
   std::vector<std::pair<Bytes, const std::byte*>> pieces;
   bool refused = false;
   while (!refused && is_open(responder) && !pair.reads.empty() && pair.reads.front().due <= now) {
-    const fabric::Request& request = pair.reads.front().request;
+    const fabric::WorkRequest& request = pair.reads.front().request;
     const std::byte* source =
         reach(*responder, request.remote_key, request.remote_address, request.length, &fabric::Rights::remote_read);
     refused = source == nullptr;

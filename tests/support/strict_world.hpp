@@ -162,7 +162,7 @@ struct Batch {
 };
 
 struct Work {
-  fabric::Request request;
+  fabric::WorkRequest request;
   std::shared_ptr<Batch> batch;
   std::shared_ptr<Key> key;  ///< Of the local memory, or a bind's parent.
   std::shared_ptr<Key> window;
@@ -195,7 +195,7 @@ struct Pair final : fabric::QueuePair {
   Pair(Domain& owner, const fabric::QueuePairConfig& wanted, std::shared_ptr<Link> connection, std::size_t end);
   ~Pair() override;
   void start(std::uint32_t depth, bool peer_autonomous) override;
-  void post(std::span<const fabric::Request> batch, bool confirm_writes) noexcept override;
+  void post(std::span<const fabric::WorkRequest> batch, bool confirm_writes) noexcept override;
   void post_receive(const fabric::Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return 0; }
   [[nodiscard]] ConstBytes peer_data() const override;

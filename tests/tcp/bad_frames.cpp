@@ -9,7 +9,7 @@ namespace {
 
 class BadFrames : public RawRig {
  protected:
-  void expect_cut_off(const Memory& frames, Fault fault, const Greeting& request = {}) {
+  void expect_cut_off(const Memory& frames, Fault fault, const MpaFrame& request = {}) {
     Peer peer = join(request);
     const End& server = ends.back();
     peer.put(frames);
@@ -121,7 +121,7 @@ TEST_F(BadFrames, APeerMayInvalidateItsOwnWindowButNoRegistration) {
 
   Peer peer = join();
   const auto window = device->create_window();
-  Request bind = transfer(Opcode::bind, middle, window->next_key(), 0);
+  WorkRequest bind = transfer(Opcode::bind, middle, window->next_key(), 0);
   bind.window = window.get();
   ends.back().post(bind);
   peer.put(read_frame(1, bind.remote_key, start, 1) + invalidating_frame(1, "done", bind.remote_key) +

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "fabric/tcp/greeting.hpp"
+#include "fabric/tcp/mpa_frame.hpp"
 #include "tcp/frames.hpp"
 
 namespace longarm::fabric::tcp::test {
@@ -20,14 +20,14 @@ Memory hex(std::string digits) {
 Memory hex_request(const std::string& rest) { return hex("4d504120 49442052 65712046 72616d65" + rest); }
 Memory hex_reply(const std::string& rest) { return hex("4d504120 49442052 65702046 72616d65" + rest); }
 
-std::optional<Greeting> parse_request(const Memory& bytes) {
-  GreetingParser parser(Greeting::Kind::request);
-  auto state = GreetingParser::State::incomplete;
-  for (std::size_t at = 0; at < bytes.size() && state == GreetingParser::State::incomplete; ++at) {
+std::optional<MpaFrame> parse_request(const Memory& bytes) {
+  MpaParser parser(MpaFrame::Kind::request);
+  auto state = MpaParser::State::incomplete;
+  for (std::size_t at = 0; at < bytes.size() && state == MpaParser::State::incomplete; ++at) {
     state = parser.feed({&bytes[at], 1});
   }
-  EXPECT_NE(state, GreetingParser::State::incomplete);
-  return state == GreetingParser::State::complete ? std::optional(parser.greeting()) : std::nullopt;
+  EXPECT_NE(state, MpaParser::State::incomplete);
+  return state == MpaParser::State::complete ? std::optional(parser.mpa_frame()) : std::nullopt;
 }
 
 Memory answer(const std::string& request, std::uint32_t served, std::uint32_t issued) {

@@ -24,10 +24,10 @@ class Handshakes : public RawRig {
   }
 
   /// Answers our end's call to `raw_address`.
-  Peer answer(Greeting reply, const Memory& behind = {}) {
+  Peer answer(MpaFrame reply, const Memory& behind = {}) {
     Peer peer = pick_up();
-    peer.get_greeting(Greeting::Kind::request);
-    reply.kind = Greeting::Kind::reply;
+    peer.get_mpa_frame(MpaFrame::Kind::request);
+    reply.kind = MpaFrame::Kind::reply;
     peer.put(encode(reply) + behind);
     return peer;
   }
@@ -64,7 +64,7 @@ TEST_F(Handshakes, APortInUseIsNamed) {
 TEST_F(Handshakes, AServerOfAnotherProtocolIsForeign) {
   const End& client = dial(raw_address());
   Peer peer = pick_up();
-  peer.get_greeting(Greeting::Kind::request);
+  peer.get_mpa_frame(MpaFrame::Kind::request);
   EXPECT_EQ(client.pair->handshake_state(), "TCP connected, but no iWARP reply: is it a Longarm server?");
   peer.put("SSH-2.0\r\n");
   EXPECT_EQ(await_closure(client).cause, CloseReason::Cause::foreign);
@@ -73,13 +73,13 @@ TEST_F(Handshakes, AServerOfAnotherProtocolIsForeign) {
 
 TEST_F(Handshakes, AServerThatClosesIsTriedOnceWithRevisionOne) {
   const End& client = dial(raw_address(), "hello");
-  EXPECT_EQ(pick_up().get_greeting(Greeting::Kind::request).revision, 2);
+  EXPECT_EQ(pick_up().get_mpa_frame(MpaFrame::Kind::request).revision, 2);
   const Peer old = answer({.revision = 1, .enhanced = false});
   run_until([&] { return client.established; });
 
   const End& unlucky = dial(raw_address(), "hello");
-  pick_up().get_greeting(Greeting::Kind::request);
-  const Greeting second = pick_up().get_greeting(Greeting::Kind::request);
+  pick_up().get_mpa_frame(MpaFrame::Kind::request);
+  const MpaFrame second = pick_up().get_mpa_frame(MpaFrame::Kind::request);
   EXPECT_EQ(second.revision, 1);
   EXPECT_EQ(ConstBytes(second.data).text(), "hello");
   EXPECT_EQ(await_closure(unlucky).cause, CloseReason::Cause::unreachable);
@@ -144,7 +144,7 @@ TEST_F(Handshakes, ADeviceIsNudgedUntilItAnswers) {
 }
 
 TEST_F(Handshakes, ThePassiveSideWaitsForEachKindOfReadyMessage) {
-  const std::vector<std::pair<Greeting, Memory>> cases{
+  const std::vector<std::pair<MpaFrame, Memory>> cases{
       {{.revision = 1, .enhanced = false}, empty_write},
       {{.peer_to_peer = true, .ready_by_write = true}, empty_write},
       {{.peer_to_peer = true, .ready_by_read = true}, read_frame(1, 0, 0, 0)},
@@ -171,7 +171,7 @@ TEST_F(Handshakes, GarbageIsDroppedAndMarkersAreRefused) {
   EXPECT_TRUE(browser.get(1).empty());
   Peer marked = call();
   marked.put(encode({.markers = true}));
-  EXPECT_TRUE(marked.get_greeting(Greeting::Kind::reply).rejected);
+  EXPECT_TRUE(marked.get_mpa_frame(MpaFrame::Kind::reply).rejected);
   EXPECT_TRUE(requests.empty());
 }
 
@@ -201,7 +201,7 @@ TEST_F(Handshakes, RunningOutOfDescriptorsNeitherSpinsNorStopsTheListener) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   EXPECT_LT(wakes, 20);
   accept();
-  EXPECT_FALSE(peer.get_greeting(Greeting::Kind::reply).rejected);
+  EXPECT_FALSE(peer.get_mpa_frame(MpaFrame::Kind::reply).rejected);
 }
 
 TEST_F(Handshakes, ACallbackMayDestroyItsListener) {

@@ -41,9 +41,9 @@ TEST_F(WithNetworkOptions, BothEndsHaveTheTrafficClass) {
 TEST_F(WithNetworkOptions, AServerThatWantsCrcsAsksEveryClientAndChecksThem) {
   use({.crc = true});
   Peer peer = call();
-  peer.put(encode(Greeting{}));
+  peer.put(encode(MpaFrame{}));
   accept();
-  EXPECT_TRUE(peer.get_greeting(Greeting::Kind::reply).crc);
+  EXPECT_TRUE(peer.get_mpa_frame(MpaFrame::Kind::reply).crc);
   peer.put(write_frame(placeholder_key, 0, {}));  // Its CRC is zero.
   EXPECT_EQ(peer.get_terminate(), Fault::crc);
 }
@@ -52,8 +52,8 @@ TEST_F(WithNetworkOptions, AClientThatWantsCrcsAsksAndSendsThemWhateverTheReply)
   use({.crc = true});
   dial(raw_address());
   Peer peer = pick_up();
-  EXPECT_TRUE(peer.get_greeting(Greeting::Kind::request).crc);
-  peer.put(encode(Greeting{.kind = Greeting::Kind::reply}));
+  EXPECT_TRUE(peer.get_mpa_frame(MpaFrame::Kind::request).crc);
+  peer.put(encode(MpaFrame{.kind = MpaFrame::Kind::reply}));
   EXPECT_TRUE(crc_matches(peer.get_frame()));
 }
 

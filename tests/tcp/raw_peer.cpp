@@ -29,13 +29,13 @@ Memory RawRig::Peer::get(std::size_t count) {
   return bytes;
 }
 
-Greeting RawRig::Peer::get_greeting(Greeting::Kind kind) {
-  GreetingParser parser(kind);
+MpaFrame RawRig::Peer::get_mpa_frame(MpaFrame::Kind kind) {
+  MpaParser parser(kind);
   while (parser.wanted() != 0) {
     const Memory bytes = get(parser.wanted());
-    if (bytes.empty() || parser.feed(bytes) == GreetingParser::State::invalid) throw std::runtime_error("no greeting");
+    if (bytes.empty() || parser.feed(bytes) == MpaParser::State::invalid) throw std::runtime_error("no greeting");
   }
-  return parser.greeting();
+  return parser.mpa_frame();
 }
 
 Memory RawRig::Peer::get_frame() {
@@ -66,11 +66,11 @@ RawRig::Peer RawRig::call() {
   return {*this, std::move(socket)};
 }
 
-RawRig::Peer RawRig::join(const Greeting& request) {
+RawRig::Peer RawRig::join(const MpaFrame& request) {
   Peer peer = call();
   peer.put(encode(request));
   accept();
-  peer.get_greeting(Greeting::Kind::reply);
+  peer.get_mpa_frame(MpaFrame::Kind::reply);
   return peer;
 }
 

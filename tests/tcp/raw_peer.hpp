@@ -20,7 +20,7 @@ class RawRig : public Rig {
     void put(ConstBytes bytes);
     /// Fewer if the connection ends.
     Memory get(std::size_t count);
-    Greeting get_greeting(Greeting::Kind kind);
+    MpaFrame get_mpa_frame(MpaFrame::Kind kind);
     /// Empty if the connection ends.
     Memory get_frame();
     /// The cause in the Terminate that comes before the end, if one does.
@@ -35,7 +35,7 @@ class RawRig : public Rig {
   /// With TCP connected to the rig's listener, and nothing sent.
   Peer call();
   /// With the handshake done. Its server is `ends.back()`.
-  Peer join(const Greeting& request = {});
+  Peer join(const MpaFrame& request = {});
 
   /// A listener of the test's own, for our end to dial.
   [[nodiscard]] SocketAddress raw_address() const { return local_address_of(raw_listener_.get()); }

@@ -19,7 +19,7 @@ Memory pattern(std::size_t size, unsigned seed) {
   return memory;
 }
 
-Request transfer(Opcode opcode, Bytes local, std::uint32_t key, std::uint64_t address) {
+WorkRequest transfer(Opcode opcode, Bytes local, std::uint32_t key, std::uint64_t address) {
   return {.opcode = opcode,
           .length = static_cast<std::uint32_t>(local.size()),
           .local = local.data(),
@@ -28,7 +28,7 @@ Request transfer(Opcode opcode, Bytes local, std::uint32_t key, std::uint64_t ad
 }
 
 void End::send(std::string text) const {
-  Request request = transfer(Opcode::send, text, 0, 0);
+  WorkRequest request = transfer(Opcode::send, text, 0, 0);
   request.copied = true;
   post(request);
 }
@@ -134,7 +134,7 @@ std::pair<End&, End&> Rig::connect() {
   return {client, server};
 }
 
-void Rig::complete(End& end, const Request& request) {
+void Rig::complete(End& end, const WorkRequest& request) {
   const std::size_t before = end.batches;
   end.post(request);
   run_until([&] { return end.batches > before || end.closed; });

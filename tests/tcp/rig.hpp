@@ -26,11 +26,11 @@ struct End {
   std::size_t batches = 0;
   std::vector<std::string> messages;
 
-  void post(const Request& request, bool confirm_writes = true) const { pair->post({&request, 1}, confirm_writes); }
+  void post(const WorkRequest& request, bool confirm_writes = true) const { pair->post({&request, 1}, confirm_writes); }
   void send(std::string text) const;
 };
 
-Request transfer(Opcode opcode, Bytes local, std::uint32_t key, std::uint64_t address);
+WorkRequest transfer(Opcode opcode, Bytes local, std::uint32_t key, std::uint64_t address);
 
 class Rig : public testing::Test {
  protected:
@@ -53,7 +53,7 @@ class Rig : public testing::Test {
   /// A started client and its server.
   std::pair<End&, End&> connect();
   /// Posts a request and waits for its batch.
-  void complete(End& end, const Request& request);
+  void complete(End& end, const WorkRequest& request);
 
   std::uint32_t read_depth = 4;
   bool peer_autonomous = false;

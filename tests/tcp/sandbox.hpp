@@ -41,7 +41,7 @@ class Sandbox {
     sender_.set_limits(read_depth, 100);
     for (const std::uint32_t id : {0, 1}) {
       receiver_.post({.data = open_.emplace_back(carve(small_size)).data(), .length = small_size, .id = id});
-      const Request read{.length = sink_sizes[id], .local = open_.emplace_back(carve(sink_sizes[id])).data()};
+      const WorkRequest read{.length = sink_sizes[id], .local = open_.emplace_back(carve(sink_sizes[id])).data()};
       sender_.enqueue({&read, 1}, false);
     }
     drain(SIZE_MAX);
@@ -80,15 +80,15 @@ class Sandbox {
   /// As one write to a socket that has `room`. Returns whether there is more to send.
   bool drain(std::size_t room) {
     attempt([&] {
-      sender_.prepare(burst_, burst_.limit);
+      sender_.prepare(outgoing_, outgoing_.limit);
       std::size_t sent = 0;
-      for (const iovec& part : burst_.parts()) {
+      for (const iovec& part : outgoing_.parts()) {
         const auto* bytes = static_cast<const std::byte*>(part.iov_base);
         const std::size_t count = std::min(part.iov_len, room - sent);
         outcome_.output.insert(outcome_.output.end(), bytes, bytes + count);
         sent += count;
       }
-      sender_.advance(burst_, sent);
+      sender_.advance(outgoing_, sent);
     });
     return !outcome_.fault && sender_.has_output();
   }
@@ -185,7 +185,7 @@ class Sandbox {
   Stream stream_{.id = 1, .keys = reader_, .events = events_};
   Sender sender_{stream_};
   Receiver receiver_{stream_, sender_, nullptr};
-  Burst burst_;
+  SendBatch outgoing_;
   Outcome outcome_;
 };
 

@@ -34,7 +34,7 @@ TEST_F(Transfers, ReadsPastTheDepthWaitAndGiveOneCompletion) {
   Memory remote = pattern(64'000);
   Memory sink(remote.size());
   const auto registration = device->register_memory(remote, read_write);
-  std::vector<Request> batch;
+  std::vector<WorkRequest> batch;
   for (std::size_t at = 0; at < sink.size(); at += 64) {
     batch.push_back(transfer(Opcode::read, {&sink[at], 64}, registration->remote_key(), address_of(remote) + at));
   }
@@ -94,7 +94,7 @@ TEST_F(Transfers, AMessageSentJustBeforeLeavingIsDelivered) {
 TEST_F(Transfers, AWindowWorksUntilInvalidatedEvenAfterItsTagWraps) {
   Memory memory(64);
   const auto window = device->create_window();
-  Request bind = transfer(Opcode::bind, memory, 0, 0);
+  WorkRequest bind = transfer(Opcode::bind, memory, 0, 0);
   bind.window = window.get();
   bind.window_writable = true;
   for (unsigned round = 0; round < 300; ++round) {
@@ -116,7 +116,7 @@ TEST_F(Transfers, AWindowWorksUntilInvalidatedEvenAfterItsTagWraps) {
 TEST_F(Transfers, AWindowIsUselessOnAnotherConnection) {
   Memory memory = pattern(64);
   const auto window = device->create_window();
-  Request bind = transfer(Opcode::bind, memory, window->next_key(), 0);
+  WorkRequest bind = transfer(Opcode::bind, memory, window->next_key(), 0);
   bind.window = window.get();
   complete(client, bind);
 
@@ -143,7 +143,7 @@ TEST_F(Transfers, MemoryMayBeFreedOnAnotherThreadWhileAPeerUsesIt) {
     auto remote = std::make_unique<Memory>(round % 4 < 2 ? 1000 : 1_MiB);
     Memory local(remote->size());
     auto registration = device->register_memory(*remote, read_write);
-    const Request request =
+    const WorkRequest request =
         transfer(round % 2 == 0 ? Opcode::read : Opcode::write, local, registration->remote_key(), address_of(*remote));
     complete(user, request);
     const std::jthread revoker([&] {
@@ -179,7 +179,7 @@ TEST_F(Transfers, AnArmedQueueWakesForALaterPostAndForABusyConnection) {
   // A queue of its own thread would hear one connection only; do the same here, until it is read directly.
   Memory remote(8);
   const auto registration = device->register_memory(remote, read_write);
-  const Request write = transfer(Opcode::write, remote, registration->remote_key(), address_of(remote));
+  const WorkRequest write = transfer(Opcode::write, remote, registration->remote_key(), address_of(remote));
   for (int count = 0; count < 50; ++count) {
     client.post(write, false);
     while (queue->poll(completions) != 0) continue;

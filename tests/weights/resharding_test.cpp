@@ -1,9 +1,9 @@
 // From a publisher's tensors to a reader's, with no network, against a model that moves one element at a time.
 
 #include "weights/plan.hpp"
+#include "weights/read_batcher.hpp"
 #include "weights/samples.hpp"
 #include "weights/snapshot.hpp"
-#include "weights/transfer.hpp"
 
 namespace longarm::weights {
 namespace {
@@ -69,15 +69,15 @@ class Ranks {
     files_.push_back(std::make_shared<FileLayout>(parse_rank_file("f", parse_header(file.bytes(), file.size(), "f"))));
   }
 
-  [[nodiscard]] Catalog catalog() const { return Catalog::of_ranks(files_); }
+  [[nodiscard]] TensorIndex catalog() const { return TensorIndex::of_ranks(files_); }
 
   void load(const Tensor& target, Transport transport = Transport::tcp) {
-    const Catalog known = catalog();
-    const Plan plan(known, {&target, 1});
-    Transfer transfer(transport, [&](std::span<ReplicaExtent> extents) {
+    const TensorIndex known = catalog();
+    const LoadPlan plan(known, {&target, 1});
+    ReadBatcher transfer(transport, [&](std::span<ReplicaExtent> extents) {
       for (const ReplicaExtent& extent : extents) read(extent);
     });
-    for (const Piece& piece : plan.pieces()) {
+    for (const ShardCopy& piece : plan.pieces()) {
       const std::size_t file = known.shards(piece.tensor)[piece.shard].places.back().file;
       Block block = piece.block;
       block.from += files_[file]->header.data_start;

@@ -152,8 +152,8 @@ const Setting& setting(std::string_view name) {
   return settings.at(found - settings.begin());
 }
 
-Source Source::parse(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
-  Source source;
+RegionSource RegionSource::parse(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
+  RegionSource source;
   source.name = trim(name);
   if (source.name.ends_with('/')) source.name.pop_back();
   check_name("region", source.name);

@@ -13,7 +13,7 @@
 namespace longarm::cli {
 
 /// One NAME=SOURCE of `serve`.
-struct Source {
+struct RegionSource {
   enum class Kind { size, path, copy };
 
   std::string name;
@@ -24,10 +24,10 @@ struct Source {
   bool map = false;
   std::optional<Duration> save_every;
 
-  bool operator==(const Source&) const = default;
+  bool operator==(const RegionSource&) const = default;
 
   /// A relative path is taken from `folder`. Throws `invalid_argument`.
-  static Source parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
+  static RegionSource parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
 };
 
 /// One `[tokens.NAME]` of the configuration file.
@@ -77,7 +77,7 @@ struct Arguments {
   LogLevel log_level = LogLevel::info;
   bool json = false;
 
-  std::vector<Source> sources;
+  std::vector<RegionSource> sources;
   std::vector<StoreSetting> stores;
   std::vector<std::string> writable;
   std::vector<std::string> mapped;

@@ -9,9 +9,9 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
-#include "files/input_file.hpp"
 #include "cli/options/suggestion.hpp"
 #include "cli/options/values.hpp"
+#include "files/input_file.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -72,7 +72,7 @@ const Keys first_options{"transport",   "timeout",     "token-file",   "registry
                          "log-level",   "json",        "listen",       "writable", "threads",
                          "max-clients", "max-payload", "allow-anyone", "name",     "metrics"};
 
-void check_region(const Source& source) {
+void check_region(const RegionSource& source) {
   const char* mistake = nullptr;
   if (source.location.empty()) {
     mistake = R"(it has no file; write one like { file = "state.bin" }, or NAME = "1GiB" for zeroed memory)";
@@ -208,9 +208,9 @@ class ConfigFile {
   }
 
   void add_region(const toml::key& key, const toml::node& node) const {
-    Source source = Source::parse(key.str(), node.is_table() ? "0" : as_typed(node), folder_);
+    RegionSource source = RegionSource::parse(key.str(), node.is_table() ? "0" : as_typed(node), folder_);
     if (node.is_table()) {
-      source.kind = Source::Kind::path;
+      source.kind = RegionSource::Kind::path;
       for_each_key(*node.as_table(), region_keys, [&](const std::string& name, const toml::node& value) {
         const std::string text(trim(as_typed(value)));
         if (name == "file" && (text.starts_with('@') || text.find("://") != std::string::npos)) {

@@ -7,7 +7,7 @@ namespace longarm::cli {
 
 void HostedStores::check(const Arguments& arguments) {
   for (const StoreSetting& store : arguments.stores) {
-    for (const Source& source : arguments.sources) {
+    for (const RegionSource& source : arguments.sources) {
       if (!(store.name + "/.store/").starts_with(source.name + '/')) continue;
       fail(Errc::invalid_argument, "store {} and region {} are in each other's way; rename one", quote(store.name),
            quote(source.name));

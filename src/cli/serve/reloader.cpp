@@ -9,9 +9,9 @@
 #include "base/settings.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/serve/hosted_stores.hpp"
 #include "cli/output/logging.hpp"
 #include "cli/output/terminal.hpp"
+#include "cli/serve/hosted_stores.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -25,7 +25,7 @@ bool is_read_once(const std::string& path) {
 
 }  // namespace
 
-Reloader::Reloader(const Arguments& started, Server& server, Publisher& publisher)
+Reloader::Reloader(const Arguments& started, Server& server, SourcePublisher& publisher)
     : started_(started),
       server_(server),
       publisher_(publisher),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "files/publisher.hpp"
+#include "files/source_publisher.hpp"
 
 namespace longarm::cli {
 
@@ -8,7 +8,7 @@ namespace longarm::cli {
 class Reloader {
  public:
   /// `started` must outlive it.
-  Reloader(const Arguments& started, Server& server, Publisher& publisher);
+  Reloader(const Arguments& started, Server& server, SourcePublisher& publisher);
 
   /// Applies the configuration, whole or not at all, and then looks at the sources. It logs how that went.
   void reload();
@@ -21,7 +21,7 @@ class Reloader {
 
   const Arguments& started_;
   Server& server_;
-  Publisher& publisher_;
+  SourcePublisher& publisher_;
   std::string token_;
   NamedTokens tokens_;
 };

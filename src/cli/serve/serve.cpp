@@ -5,14 +5,14 @@
 #include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/serve/listen_check.hpp"
 #include "cli/output/logging.hpp"
-#include "cli/serve/metrics.hpp"
-#include "cli/process.hpp"
-#include "cli/serve/reloader.hpp"
 #include "cli/output/reports.hpp"
-#include "cli/serve/requests.hpp"
 #include "cli/output/terminal.hpp"
+#include "cli/process.hpp"
+#include "cli/serve/listen_check.hpp"
+#include "cli/serve/metrics.hpp"
+#include "cli/serve/reloader.hpp"
+#include "cli/serve/requests.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -51,7 +51,7 @@ void check_configuration(const Arguments& arguments) {
   start_logging(std::max(arguments.log_level, LogLevel::warning), LogStyle::plain);
   rehearse_start(server.options());
   const std::size_t tokens = arguments.tokens.size() + (server.options().token.empty() ? 0 : 1);
-  const auto copies = std::ranges::count(arguments.sources, Source::Kind::copy, &Source::kind);
+  const auto copies = std::ranges::count(arguments.sources, RegionSource::Kind::copy, &RegionSource::kind);
   flush_log();
   print(format_report(CheckReport{regions, static_cast<std::size_t>(copies), arguments.stores.size(), tokens},
                       arguments.json));
@@ -67,7 +67,7 @@ void run_serve(const Arguments& arguments) {
 
   Server server(arguments.server_options());
   SavedRegions saved;
-  Publisher publisher(server, saved);
+  SourcePublisher publisher(server, saved);
   HostedStores stores(arguments);
   const auto stop_and_save = [&] {
     server.stop();
@@ -78,7 +78,7 @@ void run_serve(const Arguments& arguments) {
   if (!arguments.metrics.empty()) metrics.emplace(arguments.metrics, server, stores, saved);
 
   std::vector<Descriptor> reserved_ports = reserve_ports(server.options());
-  const auto takes_long = [](const Source& source) { return source.kind != Source::Kind::size; };
+  const auto takes_long = [](const RegionSource& source) { return source.kind != RegionSource::Kind::size; };
   if (std::ranges::any_of(arguments.sources, takes_long) || !arguments.stores.empty()) {
     rehearse_quietly(server, arguments.log_level);
   }

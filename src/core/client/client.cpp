@@ -25,7 +25,7 @@ class ConnectTask final : public PeerTask {
 
 Operation<Connection> start_connect(Engine& engine, const auto& where, const ConnectOptions& options) {
   return launch<Connection>(engine, [&]() -> Task& {
-    Target target(where);
+    ConnectTarget target(where);
     target.wait_for_server = options.wait_for_server.value_or(engine.options().wait_for_server);
     if (target.needs_registry()) engine.network().registry();  // A location that makes no sense is no reason to wait.
     auto& task = engine.scheduler().make<ConnectTask>(engine.make_peer(std::move(target)), options.timeout);

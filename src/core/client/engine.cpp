@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "client/rails/link_threads.hpp"
+#include "client/rails/rail_threads.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -20,15 +20,15 @@ Engine::Engine(std::shared_ptr<ContextCore> context, ClientOptions options)
       network_(scheduler_.loop(), std::move(context), std::move(options)),
       memory_(scheduler_, network_.context()) {}
 
-std::shared_ptr<Peer> Engine::make_peer(Target target) {
+std::shared_ptr<Peer> Engine::make_peer(ConnectTarget target) {
   auto peer = scheduler_.make_part<Peer>(scheduler_, network_, memory_, std::move(target));
   peers_.push_back(*peer);
   return peer;
 }
 
-LinkThreads& Engine::link_threads() {
-  if (!link_threads_) link_threads_ = std::make_shared<LinkThreads>(network_);
-  return *link_threads_;
+RailThreads& Engine::rail_threads() {
+  if (!rail_threads_) rail_threads_ = std::make_shared<RailThreads>(network_);
+  return *rail_threads_;
 }
 
 void Engine::shut_down(const Error& why) {
@@ -37,7 +37,7 @@ void Engine::shut_down(const Error& why) {
   while (!scheduler_.loose_tasks().empty()) scheduler_.loose_tasks().pop_front().give_up(why);
   network_.close();
   // They are waited for outside the lock, since one may be releasing an owner of the program's.
-  if (link_threads_) scheduler_.retire_owner(std::move(link_threads_));
+  if (rail_threads_) scheduler_.retire_owner(std::move(rail_threads_));
 }
 
 void Engine::destroy() noexcept {

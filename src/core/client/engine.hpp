@@ -11,7 +11,7 @@
 
 namespace longarm::detail {
 
-class LinkThreads;
+class RailThreads;
 
 class Engine {
  public:
@@ -30,10 +30,10 @@ class Engine {
 
   // These need a `Scheduler::Entry`.
 
-  std::shared_ptr<Peer> make_peer(Target target);
+  std::shared_ptr<Peer> make_peer(ConnectTarget target);
   [[nodiscard]] const IntrusiveList<Peer>& peers() const { return peers_; }
   /// Made on first use.
-  LinkThreads& link_threads();
+  RailThreads& rail_threads();
   /// Gives every task up, and lets go of the devices. It runs none of the program's code.
   void shut_down(const Error& why);
 
@@ -47,7 +47,7 @@ class Engine {
   Network network_;
   TransferMemory memory_;
   IntrusiveList<Peer> peers_;
-  std::shared_ptr<LinkThreads> link_threads_;
+  std::shared_ptr<RailThreads> rail_threads_;
 };
 
 /// A task that has failed with the exception that is being handled, which is thrown again unless it is an Error or a

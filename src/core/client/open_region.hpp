@@ -4,14 +4,14 @@
 
 #include "base/intrusive_list.hpp"
 #include "client/task/scheduler.hpp"
-#include "queues/split.hpp"
 #include "local/local_mapping.hpp"
+#include "queues/split.hpp"
 #include "wire/messages.hpp"
 
 namespace longarm::detail {
 
 class Peer;
-struct SpreadRegion;
+struct StripedRegion;
 
 /// What is behind a RemoteRegion. Its keys are those of one connection, and are fetched again for the next.
 class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegion> {
@@ -71,7 +71,7 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
   }
 
   /// The rest of that stretch, from the offset on.
-  link::KeyedRange range_at(std::uint64_t offset) {
+  queues::KeyedRange range_at(std::uint64_t offset) {
     const Stretch& stretch = stretch_at(offset);
     return {address + offset, stretch.end - offset, stretch.key};
   }
@@ -91,7 +91,7 @@ class OpenRegion : public ListHook, public std::enable_shared_from_this<OpenRegi
       copies;  ///< Its transfers that aren't the connection's: on helper threads, on links or with a GPU.
 
   /// Other links keep the region open for as long as this lives.
-  std::shared_ptr<const SpreadRegion> spread;
+  std::shared_ptr<const StripedRegion> spread;
 
   bool held = false;             ///< The server counts it as open on the current connection.
   bool ready = false;            ///< It is held, and all its keys are here.

@@ -4,7 +4,7 @@
 
 #include "client/engine.hpp"
 #include "client/gpu/gpu_transfer.hpp"
-#include "client/rails/spreader.hpp"
+#include "client/rails/striper.hpp"
 #include "client/request/call_task.hpp"
 #include "client/request/open_task.hpp"
 #include "client/transfer/local_copy.hpp"
@@ -90,8 +90,8 @@ Operation<void> start_single(const RegionHandle& region, const AnyExtent& extent
     check_extents<opcode>(*open, std::span(&extent, 1));
     open->check_usable();
     if (extent.bytes.empty()) return engine.scheduler().make_ended();
-    if (Spreader* const spreader = open->peer->spreader_for(extent.bytes.size())) [[unlikely]]
-      return spreader->start(open, opcode, std::span(&extent, 1), options);
+    if (Striper* const striper = open->peer->striper_for(extent.bytes.size())) [[unlikely]]
+      return striper->start(open, opcode, std::span(&extent, 1), options);
     return engine.scheduler()
         .make<SingleTransfer>(open, opcode, ConstExtent{extent.offset, extent.bytes}, options)
         .start();
@@ -105,8 +105,8 @@ Operation<void> start_many(const RegionHandle& region, std::span<const AnyExtent
   return launch<void>(region.engine(), [&]() -> Task& {
     check_extents<opcode>(*region.part(), extents);
     region->check_usable();
-    if (Spreader* const spreader = spreader_for(*region->peer, extents)) [[unlikely]]
-      return spreader->start(region.part(), opcode, extents, options);
+    if (Striper* const striper = striper_for(*region->peer, extents)) [[unlikely]]
+      return striper->start(region.part(), opcode, extents, options);
     return region.engine().scheduler().make<BatchTransfer>(region.part(), opcode, extents, options).enqueue();
   });
 }
@@ -161,8 +161,8 @@ Operation<void> start_strided(const RegionHandle& region, const Slice& slice, co
     }
     open.check_usable();
     if (slice.packed.empty()) return scheduler.make_ended();
-    if (Spreader* const spreader = open.peer->spreader_for(slice.packed.size()))
-      return spreader->start(region.part(), opcode, runs, options);
+    if (Striper* const striper = open.peer->striper_for(slice.packed.size()))
+      return striper->start(region.part(), opcode, runs, options);
     return scheduler.make<StridedTransfer>(region.part(), opcode, std::move(runs), options).enqueue();
   });
 }

@@ -15,7 +15,7 @@ enum class Opcode : std::uint8_t { read, write, send, bind, invalidate };
 
 /// One work request. It is never longer than `max_msg_sz` (a bind: than its parent), and a read or write is never
 /// empty, but for a READ between two devices that aren't autonomous, which shows that the peer's program polls.
-struct Request {
+struct WorkRequest {
   Opcode opcode = Opcode::read;
   /// Write or send of at most `max_inline` bytes: they are copied before `post` returns, and need no local key.
   bool copied = false;
@@ -88,7 +88,7 @@ class QueuePair {
   /// the caller has reserved. READs past the depth wait in order. With `confirm_writes`, done means that the
   /// writes are in the peer's memory; without, only that their buffers are free. A send is delivered after
   /// earlier writes, but may overtake a READ. It never throws: a failure gives `closed` on a later poll.
-  virtual void post(std::span<const Request> batch, bool confirm_writes) noexcept = 0;
+  virtual void post(std::span<const WorkRequest> batch, bool confirm_writes) noexcept = 0;
 
   /// For a queue pair with no shared receive queue. It never throws, as `post`.
   virtual void post_receive(const Receive& receive) noexcept = 0;

@@ -82,10 +82,10 @@ Keys::Keys(Domain& domain, ConstBytes memory, fabric::Rights rights) : domain_(d
   for (ConstBytes rest = memory; !rest.empty();) {
     const std::size_t into_page = reinterpret_cast<std::uintptr_t>(rest.data()) % page;
     const ConstBytes part = rest.first(std::min(rest.size(), most - into_page));
-    Piece piece{.begin = part.data(),
-                .end = part.data() + part.size(),
-                .counted = domain.root().registrations_.take(),
-                .registration = domain.device().register_memory(part, rights)};
+    Segment piece{.begin = part.data(),
+                  .end = part.data() + part.size(),
+                  .counted = domain.root().registrations_.take(),
+                  .registration = domain.device().register_memory(part, rights)};
     if (piece.registration) {
       piece.local_key = piece.registration->local_key();
       piece.remote_key = piece.registration->remote_key();
@@ -114,15 +114,15 @@ Keys::~Keys() { deregister(); }
 void Keys::deregister() {
   if (pieces_.empty() || !pieces_.front().registration) return;
   domain_.root().registered_bytes_ -= pieces_.back().end - pieces_.front().begin;
-  for (Piece& piece : pieces_) {
+  for (Segment& piece : pieces_) {
     piece.registration.reset();
     piece.counted.reset();
   }
 }
 
-const Keys::Piece& Keys::search(const std::byte* address) const {
+const Keys::Segment& Keys::search(const std::byte* address) const {
   return *std::partition_point(pieces_.begin(), pieces_.end(),
-                               [&](const Piece& piece) { return piece.end <= address; });
+                               [&](const Segment& piece) { return piece.end <= address; });
 }
 
 Domain::Domain(std::shared_ptr<fabric::Fabric> fabric, std::shared_ptr<fabric::Device> device, Transport transport,

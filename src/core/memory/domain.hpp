@@ -14,7 +14,7 @@ namespace longarm::memory {
 /// Counts one kind of device object against its limit. Thread-safe.
 class ResourceCounter {
   struct Return {
-    void operator()(ResourceCounter* tally) const { --tally->used_; }
+    void operator()(ResourceCounter* share) const { --share->used_; }
   };
 
  public:
@@ -42,7 +42,7 @@ class Domain;
 /// The registrations that cover one stretch of memory in one domain, which outlives them.
 class Keys {
  public:
-  struct Piece {
+  struct Segment {
     const std::byte* begin = nullptr;
     const std::byte* end = nullptr;
     std::uint32_t local_key = 0;
@@ -57,18 +57,18 @@ class Keys {
   ~Keys();
 
   /// The piece that holds a byte of the memory.
-  [[nodiscard]] const Piece& at(const std::byte* address) const {
+  [[nodiscard]] const Segment& at(const std::byte* address) const {
     return address < pieces_.front().end ? pieces_.front() : search(address);
   }
-  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] const std::vector<Segment>& pieces() const { return pieces_; }
   /// Ends the registrations. Whoever still has the pieces finds keys that no longer work.
   void deregister();
 
  private:
-  [[nodiscard, gnu::noinline]] const Piece& search(const std::byte* address) const;
+  [[nodiscard, gnu::noinline]] const Segment& search(const std::byte* address) const;
 
   Domain& domain_;
-  std::vector<Piece> pieces_;
+  std::vector<Segment> pieces_;
 };
 
 /// Memory of its own, registered in one domain.

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "memory/gpu/gpu_sharing.hpp"
-#include "memory/gpu/stream_gate.hpp"
+#include "memory/gpu/stream_fence.hpp"
 #include "memory/region_memory.hpp"
 
 namespace longarm {
@@ -42,9 +42,9 @@ void add_gpu_memory(Digest& digest, ConstBytes rest) {
 }
 
 void settle_on_gpu(detail::RegionMemory& wrapped) {
-  memory::StreamGate gate;
-  wrapped.bytes = gate.add(wrapped.bytes);
-  gate.wait();
+  memory::StreamFence fence;
+  wrapped.bytes = fence.add(wrapped.bytes);
+  fence.wait();
   wrapped.shown_on_gpu = memory::on_default_stream(wrapped.bytes);
   wrapped.kind = detail::RegionMemory::Kind::gpu;
   wrapped.counted_descriptor = detail::try_count_descriptor(wrapped.bytes.size());

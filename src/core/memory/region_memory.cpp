@@ -21,7 +21,7 @@ std::shared_ptr<RegionMemory> memory_of(RegionMemory::Kind kind, Mapping mapping
   return memory;
 }
 
-std::shared_ptr<RegionMemory> share_memfd(Descriptor memfd, std::uint64_t size, Access access, Tally counted) {
+std::shared_ptr<RegionMemory> share_memfd(Descriptor memfd, std::uint64_t size, Access access, QuotaShare counted) {
   auto memory = memory_of(RegionMemory::Kind::shared, map_and_seal(memfd, size, access), access);
   memfd.keep_in_children();
   memory->descriptor = std::move(memfd);
@@ -66,14 +66,14 @@ Mapping map_and_seal(const Descriptor& memfd, std::uint64_t size, Access access)
 
 std::shared_ptr<RegionMemory> create_zeroed(std::uint64_t size, Access access) {
   check_memory_available(size, "a region");
-  Tally counted = try_count_descriptor(size);
+  QuotaShare counted = try_count_descriptor(size);
   auto memory = counted ? share_memfd(create_memfd(), size, access, std::move(counted)) : plain_memory(size, access);
   memory->counted_zeros = count_zeroed(size);
   return memory;
 }
 
 std::shared_ptr<RegionMemory> adopt_memfd(Descriptor memfd, std::uint64_t size, Access access) {
-  if (Tally counted = try_count_descriptor(size))
+  if (QuotaShare counted = try_count_descriptor(size))
     return share_memfd(std::move(memfd), size, access, std::move(counted));
   // A copy of a large one would double its memory for a while, to save one mapping.
   if (size >= large_region_size) return memory_of(RegionMemory::Kind::plain, map_and_seal(memfd, size, access), access);

@@ -51,8 +51,8 @@ struct RegionMemory final : fabric::MappedFile {
   std::atomic<bool> executable = false;
   std::string file_name;
   std::optional<FileStamp> file_stamp;
-  Tally counted_descriptor;
-  Tally counted_zeros;
+  QuotaShare counted_descriptor;
+  QuotaShare counted_zeros;
 
   /// Once true, it stays so. Always false for memory of other kinds.
   [[nodiscard]] bool file_has_changed() const noexcept;

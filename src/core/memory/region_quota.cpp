@@ -27,11 +27,11 @@ std::uint64_t mapping_limit() {
 
 }  // namespace
 
-Tally count_descriptor() { return {region_descriptors, 1}; }
+QuotaShare count_descriptor() { return {region_descriptors, 1}; }
 
-Tally try_count_descriptor(std::uint64_t region_size) {
+QuotaShare try_count_descriptor(std::uint64_t region_size) {
   const std::uint64_t limit = std::min(descriptor_limit(), mapping_limit());
-  Tally counted = count_descriptor();
+  QuotaShare counted = count_descriptor();
   if (region_descriptors <= limit / (region_size >= large_region_size ? 2 : 4)) return counted;
   static std::atomic<bool> said = false;
   if (!said.exchange(true)) {
@@ -43,8 +43,8 @@ Tally try_count_descriptor(std::uint64_t region_size) {
   return {};
 }
 
-Tally count_zeroed(std::uint64_t size) {
-  Tally counted(zeroed_bytes, size);
+QuotaShare count_zeroed(std::uint64_t size) {
+  QuotaShare counted(zeroed_bytes, size);
   const std::uint64_t total = zeroed_bytes;
   const std::uint64_t before = total - size;
   if (total < large_region_size) return counted;

@@ -8,17 +8,19 @@
 namespace longarm::detail {
 
 /// Adds to a total for as long as it lives.
-class Tally {
+class QuotaShare {
  public:
-  Tally() = default;
-  Tally(std::atomic<std::uint64_t>& total, std::uint64_t amount) : total_(&total), amount_(amount) { total += amount; }
-  Tally(Tally&& other) noexcept : total_(std::exchange(other.total_, nullptr)), amount_(other.amount_) {}
-  Tally& operator=(Tally&& other) noexcept {
+  QuotaShare() = default;
+  QuotaShare(std::atomic<std::uint64_t>& total, std::uint64_t amount) : total_(&total), amount_(amount) {
+    total += amount;
+  }
+  QuotaShare(QuotaShare&& other) noexcept : total_(std::exchange(other.total_, nullptr)), amount_(other.amount_) {}
+  QuotaShare& operator=(QuotaShare&& other) noexcept {
     std::swap(total_, other.total_);
     std::swap(amount_, other.amount_);
     return *this;
   }
-  ~Tally() {
+  ~QuotaShare() {
     if (total_ != nullptr) *total_ -= amount_;
   }
 
@@ -34,11 +36,11 @@ inline constexpr std::uint64_t large_region_size = std::uint64_t{16} << 20U;
 
 /// Counts a region's descriptor and mapping. Empty once regions have their share of the process's limits on those:
 /// a quarter, or half for a large region. The rest is for clients and for the program.
-Tally try_count_descriptor(std::uint64_t region_size);
+QuotaShare try_count_descriptor(std::uint64_t region_size);
 /// For a region that can't do without one.
-Tally count_descriptor();
+QuotaShare count_descriptor();
 
 /// Counts zeroed memory, which takes nothing until it is written, and warns when the host couldn't hold all of it.
-Tally count_zeroed(std::uint64_t size);
+QuotaShare count_zeroed(std::uint64_t size);
 
 }  // namespace longarm::detail

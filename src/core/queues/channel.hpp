@@ -1,10 +1,10 @@
 #pragma once
 // One queue pair, with the accounts that keep it within its send slots, completion entries and receives.
 
-#include "queues/lane.hpp"
+#include "queues/shared_queues.hpp"
 #include "queues/split.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
 /// What a channel reports to. An exception from any but the last closes the channel.
 class ChannelOwner {
@@ -36,12 +36,12 @@ class Channel {
  public:
   using Opener = std::function<std::unique_ptr<fabric::QueuePair>(const fabric::QueuePairConfig&)>;
 
-  Channel(Lane& lane, ChannelOwner& owner, const ChannelShape& shape, const Opener& open);
+  Channel(SharedQueues& shared_queues, ChannelOwner& owner, const ChannelShape& shape, const Opener& open);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
-  [[nodiscard]] Lane& lane() const { return lane_; }
+  [[nodiscard]] SharedQueues& shared_queues() const { return shared_queues_; }
   [[nodiscard]] fabric::QueuePair& queue_pair() const { return *queue_pair_; }
   [[nodiscard]] const RequestLimits& limits() const { return limits_; }
   void hand_to(ChannelOwner& owner) { owner_ = &owner; }
@@ -52,8 +52,8 @@ class Channel {
 
   /// Has the owner pumped soon.
   void schedule() {
-    if (!scheduled_.linked()) lane_.scheduled_.push_back(scheduled_);
-    lane_.loop_.request_flush();
+    if (!scheduled_.linked()) shared_queues_.scheduled_.push_back(scheduled_);
+    shared_queues_.loop_.request_flush();
   }
   /// Has the owner pumped when it is this channel's turn at `resource`.
   void wait_for(Resource resource);
@@ -67,9 +67,11 @@ class Channel {
   // Building a batch, inside `pump` only. When one of these finds no room, the owner is pumped once there is.
 
   /// Requests to fill in and then `add`.
-  std::span<fabric::Request> room();
+  std::span<fabric::WorkRequest> room();
   /// As `room`, but empty while much payload is on the wire: giving up has to wait for all of that.
-  std::span<fabric::Request> payload_room() { return bytes_out_ < window_ ? room() : std::span<fabric::Request>(); }
+  std::span<fabric::WorkRequest> payload_room() {
+    return bytes_out_ < window_ ? room() : std::span<fabric::WorkRequest>();
+  }
 
   /// Returns the number of the batch that they went into.
   std::uint64_t add(std::size_t requests, std::uint64_t bytes = 0, bool confirm_writes = false);
@@ -79,9 +81,9 @@ class Channel {
 
   /// Outside `pump`: posts one read or write as a batch of its own, and returns its number. Returns 0 if there is
   /// no room, or if others are in line for it.
-  std::uint64_t post_alone(const fabric::Request& request) {
-    if (std::min(send_slots_ - slots_out_, lane_.free_entries_) <= fabric::batch_overhead || bytes_out_ >= window_ ||
-        lane_.has_work()) {
+  std::uint64_t post_alone(const fabric::WorkRequest& request) {
+    if (std::min(send_slots_ - slots_out_, shared_queues_.free_entries_) <= fabric::batch_overhead ||
+        bytes_out_ >= window_ || shared_queues_.has_work()) {
       return 0;
     }
     bytes_out_ += request.length;
@@ -97,7 +99,8 @@ class Channel {
   /// Grows whenever anything moves.
   [[nodiscard]] std::uint64_t progress() const { return batches_done_ + queue_pair_->progress(); }
 
-  /// Adds to the receives that are posted for this channel, unless the lane would have fewer than `leave` left.
+  /// Adds to the receives that are posted for this channel, unless the shared queues would have fewer than `leave`
+  /// left.
   bool promise_receives(std::uint32_t count, std::uint32_t leave = 0);
   /// Gives back what it can of those beyond `count`: a queue pair's own receives stay until it is destroyed.
   void keep_receives(std::uint32_t count);
@@ -105,26 +108,27 @@ class Channel {
   [[nodiscard]] std::uint32_t most_receives() const;
 
  private:
-  friend class Lane;
+  friend class SharedQueues;
   // Larger requests would gain nothing, and make progress harder to see.
   static constexpr std::uint64_t max_request_bytes = 1_MiB;
   static constexpr std::uint64_t max_batch_bytes = 2_MiB;
 
-  static constexpr std::uint32_t max_send_buffers = 4;  // So that a peer that doesn't read can't hold the lane's.
+  static constexpr std::uint32_t max_send_buffers =
+      4;  // So that a peer that doesn't read can't hold all the shared ones.
 
   struct Batch {
     std::uint32_t slots = 0;
     std::uint32_t bytes = 0;
   };
 
-  void post(std::span<const fabric::Request> requests, std::uint32_t bytes, bool confirm_writes) {
+  void post(std::span<const fabric::WorkRequest> requests, std::uint32_t bytes, bool confirm_writes) {
     if (batches_posted_ - batches_done_ > ring_mask_) [[unlikely]]
       grow_ring();
     const auto slots = static_cast<std::uint32_t>(requests.size()) + fabric::batch_overhead;
     ring_[++batches_posted_ & ring_mask_] = {slots, bytes};
     slots_out_ += slots;
-    lane_.free_entries_ -= slots;
-    lane_.loop_.expect_work();
+    shared_queues_.free_entries_ -= slots;
+    shared_queues_.loop_.expect_work();
     queue_pair_->post(requests, confirm_writes);
   }
   void grow_ring();
@@ -133,8 +137,8 @@ class Channel {
     const Batch batch = ring_[++batches_done_ & ring_mask_];
     slots_out_ -= batch.slots;
     bytes_out_ -= batch.bytes;
-    lane_.free_entries_ += batch.slots;
-    lane_.released(Resource::entries);
+    shared_queues_.free_entries_ += batch.slots;
+    shared_queues_.released(Resource::entries);
     if (send_buffers_held_ > 0) free_send_buffers(batches_done_);
     if (pump_after_batch_) schedule();
     if (!closed_) owner_->on_batch(batches_done_);
@@ -147,7 +151,7 @@ class Channel {
   template <class Step>
   void guarded(Step step);
 
-  Lane& lane_;
+  SharedQueues& shared_queues_;
   ChannelOwner* owner_;
   RequestLimits limits_;
   memory::ResourceCounter::Token counted_;
@@ -180,4 +184,4 @@ class Channel {
   std::array<ChannelHook, static_cast<std::size_t>(Resource::count)> waiting_;
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

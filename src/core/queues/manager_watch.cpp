@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 namespace {
 
 std::unique_ptr<fabric::ConnectionManager> create_manager(fabric::Fabric& fabric, const NetworkOptions& network,
@@ -47,4 +47,4 @@ void ManagerWatch::service(OnFault on_fault) {
   }
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

@@ -5,7 +5,7 @@
 #include "fabric/fabric.hpp"
 #include "loop/event_loop.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
 /// Throws `invalid_argument` for a value that is out of range.
 void check_network_options(const NetworkOptions& network);
@@ -32,4 +32,4 @@ class ManagerWatch {
   loop::Watch watch_;
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

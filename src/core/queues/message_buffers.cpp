@@ -3,7 +3,7 @@
 #include "base/log.hpp"
 #include "wire/messages.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
 void MessageBuffers::reserve(std::size_t count) {
   if (count <= buffers_.size()) return;
@@ -83,4 +83,4 @@ void SharedReceives::renew_if_in_doubt() {
   while (!written_off_.empty()) buffers_.give_back(written_off_.front());
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

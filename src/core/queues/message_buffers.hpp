@@ -6,7 +6,7 @@
 #include "base/intrusive_list.hpp"
 #include "memory/domain.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
 struct MessageBuffer : ListHook {
   fabric::Receive receive;
@@ -83,4 +83,4 @@ class SharedReceives {
   std::uint64_t last_suspect_order_ = 0;  // A receive posted after this can't have been lost yet.
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

@@ -7,7 +7,7 @@
 #include "fabric/queues.hpp"
 #include "memory/domain.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
 /// What a channel's device asks of a read or write.
 struct RequestLimits {
@@ -25,15 +25,15 @@ struct KeyedRange {
 };
 
 /// Local bytes, as far as `registration` covers them. With no registration, all of them.
-inline KeyedRange local_range(const std::byte* start, std::uint64_t length, const memory::Keys::Piece* registration) {
+inline KeyedRange local_range(const std::byte* start, std::uint64_t length, const memory::Keys::Segment* registration) {
   const auto address = reinterpret_cast<std::uintptr_t>(start);
   if (registration == nullptr) return {address, length};
   return {address, std::min<std::uint64_t>(length, registration->end - start), registration->local_key};
 }
 
 /// The longest read or write that starts both ranges, neither of which is empty, and stays within both.
-inline fabric::Request first_request(fabric::Opcode opcode, KeyedRange local, KeyedRange remote,
-                                     const RequestLimits& limits) {
+inline fabric::WorkRequest first_request(fabric::Opcode opcode, KeyedRange local, KeyedRange remote,
+                                         const RequestLimits& limits) {
   const auto length =
       static_cast<std::uint32_t>(std::min<std::uint64_t>(std::min(local.length, remote.length), limits.longest));
   auto* const start = reinterpret_cast<std::byte*>(local.address);
@@ -46,4 +46,4 @@ inline fabric::Request first_request(fabric::Opcode opcode, KeyedRange local, Ke
           .remote_address = remote.address};
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

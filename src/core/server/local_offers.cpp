@@ -4,7 +4,7 @@
 
 namespace longarm::detail {
 
-wire::LocalOffer LocalOffers::offer(const ExportRef& region, const std::shared_ptr<Grant>& grant,
+wire::LocalOffer LocalOffers::offer(const ServedRegionRef& region, const std::shared_ptr<Grant>& grant,
                                     std::uint64_t client_host) {
   using State = wire::LocalOffer::State;
   if (tickets_ == nullptr) return {.state = State::turned_off};

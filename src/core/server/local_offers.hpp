@@ -23,7 +23,7 @@ class LocalOffers {
   }
 
   /// For a region that the session has open.
-  wire::LocalOffer offer(const ExportRef& region, const std::shared_ptr<Grant>& grant, std::uint64_t client_host);
+  wire::LocalOffer offer(const ServedRegionRef& region, const std::shared_ptr<Grant>& grant, std::uint64_t client_host);
   wire::RingsOffer offer_rings(std::uint64_t client_host);
   /// Throws `protocol` unless the client has fetched them.
   Mapping take_rings();

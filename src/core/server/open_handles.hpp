@@ -23,7 +23,7 @@ class OpenHandles {
   void close(std::uint64_t id);
 
   struct Handle {
-    ExportRef region;  ///< This, or else the folder.
+    ServedRegionRef region;  ///< This, or else the folder.
     FolderRef folder;
     std::shared_ptr<Grant> grant{};  ///< The widest that the region has been opened with.
     std::uint64_t count = 0;

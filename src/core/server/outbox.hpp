@@ -10,7 +10,7 @@ namespace longarm::detail {
 class Outbox {
  public:
   /// The channel need not have been constructed yet.
-  explicit Outbox(link::Channel* channel) : channel_(channel) {}
+  explicit Outbox(queues::Channel* channel) : channel_(channel) {}
 
   /// Counts a request. Returns how many are now waiting for their replies to leave.
   std::uint32_t expect_reply() { return ++unanswered_; }
@@ -40,7 +40,7 @@ class Outbox {
   void queue(ConstBytes message);
   void send_queued();
 
-  link::Channel* channel_;
+  queues::Channel* channel_;
   std::uint32_t unanswered_ = 0;
   bool open_ = false;
   bool has_notice_ = false;

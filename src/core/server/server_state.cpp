@@ -16,7 +16,7 @@ ServerState::ServerState(ServerOptions given)
   check_at_least("read_depth", options.read_depth, 1);
   check_at_least("blocking_threads", options.blocking_threads, 1);
   check_limits(options.limits);
-  link::check_network_options(options.network);
+  queues::check_network_options(options.network);
   if (!options.name.empty()) registry::check_service_name(options.name);
   if (options.listen.empty()) options.listen = {"127.0.0.1"};
   options.transport = effective_transport(options.transport);

@@ -16,9 +16,10 @@ std::string describe_token(const Credential& credential) {
 
 }  // namespace
 
-Session::Session(const SessionContext& context, ServerLane& lane, Counters& counters, Admission& admission)
+Session::Session(const SessionContext& context, ServerQueues& shared_queues, Counters& counters,
+                 AdmittedClient& admission)
     : context_(context),
-      lane_(lane),
+      shared_queues_(shared_queues),
       slot_(std::move(admission.slot)),
       peer_(admission.request->peer_address()),
       credential_(admission.credential),
@@ -29,13 +30,13 @@ Session::Session(const SessionContext& context, ServerLane& lane, Counters& coun
                [&context, session_id = id()] { context.visit(session_id, &Session::on_watch_fired); }),
       outbox_(&channel_),
       calls_(context.calls, credential_, counters_, outbox_, &channel_,
-             !admission.hello.autonomous && !lane.lane().domain().capabilities().autonomous),
-      channel_(lane.lane(), *this,
+             !admission.hello.autonomous && !shared_queues.shared_queues().domain().capabilities().autonomous),
+      channel_(shared_queues.shared_queues(), *this,
                {.send_slots = admission.send_slots,
                 .initiator_depth = admission.answer.server_read_depth,
                 .responder_depth = admission.answer.read_depth,
                 .receives = wire::initial_credits,
-                .most_receives = lane.most_credits()},
+                .most_receives = shared_queues.most_credits()},
                [&](const fabric::QueuePairConfig& config) {
                  return admission.request->accept(config, admission.answer.encode());
                }) {
@@ -114,7 +115,8 @@ void Session::serve(const wire::Header& header, wire::Reader& in) {
       subscribed_ = may_have_notice_ = true;
       return answer();
     case MessageType::offer_rings:
-      if (!lane_.lane().domain().capabilities().takes_rings) fail(Errc::not_supported, "only tcp has rings");
+      if (!shared_queues_.shared_queues().domain().capabilities().takes_rings)
+        fail(Errc::not_supported, "only tcp has rings");
       return outbox_.put(header,
                          [&](wire::Writer& out) { local_offers_.offer_rings(in.get<std::uint64_t>()).encode(out); });
     case MessageType::start_rings:
@@ -155,8 +157,8 @@ void Session::open(const wire::Header& header, const wire::OpenRequest& request)
   }
 }
 
-std::pair<ExportRef, std::shared_ptr<Grant>> Session::hold_region(const wire::OpenRequest& request,
-                                                                  const Catalog::Query& query) {
+std::pair<ServedRegionRef, std::shared_ptr<Grant>> Session::hold_region(const wire::OpenRequest& request,
+                                                                        const Catalog::Query& query) {
   Catalog& catalog = context_.catalog;
   if (request.first_segment > 0) {
     if (!handles_.has_region(request.region_id))
@@ -178,11 +180,11 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
   try {
     const RegionMemory& memory = region->memory();
     if (memory.file_has_changed()) fail(Errc::stale, "the region's file has changed since the server mapped it");
-    memory::Domain& domain = lane_.lane().domain();
+    memory::Domain& domain = shared_queues_.shared_queues().domain();
     const std::optional<std::string> gpu_obstacle = region->gpu_obstacle(*granted, domain);
     const bool reachable = !gpu_obstacle || gpu_obstacle->empty();
     const auto pieces =
-        reachable ? std::span(granted->pin.keys(domain).pieces()) : std::span<const memory::Keys::Piece>();
+        reachable ? std::span(granted->pin.keys(domain).pieces()) : std::span<const memory::Keys::Segment>();
     if (request.first_segment > 0 && request.first_segment >= pieces.size()) {
       fail(Errc::protocol, "it asked for keys that its region doesn't have");
     }
@@ -212,7 +214,7 @@ void Session::open_region(const wire::Header& header, const wire::OpenRequest& r
 }
 
 wire::Credits Session::grant(const wire::Credits& wanted) {
-  const wire::Credits granted{.count = lane_.grant(channel_, wanted.count)};
+  const wire::Credits granted{.count = shared_queues_.grant(channel_, wanted.count)};
   if (granted.count > 0) slot_->show([&](ConnectionInfo& info) { info.credits = channel_.receives(); });
   return granted;
 }

@@ -3,7 +3,7 @@
 #include "server/calls/call_queue.hpp"
 #include "server/local_offers.hpp"
 #include "server/open_handles.hpp"
-#include "server/server_lane.hpp"
+#include "server/server_queues.hpp"
 #include "server/server_state.hpp"
 
 namespace longarm::detail {
@@ -11,7 +11,7 @@ namespace longarm::detail {
 class Session;
 
 /// A client that has been let in, on its way to the thread that will serve it.
-struct Admission {
+struct AdmittedClient {
   std::unique_ptr<fabric::ConnectRequest> request;
   wire::Hello hello;
   wire::Answer answer;
@@ -44,11 +44,11 @@ struct SessionContext {
 };
 
 /// One client's connection, on the server. It answers every request but a call and a `disconnect` at once.
-class Session final : link::ChannelOwner {
+class Session final : queues::ChannelOwner {
  public:
   /// Accepts the client.
-  Session(const SessionContext& context, ServerLane& lane, Counters& counters, Admission& admission);
-  ~Session() { lane_.take_back(channel_); }
+  Session(const SessionContext& context, ServerQueues& shared_queues, Counters& counters, AdmittedClient& admission);
+  ~Session() { shared_queues_.take_back(channel_); }
 
   [[nodiscard]] std::uint64_t id() const { return slot_->id(); }
   [[nodiscard]] bool sending() const { return !channel_.is_closed() && (!outbox_.empty() || !channel_.idle()); }
@@ -66,8 +66,8 @@ class Session final : link::ChannelOwner {
   void serve(const wire::Header& header, wire::Reader& in);
   void open(const wire::Header& header, const wire::OpenRequest& request);
   void open_region(const wire::Header& header, const wire::OpenRequest& request, const Catalog::Query& query);
-  std::pair<ExportRef, std::shared_ptr<Grant>> hold_region(const wire::OpenRequest& request,
-                                                           const Catalog::Query& query);
+  std::pair<ServedRegionRef, std::shared_ptr<Grant>> hold_region(const wire::OpenRequest& request,
+                                                                 const Catalog::Query& query);
   void note_refusal(std::string_view why);
   wire::Credits grant(const wire::Credits& wanted);
   std::uint64_t run_atomic(const wire::AtomicRequest& request);
@@ -77,7 +77,7 @@ class Session final : link::ChannelOwner {
   void send_notice();
 
   const SessionContext& context_;
-  ServerLane& lane_;
+  ServerQueues& shared_queues_;
   std::unique_ptr<ClientTable::Slot> slot_;
   SocketAddress peer_;
   Credential credential_;
@@ -89,7 +89,7 @@ class Session final : link::ChannelOwner {
   Watches::Watcher watcher_;
   Outbox outbox_;
   CallQueue calls_;
-  link::Channel channel_;  // Last, so that the queue pair goes before the memory that it uses.
+  queues::Channel channel_;  // Last, so that the queue pair goes before the memory that it uses.
 };
 
 }  // namespace longarm::detail

@@ -5,7 +5,8 @@
 
 namespace longarm::detail {
 
-Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget, const std::vector<Realm>& realms)
+Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget,
+               const std::vector<TenantDomain>& tenant_domains)
     : reclaimer_(*state.reclaimer),
       policy_(state.policy()),
       calls_(loop_, state.options, budget, state.handlers, state.buffers, reclaimer_,
@@ -24,7 +25,8 @@ Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget, con
                        if (const auto found = sessions_.find(id); found != sessions_.end()) run(*found->second);
                      });
                    }} {
-  for (const Realm& realm : realms) lanes_.push_back(std::make_unique<ServerLane>(loop_, realm, budget));
+  for (const TenantDomain& tenant_domain : tenant_domains)
+    server_queues_.push_back(std::make_unique<ServerQueues>(loop_, tenant_domain, budget));
   // Replies that were given before a stop still reach their callers.
   thread_.emplace(loop_, "longarm-server", [this] {
     return std::any_of(sessions_.begin(), sessions_.end(), [](const auto& entry) { return entry.second->sending(); });
@@ -39,20 +41,20 @@ void Worker::stop() {
   sessions_.clear();
 }
 
-void Worker::admit(Admission admission) {
+void Worker::admit(AdmittedClient admission) {
   const std::uint64_t place = admission.hello.predecessor != 0 ? admission.hello.predecessor : admission.slot->id();
   const std::lock_guard lock(waiting_mutex_);
-  Admission& waiting = waiting_[place];
+  AdmittedClient& waiting = waiting_[place];
   if (!waiting.request) loop_.mailbox()->post([this, place] { accept(take_waiting(place)); });
   std::swap(waiting, admission);
 }
 
-Admission Worker::take_waiting(std::uint64_t place) {
+AdmittedClient Worker::take_waiting(std::uint64_t place) {
   const std::lock_guard lock(waiting_mutex_);
   return std::move(waiting_.extract(place).mapped());
 }
 
-void Worker::accept(Admission admission) {
+void Worker::accept(AdmittedClient admission) {
   // First, so that none of its writes can land after the new connection's.
   sessions_.erase(admission.hello.predecessor);
   if (!admission.slot->take_up()) return;
@@ -60,14 +62,14 @@ void Worker::accept(Admission admission) {
   const std::shared_ptr<fabric::Device> device = admission.request->device();
   const std::shared_ptr<const Tenant> tenant = admission.credential.tenant =
       policy_->successor_of(admission.credential);
-  const auto lane = std::find_if(lanes_.begin(), lanes_.end(), [&](const auto& known) {
-    return tenant && known->token() == tenant->name && &known->lane().domain().root().device() == device.get();
+  const auto shared_queues = std::find_if(server_queues_.begin(), server_queues_.end(), [&](const auto& known) {
+    return tenant && known->token() == tenant->name && &known->shared_queues().domain().root().device() == device.get();
   });
-  if (lane == lanes_.end()) return;  // The token or the device has just been removed.
+  if (shared_queues == server_queues_.end()) return;  // The token or the device has just been removed.
   Counters& counters = counters_of(tenant->name);
   const std::string peer = admission.request->peer_address().to_string();
   try {
-    auto session = std::make_unique<Session>(context_, **lane, counters, admission);
+    auto session = std::make_unique<Session>(context_, **shared_queues, counters, admission);
     sessions_.emplace(session->id(), std::move(session));
     counters.add(&ServerCounters::connections_accepted);
     log(LogLevel::debug, "client {} has connected through {}", peer, device->name());
@@ -97,15 +99,16 @@ Counters& Worker::counters_of(const std::string& token) {
   return counters_[token];
 }
 
-void Worker::add_realm(const Realm& realm, const Budget& budget) {
-  if (thread_) thread_->run([&] { lanes_.push_back(std::make_unique<ServerLane>(loop_, realm, budget)); });
+void Worker::add_domain(const TenantDomain& tenant_domain, const Budget& budget) {
+  if (thread_)
+    thread_->run([&] { server_queues_.push_back(std::make_unique<ServerQueues>(loop_, tenant_domain, budget)); });
 }
 
-void Worker::drop_realm(const Realm& realm) {
-  loop_.mailbox()->post([this, removed = realm.domain, token = realm.token]() mutable {
-    std::erase_if(lanes_, [&](const auto& known) {
-      if (&known->lane().domain() != removed.get() || known->token() != token) return false;
-      known->lane().close_all("its device was removed");
+void Worker::drop_domain(const TenantDomain& tenant_domain) {
+  loop_.mailbox()->post([this, removed = tenant_domain.domain, token = tenant_domain.token]() mutable {
+    std::erase_if(server_queues_, [&](const auto& known) {
+      if (&known->shared_queues().domain() != removed.get() || known->token() != token) return false;
+      known->shared_queues().close_all("its device was removed");
       return true;
     });
     reclaimer_.drop(std::move(removed));  // The last reference deregisters every region.

@@ -33,14 +33,14 @@ void blame_source(const Arguments& arguments, const std::string& source, const s
 void check_distinct(const Arguments& arguments) {
   std::set<std::string> names;
   std::map<std::filesystem::path, std::string> savers;
-  for (const Source& source : arguments.sources) {
+  for (const RegionSource& source : arguments.sources) {
     blame_source(arguments, source.name, [&] {
       if (!names.insert(source.name).second) {
         fail(Errc::invalid_argument, "region {} is given twice; give each source a name of its own",
              quote(source.name));
       }
       const auto covers = [&](const std::string& name) { return is_within(source.name, name); };
-      if (source.kind == Source::Kind::copy && std::ranges::any_of(arguments.writable, covers)) {
+      if (source.kind == RegionSource::Kind::copy && std::ranges::any_of(arguments.writable, covers)) {
         fail(Errc::invalid_argument, "--writable: {} is a copy, and a copy is read-only", quote(source.name));
       }
       if (!source.save_every) return;
@@ -76,8 +76,8 @@ void warn_of_idle_patterns(const Arguments& arguments, const std::map<std::strin
   std::vector<std::string> others;
   others.reserve(arguments.stores.size() + arguments.sources.size());
   for (const StoreSetting& store : arguments.stores) others.push_back(store.name);
-  for (const Source& source : arguments.sources) {
-    if (source.kind == Source::Kind::copy) others.push_back(source.name);
+  for (const RegionSource& source : arguments.sources) {
+    if (source.kind == RegionSource::Kind::copy) others.push_back(source.name);
   }
   const auto matches_any = [&](const std::string& pattern) {
     const auto matches = [&](const std::string& name) {
@@ -105,8 +105,8 @@ std::size_t LoadedSources::check(const Arguments& arguments) {
   check_distinct(arguments);
   Surveyed surveyed;
   std::map<std::string, std::string> givers;
-  for (const Source& source : arguments.sources) {
-    if (source.kind == Source::Kind::copy) continue;
+  for (const RegionSource& source : arguments.sources) {
+    if (source.kind == RegionSource::Kind::copy) continue;
     blame_source(arguments, source.name, [&] {
       for (const auto& [name, entry] : surveyed[source.name] = survey_here(source, arguments, false)) {
         const std::string& giver = givers.try_emplace(name, source.name).first->second;
@@ -124,22 +124,22 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
   const bool same_options = arguments.writable == arguments_.writable && arguments.mapped == arguments_.mapped;
   const Arguments earlier = std::exchange(arguments_, arguments);
   const bool had_saved =
-      std::ranges::any_of(earlier.sources, [](const Source& one) { return one.save_every.has_value(); });
-  std::map<std::string, const Source*> known;
-  for (const Source& source : earlier.sources) known[source.name] = &source;
+      std::ranges::any_of(earlier.sources, [](const RegionSource& one) { return one.save_every.has_value(); });
+  std::map<std::string, const RegionSource*> known;
+  for (const RegionSource& source : earlier.sources) known[source.name] = &source;
 
   // Files are looked at first, so that a mistake is found before a long load or copy.
   Surveyed surveyed;
   std::vector<std::string> to_refresh;
-  std::vector<const Source*> edited;
-  for (const Source& source : arguments_.sources) {
-    const bool is_copy = source.kind == Source::Kind::copy;
+  std::vector<const RegionSource*> edited;
+  for (const RegionSource& source : arguments_.sources) {
+    const bool is_copy = source.kind == RegionSource::Kind::copy;
     if (known.contains(source.name) && *known[source.name] == source && (same_options || is_copy)) {
       to_refresh.push_back(source.name);
       surveyed[source.name].insert(of(source.name).begin(), of(source.name).end());
     } else {
       edited.push_back(&source);
-      if (had_saved && source.kind == Source::Kind::path) to_refresh.push_back(source.name);
+      if (had_saved && source.kind == RegionSource::Kind::path) to_refresh.push_back(source.name);
       if (!is_copy) blame_source(arguments_, source.name, [&] { surveyed[source.name] = survey(source, server_id); });
     }
     known.erase(source.name);
@@ -148,15 +148,15 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
   check_memory(surveyed);
 
   for (const auto& [dropped, source] : known) loaded_.erase(dropped);
-  for (const Source* source : edited) {
+  for (const RegionSource* source : edited) {
     blame_source(arguments_, source->name, [&] {
-      const bool is_copy = source->kind == Source::Kind::copy;
+      const bool is_copy = source->kind == RegionSource::Kind::copy;
       loaded_[source->name] = make_consistent(*source, is_copy ? survey(*source, server_id) : surveyed[source->name]);
     });
   }
   source_numbers_.clear();
   saved_by_file_.clear();
-  for (const Source& source : arguments_.sources) {
+  for (const RegionSource& source : arguments_.sources) {
     const Regions& regions = of(source.name);
     blame_source(arguments_, source.name, [&] { check_names(source.name, regions); });
     source_numbers_.emplace(source.name, source_numbers_.size());
@@ -167,7 +167,7 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
 }
 
 LoadedSources::Regions LoadedSources::load_changes(const std::string& source, std::uint64_t server_id) const {
-  const Source& given = arguments_.sources.at(source_numbers_.at(source));
+  const RegionSource& given = arguments_.sources.at(source_numbers_.at(source));
   Regions regions = make_consistent(given, survey(given, server_id));
   check_names(source, regions);
   return regions;
@@ -203,8 +203,8 @@ void LoadedSources::check_names(const std::string& source, const Regions& region
   }
 }
 
-Entries LoadedSources::survey(const Source& source, std::optional<std::uint64_t> server_id) const {
-  if (source.kind == Source::Kind::copy) {
+Entries LoadedSources::survey(const RegionSource& source, std::optional<std::uint64_t> server_id) const {
+  if (source.kind == RegionSource::Kind::copy) {
     return survey_copy(source, arguments_, {of(source.name).begin(), of(source.name).end()}, server_id);
   }
   Entries entries = survey_here(source, arguments_, false);
@@ -212,7 +212,7 @@ Entries LoadedSources::survey(const Source& source, std::optional<std::uint64_t>
   return entries;
 }
 
-void LoadedSources::keep_saved(const Source& source, Entries& entries) const {
+void LoadedSources::keep_saved(const RegionSource& source, Entries& entries) const {
   const auto entry = entries.find(source.name);
   if (entry == entries.end() || !entry->second.writable || entry->second.file.empty()) return;
   const std::string* const saver = saver_of(entry->second.file);
@@ -230,7 +230,7 @@ void LoadedSources::keep_saved(const Source& source, Entries& entries) const {
 void LoadedSources::check_memory(const Surveyed& surveyed) const {
   const std::uint64_t available = available_memory();
   std::uint64_t left = available;
-  for (const Source& source : arguments_.sources) {
+  for (const RegionSource& source : arguments_.sources) {
     if (!surveyed.contains(source.name)) continue;
     const Regions& known = of(source.name);
     for (const auto& [name, entry] : surveyed.at(source.name)) {
@@ -245,10 +245,10 @@ void LoadedSources::check_memory(const Surveyed& surveyed) const {
   }
 }
 
-LoadedSources::Regions LoadedSources::make_consistent(const Source& source, Entries entries) const {
+LoadedSources::Regions LoadedSources::make_consistent(const RegionSource& source, Entries entries) const {
   constexpr int most_tries = 4;
   Regions regions = of(source.name);
-  if (source.kind != Source::Kind::path || entries.contains(source.name)) {
+  if (source.kind != RegionSource::Kind::path || entries.contains(source.name)) {
     make_changed(source, entries, regions);
     return regions;
   }
@@ -276,7 +276,7 @@ LoadedSources::Regions LoadedSources::make_consistent(const Source& source, Entr
   }
 }
 
-void LoadedSources::make_changed(const Source& source, const Entries& entries, Regions& regions) {
+void LoadedSources::make_changed(const RegionSource& source, const Entries& entries, Regions& regions) {
   std::erase_if(regions, [&](const auto& known) {
     const auto entry = entries.find(known.first);
     return entry == entries.end() || entry->second.version != known.second.version;

@@ -40,14 +40,14 @@ class LoadedSources {
   [[nodiscard]] const std::string* saver_of(const std::string& file) const;
 
  private:
-  [[nodiscard]] Entries survey(const Source& source, std::optional<std::uint64_t> server_id) const;
+  [[nodiscard]] Entries survey(const RegionSource& source, std::optional<std::uint64_t> server_id) const;
   /// A save changes the file, and the file is older than the memory. So such a region is never loaded again.
-  void keep_saved(const Source& source, Entries& entries) const;
+  void keep_saved(const RegionSource& source, Entries& entries) const;
   void check_memory(const std::map<std::string, Entries>& surveyed) const;
   /// Makes the regions that `regions` lacks or has another version of, and drops those that `entries` lacks.
-  static void make_changed(const Source& source, const Entries& entries, Regions& regions);
+  static void make_changed(const RegionSource& source, const Entries& entries, Regions& regions);
   /// For a folder, repeats that until no file has changed meanwhile.
-  [[nodiscard]] Regions make_consistent(const Source& source, Entries entries) const;
+  [[nodiscard]] Regions make_consistent(const RegionSource& source, Entries entries) const;
   /// Throws if another source gives one of these names.
   void check_names(const std::string& source, const Regions& regions) const;
 

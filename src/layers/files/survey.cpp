@@ -8,8 +8,8 @@
 #include "base/error.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
-#include "files/folder_walk.hpp"
 #include "cli/output/terminal.hpp"
+#include "files/folder_walk.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -47,7 +47,7 @@ Entry file_entry(const std::string& path, const struct stat& file, bool writable
 }
 
 /// Its `file` has no links in it, since each save replaces that name.
-Entry saved_entry(const Source& source) {
+Entry saved_entry(const RegionSource& source) {
   std::error_code error;
   const std::filesystem::path path =
       std::filesystem::weakly_canonical(std::filesystem::absolute(source.location), error);
@@ -78,8 +78,8 @@ bool is_within(const std::string& name, const std::string& folder) {
   return (name + "/").starts_with(folder.ends_with('/') ? folder : folder + "/");
 }
 
-Entries survey_here(const Source& source, const Arguments& arguments, bool quietly) {
-  if (source.kind == Source::Kind::size) {
+Entries survey_here(const RegionSource& source, const Arguments& arguments, bool quietly) {
+  if (source.kind == RegionSource::Kind::size) {
     const auto make = [size = source.size] { return Region::create(size); };
     return {{source.name, {fmt::format("{} zeros", source.size), source.size, make, "", true}}};
   }
@@ -101,7 +101,7 @@ Entries survey_here(const Source& source, const Arguments& arguments, bool quiet
   return entries;
 }
 
-Entries survey_copy(const Source& source, const Arguments& arguments, const Entries& known,
+Entries survey_copy(const RegionSource& source, const Arguments& arguments, const Entries& known,
                     std::optional<std::uint64_t> own_id) {
   ClientOptions reaching = arguments.client_options();
   if (own_id) reaching.wait_for_server = false;  // The next reload would have to wait too.

@@ -14,23 +14,24 @@ constexpr std::uint64_t head_start = 4_MiB;
 
 }  // namespace
 
-double Chain::Mark::rate_until(const Mark& later) const {
+double CopyChain::Mark::rate_until(const Mark& later) const {
   return static_cast<double>(later.copied - copied) / std::chrono::duration<double>(later.time - time + 1us).count();
 }
 
-Chain::Chain(const Client& client, std::string service, std::uint64_t own_id, const std::vector<CopyPart>& parts)
+CopyChain::CopyChain(const Client& client, std::string service, std::uint64_t own_id,
+                     const std::vector<CopyPart>& parts)
     : client_(client), copiers_(client, std::move(service)), own_id_(own_id), parts_(parts) {
   copiers_.look_up_now();
 }
 
-std::shared_ptr<RelayLink> Chain::choose(std::uint64_t copied) {
+std::shared_ptr<RelayLink> CopyChain::choose(std::uint64_t copied) {
   const auto chosen = [&] { return trial_ ? trial_->link : parent_; };
   const bool over = Clock::now() - stint_start_.time >= (trial_ ? trial_->length : stint_length_);
   if (!std::exchange(reviewed_, true) || over || (chosen() && chosen()->failed())) review(copied);
   return chosen();
 }
 
-void Chain::review(std::uint64_t copied) {
+void CopyChain::review(std::uint64_t copied) {
   const Mark now{.copied = copied};
   if (copied > stint_start_.copied || !parent_) last_progress_ = now.time;
   copiers_.collect();
@@ -54,7 +55,7 @@ void Chain::review(std::uint64_t copied) {
   stint_length_ = std::min<Duration>(stint_length_ * 2, 1s);
 }
 
-std::vector<ServiceInfo> Chain::elders() const {
+std::vector<ServiceInfo> CopyChain::elders() const {
   const std::vector<ServiceInfo>& all = copiers_.servers();
   const auto self = std::find_if(all.begin(), all.end(), [&](auto& copier) { return copier.server_id == own_id_; });
   if (self == all.end() && own_id_ != 0) return {};
@@ -63,11 +64,11 @@ std::vector<ServiceInfo> Chain::elders() const {
   return elders;
 }
 
-std::shared_ptr<RelayLink> Chain::link_to(const ServiceInfo& elder, Duration patience) const {
+std::shared_ptr<RelayLink> CopyChain::link_to(const ServiceInfo& elder, Duration patience) const {
   return std::make_shared<RelayLink>(client_, elder, patience, parts_);
 }
 
-void Chain::follow_nearest_elder(std::uint64_t copied) {
+void CopyChain::follow_nearest_elder(std::uint64_t copied) {
   const auto is_parent = [&](const ServiceInfo& elder) { return parent_ && parent_->server_id() == elder.server_id; };
   std::vector<ServiceInfo> nearer = elders();
   nearer.erase(std::find_if(nearer.begin(), nearer.end(), is_parent), nearer.end());
@@ -95,7 +96,7 @@ void Chain::follow_nearest_elder(std::uint64_t copied) {
   }
 }
 
-void Chain::begin_trial(const Mark& now) {
+void CopyChain::begin_trial(const Mark& now) {
   // While nothing arrives at all, someone ahead is about to pass over a dead elder.
   if (!parent_ || now.copied == stint_start_.copied || now.time - last_trial_.time < trial_interval_) return;
   Trial trial;
@@ -120,7 +121,7 @@ void Chain::begin_trial(const Mark& now) {
   trial_ = std::move(trial);
 }
 
-void Chain::end_trial(const Mark& now) {
+void CopyChain::end_trial(const Mark& now) {
   Trial trial = *std::exchange(trial_, std::nullopt);
   last_trial_ = now;
   const bool usable = !trial.link || !trial.link->failed();

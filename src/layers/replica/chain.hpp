@@ -14,10 +14,10 @@ namespace longarm::replica {
 /// one that has died or fallen silent.
 /// A slow one can't be told from a slow source, so now and then it tries reading from further up, and stays
 /// there if that is much faster. Copiers only ever read from their elders, so they can't wait on each other.
-class Chain {
+class CopyChain {
  public:
   /// `own_id` is that of the copier's relay, or 0 if it has none.
-  Chain(const Client& client, std::string service, std::uint64_t own_id, const std::vector<CopyPart>& parts);
+  CopyChain(const Client& client, std::string service, std::uint64_t own_id, const std::vector<CopyPart>& parts);
 
   /// Where to read from now; null for the replicas. Call it often, also in the middle of a read.
   std::shared_ptr<RelayLink> choose(std::uint64_t copied);

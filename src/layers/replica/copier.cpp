@@ -158,7 +158,7 @@ class Copier {
   std::vector<std::string> digests_;  // Of what the parts hold.
   std::uint64_t total_ = 0;
   std::optional<Relay> relay_;
-  std::optional<Chain> chain_;
+  std::optional<CopyChain> chain_;
 };
 
 }  // namespace

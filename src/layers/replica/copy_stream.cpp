@@ -15,7 +15,7 @@ std::uint64_t end_of(const CopyPart& part) { return part.start + part.source.siz
 
 }  // namespace
 
-CopyStream::CopyStream(ReplicaReader& replicas, Chain* chain, const std::vector<CopyPart>& parts, std::size_t first,
+CopyStream::CopyStream(ReplicaReader& replicas, CopyChain* chain, const std::vector<CopyPart>& parts, std::size_t first,
                        std::size_t end, Events events)
     : replicas_(replicas),
       chain_(chain),

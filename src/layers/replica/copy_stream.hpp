@@ -20,7 +20,7 @@ class CopyStream {
   };
 
   /// Copies the parts from `first` up to `end`. With no `chain`, it reads from the replicas alone.
-  CopyStream(ReplicaReader& replicas, Chain* chain, const std::vector<CopyPart>& parts, std::size_t first,
+  CopyStream(ReplicaReader& replicas, CopyChain* chain, const std::vector<CopyPart>& parts, std::size_t first,
              std::size_t end, Events events);
   CopyStream(const CopyStream&) = delete;
   CopyStream& operator=(const CopyStream&) = delete;
@@ -51,7 +51,7 @@ class CopyStream {
   void drop_pieces();
 
   ReplicaReader& replicas_;
-  Chain* chain_;
+  CopyChain* chain_;
   const std::vector<CopyPart>& parts_;
   std::size_t end_part_;
   std::uint64_t end_position_;

@@ -31,7 +31,7 @@ Names::Names(std::string_view name)
   check_store_name(name);
 }
 
-std::string Request::encode(std::string_view key, const Hits& hits) {
+std::string CallArgs::encode(std::string_view key, const Hits& hits) {
   std::string args;
   args.reserve(1 + key.size() + sizeof hits.count + hits.slot_count * sizeof(Slot));
   args += static_cast<char>(key.size());
@@ -41,8 +41,8 @@ std::string Request::encode(std::string_view key, const Hits& hits) {
   return args;
 }
 
-Request Request::decode(ConstBytes args) {
-  Request request;
+CallArgs CallArgs::decode(ConstBytes args) {
+  CallArgs request;
   const std::size_t key_size = args.empty() ? 0 : static_cast<std::size_t>(args[0]);
   const std::size_t slots_at = 1 + key_size + sizeof request.hits.count;
   if (key_size > max_key_size || args.size() < slots_at) fail(Errc::protocol, "these aren't a store's arguments");

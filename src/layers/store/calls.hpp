@@ -34,13 +34,13 @@ struct Hits {
 };
 
 /// The arguments of all three.
-struct Request {
+struct CallArgs {
   std::string_view key;
   Hits hits;
 
   static std::string encode(std::string_view key, const Hits& hits);
   /// Throws `protocol`.
-  static Request decode(ConstBytes args);
+  static CallArgs decode(ConstBytes args);
 };
 
 }  // namespace longarm::store

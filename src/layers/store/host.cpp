@@ -44,21 +44,21 @@ class Host : public std::enable_shared_from_this<Host> {
   }
 
  private:
-  /// A put whose value is on its way. If it never gets there, its room is given back.
+  /// A put whose value is on its way. If it never gets there, its reservation is given back.
   struct Arrival {
     ~Arrival() {
-      if (host) host->abandon(room);
+      if (host) host->abandon(reservation);
     }
 
-    std::shared_ptr<Host> host;  // Null once the table has the room.
-    Table::Room room;
+    std::shared_ptr<Host> host;  // Null once the table has the reservation.
+    Table::Reservation reservation;
     Fingerprint key;
   };
 
   struct Put {
     Call call;
     Fingerprint key;
-    std::optional<Table::Room> room{};
+    std::optional<Table::Reservation> reservation{};
   };
 
   /// A page fault on a server's thread would hold up all its clients, and running out of memory there is fatal.
@@ -70,7 +70,7 @@ class Host : public std::enable_shared_from_this<Host> {
   }
 
   void start_put(Call call) {
-    const Request request = Request::decode(call.args());
+    const CallArgs request = CallArgs::decode(call.args());
     check_key(request.key);
     if (call.input_size() > std::min<std::uint64_t>(layout_.capacity, max_value_size)) {
       return call.fail(fmt::format("a value of {} is too large for this store", format_size(call.input_size())));
@@ -79,8 +79,8 @@ class Host : public std::enable_shared_from_this<Host> {
     {
       const std::lock_guard lock(mutex_);
       table_.count(request.hits);
-      put.room = table_.reserve(put.call.input_size());
-      if (!put.room) return waiting_.push_back(std::move(put));
+      put.reservation = table_.reserve(put.call.input_size());
+      if (!put.reservation) return waiting_.push_back(std::move(put));
     }
     receive(std::move(put));
   }
@@ -88,37 +88,37 @@ class Host : public std::enable_shared_from_this<Host> {
   void receive(Put put) {
     auto arrival = std::make_shared<Arrival>();
     arrival->host = shared_from_this();
-    arrival->room = *put.room;
+    arrival->reservation = *put.reservation;
     arrival->key = put.key;
-    put.call.receive(values_.slice(arrival->room.start, arrival->room.size), [arrival](Call call) {
+    put.call.receive(values_.slice(arrival->reservation.start, arrival->reservation.size), [arrival](Call call) {
       std::exchange(arrival->host, nullptr)->commit(*arrival, std::move(call));
     });
   }
 
   void commit(const Arrival& arrival, Call call) {
-    const ConstBytes value = values_.bytes().subspan(arrival.room.start, arrival.room.size);
+    const ConstBytes value = values_.bytes().subspan(arrival.reservation.start, arrival.reservation.size);
     const std::uint64_t checksum = value.size() <= longest_checksummed ? checksum_of(arrival.key, value) : 0;
     std::unique_lock lock(mutex_);
-    Located stored = table_.commit(arrival.room, arrival.key, checksum);
+    Located stored = table_.commit(arrival.reservation, arrival.key, checksum);
     resume_waiting(std::move(lock));
     call.reply(bytes_of(stored));
   }
 
-  void abandon(const Table::Room& room) {
+  void abandon(const Table::Reservation& reservation) {
     std::unique_lock lock(mutex_);
-    table_.release(room);
+    table_.release(reservation);
     resume_waiting(std::move(lock));
   }
 
-  // Puts wait only for other rooms, and this runs whenever one of those goes.
+  // Puts wait only for other reservations, and this runs whenever one of those goes.
   void resume_waiting(std::unique_lock<std::mutex> lock) {
     std::list<Put> resumed;
     std::uint64_t too_large = UINT64_MAX;
     for (auto next = waiting_.begin(); next != waiting_.end();) {
       const auto put = next++;
       if (!put->call.cancelled()) {
-        if (put->call.input_size() < too_large) put->room = table_.reserve(put->call.input_size());
-        if (!put->room) {
+        if (put->call.input_size() < too_large) put->reservation = table_.reserve(put->call.input_size());
+        if (!put->reservation) {
           too_large = std::min(too_large, put->call.input_size());
           continue;
         }
@@ -127,12 +127,12 @@ class Host : public std::enable_shared_from_this<Host> {
     }
     lock.unlock();
     for (Put& put : resumed) {
-      if (put.room) receive(std::move(put));
+      if (put.reservation) receive(std::move(put));
     }
   }
 
   void erase(Call call) {
-    const Request request = Request::decode(call.args());
+    const CallArgs request = CallArgs::decode(call.args());
     const Fingerprint key = layout_.fingerprint(request.key);
     std::unique_lock lock(mutex_);
     table_.count(request.hits);
@@ -142,7 +142,7 @@ class Host : public std::enable_shared_from_this<Host> {
   }
 
   void count_hits(Call call) {
-    const Request request = Request::decode(call.args());
+    const CallArgs request = CallArgs::decode(call.args());
     std::unique_lock lock(mutex_);
     table_.count(request.hits);
     lock.unlock();

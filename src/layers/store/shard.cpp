@@ -65,7 +65,7 @@ std::string Shard::request_for(std::string_view key) {
 }
 
 std::string Shard::take_hits(std::string_view key) {
-  std::string args = Request::encode(key, hits_);
+  std::string args = CallArgs::encode(key, hits_);
   if (hits_.count > 0) reported_at_ = coarse_now();
   hits_.count = hits_.slot_count = 0;
   bytes_hit_ = 0;

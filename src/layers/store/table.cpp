@@ -26,7 +26,7 @@ Table::Table(const Layout& layout, Bytes region)
       space_(layout.capacity / unit_size, layout.max_keys),
       blocks_(layout.slots()) {}
 
-std::optional<Table::Room> Table::reserve(std::uint64_t size) {
+std::optional<Table::Reservation> Table::reserve(std::uint64_t size) {
   const std::uint64_t units = units_for(size);
   const std::uint64_t most_free = units + header_.layout.capacity / unit_size / most_free_share;
   ValueSpace::Id block = space_.reserve(units);
@@ -42,7 +42,7 @@ std::optional<Table::Room> Table::reserve(std::uint64_t size) {
     block =
         space_.reserve(*stretch, units, [&](ValueSpace::Id in_the_way) { move_or_evict(in_the_way, bytes_to_move); });
   }
-  return Room{block, space_.start(block) * unit_size, size};
+  return Reservation{block, space_.start(block) * unit_size, size};
 }
 
 void Table::move_or_evict(ValueSpace::Id block, std::uint64_t& bytes_to_move) {
@@ -62,18 +62,18 @@ void Table::move_or_evict(ValueSpace::Id block, std::uint64_t& bytes_to_move) {
   blocks_[slot] = refuge;
 }
 
-Located Table::commit(const Room& room, const Fingerprint& key, std::uint64_t checksum) {
+Located Table::commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum) {
   const std::optional<Slot> known = find(key);
   const Slot slot = known ? *known : slot_for_new(key);
   Totals& totals = header_.totals;
-  totals.used += room.size - index_[slot].size();
+  totals.used += reservation.size - index_[slot].size();
   totals.keys += known ? 0 : 1;
   ++totals.puts;
-  const Entry entry = Entry::sealed(key, room.start, room.size, checksum, ++last_version_);
+  const Entry entry = Entry::sealed(key, reservation.start, reservation.size, checksum, ++last_version_);
   write_entry(slot, entry);
   if (known) space_.release(blocks_[slot]);
-  space_.store(room.block, slot);
-  blocks_[slot] = room.block;
+  space_.store(reservation.block, slot);
+  blocks_[slot] = reservation.block;
   return {entry, slot};
 }
 

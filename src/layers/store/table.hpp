@@ -12,7 +12,7 @@ namespace longarm::store {
 class Table {
  public:
   /// Space for one value, which no entry points to.
-  struct Room {
+  struct Reservation {
     ValueSpace::Id block = ValueSpace::none;
     std::uint64_t start = 0;  ///< In bytes, from the first value.
     std::uint64_t size = 0;
@@ -21,11 +21,11 @@ class Table {
   /// `region` is zeroed.
   Table(const Layout& layout, Bytes region);
 
-  /// Evicts as much as it takes. Nothing if other rooms are in the way, which can't be if there are none.
-  std::optional<Room> reserve(std::uint64_t size);
-  void release(const Room& room) { space_.release(room.block); }
-  /// Makes what the room holds the key's value.
-  Located commit(const Room& room, const Fingerprint& key, std::uint64_t checksum);
+  /// Evicts as much as it takes. Nothing if other reservations are in the way, which can't be if there are none.
+  std::optional<Reservation> reserve(std::uint64_t size);
+  void release(const Reservation& reservation) { space_.release(reservation.block); }
+  /// Makes what the reservation holds the key's value.
+  Located commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum);
   bool erase(const Fingerprint& key);
   void count(const Hits& hits);
 

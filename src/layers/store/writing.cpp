@@ -10,7 +10,7 @@
 namespace longarm::store {
 namespace {
 
-// A put that is under way holds its room, so one job takes little of a small store.
+// A put that is under way holds its reservation, so one job takes little of a small store.
 constexpr std::size_t most_calls = 32;
 constexpr std::uint64_t most_bytes_under_way = 64_MiB;
 constexpr std::uint64_t most_share_under_way = 8;

@@ -116,7 +116,7 @@ class CheckpointOpener {
                                                         .header = parse_header(start, region.size, region.name),
                                                         .identity = identity_of(region)}));
     }
-    auto planner = std::make_shared<Planner>(Catalog::of_checkpoint(files, weight_map));
+    auto planner = std::make_shared<Planner>(TensorIndex::of_checkpoint(files, weight_map));
     return std::make_shared<Loader>(std::make_shared<VersionRecord>(std::move(files), std::move(planner)),
                                     std::make_shared<CheckpointSource>(replicas_, std::move(regions), waiter_),
                                     waiter_);

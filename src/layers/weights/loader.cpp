@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "weights/dtypes.hpp"
 #include "weights/json_walk.hpp"
-#include "weights/transfer.hpp"
+#include "weights/read_batcher.hpp"
 
 namespace longarm::weights {
 
@@ -29,15 +29,15 @@ Error disagreement(std::string_view kind, std::string_view name, std::size_t ran
 
 }  // namespace
 
-std::shared_ptr<const Plan> Planner::plan(std::span<const Tensor> targets) {
+std::shared_ptr<const LoadPlan> Planner::plan(std::span<const Tensor> targets) {
   constexpr std::size_t plans_kept = 4;
   std::unique_lock lock(mutex_);
-  const std::vector<std::shared_ptr<const Plan>> known = plans_;
+  const std::vector<std::shared_ptr<const LoadPlan>> known = plans_;
   lock.unlock();
   for (const auto& plan : known) {
     if (plan->fits(targets)) return plan;
   }
-  auto plan = std::make_shared<const Plan>(catalog_, targets);
+  auto plan = std::make_shared<const LoadPlan>(catalog_, targets);
   if (targets.size() < 2) return plan;  // Not worth the place of one for a whole model.
   lock.lock();
   if (plans_.size() == plans_kept) plans_.pop_back();
@@ -71,13 +71,13 @@ const std::map<std::string, std::string>& Loader::metadata() const {
 std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRecord* held,
                                       const WaitOptions& options) {
   static_cast<void>(source());
-  const std::shared_ptr<const Plan> plan = version_->planner->plan(targets);
+  const std::shared_ptr<const LoadPlan> plan = version_->planner->plan(targets);
   check_ranks_agree(*plan, options);
   for (const std::vector<std::size_t>& aliases : plan->aliases()) check_aliases_agree(*plan, aliases, targets, options);
 
-  Pieces wanted;
+  ShardCopies wanted;
   std::vector<bool> changed(targets.size(), held == nullptr);
-  for (const Piece& piece : plan->pieces()) {
+  for (const ShardCopy& piece : plan->pieces()) {
     if (held != nullptr && is_held(*held, piece, targets[piece.target].bytes)) continue;
     changed[piece.target] = true;
     wanted.push_back(&piece);
@@ -85,7 +85,7 @@ std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRe
   read(wanted, targets, options);
   version_->load_failed = false;
 
-  for (const Piece* piece : wanted) {
+  for (const ShardCopy* piece : wanted) {
     const Bytes target = targets[piece->target].bytes;
     if (digest_of_shard(*piece).empty() || is_whole_shard(*piece)) continue;
     // Hashing GPU memory takes a copy to the host, which pays only for a part that has stopped changing.
@@ -100,20 +100,20 @@ std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRe
   return loaded;
 }
 
-void Loader::read(const Pieces& pieces, std::span<const Tensor> targets, const WaitOptions& options) {
-  Transfer transfer(transport_, [&](std::span<ReplicaExtent> extents) { fetch(extents, options); });
+void Loader::read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options) {
+  ReadBatcher transfer(transport_, [&](std::span<ReplicaExtent> extents) { fetch(extents, options); });
   Block block;
-  const auto add = [&](const Piece& piece, std::byte* target) {
+  const auto add = [&](const ShardCopy& piece, std::byte* target) {
     const Place place = choose_place(piece);
     block = piece.block;
     block.from += offset_of(place);
     transfer.add(place.file, block, target);
   };
-  std::map<std::size_t, Pieces> by_way_of_host;
-  for (const Piece* piece : pieces) {
+  std::map<std::size_t, ShardCopies> by_way_of_host;
+  for (const ShardCopy* piece : pieces) {
     const Tensor& target = targets[piece->target];
     // A target that is filled on the host is written back whole, so it must have no gaps.
-    if (is_on_gpu(target.bytes) && !Transfer::suits_gpu(piece->block) &&
+    if (is_on_gpu(target.bytes) && !ReadBatcher::suits_gpu(piece->block) &&
         size_of(target.shape, bits_of(target.dtype)) == target.bytes.size()) {
       by_way_of_host[piece->target].push_back(piece);
     } else {
@@ -124,7 +124,7 @@ void Loader::read(const Pieces& pieces, std::span<const Tensor> targets, const W
   for (const auto& [index, its_pieces] : by_way_of_host) {
     std::vector<std::byte> on_host(targets[index].bytes.size());
     copy_bytes(on_host, targets[index].bytes);
-    for (const Piece* piece : its_pieces) add(*piece, on_host.data());
+    for (const ShardCopy* piece : its_pieces) add(*piece, on_host.data());
     transfer.finish();
     copy_bytes(targets[index].bytes, on_host);
   }
@@ -144,17 +144,17 @@ std::vector<std::byte> Loader::read_packed(Tensor target, const WaitOptions& opt
   std::vector<std::byte> packed(size_of(target.shape, bits_of(target.dtype)).value());
   target.bytes = packed;
   target.strides.clear();
-  const Plan plan(catalog(), {&target, 1});
+  const LoadPlan plan(catalog(), {&target, 1});
   check_ranks_agree(plan, options);
-  Pieces pieces;
-  for (const Piece& piece : plan.pieces()) pieces.push_back(&piece);
+  ShardCopies pieces;
+  for (const ShardCopy& piece : plan.pieces()) pieces.push_back(&piece);
   read(pieces, {&target, 1}, options);
   return packed;
 }
 
-void Loader::check_ranks_agree(const Plan& plan, const WaitOptions& options) {
+void Loader::check_ranks_agree(const LoadPlan& plan, const WaitOptions& options) {
   const Files& files = version_->files;
-  for (const Piece& piece : plan.pieces()) {
+  for (const ShardCopy& piece : plan.pieces()) {
     const std::vector<Place>& places = catalog().shards(piece.tensor)[piece.shard].places;
     const std::string& name = catalog().tensors()[piece.tensor].name;
     std::string expected;
@@ -183,7 +183,7 @@ std::string Loader::digest_at(Place place, const WaitOptions& options) {
 }
 
 // It loads them into a copy of their memory, and then looks whether each still holds its own source.
-void Loader::check_aliases_agree(const Plan& plan, const std::vector<std::size_t>& aliases,
+void Loader::check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
                                  std::span<const Tensor> targets, const WaitOptions& options) {
   const auto is_known_right = [&](std::size_t target) {
     return plan.filled_by(target) == aliases.front() && are_known_equal(targets[target], targets[aliases.front()]);
@@ -230,18 +230,18 @@ bool Loader::are_known_equal(const Tensor& one, const Tensor& other) const {
                             is_same);
 }
 
-std::string_view Loader::digest_of_shard(const Piece& piece) const {
+std::string_view Loader::digest_of_shard(const ShardCopy& piece) const {
   const Place place = catalog().shards(piece.tensor)[piece.shard].places.front();
   return version_->files[place.file]->digest(place.entry);
 }
 
-bool Loader::is_whole_shard(const Piece& piece) const {
+bool Loader::is_whole_shard(const ShardCopy& piece) const {
   const Place place = catalog().shards(piece.tensor)[piece.shard].places.front();
   const Entry& entry = version_->files[place.file]->header.entries[place.entry];
   return piece.block.size() == entry.end - entry.begin;
 }
 
-bool Loader::is_held(const VersionRecord& held, const Piece& piece, ConstBytes target) {
+bool Loader::is_held(const VersionRecord& held, const ShardCopy& piece, ConstBytes target) {
   if (!is_same_in(held, piece)) return false;
   const std::string_view of_shard = digest_of_shard(piece);
   if (is_whole_shard(piece)) return digest_of_target(piece.block, target) == of_shard;
@@ -271,8 +271,8 @@ std::shared_ptr<Source> Loader::source() {
   return source_;
 }
 
-bool Loader::is_same_in(const VersionRecord& other, const Piece& piece) const {
-  const Catalog& theirs = other.planner->catalog();
+bool Loader::is_same_in(const VersionRecord& other, const ShardCopy& piece) const {
+  const TensorIndex& theirs = other.planner->catalog();
   const TensorInfo& tensor = catalog().tensors()[piece.tensor];
   const std::optional<std::size_t> index = &theirs == &catalog() ? piece.tensor : theirs.find(tensor.name);
   if (!index || theirs.tensors()[*index].dtype != tensor.dtype || piece.shard >= theirs.shards(*index).size()) {
@@ -282,7 +282,7 @@ bool Loader::is_same_in(const VersionRecord& other, const Piece& piece) const {
   return !digest_of_shard(piece).empty() && digest_of_shard(piece) == other.files[then.file]->digest(then.entry);
 }
 
-Place Loader::choose_place(const Piece& piece) const {
+Place Loader::choose_place(const ShardCopy& piece) const {
   const std::vector<Place>& places = catalog().shards(piece.tensor)[piece.shard].places;
   const Place other = places[(seed_ + piece.tensor) % places.size()];
   const std::string_view digest = version_->files[places.front().file]->digest(places.front().entry);

@@ -13,15 +13,15 @@ namespace longarm::weights {
 /// A catalog and its latest plans, which versions of the same layout share. Thread-safe.
 class Planner {
  public:
-  explicit Planner(Catalog catalog) : catalog_(std::move(catalog)) {}
+  explicit Planner(TensorIndex catalog) : catalog_(std::move(catalog)) {}
 
-  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
-  [[nodiscard]] std::shared_ptr<const Plan> plan(std::span<const Tensor> targets);
+  [[nodiscard]] const TensorIndex& catalog() const { return catalog_; }
+  [[nodiscard]] std::shared_ptr<const LoadPlan> plan(std::span<const Tensor> targets);
 
  private:
-  const Catalog catalog_;
+  const TensorIndex catalog_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<const Plan>> plans_;  // The newest first.
+  std::vector<std::shared_ptr<const LoadPlan>> plans_;  // The newest first.
 };
 
 /// What stands behind `WeightsVersion`.
@@ -42,7 +42,7 @@ class Loader {
   Loader(std::shared_ptr<VersionRecord> version, std::shared_ptr<Source> source, Waiter waiter);
 
   [[nodiscard]] const std::shared_ptr<VersionRecord>& version() const { return version_; }
-  [[nodiscard]] const Catalog& catalog() const { return version_->planner->catalog(); }
+  [[nodiscard]] const TensorIndex& catalog() const { return version_->planner->catalog(); }
   /// Throws `corrupt` if the ranks disagree on a value.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
   [[nodiscard]] Transport transport() const { return transport_; }
@@ -55,30 +55,30 @@ class Loader {
  private:
   /// Throws `closed`.
   [[nodiscard]] std::shared_ptr<Source> source();
-  using Pieces = std::vector<const Piece*>;
+  using ShardCopies = std::vector<const ShardCopy*>;
 
   void fetch(std::span<ReplicaExtent> extents, const WaitOptions& options);
-  void read(const Pieces& pieces, std::span<const Tensor> targets, const WaitOptions& options);
+  void read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options);
   /// Reads one target into new memory, where it is packed.
   std::vector<std::byte> read_packed(Tensor target, const WaitOptions& options);
 
   // These throw if the load would be wrong, before it has touched the targets.
-  void check_ranks_agree(const Plan& plan, const WaitOptions& options);
-  void check_aliases_agree(const Plan& plan, const std::vector<std::size_t>& aliases, std::span<const Tensor> targets,
-                           const WaitOptions& options);
+  void check_ranks_agree(const LoadPlan& plan, const WaitOptions& options);
+  void check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
+                           std::span<const Tensor> targets, const WaitOptions& options);
   /// Whether digests show that two tied targets have equal sources.
   [[nodiscard]] bool are_known_equal(const Tensor& one, const Tensor& other) const;
   /// Reads the shard if its publisher's digest wasn't served.
   std::string digest_at(Place place, const WaitOptions& options);
 
   /// Empty if it isn't known.
-  [[nodiscard]] std::string_view digest_of_shard(const Piece& piece) const;
-  [[nodiscard]] bool is_whole_shard(const Piece& piece) const;
-  [[nodiscard]] bool is_same_in(const VersionRecord& other, const Piece& piece) const;
+  [[nodiscard]] std::string_view digest_of_shard(const ShardCopy& piece) const;
+  [[nodiscard]] bool is_whole_shard(const ShardCopy& piece) const;
+  [[nodiscard]] bool is_same_in(const VersionRecord& other, const ShardCopy& piece) const;
   /// Whether the target holds the piece already.
-  bool is_held(const VersionRecord& held, const Piece& piece, ConstBytes target);
+  bool is_held(const VersionRecord& held, const ShardCopy& piece, ConstBytes target);
   /// Readers spread over the ranks that have the same contents.
-  [[nodiscard]] Place choose_place(const Piece& piece) const;
+  [[nodiscard]] Place choose_place(const ShardCopy& piece) const;
   [[nodiscard]] std::uint64_t offset_of(Place place) const;
 
   const std::shared_ptr<VersionRecord> version_;

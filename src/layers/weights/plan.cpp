@@ -57,7 +57,7 @@ std::optional<Block> intersect(const Grid& grid, const Shape& start, const Shape
 
 }  // namespace
 
-Plan::Plan(const Catalog& catalog, std::span<const Tensor> targets)
+LoadPlan::LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets)
     : neighbourhoods_(find_neighbourhoods(targets)), filled_by_(targets.size()) {
   std::iota(filled_by_.begin(), filled_by_.end(), 0);
   slices_.reserve(targets.size());
@@ -78,13 +78,13 @@ Plan::Plan(const Catalog& catalog, std::span<const Tensor> targets)
   }
 }
 
-bool Plan::fits(std::span<const Tensor> targets) const {
+bool LoadPlan::fits(std::span<const Tensor> targets) const {
   return std::equal(slices_.begin(), slices_.end(), targets.begin(), targets.end(),
                     [](const Slice& slice, const Tensor& target) { return slice.describes(target); }) &&
          neighbourhoods_ == find_neighbourhoods(targets);
 }
 
-void Plan::find_aliases(const std::vector<std::optional<std::size_t>>& tensors) {
+void LoadPlan::find_aliases(const std::vector<std::optional<std::size_t>>& tensors) {
   std::map<std::size_t, std::vector<std::size_t>> groups;
   for (std::size_t target = 0; target < slices_.size(); ++target) {
     if (const std::size_t first = neighbourhoods_[target].first; first != target) {
@@ -109,7 +109,7 @@ void Plan::find_aliases(const std::vector<std::optional<std::size_t>>& tensors) 
   }
 }
 
-void Plan::add_pieces(const Catalog& catalog, std::size_t target, std::size_t tensor) {
+void LoadPlan::add_pieces(const TensorIndex& catalog, std::size_t target, std::size_t tensor) {
   const Slice& slice = slices_[target];
   if (has_no_elements(slice.shape)) return;
   const std::vector<Shard>& shards = catalog.shards(tensor);

@@ -3,27 +3,27 @@
 
 #include "weights/aliasing.hpp"
 #include "weights/block.hpp"
-#include "weights/catalog.hpp"
 #include "weights/slice.hpp"
+#include "weights/tensor_index.hpp"
 
 namespace longarm::weights {
 
-struct Piece {
+struct ShardCopy {
   std::size_t target = 0;  ///< An index into the reader's tensors.
   std::size_t tensor = 0;  ///< Into the catalog,
   std::size_t shard = 0;   ///< and into that tensor's shards.
   Block block;             ///< From the shard's first byte, to the target's.
 };
 
-class Plan {
+class LoadPlan {
  public:
   /// Throws, naming the tensor, if a name, type or shape doesn't fit.
-  Plan(const Catalog& catalog, std::span<const Tensor> targets);
+  LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets);
 
   /// Whether it is also the plan for these, given the same catalog.
   [[nodiscard]] bool fits(std::span<const Tensor> targets) const;
 
-  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] const std::vector<ShardCopy>& pieces() const { return pieces_; }
   /// Sets of served targets that have bytes in common. A load is right only if their sources agree there.
   [[nodiscard]] const std::vector<std::vector<std::size_t>>& aliases() const { return aliases_; }
   [[nodiscard]] std::uint64_t offset_among_aliases(std::size_t target) const { return neighbourhoods_[target].offset; }
@@ -32,13 +32,13 @@ class Plan {
 
  private:
   void find_aliases(const std::vector<std::optional<std::size_t>>& tensors);
-  void add_pieces(const Catalog& catalog, std::size_t target, std::size_t tensor);
+  void add_pieces(const TensorIndex& catalog, std::size_t target, std::size_t tensor);
 
   std::vector<Slice> slices_;
   std::vector<Neighbourhood> neighbourhoods_;
   std::vector<std::vector<std::size_t>> aliases_;
   std::vector<std::size_t> filled_by_;
-  std::vector<Piece> pieces_;
+  std::vector<ShardCopy> pieces_;
 };
 
 }  // namespace longarm::weights

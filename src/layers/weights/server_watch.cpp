@@ -36,7 +36,7 @@ void ServerWatch::reopen() {
   if (!offers_.empty()) start_over({Errc::connection_lost, "a load from this server failed"});
 }
 
-const Offer* ServerWatch::kept(const Offer& newest, std::uint64_t version) {
+const OpenRankFile* ServerWatch::kept(const OpenRankFile& newest, std::uint64_t version) {
   Kept& kept = kept_[newest.rank];
   if (kept.version != version) {
     kept = {.version = version};
@@ -61,7 +61,7 @@ bool ServerWatch::advance_newest() {
     if (!looking_->done()) return false;
     take_folder(std::exchange(looking_, {})->result());
   } else if (!opening_.empty()) {
-    if (!std::all_of(opening_.begin(), opening_.end(), std::mem_fn(&Operation<Offer>::done))) return false;
+    if (!std::all_of(opening_.begin(), opening_.end(), std::mem_fn(&Operation<OpenRankFile>::done))) return false;
     take_offers();
   } else {
     look(false);
@@ -74,7 +74,7 @@ bool ServerWatch::advance_kept() {
   for (auto& [rank, kept] : kept_) {
     if (!kept.opening || !kept.opening->done()) continue;
     moved = true;
-    Result<Offer> result = std::exchange(kept.opening, {})->result();
+    Result<OpenRankFile> result = std::exchange(kept.opening, {})->result();
     if (result || (result.error().errc() != Errc::not_found && result.error().errc() != Errc::stale)) {
       kept.offer = result.value();
     }
@@ -111,9 +111,9 @@ void ServerWatch::take_folder(Result<Folder> result) {
 }
 
 void ServerWatch::take_offers() {
-  std::vector<Offer> offers;
-  for (Operation<Offer>& operation : std::exchange(opening_, {})) {
-    Result<Offer> result = operation.result();
+  std::vector<OpenRankFile> offers;
+  for (Operation<OpenRankFile>& operation : std::exchange(opening_, {})) {
+    Result<OpenRankFile> result = operation.result();
     if (!result && result.error().errc() == Errc::stale) return look(false);  // Newer ones have replaced it.
     offers.push_back(result.value());
   }

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/clock.hpp"
-#include "weights/offer.hpp"
+#include "weights/open_rank_file.hpp"
 
 namespace longarm::weights {
 
@@ -33,15 +33,15 @@ class ServerWatch {
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
 
   /// Each rank's newest.
-  [[nodiscard]] const std::vector<Offer>& offers() const { return offers_; }
+  [[nodiscard]] const std::vector<OpenRankFile>& offers() const { return offers_; }
   /// An older version of one of `offers()`. Null until it has been opened, and if it is no longer kept.
-  const Offer* kept(const Offer& newest, std::uint64_t version);
+  const OpenRankFile* kept(const OpenRankFile& newest, std::uint64_t version);
 
  private:
   struct Kept {
     std::uint64_t version = 0;
-    std::optional<Operation<Offer>> opening{};
-    std::optional<Offer> offer{};
+    std::optional<Operation<OpenRankFile>> opening{};
+    std::optional<OpenRankFile> offer{};
   };
 
   bool advance_newest();
@@ -58,7 +58,7 @@ class ServerWatch {
   std::optional<Connection> connection_;
   TimePoint connect_at_{};
   std::uint64_t folder_id_ = 0;  // Of the folder that was seen last; 0 if there was none.
-  std::vector<Offer> offers_;
+  std::vector<OpenRankFile> offers_;
   bool answered_ = false;
   TimePoint asked_at_ = Clock::now();
   std::optional<Error> error_;
@@ -66,7 +66,7 @@ class ServerWatch {
   // At most one of these three is in progress.
   std::optional<Operation<Connection>> connecting_;
   std::optional<Operation<Folder>> looking_;
-  std::vector<Operation<Offer>> opening_;
+  std::vector<Operation<OpenRankFile>> opening_;
   bool look_waits_ = false;
   std::uint64_t opening_id_ = 0;  // Of the folder that `opening_` is in.
 

@@ -113,7 +113,7 @@ std::uint64_t VersionWatch::Run::newest_of(const std::vector<Holding>& rank) {
 std::vector<VersionWatch::Run> VersionWatch::runs() {
   std::vector<Run> all;
   for (auto& [id, server] : servers_) {
-    for (const Offer& offer : server.offers()) {
+    for (const OpenRankFile& offer : server.offers()) {
       const Stamp& stamp = offer.file->stamp;
       auto run = std::find_if(all.begin(), all.end(), [&](const Run& known) {
         return known.name == stamp.run && known.world_size == offer.rank.world_size;
@@ -147,13 +147,13 @@ std::optional<VersionWatch::Version> VersionWatch::find_version(const std::vecto
 
   Version version;
   for (const auto& [index, rank] : run->ranks) {
-    std::vector<const Offer*>& offers = version.emplace_back();
+    std::vector<const OpenRankFile*>& offers = version.emplace_back();
     for (const auto& [server, offer] : rank) {
       if (offer->file->stamp.version == number) offers.push_back(offer);
     }
     for (auto ahead = rank.begin(); offers.empty() && ahead != rank.end(); ++ahead) {
       if (ahead->offer->file->stamp.version < number) continue;
-      if (const Offer* kept = ahead->server->kept(*ahead->offer, number)) offers.push_back(kept);
+      if (const OpenRankFile* kept = ahead->server->kept(*ahead->offer, number)) offers.push_back(kept);
     }
   }
   if (std::any_of(version.begin(), version.end(), [](const auto& offers) { return offers.empty(); }))
@@ -170,14 +170,14 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
 
   Files files;
   std::vector<std::vector<RemoteRegion>> regions;
-  for (const std::vector<const Offer*>& offers : version) {
-    const Offer& first = *offers.front();
+  for (const std::vector<const OpenRankFile*>& offers : version) {
+    const OpenRankFile& first = *offers.front();
     files.push_back(first.file);
     std::vector<RemoteRegion>& holders = regions.emplace_back(1, first.region);
-    for (const Offer* copy : std::span(offers).subspan(1)) {
+    for (const OpenRankFile* copy : std::span(offers).subspan(1)) {
       const std::string& digest = copy->region.info().digest;
       if (!digest.empty() && digest == first.region.info().digest) holders.push_back(copy->region);
-      const auto of_tensors = [](const Offer& offer) { return offer.file->digests.substr(digest_line_size); };
+      const auto of_tensors = [](const OpenRankFile& offer) { return offer.file->digests.substr(digest_line_size); };
       if (!first.file->digests.empty() && !copy->file->digests.empty() && of_tensors(first) != of_tensors(*copy)) {
         fail(Errc::corrupt,
              "two servers have rank {} of version {} of {}, with different tensors; give each rank its own number",
@@ -188,7 +188,7 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
 
   const bool same = last_record_ && same_layout(last_record_->files, files);
   last_record_ = std::make_shared<VersionRecord>(
-      files, same ? last_record_->planner : std::make_shared<Planner>(Catalog::of_ranks(files)));
+      files, same ? last_record_->planner : std::make_shared<Planner>(TensorIndex::of_ranks(files)));
   const std::string name = fmt::format("version {} of {}", stamp.version, quote(name_));
   return std::make_shared<Loader>(
       last_record_, std::make_shared<VersionSource>(name, regions, client_.options().timeout, waiter_), waiter_);

@@ -22,7 +22,7 @@ class VersionWatch {
  private:
   struct Holding {
     ServerWatch* server;
-    const Offer* offer;
+    const OpenRankFile* offer;
   };
   /// The offers of one start of a trainer.
   struct Run {
@@ -36,7 +36,7 @@ class VersionWatch {
     [[nodiscard]] static std::uint64_t newest_of(const std::vector<Holding>& rank);
   };
   /// For each rank, the offers of its file.
-  using Version = std::vector<std::vector<const Offer*>>;
+  using Version = std::vector<std::vector<const OpenRankFile*>>;
 
   bool advance();
   bool advance_membership();

@@ -104,7 +104,7 @@ class Pinger {
     if (!await(kind)) fail(Errc::connection_lost, "{}", pair_->close_reason().detail);
   }
 
-  void run(const Request& request) {
+  void run(const WorkRequest& request) {
     pair_->post({&request, 1}, false);
     expect(Completion::Kind::batch);
   }

@@ -36,16 +36,16 @@ void Attempt::find_route() {
 void Attempt::connect() {
   try {
     link_.queues = &network_.queues(plan_.transport, route_->device());
-    link::Lane& lane = link_.queues->lane;
-    choose_depths(lane.domain());
-    const link::ChannelShape shape{.send_slots = link_.info.queue_depth,
-                                   .initiator_depth = hello_.read_depth,
-                                   .responder_depth = hello_.served_depth,
-                                   .receives = lane.shares_receives() ? 0 : wire::initial_credits,
-                                   // One for each call, one for control, and one for a notice.
-                                   .most_receives = network_.options().call_depth + 2};
-    link_.channel = std::make_unique<link::Channel>(
-        lane, static_cast<ChannelOwner&>(*this), shape,
+    queues::SharedQueues& shared_queues = link_.queues->shared_queues;
+    choose_depths(shared_queues.domain());
+    const queues::ChannelShape shape{.send_slots = link_.info.queue_depth,
+                                     .initiator_depth = hello_.read_depth,
+                                     .responder_depth = hello_.served_depth,
+                                     .receives = shared_queues.shares_receives() ? 0 : wire::initial_credits,
+                                     // One for each call, one for control, and one for a notice.
+                                     .most_receives = network_.options().call_depth + 2};
+    link_.channel = std::make_unique<queues::Channel>(
+        shared_queues, static_cast<ChannelOwner&>(*this), shape,
         [&](const fabric::QueuePairConfig& config) { return route_->connect(config, hello_.encode()); });
   } catch (const Error& error) {
     give_up(error);
@@ -121,7 +121,7 @@ void Attempt::on_established() {
   ConnectionInfo& info = link_.info;
   info.peer = where_;
   info.transport = plan_.transport;
-  info.device = link_.queues->lane.domain().name();
+  info.device = link_.queues->shared_queues.domain().name();
   info.read_depth = answer->read_depth;
   info.server_read_depth = answer->server_read_depth;
   info.max_payload = answer->value;

@@ -8,13 +8,13 @@ namespace longarm::detail {
 /// A channel whose handshake has succeeded.
 struct Established {
   DeviceQueues* queues = nullptr;
-  std::unique_ptr<link::Channel> channel;
+  std::unique_ptr<queues::Channel> channel;
   wire::Answer answer;
   ConnectionInfo info;
 };
 
 /// One try at a handshake, with one address by one transport.
-class Attempt final : link::ChannelOwner {
+class Attempt final : queues::ChannelOwner {
  public:
   struct Plan {
     Transport transport = Transport::tcp;

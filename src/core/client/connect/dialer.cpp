@@ -11,7 +11,7 @@ constexpr auto rdma_head_start = 1s;
 
 }  // namespace
 
-Dialer::Dialer(Network& network, const Target& target, const Plan& plan, OnDone on_done)
+Dialer::Dialer(Network& network, const ConnectTarget& target, const Plan& plan, OnDone on_done)
     : network_(network),
       target_(target),
       plan_(plan),

@@ -22,7 +22,7 @@ class Dialer {
   /// Runs once, from the loop, and may destroy the dialer.
   using OnDone = std::function<void(Result<Established>)>;
 
-  Dialer(Network& network, const Target& target, const Plan& plan, OnDone on_done);
+  Dialer(Network& network, const ConnectTarget& target, const Plan& plan, OnDone on_done);
 
   /// What stands in the way, for a message.
   [[nodiscard]] std::string last_seen() const;
@@ -54,7 +54,7 @@ class Dialer {
   void finish(Result<Established> outcome) { std::exchange(on_done_, nullptr)(std::move(outcome)); }
 
   Network& network_;
-  const Target& target_;
+  const ConnectTarget& target_;
   Plan plan_;
   OnDone on_done_;
 

@@ -20,7 +20,7 @@ ClientOptions checked(ClientOptions options) {
   if (options.streams > most_links) {
     fail(Errc::invalid_argument, "streams is {}, but the limit is {}", *options.streams, most_links);
   }
-  link::check_network_options(options.network);
+  queues::check_network_options(options.network);
   options.transport = effective_transport(options.transport);
   options.token = effective_token(options.token);
   return options;
@@ -42,10 +42,10 @@ fabric::ConnectionManager& Network::manager(Transport transport) {
   auto found = managers_.find(transport);
   if (found == managers_.end()) {
     // A fault is only logged: the attempts that it concerns end by their own deadlines.
-    const link::ManagerWatch::OnFault note = [](const std::exception& fault) {
+    const queues::ManagerWatch::OnFault note = [](const std::exception& fault) {
       log(LogLevel::error, "{}", fault.what());
     };
-    const link::ManagerWatch::OnDevice tell = std::bind_front(&Network::on_device, this);
+    const queues::ManagerWatch::OnDevice tell = std::bind_front(&Network::on_device, this);
     found = managers_.try_emplace(transport, loop_, context_->fabric(transport), options_.network, tell, note).first;
     found->second.manager().source = source;
   }
@@ -54,7 +54,7 @@ fabric::ConnectionManager& Network::manager(Transport transport) {
 
 DeviceQueues& Network::queues(Transport transport, const std::shared_ptr<fabric::Device>& device) {
   for (const auto& known : devices_) {
-    if (&known->lane.domain().device() == device.get()) return *known;
+    if (&known->shared_queues.domain().device() == device.get()) return *known;
   }
   return *devices_.emplace_back(
       std::make_unique<DeviceQueues>(loop_, context_->domain(transport, device), options_.max_keys));
@@ -63,9 +63,9 @@ DeviceQueues& Network::queues(Transport transport, const std::shared_ptr<fabric:
 void Network::on_device(const fabric::Device& device, fabric::DeviceEvent event) {
   context_->note(device, event);
   if (event != fabric::DeviceEvent::removed) return;
-  const auto on_it = [&](const auto& known) { return &known->lane.domain().device() == &device; };
+  const auto on_it = [&](const auto& known) { return &known->shared_queues.domain().device() == &device; };
   if (const auto found = std::ranges::find_if(devices_, on_it); found != devices_.end()) {
-    (*found)->lane.close_all(fmt::format("device {} was removed", device.name()));
+    (*found)->shared_queues.close_all(fmt::format("device {} was removed", device.name()));
     std::erase_if(devices_, on_it);
   }
 }

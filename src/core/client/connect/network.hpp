@@ -42,7 +42,7 @@ class Network {
   ClientOptions options_;
   std::unique_ptr<wire::Secret> secret_;
   std::shared_ptr<registry::Registry> registry_;
-  std::map<Transport, link::ManagerWatch> managers_;
+  std::map<Transport, queues::ManagerWatch> managers_;
   std::vector<std::unique_ptr<DeviceQueues>> devices_;
 };
 

@@ -3,7 +3,7 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "client/connect/ring_setup.hpp"
-#include "client/rails/spreader.hpp"
+#include "client/rails/striper.hpp"
 #include "client/request/reopen.hpp"
 
 namespace longarm::detail {
@@ -32,17 +32,17 @@ void PeerTask::stop(const Error& why, Duration grace) {
   peer->watch_until(grace_ends);
 }
 
-Peer::Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, Target target)
+Peer::Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, ConnectTarget target)
     : scheduler_(scheduler),
       network_(network),
       memory_(memory),
       target_(std::move(target)),
       requests_(network.options().call_depth + 1),
-      may_spread_(network.options().all_links || network.options().streams != 1U),
+      may_stripe_(network.options().all_links || network.options().streams != 1U),
       watchdog_(scheduler.loop(), [this] { check_deadlines(); }) {}
 
 Peer::~Peer() {
-  spreader_.reset();
+  striper_.reset();
   ring_setup_.reset();
   LONGARM_INVARIANT(any_task() == nullptr && regions_.empty() && folders_.empty());
 }
@@ -52,7 +52,7 @@ ConnectionInfo Peer::info() const {
   info.connected = channel_ != nullptr;
   info.credits = requests_.credits();
   if (channel_) info.gpu_way = domain()->gpu_way();
-  if (spreader_) info.links = spreader_->links();
+  if (striper_) info.links = striper_->links();
   return info;
 }
 
@@ -70,15 +70,15 @@ void Peer::ask_for_rings() {
   });
 }
 
-Spreader* Peer::consider_spreading(std::uint64_t bytes) {
-  if (!spreader_) {
-    spreadable_bytes_ += bytes;
-    if (spreadable_bytes_ < bytes_worth_links || !channel_) return nullptr;
-    may_spread_ = Spreader::may_find_links(*this);
-    if (!may_spread_) return nullptr;
-    spreader_ = Spreader::create(*this);
+Striper* Peer::consider_striping(std::uint64_t bytes) {
+  if (!striper_) {
+    large_bytes_ += bytes;
+    if (large_bytes_ < bytes_worth_links || !channel_) return nullptr;
+    may_stripe_ = Striper::may_find_links(*this);
+    if (!may_stripe_) return nullptr;
+    striper_ = Striper::create(*this);
   }
-  return spreader_->has_links() ? spreader_.get() : nullptr;
+  return striper_->has_links() ? striper_.get() : nullptr;
 }
 
 void Peer::fence(const std::vector<std::uint64_t>& connection_ids) {
@@ -152,7 +152,7 @@ void Peer::on_dialed(Result<Established> outcome) {
     target_.other_addresses = {};
   }
   send_fence();
-  if (spreader_) spreader_->on_reconnected(same_server);
+  if (striper_) striper_->on_reconnected(same_server);
 }
 
 void Peer::on_message(ConstBytes message) {
@@ -166,8 +166,8 @@ void Peer::fit_window() {
   round_trip_ = requests_.shortest_round_trip();
   const auto microseconds = static_cast<std::uint64_t>(std::min<Clock::duration>(round_trip_, 1s) / 1us);
   const bool keep_short = network_.options().shared && info_.transport == Transport::tcp;
-  const std::uint64_t least = keep_short ? std::clamp(microseconds * 4_KiB, 1_MiB, link::Channel::default_window)
-                                         : link::Channel::default_window;
+  const std::uint64_t least = keep_short ? std::clamp(microseconds * 4_KiB, 1_MiB, queues::Channel::default_window)
+                                         : queues::Channel::default_window;
   channel_->set_window(std::clamp(microseconds * 1_KiB, least, 32_MiB));
 }
 
@@ -193,7 +193,7 @@ void Peer::on_closed() {
 void Peer::reset(const Error& why) {
   const std::vector<PeerTask*> running = tasks();
   for (const auto* list : requests_.lists()) {
-    for (Request& request : *list) request.before_reset();
+    for (RequestTask& request : *list) request.before_reset();
   }
   channel_.reset();
   ring_setup_.reset();
@@ -218,7 +218,7 @@ void Peer::close(const Error& why) {
   for (OpenFolder& folder : folders_) folder.close();
   while (!gpu_calls_.empty()) gpu_calls_.front().give_up(why);
   for (const auto& [server_id, second] : by_tcp) second->close(why);
-  if (spreader_) spreader_->drop_links();
+  if (striper_) striper_->drop_links();
   watchdog_.cancel();
 }
 

@@ -10,12 +10,12 @@
 namespace longarm::detail {
 
 class RingSetup;
-class Spreader;
+class Striper;
 
 /// What is behind a Connection: one queue pair after another to the same target, and the deadlines of its tasks.
-class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, link::ChannelOwner {
+class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, queues::ChannelOwner {
  public:
-  Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, Target target);
+  Peer(Scheduler& scheduler, Network& network, TransferMemory& memory, ConnectTarget target);
   ~Peer();
 
   [[nodiscard]] Scheduler& scheduler() const { return scheduler_; }
@@ -25,9 +25,9 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   [[nodiscard]] ConnectionInfo info() const;
   [[nodiscard]] std::uint64_t max_payload() const { return info_.max_payload; }
   /// Only while it is connected.
-  [[nodiscard]] link::Channel& channel() const { return *channel_; }
+  [[nodiscard]] queues::Channel& channel() const { return *channel_; }
   /// Null unless it is connected.
-  [[nodiscard]] memory::Domain* domain() const { return channel_ ? &channel_->lane().domain() : nullptr; }
+  [[nodiscard]] memory::Domain* domain() const { return channel_ ? &channel_->shared_queues().domain() : nullptr; }
 
   /// Of the latest queue pair, or 0.
   [[nodiscard]] std::uint64_t connection_id() const { return connection_id_; }
@@ -47,8 +47,8 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   IntrusiveList<Task>& gpu_calls() { return gpu_calls_; }
 
   /// Only while it is connected.
-  void send(Errand errand) {
-    requests_.add(std::move(errand));
+  void send(ControlRequest control) {
+    requests_.add(std::move(control));
     channel_->schedule();
   }
   /// A connection that goes on making calls is worth its rings.
@@ -60,10 +60,10 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   void ask_for_rings();
 
   /// False once it is known that no transfer is to be spread over links.
-  [[nodiscard]] bool may_spread() const { return may_spread_; }
+  [[nodiscard]] bool may_stripe() const { return may_stripe_; }
   /// What to give a transfer of this size to, or null if this connection is to carry it alone.
-  Spreader* spreader_for(std::uint64_t bytes) {
-    return may_spread_ && bytes >= least_spread ? consider_spreading(bytes) : nullptr;
+  Striper* striper_for(std::uint64_t bytes) {
+    return may_stripe_ && bytes >= least_striped ? consider_striping(bytes) : nullptr;
   }
   /// Other addresses of the present server, to reconnect at.
   void set_other_addresses(std::vector<SocketAddress> addresses) {
@@ -112,7 +112,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
 
  private:
   static constexpr int samples_per_timeout = 16;
-  static constexpr std::uint64_t least_spread = 256_KiB;
+  static constexpr std::uint64_t least_striped = 256_KiB;
 
   void on_message(ConstBytes message) override;
   void on_batch(std::uint64_t batches_done) noexcept override;
@@ -140,13 +140,13 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   }
   [[nodiscard]] const PeerTask* any_task() const;
   void fit_window();
-  Spreader* consider_spreading(std::uint64_t bytes);
+  Striper* consider_striping(std::uint64_t bytes);
   void send_fence();
 
   Scheduler& scheduler_;
   Network& network_;
   TransferMemory& memory_;
-  Target target_;
+  ConnectTarget target_;
   ConnectionInfo info_;
   std::uint64_t connection_id_ = 0;  // Of the latest queue pair, which the next one names as its predecessor.
 
@@ -164,9 +164,9 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
   std::uint64_t calls_until_rings_ = 0;  // From 0 it wraps, and so never gets there.
   std::uint64_t calls_between_tries_ = 0;
   std::unique_ptr<RingSetup> ring_setup_;
-  bool may_spread_;
-  std::uint64_t spreadable_bytes_ = 0;
-  std::shared_ptr<Spreader> spreader_;
+  bool may_stripe_;
+  std::uint64_t large_bytes_ = 0;
+  std::shared_ptr<Striper> striper_;
   std::vector<std::uint64_t> unfenced_;
 
   loop::Timer watchdog_;
@@ -176,7 +176,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, l
 
   std::unique_ptr<Dialer> dialer_;
   DeviceQueues* queues_ = nullptr;
-  std::unique_ptr<link::Channel> channel_;
+  std::unique_ptr<queues::Channel> channel_;
 };
 
 inline PeerTask::PeerTask(Peer& its_peer, Kind its_kind, const std::optional<Duration>& its_timeout)

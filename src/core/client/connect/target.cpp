@@ -6,7 +6,7 @@
 
 namespace longarm::detail {
 
-Target::Target(std::string_view address) {
+ConnectTarget::ConnectTarget(std::string_view address) {
   address = trim(address);
   name_ = printable(address);
   if (address.starts_with('@')) {
@@ -20,23 +20,24 @@ Target::Target(std::string_view address) {
   name_ = host_.to_string();
 }
 
-Target::Target(ServiceInfo server) : entry_(std::move(server)) {
+ConnectTarget::ConnectTarget(ServiceInfo server) : entry_(std::move(server)) {
   if (entry_.addresses.empty()) fail(Errc::invalid_argument, "service {} has no address", quote(entry_.name));
   name_ = printable(fmt::format("@{} at {}", entry_.name, entry_.addresses.front()));
 }
 
-Target::Target(const SocketAddress& address, std::uint64_t server_id) : Target(address.to_string()) {
+ConnectTarget::ConnectTarget(const SocketAddress& address, std::uint64_t server_id)
+    : ConnectTarget(address.to_string()) {
   entry_.server_id = server_id;
   wait_for_server = false;
 }
 
-std::optional<Candidate> Target::at_hand() const {
+std::optional<Candidate> ConnectTarget::at_hand() const {
   const std::optional<SocketAddress> address = host_.host.empty() ? std::nullopt : host_.numeric();
   if (!address) return std::nullopt;
   return Candidate{entry_.server_id, {*address}};
 }
 
-std::vector<Candidate> Target::locate(registry::Registry* registry) const {
+std::vector<Candidate> ConnectTarget::locate(registry::Registry* registry) const {
   if (!host_.host.empty()) return {{.addresses = host_.resolve()}};
 
   std::vector<Candidate> candidates;

@@ -14,13 +14,13 @@ struct Candidate {
   std::vector<SocketAddress> addresses;
 };
 
-class Target {
+class ConnectTarget {
  public:
   /// Throws `invalid_argument`.
-  explicit Target(std::string_view address);
-  explicit Target(ServiceInfo server);
+  explicit ConnectTarget(std::string_view address);
+  explicit ConnectTarget(ServiceInfo server);
   /// An extra connection to a server that another has reached.
-  Target(const SocketAddress& address, std::uint64_t server_id);
+  ConnectTarget(const SocketAddress& address, std::uint64_t server_id);
 
   /// For messages.
   [[nodiscard]] const std::string& name() const { return name_; }

@@ -19,7 +19,7 @@ Task& GpuCall::launch(Peer& peer, std::string_view method, ConstBytes args, cons
 }
 
 GpuCall::GpuCall(Peer& peer, std::string_view method, ConstBytes args, const CallOptions& options)
-    : GatedTask(peer, options.timeout), method_(method), args_(args.text()), given_output_(options.output) {}
+    : FencedTask(peer, options.timeout), method_(method), args_(args.text()), given_output_(options.output) {}
 
 void GpuCall::advance() {
   if (phase_ == Phase::waiting) {
@@ -72,13 +72,13 @@ void GpuCall::stop(const Error& why, Duration grace) {
     if (inner_->error) return fail(*inner_->error);
   }
   step_.stop(why);
-  fail(Request::with_fate(why, phase_ >= Phase::calling));
+  fail(RequestTask::with_fate(why, phase_ >= Phase::calling));
 }
 
 void GpuCall::on_end() {
   if (inner_ != nullptr) scheduler().destroy(*std::exchange(inner_, nullptr));
   host_copies_.clear();
-  GatedTask::on_end();
+  FencedTask::on_end();
 }
 
 }  // namespace longarm::detail

@@ -2,13 +2,13 @@
 
 #include <longarm/call.hpp>
 
-#include "client/gpu/gated_task.hpp"
+#include "client/gpu/fenced_task.hpp"
 #include "client/task/helper_step.hpp"
 
 namespace longarm::detail {
 
 /// A call with a payload on a GPU. The server takes a payload when it is ready to, so the whole waits in host memory.
-class GpuCall final : public GatedTask {
+class GpuCall final : public FencedTask {
  public:
   /// Needs an Entry.
   static Task& launch(Peer& peer, std::string_view method, ConstBytes args, const CallOptions& options);

@@ -1,13 +1,13 @@
 #pragma once
 // Reads and writes of which the program's memory, or else a `local` region, is on a GPU.
 
-#include "client/gpu/gated_task.hpp"
+#include "client/gpu/fenced_task.hpp"
 #include "client/transfer/extent_cursor.hpp"
 
 namespace longarm::detail {
 
 /// What the two kinds have in common: the checked extents, apart by where they lie.
-class GpuTransfer : public GatedTask {
+class GpuTransfer : public FencedTask {
  public:
   // Each needs an Entry, and checks its ranges.
   static Task& launch(const std::shared_ptr<OpenRegion>& region, fabric::Opcode opcode,
@@ -17,7 +17,7 @@ class GpuTransfer : public GatedTask {
 
  protected:
   GpuTransfer(const std::shared_ptr<OpenRegion>& region, fabric::Opcode opcode, const WaitOptions& options)
-      : GatedTask(*region->peer, options.timeout), region_(region), opcode_(opcode) {}
+      : FencedTask(*region->peer, options.timeout), region_(region), opcode_(opcode) {}
 
   [[nodiscard]] bool reading() const { return opcode_ == fabric::Opcode::read; }
 

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "client/rails/spreader.hpp"
+#include "client/rails/striper.hpp"
 #include "client/transfer/transfer_kinds.hpp"
 
 namespace longarm::detail {
@@ -64,7 +64,7 @@ bool StagedTransfer::card_reaches(ConstBytes bytes) {
   if (domain == nullptr || !domain->capabilities().needs_registration) return false;
   memory::Gpu& gpu = memory::Gpu::of(bytes.data());
   if (reading() && !gpu.can_flush_card_writes()) return false;
-  Lease* const lease = peer().memory().pins.hold(bytes);
+  PinLease* const lease = peer().memory().pins.hold(bytes);
   if (lease == nullptr) return false;
   const bool reaches = lease->pin().gpu_obstacle(*domain).empty();
   lease->release();
@@ -127,9 +127,9 @@ template <class Kind, class Extents>
 void StagedTransfer::send(Slot& slot, const Extents& extents) {
   region_->check_usable();
   const WaitOptions options{timeout()};
-  Spreader* const spreader = spreader_for(peer(), extents);
-  slot.on_wire = spreader != nullptr ? &spreader->start(region_, opcode_, extents, options)
-                                     : &scheduler().make<Kind>(region_, opcode_, extents, options).enqueue();
+  Striper* const striper = striper_for(peer(), extents);
+  slot.on_wire = striper != nullptr ? &striper->start(region_, opcode_, extents, options)
+                                    : &scheduler().make<Kind>(region_, opcode_, extents, options).enqueue();
   slot.on_wire->observer = this;
   if (slot.on_wire->ended()) advance_soon();
 }
@@ -157,7 +157,7 @@ void StagedTransfer::end_unless_on_wire() {
 void StagedTransfer::on_end() {
   for (Slot& slot : slots_) empty(slot);
   slots_.clear();
-  GatedTask::on_end();
+  FencedTask::on_end();
 }
 
 }  // namespace longarm::detail

@@ -11,7 +11,7 @@ constexpr std::uint64_t largest_report = 256_MiB;
 }  // namespace
 
 CallTask::CallTask(Peer& its_peer, std::string_view method, ConstBytes args, const CallOptions& options)
-    : Request(its_peer, Kind::request, options.timeout, wire::MessageType::call),
+    : RequestTask(its_peer, Kind::request, options.timeout, wire::MessageType::call),
       space_(options.output),
       input_(options.input),
       keys_(its_peer.memory().short_lists) {
@@ -31,7 +31,7 @@ void CallTask::check_input_size(const Peer& server, std::uint64_t size) {
                 server.name(), server.max_payload());
 }
 
-bool CallTask::prepare(link::Channel& channel, DeviceQueues& queues) {
+bool CallTask::prepare(queues::Channel& channel, DeviceQueues& queues) {
   check_input_size(*peer, input_.size());
   const std::uint64_t limit = peer->max_payload();
   space_offered_ = method_.starts_with(wire::reserved_prefix) ? space_.size() : std::min(space_.size(), limit);
@@ -73,7 +73,7 @@ void CallTask::on_answer() {
   settle();
 }
 
-void CallTask::finish(link::Channel& channel) {
+void CallTask::finish(queues::Channel& channel) {
   if (keys_.invalidate(channel)) settle();
 }
 
@@ -92,7 +92,7 @@ void CallTask::settle() {
 }
 
 void CallTask::on_lost(const Error& why) {
-  if (!answered_ || (refusal_ && can_mend(*refusal_))) return Request::on_lost(why);
+  if (!answered_ || (refusal_ && can_mend(*refusal_))) return RequestTask::on_lost(why);
   error = refusal_;
   end();
 }
@@ -109,7 +109,7 @@ bool CallTask::withdraw() {
 
 void CallTask::on_end() {
   keys_.release();
-  for (Lease* lease : leases_) {
+  for (PinLease* lease : leases_) {
     if (lease != nullptr) lease->release();
   }
 }
@@ -134,11 +134,13 @@ void ReportTask::mend(const Error& refusal) {
 
 AtomicTask::AtomicTask(Peer& its_peer, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
                        std::optional<Duration> limit)
-    : Request(its_peer, Kind::bound, limit, wire::MessageType::atomic), region_(std::move(region)), request_(request) {}
+    : RequestTask(its_peer, Kind::bound, limit, wire::MessageType::atomic),
+      region_(std::move(region)),
+      request_(request) {}
 
 std::string AtomicTask::activity() const { return "running an atomic on region " + quote(region_->info.name); }
 
-bool AtomicTask::prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) {
+bool AtomicTask::prepare(queues::Channel& /*channel*/, DeviceQueues& /*queues*/) {
   region_->check_usable();
   return region_->ready;
 }

@@ -11,7 +11,7 @@
 
 namespace longarm::detail {
 
-class CallTask : public Request {
+class CallTask : public RequestTask {
  public:
   /// The method and the arguments have been checked.
   CallTask(Peer& its_peer, std::string_view method, ConstBytes args, const CallOptions& options);
@@ -30,11 +30,11 @@ class CallTask : public Request {
 
  private:
   void move_value(void* slot) override { put_value(slot, std::move(reply_)); }
-  bool prepare(link::Channel& channel, DeviceQueues& queues) override;
+  bool prepare(queues::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override;
   void on_reply(wire::Reader& in) override;
   void on_refusal(const Error& refusal) override;
-  void finish(link::Channel& channel) override;
+  void finish(queues::Channel& channel) override;
   void before_reset() override { keys_.destroy_windows(); }
   void on_lost(const Error& why) override;
   bool withdraw() override;
@@ -46,7 +46,7 @@ class CallTask : public Request {
 
   ConstBytes input_;
   std::uint64_t space_offered_ = 0;
-  std::array<Lease*, 2> leases_{};
+  std::array<PinLease*, 2> leases_{};
   PayloadKeys keys_;
   bool answered_ = false;
   std::optional<Error> refusal_;
@@ -81,7 +81,7 @@ class DecodedReport final : public ReportTask {
 using ListingTask = DecodedReport<wire::decode_regions>;
 using StatusTask = DecodedReport<wire::decode_status>;
 
-class AtomicTask final : public Request {
+class AtomicTask final : public RequestTask {
  public:
   AtomicTask(Peer& its_peer, std::shared_ptr<OpenRegion> region, const wire::AtomicRequest& request,
              std::optional<Duration> limit);
@@ -91,7 +91,7 @@ class AtomicTask final : public Request {
  private:
   void move_value(void* slot) override { put_value(slot, before_); }
   [[nodiscard]] bool uses(const OpenRegion& region) const override { return region_.get() == &region; }
-  bool prepare(link::Channel& channel, DeviceQueues& queues) override;
+  bool prepare(queues::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override { request_.encode(out); }
   void on_reply(wire::Reader& in) override;
   bool withdraw() override;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "queues/lane.hpp"
+#include "queues/shared_queues.hpp"
 
 namespace longarm::detail {
 
@@ -12,11 +12,11 @@ class KeyPool {
     std::unique_ptr<fabric::Window> window;
   };
 
-  KeyPool(link::Lane& lane, std::size_t max_keys) : lane_(lane), cap_(max_keys) {
-    if (has_windows()) cap_ = std::min<std::uint64_t>(cap_, lane.domain().capabilities().max_mw);
+  KeyPool(queues::SharedQueues& shared_queues, std::size_t max_keys) : shared_queues_(shared_queues), cap_(max_keys) {
+    if (has_windows()) cap_ = std::min<std::uint64_t>(cap_, shared_queues.domain().capabilities().max_mw);
   }
 
-  [[nodiscard]] bool has_windows() const { return lane_.domain().capabilities().max_mw > 0; }
+  [[nodiscard]] bool has_windows() const { return shared_queues_.domain().capabilities().max_mw > 0; }
   [[nodiscard]] std::size_t lent() const { return lent_; }
 
   /// A call that is alone always gets its keys, so that none waits for ever.
@@ -24,15 +24,15 @@ class KeyPool {
   void lend(std::size_t count) { lent_ += count; }
   void take_back(std::size_t count, bool wake_waiters) {
     lent_ -= count;
-    if (wake_waiters) lane_.released(link::Resource::keys);
+    if (wake_waiters) shared_queues_.released(queues::Resource::keys);
   }
 
   /// Holds no window at the cap, or if the device has none left.
   Window take_window() {
     if (idle_.empty()) {
-      memory::ResourceCounter::Token counted = lent_ < cap_ ? lane_.domain().windows().try_take() : nullptr;
+      memory::ResourceCounter::Token counted = lent_ < cap_ ? shared_queues_.domain().windows().try_take() : nullptr;
       if (!counted) return {};
-      return {std::move(counted), lane_.domain().device().create_window()};
+      return {std::move(counted), shared_queues_.domain().device().create_window()};
     }
     Window window = std::move(idle_.back());
     idle_.pop_back();
@@ -42,7 +42,7 @@ class KeyPool {
   void give_back(Window window) { idle_.push_back(std::move(window)); }
 
  private:
-  link::Lane& lane_;
+  queues::SharedQueues& shared_queues_;
   std::size_t cap_;
   std::size_t lent_ = 0;
   std::vector<Window> idle_;

@@ -7,7 +7,7 @@
 namespace longarm::detail {
 
 NameRequest::NameRequest(Peer& its_peer, wire::MessageType its_type, std::string_view name, const OpenOptions& options)
-    : Request(its_peer, Kind::request, options.timeout, its_type),
+    : RequestTask(its_peer, Kind::request, options.timeout, its_type),
       name_(name),
       after_(options.after),
       waits_(options.wait || options.after != 0),

@@ -9,7 +9,7 @@ namespace longarm::detail {
 /// A request that looks a name up, and asks again for as long as it is to wait for the name to come or to move on.
 /// It asks when the server says that the name has changed or, if the connection has run out of watches, after growing
 /// pauses.
-class NameRequest : public Request, NameWatches::Watcher {
+class NameRequest : public RequestTask, NameWatches::Watcher {
  protected:
   NameRequest(Peer& its_peer, wire::MessageType its_type, std::string_view name, const OpenOptions& options);
 

@@ -13,7 +13,7 @@ bool OpenTask::wants_ticket() const {
   return !region_ && (chosen == Transport::local || (chosen == Transport::automatic && peer->why_not_local.empty()));
 }
 
-bool OpenTask::prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) {
+bool OpenTask::prepare(queues::Channel& /*channel*/, DeviceQueues& /*queues*/) {
   asked_for_ticket_ = wants_ticket();
   return true;
 }
@@ -94,7 +94,7 @@ void OpenTask::go_by_tcp() {
   }
   if (!peer->by_tcp.contains(connection.server_id)) {
     std::erase_if(peer->by_tcp, [](const auto& earlier) { return earlier.second.use_count() == 1; });
-    Target target(connection.peer);
+    ConnectTarget target(connection.peer);
     target.why_only_tcp = "the region is on a GPU, and " + gpu_obstacle_;
     target.wait_for_server = peer->network().options().wait_for_server;
     peer->by_tcp.emplace(connection.server_id, scheduler().engine().make_peer(std::move(target)));

@@ -16,7 +16,7 @@ class OpenTask final : public NameRequest {
 
  private:
   [[nodiscard]] bool wants_ticket() const override;
-  bool prepare(link::Channel& channel, DeviceQueues& queues) override;
+  bool prepare(queues::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override;
   void on_reply(wire::Reader& in) override;
   void forget() override;

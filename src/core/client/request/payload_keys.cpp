@@ -11,9 +11,9 @@ wire::Span span_of(const std::byte* begin, const std::byte* end, std::uint32_t k
 
 }  // namespace
 
-bool PayloadKeys::acquire(const Payload& input, const Payload& output, link::Channel& channel, DeviceQueues& queues) {
+bool PayloadKeys::acquire(const Payload& input, const Payload& output, queues::Channel& channel, DeviceQueues& queues) {
   if (pool_ != nullptr || (input.bytes.empty() && output.bytes.empty())) return true;
-  memory::Domain& domain = queues.lane.domain();
+  memory::Domain& domain = queues.shared_queues.domain();
   for (const Payload* payload : {&input, &output}) {
     const std::uint64_t most = (wire::max_spans - 1) * domain.capabilities().max_mr_size;
     if (payload->bytes.size() > most) {
@@ -41,14 +41,14 @@ bool PayloadKeys::acquire(const Payload& input, const Payload& output, link::Cha
       if (!others_hold_keys || (error.errc() != Errc::device_limit && error.errc() != Errc::host_limit)) throw;
     }
   }
-  channel.wait_for(link::Resource::keys);
+  channel.wait_for(queues::Resource::keys);
   return false;
 }
 
 // A registration takes a card tens of microseconds, and a window next to none. But a block that stayed open to
 // peers would outlast its call, so on a device with no windows even a small payload is registered.
 void PayloadKeys::lend(const Payload& payload, bool writable, DeviceQueues& queues) {
-  memory::Domain& domain = queues.lane.domain();
+  memory::Domain& domain = queues.shared_queues.domain();
   if (pool_->has_windows()) {
     if (payload.lease != nullptr) {
       if (lend_by_windows(payload.bytes, payload.lease->keys(domain), writable)) return;
@@ -83,7 +83,7 @@ bool PayloadKeys::lend_by_windows(ConstBytes bytes, const memory::Keys& register
   const std::byte* const end = bytes.data() + bytes.size();
   const std::size_t before = keys_.size();
   for (const std::byte* begin = bytes.data(); begin != end;) {
-    const memory::Keys::Piece& piece = registered.at(begin);
+    const memory::Keys::Segment& piece = registered.at(begin);
     KeyPool::Window window = keys_.size() - before < wire::max_spans ? pool_->take_window() : KeyPool::Window();
     if (!window.window) {
       for (; keys_.size() > before; keys_.pop_back(), --windows_) {
@@ -109,15 +109,15 @@ void PayloadKeys::lend_by_registration(const Payload& payload, bool writable, me
     fail(Errc::device_limit, "a payload of {} takes {} registrations on {}, but a call has room for {}; send less",
          format_size(payload.bytes.size()), keys.pieces().size(), domain.name(), wire::max_spans);
   }
-  for (const memory::Keys::Piece& piece : keys.pieces()) {
+  for (const memory::Keys::Segment& piece : keys.pieces()) {
     keys_.push_back({.span = span_of(piece.begin, piece.end, piece.remote_key), .writable = writable, .window{}});
     pool_->lend(1);
   }
 }
 
-bool PayloadKeys::bind(link::Channel& channel) {
+bool PayloadKeys::bind(queues::Channel& channel) {
   for (; bound_ < windows_; ++bound_) {
-    const std::span<fabric::Request> room = channel.room();
+    const std::span<fabric::WorkRequest> room = channel.room();
     if (room.empty()) return false;
     const LentKey& lent = keys_[bound_];
     room.front() = {.opcode = fabric::Opcode::bind,
@@ -132,9 +132,9 @@ bool PayloadKeys::bind(link::Channel& channel) {
   return true;
 }
 
-bool PayloadKeys::invalidate(link::Channel& channel) {
+bool PayloadKeys::invalidate(queues::Channel& channel) {
   for (; invalidated_ < bound_; ++invalidated_) {
-    const std::span<fabric::Request> room = channel.room();
+    const std::span<fabric::WorkRequest> room = channel.room();
     if (room.empty()) return false;
     const LentKey& lent = keys_[invalidated_];
     room.front() = {

@@ -14,7 +14,7 @@ class PayloadKeys {
  public:
   struct Payload {
     ConstBytes bytes;
-    Lease* lease = nullptr;
+    PinLease* lease = nullptr;
   };
 
   explicit PayloadKeys(std::pmr::memory_resource& memory) : keys_(&memory) {}
@@ -23,11 +23,11 @@ class PayloadKeys {
   ~PayloadKeys() { release(); }
 
   /// Gets a key for each part of each payload that isn't empty. Returns false to wait for the pool.
-  bool acquire(const Payload& input, const Payload& output, link::Channel& channel, DeviceQueues& queues);
+  bool acquire(const Payload& input, const Payload& output, queues::Channel& channel, DeviceQueues& queues);
   /// Returns true once every bind is posted.
-  bool bind(link::Channel& channel);
+  bool bind(queues::Channel& channel);
   /// Returns true once every invalidation is done.
-  bool invalidate(link::Channel& channel);
+  bool invalidate(queues::Channel& channel);
   [[nodiscard]] bool any_bound() const { return bound_ > 0; }
 
   void describe(wire::CallRequest& request) const;

@@ -6,10 +6,10 @@
 namespace longarm::detail {
 namespace {
 
-class ReopenRegion final : public Request {
+class ReopenRegion final : public RequestTask {
  public:
   ReopenRegion(Peer& its_peer, std::shared_ptr<OpenRegion> region)
-      : Request(its_peer, Kind::request, Duration::max(), wire::MessageType::open), region_(std::move(region)) {}
+      : RequestTask(its_peer, Kind::request, Duration::max(), wire::MessageType::open), region_(std::move(region)) {}
 
  private:
   void encode(wire::Writer& out) const override { region_->keys_request().encode(out); }
@@ -39,10 +39,11 @@ class ReopenRegion final : public Request {
 };
 
 /// If the version has gone, those who open its regions find that out.
-class ReopenFolder final : public Request {
+class ReopenFolder final : public RequestTask {
  public:
   ReopenFolder(Peer& its_peer, std::shared_ptr<OpenFolder> folder)
-      : Request(its_peer, Kind::request, Duration::max(), wire::MessageType::open_folder), folder_(std::move(folder)) {}
+      : RequestTask(its_peer, Kind::request, Duration::max(), wire::MessageType::open_folder),
+        folder_(std::move(folder)) {}
 
  private:
   void encode(wire::Writer& out) const override {

@@ -7,12 +7,12 @@
 namespace longarm::detail {
 
 /// A task that sends a message, which takes a credit and a receive, and gets one reply.
-class Request : public PeerTask {
+class RequestTask : public PeerTask {
  public:
-  Request(Peer& its_peer, Kind its_kind, std::optional<Duration> limit, wire::MessageType its_type);
+  RequestTask(Peer& its_peer, Kind its_kind, std::optional<Duration> limit, wire::MessageType its_type);
 
   /// Posts what must go before the message. Returns false to wait; what it throws ends the request.
-  virtual bool prepare(link::Channel& /*channel*/, DeviceQueues& /*queues*/) { return true; }
+  virtual bool prepare(queues::Channel& /*channel*/, DeviceQueues& /*queues*/) { return true; }
   /// The server keeps one ticket for each connection, so opens that may get one go one at a time.
   [[nodiscard]] virtual bool wants_ticket() const { return false; }
   virtual void encode(wire::Writer& out) const = 0;
@@ -20,7 +20,7 @@ class Request : public PeerTask {
   virtual void on_reply(wire::Reader& in) = 0;
   virtual void on_refusal(const Error& refusal) { fail(refusal); }
   /// For one that has asked to finish: posts what must follow the reply, and ends it once that is done.
-  virtual void finish(link::Channel& /*channel*/) {}
+  virtual void finish(queues::Channel& /*channel*/) {}
   /// The queue pair is about to be destroyed.
   virtual void before_reset() {}
   void on_lost(const Error& why) override;

@@ -18,7 +18,7 @@ Errc known_errc(std::uint16_t status) {
 }  // namespace
 
 template <class Encode>
-bool RequestQueue::send(link::Channel& channel, MessageType type, Credit credit, Encode encode) {
+bool RequestQueue::send(queues::Channel& channel, MessageType type, Credit credit, Encode encode) {
   LONGARM_INVARIANT(channel.receives() > expected() && (credit == Credit::data ? has_data_credit() : !control_out_));
   const wire::Header header{.type = type, .id = last_id_ + 1};
   wire::MessageSpace space;
@@ -36,12 +36,13 @@ bool RequestQueue::send(link::Channel& channel, MessageType type, Credit credit,
   return true;
 }
 
-bool RequestQueue::reserve_receive(link::Channel& channel, std::uint32_t leave) const {
+bool RequestQueue::reserve_receive(queues::Channel& channel, std::uint32_t leave) const {
   if (channel.receives() > expected() || channel.promise_receives(1, leave)) return true;
-  // A channel at its own limit is pumped by its next reply. In the lane's line, it would end the others' turn.
+  // A channel at its own limit is pumped by its next reply. In the line for the shared queues, it would end the others'
+  // turn.
   if (channel.receives() == channel.most_receives()) return false;
   channel.keep_receives(expected());
-  channel.wait_for(leave == 0 ? link::Resource::control_receives : link::Resource::receives);
+  channel.wait_for(leave == 0 ? queues::Resource::control_receives : queues::Resource::receives);
   return false;
 }
 
@@ -56,8 +57,8 @@ std::uint32_t RequestQueue::credits_wanted(std::uint32_t most) const {
   return wanted;
 }
 
-void RequestQueue::pump(link::Channel& channel, DeviceQueues& queues) {
-  for (Request& request : finishing_) request.finish(channel);
+void RequestQueue::pump(queues::Channel& channel, DeviceQueues& queues) {
+  for (RequestTask& request : finishing_) request.finish(channel);
   if (has_control_work()) {
     send_on_data_credits(opens_, channel, queues);
     send_control(channel, queues);
@@ -67,22 +68,23 @@ void RequestQueue::pump(link::Channel& channel, DeviceQueues& queues) {
   channel.keep_receives(expected());
 }
 
-// Slow calls leave some of the lane's receives to control requests, which may be needed to cancel them.
-void RequestQueue::send_on_data_credits(IntrusiveList<Request>& waiting, link::Channel& channel, DeviceQueues& queues) {
+// Slow calls leave some of the shared receives to control requests, which may be needed to cancel them.
+void RequestQueue::send_on_data_credits(IntrusiveList<RequestTask>& waiting, queues::Channel& channel,
+                                        DeviceQueues& queues) {
   while (!waiting.empty() && has_data_credit() && !waiting.front().wants_ticket() &&
          reserve_receive(channel, queues.size.receives / 8) &&
          send_request(waiting.front(), Credit::data, channel, queues)) {
   }
 }
 
-void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
+void RequestQueue::send_control(queues::Channel& channel, DeviceQueues& queues) {
   if (control_out_) return;
   if (needs_subscription() && cancels_.empty()) subscribe(channel, queues);
   if (control_out_) return;
 
   const bool may_open = !opens_.empty() && !(ticket_in_use_ && opens_.front().wants_ticket());
   const bool needs_credits = next_credit_request() != never && Clock::now() >= next_credit_request();
-  if ((cancels_.empty() && closes_.empty() && errands_.empty() && !may_open && !needs_credits) ||
+  if ((cancels_.empty() && closes_.empty() && controls_.empty() && !may_open && !needs_credits) ||
       !reserve_receive(channel, 0))
     return;
 
@@ -91,8 +93,8 @@ void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
   } else if (needs_credits) {
     const wire::Credits wanted{credits_wanted(most_credits_)};
     send(channel, MessageType::credits, Credit::control, [&](wire::Writer& out) { wanted.encode(out); });
-  } else if (!errands_.empty()) {
-    send(channel, errands_.front().type, Credit::control, errands_.front().encode);
+  } else if (!controls_.empty()) {
+    send(channel, controls_.front().type, Credit::control, controls_.front().encode);
   } else if (!closes_.empty()) {
     send_ids(channel, MessageType::close, closes_);
   } else if (send_request(opens_.front(), Credit::control, channel, queues) && !control_out_) {
@@ -100,8 +102,8 @@ void RequestQueue::send_control(link::Channel& channel, DeviceQueues& queues) {
   }
 }
 
-// A notice holds its receive for as long as the wait lasts, so notices get at most half of the lane's.
-void RequestQueue::subscribe(link::Channel& channel, const DeviceQueues& queues) {
+// A notice holds its receive for as long as the wait lasts, so notices get at most half of the shared ones.
+void RequestQueue::subscribe(queues::Channel& channel, const DeviceQueues& queues) {
   const std::uint32_t needed = expected() + 2;
   if (channel.receives() < needed && !channel.promise_receives(needed - channel.receives(), queues.size.receives / 2)) {
     return watches_.give_up_all();
@@ -109,20 +111,20 @@ void RequestQueue::subscribe(link::Channel& channel, const DeviceQueues& queues)
   subscribed_ = send(channel, MessageType::subscribe, Credit::control, [](wire::Writer&) {});
 }
 
-void RequestQueue::send_ids(link::Channel& channel, MessageType type, std::vector<std::uint64_t>& ids) {
+void RequestQueue::send_ids(queues::Channel& channel, MessageType type, std::vector<std::uint64_t>& ids) {
   const auto first = ids.end() - static_cast<std::ptrdiff_t>(std::min(ids.size(), wire::IdList::most));
   const wire::IdList list{{first, ids.end()}};
   if (send(channel, type, Credit::control, [&](wire::Writer& out) { list.encode(out); })) ids.erase(first, ids.end());
 }
 
-void RequestQueue::end_errand(wire::Reader* reply) {
-  const Errand errand = std::move(errands_.front());
-  errands_.pop_front();
-  errand.on_reply(reply);
+void RequestQueue::end_control(wire::Reader* reply) {
+  const ControlRequest control = std::move(controls_.front());
+  controls_.pop_front();
+  control.on_reply(reply);
 }
 
 // Returns true if the request has left the head of its list.
-bool RequestQueue::send_request(Request& request, Credit credit, link::Channel& channel, DeviceQueues& queues) {
+bool RequestQueue::send_request(RequestTask& request, Credit credit, queues::Channel& channel, DeviceQueues& queues) {
   try {
     if (!request.prepare(channel, queues)) return request.ended();
   } catch (const Error& error) {
@@ -137,7 +139,7 @@ bool RequestQueue::send_request(Request& request, Credit credit, link::Channel& 
   return true;
 }
 
-void RequestQueue::on_message(ConstBytes message, link::Channel& channel) {
+void RequestQueue::on_message(ConstBytes message, queues::Channel& channel) {
   wire::Reader in(message);
   const wire::Header header = wire::Header::decode(in);
   if (header.type == MessageType::notice && subscribed_) {
@@ -165,14 +167,14 @@ void RequestQueue::on_control_reply(const wire::Header& header, wire::Reader& in
     if (granted.count == 0) ask_for_credits_after_ = now + 250ms;
   } else if (header.type == MessageType::open || header.type == MessageType::open_folder) {
     on_request_reply(header, in);
-  } else if (!errands_.empty() && header.type == errands_.front().type) {
-    end_errand(header.status == 0 ? &in : nullptr);
+  } else if (!controls_.empty() && header.type == controls_.front().type) {
+    end_control(header.status == 0 ? &in : nullptr);
   }
   control_out_.reset();
 }
 
 void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in) {
-  for (Request& request : sent_) {
+  for (RequestTask& request : sent_) {
     if (request.id != header.id || request.type != header.type) continue;
     if (request.type == MessageType::open) note_round_trip(Clock::now() - request.sent_at);
     if (header.status == 0) {
@@ -193,7 +195,7 @@ void RequestQueue::on_request_reply(const wire::Header& header, wire::Reader& in
 void RequestQueue::reset() {
   closes_.clear();
   cancels_.clear();
-  errands_.clear();
+  controls_.clear();
   credits_ = wire::initial_credits;
   data_out_ = 0;
   control_out_.reset();

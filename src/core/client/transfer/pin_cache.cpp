@@ -3,9 +3,9 @@
 namespace longarm::detail {
 
 // The pin may go with this reference, and its owner's destructor is the program's code.
-void Lease::retire() { scheduler_->retire_owner(std::move(held_)); }
+void PinLease::retire() { scheduler_->retire_owner(std::move(held_)); }
 
-Lease* PinCache::search(ConstBytes bytes) {
+PinLease* PinCache::search(ConstBytes bytes) {
   if (const auto after = leases_.upper_bound(bytes.data()); after != leases_.begin()) {
     const auto before = std::prev(after);
     if (before->second.covers(bytes) && before->second.acquire()) return latest_ = &before->second;
@@ -31,7 +31,7 @@ Lease* PinCache::search(ConstBytes bytes) {
     std::erase_if(leases_, [](const auto& entry) { return entry.second.pin_.expired(); });
     prune_at_ = 2 * leases_.size() + 16;
   }
-  Lease& lease = leases_[found.begin];
+  PinLease& lease = leases_[found.begin];
   if (lease.uses_ == 0) {
     lease.begin_ = found.begin;
     lease.end_ = found.end;

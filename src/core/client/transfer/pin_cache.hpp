@@ -7,7 +7,7 @@
 namespace longarm::detail {
 
 /// Keeps a pin alive while any of the client's operations uses it.
-class Lease {
+class PinLease {
  public:
   [[nodiscard]] bool covers(ConstBytes bytes) const {
     return bytes.data() >= begin_ && bytes.data() + bytes.size() <= end_;
@@ -23,8 +23,8 @@ class Lease {
   /// The first use in a domain registers the memory, and may throw.
   const memory::Keys& keys(memory::Domain& domain) const { return held_->keys(domain); }
   /// The registration that holds a byte of the memory, or null if there is none yet.
-  [[nodiscard]] const memory::Keys::Piece* known_registration(const std::byte* address,
-                                                              std::uint64_t domain_serial) const {
+  [[nodiscard]] const memory::Keys::Segment* known_registration(const std::byte* address,
+                                                                std::uint64_t domain_serial) const {
     const memory::Keys* const keys = held_->known_keys(domain_serial);
     return keys != nullptr ? &keys->at(address) : nullptr;
   }
@@ -55,21 +55,21 @@ class PinCache {
   PinCache(Scheduler& scheduler, ContextCore& context) : scheduler_(scheduler), context_(context) {}
 
   /// Null unless one pin covers all the bytes, which aren't empty. Release it when the operation ends.
-  Lease* hold(ConstBytes bytes) {
+  PinLease* hold(ConstBytes bytes) {
     if (latest_ != nullptr && latest_->covers(bytes) && latest_->acquire()) return latest_;
     if (bytes.data() >= gap_.begin && bytes.data() < gap_.end && gap_edition_ == context_.edition()) return nullptr;
     return search(bytes);
   }
 
  private:
-  Lease* search(ConstBytes bytes);
+  PinLease* search(ConstBytes bytes);
 
   Scheduler& scheduler_;
 
   ContextCore& context_;
-  std::map<const std::byte*, Lease> leases_;
+  std::map<const std::byte*, PinLease> leases_;
   std::size_t prune_at_ = 0;
-  Lease* latest_ = nullptr;
+  PinLease* latest_ = nullptr;
   PinTable::Found gap_;
   std::uint64_t gap_edition_ = 0;
 };
@@ -79,14 +79,14 @@ class LeaseList {
  public:
   void hold(PinCache& pins, ConstBytes bytes) {
     if (bytes.empty() || (!leases_.empty() && leases_.back()->covers(bytes))) return;
-    if (Lease* const lease = pins.hold(bytes)) leases_.push_back(lease);
+    if (PinLease* const lease = pins.hold(bytes)) leases_.push_back(lease);
   }
   void release() {
-    for (Lease* lease : std::exchange(leases_, {})) lease->release();
+    for (PinLease* lease : std::exchange(leases_, {})) lease->release();
   }
 
  private:
-  std::vector<Lease*> leases_;
+  std::vector<PinLease*> leases_;
 };
 
 }  // namespace longarm::detail

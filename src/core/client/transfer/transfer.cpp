@@ -30,17 +30,17 @@ bool Transfer::withdraw() {
 }
 
 Transfer& SingleTransfer::start() {
-  const link::KeyedRange remote = region->range_at(piece_.offset);
+  const queues::KeyedRange remote = region->range_at(piece_.offset);
   if (remote.length < piece_.length || flushes || peer->transfers().has_waiting() || scheduler().batching())
     return enqueue();
 
-  link::Channel& channel = peer->channel();
-  const link::RequestLimits& limits = channel.limits();
-  const memory::Keys::Piece* const registration = limits.needs_keys && piece_.lease != nullptr
-                                                      ? piece_.lease->known_registration(piece_.local, limits.domain)
-                                                      : nullptr;
-  const fabric::Request request =
-      link::first_request(opcode, link::local_range(piece_.local, piece_.length, registration), remote, limits);
+  queues::Channel& channel = peer->channel();
+  const queues::RequestLimits& limits = channel.limits();
+  const memory::Keys::Segment* const registration = limits.needs_keys && piece_.lease != nullptr
+                                                        ? piece_.lease->known_registration(piece_.local, limits.domain)
+                                                        : nullptr;
+  const fabric::WorkRequest request =
+      queues::first_request(opcode, queues::local_range(piece_.local, piece_.length, registration), remote, limits);
   if (request.length != piece_.length || (limits.needs_keys && registration == nullptr && !request.copied))
     return enqueue();
 

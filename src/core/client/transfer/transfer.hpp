@@ -24,8 +24,8 @@ class Transfer : public PeerTask {
   /// only that card's own later requests are ordered behind it.
   bool flushes = false;
   std::optional<std::uint64_t> unflushed;  ///< An offset that it has written to, until the flush is posted.
-  Piece* next = nullptr;                   ///< The pieces before it are posted, and it has shrunk by the part that is.
-  Piece* last = nullptr;                   ///< One past the end.
+  ContiguousRun* next = nullptr;           ///< The pieces before it are posted, and it has shrunk by the part that is.
+  ContiguousRun* last = nullptr;           ///< One past the end.
   std::uint64_t last_batch = 0;
 
  protected:
@@ -33,7 +33,7 @@ class Transfer : public PeerTask {
 
   Transfer(const std::shared_ptr<OpenRegion>& its_region, fabric::Opcode its_opcode, const WaitOptions& options);
 
-  static Piece piece_of(std::uint64_t offset, ConstBytes bytes, Lease* lease) {
+  static ContiguousRun piece_of(std::uint64_t offset, ConstBytes bytes, PinLease* lease) {
     return {offset, const_cast<std::byte*>(bytes.data()), bytes.size(), lease};  // Only a read writes to it.
   }
 

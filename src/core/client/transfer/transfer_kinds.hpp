@@ -26,7 +26,7 @@ class SingleTransfer final : public Transfer {
     if (piece_.lease != nullptr) piece_.lease->release();
   }
 
-  Piece piece_;
+  ContiguousRun piece_;
 };
 
 /// A transfer whose pieces and leases are in a plan.
@@ -40,12 +40,12 @@ class PlannedTransfer : public Transfer {
   PlannedTransfer(const std::shared_ptr<OpenRegion>& its_region, fabric::Opcode its_opcode, const WaitOptions& options)
       : Transfer(its_region, its_opcode, options), plan_(peer->memory().plans.take()) {}
 
-  Piece* room_for(std::size_t pieces) {
+  ContiguousRun* room_for(std::size_t pieces) {
     if (plan_.pieces.size() < pieces) plan_.pieces.resize(pieces);
     return plan_.pieces.data();
   }
-  Lease* hold(ConstBytes bytes) {
-    Lease* const lease = peer->memory().pins.hold(bytes);
+  PinLease* hold(ConstBytes bytes) {
+    PinLease* const lease = peer->memory().pins.hold(bytes);
     if (lease != nullptr) plan_.leases.push_back(lease);
     return lease;
   }
@@ -63,8 +63,8 @@ class BatchTransfer final : public PlannedTransfer {
   BatchTransfer(const std::shared_ptr<OpenRegion>& its_region, fabric::Opcode its_opcode, const Extents& extents,
                 const WaitOptions& options)
       : PlannedTransfer(its_region, its_opcode, options) {
-    Piece* out = next = room_for(extents.size());
-    Lease* lease = nullptr;
+    ContiguousRun* out = next = room_for(extents.size());
+    PinLease* lease = nullptr;
     ConstBytes leased;
     const std::byte* local_end = nullptr;
     std::uint64_t offset_end = 0;
@@ -72,7 +72,7 @@ class BatchTransfer final : public PlannedTransfer {
       const ConstBytes bytes = extent.bytes;
       if (bytes.empty()) continue;
       if (bytes.data() < leased.data() || bytes.data() + bytes.size() > leased.data() + leased.size()) [[unlikely]] {
-        Lease* const found = hold(bytes);
+        PinLease* const found = hold(bytes);
         if (std::exchange(lease, found) != found) local_end = nullptr;
         leased = found != nullptr ? found->bytes() : ConstBytes();
       }
@@ -86,7 +86,7 @@ class BatchTransfer final : public PlannedTransfer {
     }
     last = out;
     small = last - next <= 8 &&
-            std::all_of(next, last, [](const Piece& piece) { return piece.length <= most_small_bytes / 8; });
+            std::all_of(next, last, [](const ContiguousRun& piece) { return piece.length <= most_small_bytes / 8; });
   }
 };
 
@@ -115,8 +115,8 @@ class StridedTransfer final : public PlannedTransfer {
 
   StridedRuns runs_;
   StridedRuns::Iterator run_;
-  Piece* pieces_;
-  Lease* lease_;
+  ContiguousRun* pieces_;
+  PinLease* lease_;
 };
 
 }  // namespace longarm::detail

@@ -9,17 +9,17 @@
 namespace longarm::detail {
 
 /// A stretch of a transfer that is contiguous on both sides.
-struct Piece {
+struct ContiguousRun {
   std::uint64_t offset;
   std::byte* local;
   std::uint64_t length;
-  Lease* lease;  ///< Null for plain memory.
+  PinLease* lease;  ///< Null for plain memory.
 };
 
 /// The lists of a transfer that has many extents.
 struct TransferPlan : ListHook {
-  std::vector<Piece> pieces;
-  std::vector<Lease*> leases;
+  std::vector<ContiguousRun> pieces;
+  std::vector<PinLease*> leases;
 };
 
 /// Keeps plans for reuse, so that a transfer allocates nothing.
@@ -28,9 +28,9 @@ class TransferPlans {
   TransferPlan& take() { return free_.empty() ? all_.emplace_back() : free_.pop_back(); }
   void give_back(TransferPlan& plan) {
     constexpr std::size_t most_pieces_kept = 1U << 18U;
-    for (Lease* lease : plan.leases) lease->release();
+    for (PinLease* lease : plan.leases) lease->release();
     plan.leases.clear();
-    if (plan.pieces.size() > most_pieces_kept) plan.pieces = std::vector<Piece>();
+    if (plan.pieces.size() > most_pieces_kept) plan.pieces = std::vector<ContiguousRun>();
     free_.push_back(plan);
   }
 

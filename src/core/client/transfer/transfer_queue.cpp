@@ -9,7 +9,7 @@ namespace {
 
 /// Takes what has been posted off the transfer's next piece.
 void advance(Transfer& transfer, std::uint64_t length) {
-  Piece& piece = *transfer.next;
+  ContiguousRun& piece = *transfer.next;
   piece.offset += length;
   piece.local += length;
   piece.length -= length;
@@ -23,7 +23,7 @@ void TransferQueue::stop_posting(Transfer& transfer) {
   if (!waiting.empty() && &waiting.front() == &transfer) flying_.push_back(transfer);
 }
 
-void TransferQueue::pump(link::Channel& channel, DeviceQueues& queues) {
+void TransferQueue::pump(queues::Channel& channel, DeviceQueues& queues) {
   // A stream of small transfers could take every slot, so the others go first when they have nothing on the wire.
   const bool bulk_first = last_bulk_batch_ <= channel.batches_done() && small_went_first_;
   small_went_first_ = !bulk_first && !small_.empty();
@@ -31,7 +31,7 @@ void TransferQueue::pump(link::Channel& channel, DeviceQueues& queues) {
   post_from(bulk_first ? small_ : bulk_, channel, queues);
 }
 
-void TransferQueue::post_from(IntrusiveList<Transfer>& waiting, link::Channel& channel, DeviceQueues& queues) {
+void TransferQueue::post_from(IntrusiveList<Transfer>& waiting, queues::Channel& channel, DeviceQueues& queues) {
   while (!waiting.empty()) {
     Transfer& transfer = waiting.front();
     if (!transfer.region->ready) {
@@ -50,9 +50,9 @@ void TransferQueue::post_from(IntrusiveList<Transfer>& waiting, link::Channel& c
   }
 }
 
-bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
+bool TransferQueue::post(Transfer& transfer, queues::Channel& channel, DeviceQueues& queues) {
   while (transfer.next != transfer.last || transfer.refill()) {
-    const std::span<fabric::Request> room = transfer.small ? channel.room() : channel.payload_room();
+    const std::span<fabric::WorkRequest> room = transfer.small ? channel.room() : channel.payload_room();
     if (room.empty()) return false;
     if (!channel.limits().needs_keys && is_on_gpu(transfer.next->local)) [[unlikely]] {
       fail(Errc::connection_lost, "the connection has gone over to tcp since the transfer was planned for a card");
@@ -68,14 +68,14 @@ bool TransferQueue::post(Transfer& transfer, link::Channel& channel, DeviceQueue
 }
 
 // A READ can't pass the card's earlier writes to the same memory. It needs a byte, since an empty one touches none.
-bool TransferQueue::post_flush(Transfer& transfer, link::Channel& channel, DeviceQueues& queues) {
-  const std::span<fabric::Request> room = channel.room();
+bool TransferQueue::post_flush(Transfer& transfer, queues::Channel& channel, DeviceQueues& queues) {
+  const std::span<fabric::WorkRequest> room = channel.room();
   StagingBlock* const block = room.empty() ? nullptr : block_for(false, channel, queues);
   if (block == nullptr) return false;
   std::byte* const sink = block->bytes.data() + block->used++;
-  room.front() = link::first_request(fabric::Opcode::read, link::local_range(sink, 1, &block->keys->at(sink)),
-                                     transfer.region->range_at(*std::exchange(transfer.unflushed, std::nullopt)),
-                                     channel.limits());
+  room.front() = queues::first_request(fabric::Opcode::read, queues::local_range(sink, 1, &block->keys->at(sink)),
+                                       transfer.region->range_at(*std::exchange(transfer.unflushed, std::nullopt)),
+                                       channel.limits());
   const bool block_full = block->used == block->bytes.size();
   transfer.last_batch = channel.add(1, 1);
   if (block_full) channel.flush();
@@ -83,18 +83,18 @@ bool TransferQueue::post_flush(Transfer& transfer, link::Channel& channel, Devic
 }
 
 // Posts as much of the next piece as a request takes, and then the short pieces after it under the same two keys.
-void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room) {
-  const link::RequestLimits limits = channel.limits();
-  const Piece& first = *transfer.next;
-  const memory::Keys::Piece* const registration =
-      limits.needs_keys ? &first.lease->keys(channel.lane().domain()).at(first.local) : nullptr;
+void TransferQueue::post_direct(Transfer& transfer, queues::Channel& channel, std::span<fabric::WorkRequest> room) {
+  const queues::RequestLimits limits = channel.limits();
+  const ContiguousRun& first = *transfer.next;
+  const memory::Keys::Segment* const registration =
+      limits.needs_keys ? &first.lease->keys(channel.shared_queues().domain()).at(first.local) : nullptr;
   const OpenRegion::Stretch remote = transfer.region->stretch_at(first.offset);
-  const fabric::Request model =
-      link::first_request(transfer.opcode, link::local_range(first.local, first.length, registration),
-                          transfer.region->range_at(first.offset), limits);
+  const fabric::WorkRequest model =
+      queues::first_request(transfer.opcode, queues::local_range(first.local, first.length, registration),
+                            transfer.region->range_at(first.offset), limits);
   advance(transfer, model.length);
 
-  fabric::Request* request = room.data();
+  fabric::WorkRequest* request = room.data();
   *request++ = model;
   std::uint64_t bytes = model.length;
   const bool writing = model.opcode == fabric::Opcode::write;
@@ -105,10 +105,10 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
       registration != nullptr ? registration->end : reinterpret_cast<const std::byte*>(INTPTR_MAX);
   const std::uint64_t address = transfer.region->address;
 
-  Piece* piece = transfer.next;
-  for (const Piece* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size() - 1); piece != stop;
-       ++piece) {
-    const Piece part = *piece;
+  ContiguousRun* piece = transfer.next;
+  for (const ContiguousRun* const stop = piece + std::min<std::size_t>(transfer.last - piece, room.size() - 1);
+       piece != stop; ++piece) {
+    const ContiguousRun part = *piece;
     if (part.length > longest || part.local < local_begin || part.local + part.length > local_end ||
         part.offset < remote.begin || part.offset + part.length > remote.end) {
       break;
@@ -128,13 +128,13 @@ void TransferQueue::post_direct(Transfer& transfer, link::Channel& channel, std:
 }
 
 // For memory that isn't pinned, on a device that needs it to be. Returns false to wait for a staging block.
-bool TransferQueue::post_staged(Transfer& transfer, link::Channel& channel, DeviceQueues& queues,
-                                fabric::Request& request) {
-  const Piece& piece = *transfer.next;
-  const link::KeyedRange remote = transfer.region->range_at(piece.offset);
+bool TransferQueue::post_staged(Transfer& transfer, queues::Channel& channel, DeviceQueues& queues,
+                                fabric::WorkRequest& request) {
+  const ContiguousRun& piece = *transfer.next;
+  const queues::KeyedRange remote = transfer.region->range_at(piece.offset);
   const bool writing = transfer.opcode == fabric::Opcode::write;
-  request = link::first_request(transfer.opcode, link::local_range(piece.local, piece.length, nullptr), remote,
-                                channel.limits());
+  request = queues::first_request(transfer.opcode, queues::local_range(piece.local, piece.length, nullptr), remote,
+                                  channel.limits());
 
   bool block_full = false;
   if (!request.copied) {
@@ -142,9 +142,9 @@ bool TransferQueue::post_staged(Transfer& transfer, link::Channel& channel, Devi
     StagingBlock* const block = block_for(large, channel, queues);
     if (block == nullptr) return false;
     const Bytes space = block->bytes.subspan(block->used);
-    const link::KeyedRange staged = link::local_range(space.data(), std::min<std::uint64_t>(space.size(), piece.length),
-                                                      &block->keys->at(space.data()));
-    request = link::first_request(transfer.opcode, staged, remote, channel.limits());
+    const queues::KeyedRange staged = queues::local_range(
+        space.data(), std::min<std::uint64_t>(space.size(), piece.length), &block->keys->at(space.data()));
+    request = queues::first_request(transfer.opcode, staged, remote, channel.limits());
     if (writing) {
       std::memcpy(request.local, piece.local, request.length);
     } else {
@@ -160,7 +160,7 @@ bool TransferQueue::post_staged(Transfer& transfer, link::Channel& channel, Devi
   return true;
 }
 
-StagingBlock* TransferQueue::block_for(bool large, link::Channel& channel, DeviceQueues& queues) {
+StagingBlock* TransferQueue::block_for(bool large, queues::Channel& channel, DeviceQueues& queues) {
   if (!staged_.empty() && staged_.back().batch == channel.open_batch()) return &staged_.back();
   StagingPool& pool = large ? queues.large_staging : queues.small_staging;
   std::size_t& held = blocks_held_[large ? 1 : 0];
@@ -168,7 +168,7 @@ StagingBlock* TransferQueue::block_for(bool large, link::Channel& channel, Devic
   if (held > 0 && held >= pool.blocks_left()) return nullptr;
   StagingBlock* const block = pool.take();
   if (block == nullptr) {
-    channel.wait_for(large ? link::Resource::large_staging : link::Resource::small_staging);
+    channel.wait_for(large ? queues::Resource::large_staging : queues::Resource::small_staging);
     return nullptr;
   }
   ++held;
@@ -182,7 +182,7 @@ void TransferQueue::free_block(DeviceQueues& queues) {
   const bool large = block.pool == &queues.large_staging;
   --blocks_held_[large ? 1 : 0];
   block.pool->give_back(block);
-  queues.lane.released(large ? link::Resource::large_staging : link::Resource::small_staging);
+  queues.shared_queues.released(large ? queues::Resource::large_staging : queues::Resource::small_staging);
 }
 
 void TransferQueue::on_batch(std::uint64_t batches_done, DeviceQueues& queues) {

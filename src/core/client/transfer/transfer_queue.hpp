@@ -18,18 +18,18 @@ class TransferQueue {
   [[nodiscard]] bool has_waiting() const { return !small_.empty() || !bulk_.empty(); }
   [[nodiscard]] std::array<const IntrusiveList<Transfer>*, 3> lists() const { return {&flying_, &small_, &bulk_}; }
 
-  void pump(link::Channel& channel, DeviceQueues& queues);
+  void pump(queues::Channel& channel, DeviceQueues& queues);
   void on_batch(std::uint64_t batches_done, DeviceQueues& queues);
   /// After the queue pair has gone. Its transfers are the caller's to end.
   void reset(DeviceQueues& queues);
 
  private:
-  void post_from(IntrusiveList<Transfer>& waiting, link::Channel& channel, DeviceQueues& queues);
-  bool post(Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
-  static void post_direct(Transfer& transfer, link::Channel& channel, std::span<fabric::Request> room);
-  bool post_staged(Transfer& transfer, link::Channel& channel, DeviceQueues& queues, fabric::Request& request);
-  bool post_flush(Transfer& transfer, link::Channel& channel, DeviceQueues& queues);
-  StagingBlock* block_for(bool large, link::Channel& channel, DeviceQueues& queues);
+  void post_from(IntrusiveList<Transfer>& waiting, queues::Channel& channel, DeviceQueues& queues);
+  bool post(Transfer& transfer, queues::Channel& channel, DeviceQueues& queues);
+  static void post_direct(Transfer& transfer, queues::Channel& channel, std::span<fabric::WorkRequest> room);
+  bool post_staged(Transfer& transfer, queues::Channel& channel, DeviceQueues& queues, fabric::WorkRequest& request);
+  bool post_flush(Transfer& transfer, queues::Channel& channel, DeviceQueues& queues);
+  StagingBlock* block_for(bool large, queues::Channel& channel, DeviceQueues& queues);
   void free_block(DeviceQueues& queues);
 
   IntrusiveList<Transfer> small_;

@@ -40,7 +40,7 @@ void Connection::start(std::uint32_t read_depth, bool peer_autonomous) {
   poller_.wake_if_needed();
 }
 
-void Connection::post(std::span<const Request> batch, bool confirm_writes) noexcept {
+void Connection::post(std::span<const WorkRequest> batch, bool confirm_writes) noexcept {
   if (state_ == State::closed) return;
   guarded([&] {
     const bool behind_others = sender_.has_output();  // They found no room, and go on at the next turn.
@@ -81,7 +81,7 @@ void Connection::set_polled_directly(bool directly) noexcept {
 
 std::size_t Connection::receive() {
   std::size_t total = 0;
-  while (total < poller_.burst().limit) {
+  while (total < poller_.outgoing().limit) {
     const Bytes landing = receiver_.landing();
     const Bytes scratch = receiver_.in_bulk() ? Bytes(poller_.scratch().first(bulk_lookahead)) : poller_.scratch();
     const ssize_t result = socket_.receive(landing, scratch);
@@ -110,16 +110,16 @@ void Connection::take_in(std::size_t count, Bytes landing, Bytes scratch) {
 std::size_t Connection::transmit() {
   if (!wants_to_send()) return 0;
   if (uses_rings()) return transmit_by_ring();
-  Burst& burst = poller_.burst();
-  sender_.prepare(burst, burst.limit);
-  const ssize_t result = burst.size() == 0 ? 0 : socket_.send(burst.parts(), burst.is_cut_short());
+  SendBatch& outgoing = poller_.outgoing();
+  sender_.prepare(outgoing, outgoing.limit);
+  const ssize_t result = outgoing.size() == 0 ? 0 : socket_.send(outgoing.parts(), outgoing.is_cut_short());
   if (result >= 0) {
     socket_bytes_sent_ += result;
-    sender_.advance(burst, static_cast<std::size_t>(result));
+    sender_.advance(outgoing, static_cast<std::size_t>(result));
     note_traffic();
     return static_cast<std::size_t>(result);
   }
-  if (result == -EFAULT && burst.refers_to_file()) terminate_for(Fault::source_key);
+  if (result == -EFAULT && outgoing.refers_to_file()) terminate_for(Fault::source_key);
   if (result == -EPIPE || result == -ECONNRESET) {
     peer_gone_ = true;
   } else if (result != -EAGAIN) {

@@ -20,11 +20,11 @@ class Connection final : public QueuePair {
 
   void connect(const SocketAddress& address, const std::optional<SocketAddress>& source, const NetworkOptions& network,
                const QueuePairConfig& config, ConstBytes data);
-  void accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
+  void accept(Socket socket, const MpaFrame& request, std::optional<ProbeTarget> probe_target,
               const QueuePairConfig& config, ConstBytes data);
 
   void start(std::uint32_t read_depth, bool peer_autonomous) override;
-  void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
+  void post(std::span<const WorkRequest> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   void add_rings(Mapping memory) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return sender_.progress() + receiver_.progress(); }
@@ -103,7 +103,7 @@ class Connection final : public QueuePair {
   bool can_send_by_ring() noexcept;
 
   void follow(Dialer::Step step);
-  void take_reply(Greeting reply);
+  void take_reply(MpaFrame reply);
 
   void close_for_exception() noexcept;
   void close_for_errno(int error);

@@ -22,7 +22,7 @@ void check_private_data(ConstBytes data, std::size_t limit) {
 
 class SoftRequest final : public ConnectRequest {
  public:
-  SoftRequest(std::shared_ptr<Device> device, Socket socket, const SocketAddress& peer, Greeting request)
+  SoftRequest(std::shared_ptr<Device> device, Socket socket, const SocketAddress& peer, MpaFrame request)
       : device_(std::move(device)),
         socket_(std::move(socket)),
         peer_(peer),
@@ -47,7 +47,7 @@ class SoftRequest final : public ConnectRequest {
 
   void reject(ConstBytes data) noexcept override {
     if (!socket_) return;
-    Greeting reply = reply_to(request_, 0, 0, data.first(std::min(data.size(), max_reject_data)));
+    MpaFrame reply = reply_to(request_, 0, 0, data.first(std::min(data.size(), max_reject_data)));
     reply.rejected = true;
     if (socket_.send(encode(reply)) > 0) socket_.close_gracefully();
     socket_.reset();
@@ -58,7 +58,7 @@ class SoftRequest final : public ConnectRequest {
   Socket socket_;
   SocketAddress peer_;
   SocketAddress local_;
-  Greeting request_;
+  MpaFrame request_;
   std::optional<ProbeTarget> probe_target_;
 };
 
@@ -217,14 +217,14 @@ void SoftConnectionManager::pause_accepting(TimePoint until) {
 /// Reads what a pending connection has sent. Returns true if there is nothing more to wait for.
 bool SoftConnectionManager::read_request(Pending& pending) {
   int error = 0;
-  const auto state = pending.socket.receive_greeting(pending.parser, error);
-  if (state == GreetingParser::State::incomplete) return error != EAGAIN;
-  if (state == GreetingParser::State::invalid) {
+  const auto state = pending.socket.receive_mpa_frame(pending.parser, error);
+  if (state == MpaParser::State::incomplete) return error != EAGAIN;
+  if (state == MpaParser::State::invalid) {
     log(LogLevel::info, "dropped a connection from {} that isn't iWARP", pending.address.to_string());
     return true;
   }
   unwatch(pending);
-  Greeting request = pending.parser.greeting();
+  MpaFrame request = pending.parser.mpa_frame();
   request.crc = request.crc || network_.crc;  // Either side may ask, and the Reply then says so.
   const bool wants_markers = request.markers;
   auto connect_request =

@@ -9,10 +9,10 @@
 
 namespace longarm::fabric::tcp {
 
-/// Accepts TCP connections, and makes a ConnectRequest of each that sends an MPA Request in time.
+/// Accepts TCP connections, and makes a ConnectRequest of each that sends an MPA WorkRequest in time.
 class SoftConnectionManager final : public ConnectionManager {
  public:
-  /// Connections that may wait for their Request at once. Past that, the oldest makes way.
+  /// Connections that may wait for their WorkRequest at once. Past that, the oldest makes way.
   static constexpr std::size_t max_pending = 128;
   static constexpr std::chrono::seconds request_timeout{5};
 
@@ -27,13 +27,13 @@ class SoftConnectionManager final : public ConnectionManager {
   class SoftListener;
   class SoftRoute;
 
-  /// A connection whose Request isn't whole yet.
+  /// A connection whose WorkRequest isn't whole yet.
   struct Pending {
     SoftListener* listener;
     Socket socket;
     SocketAddress address;
     TimePoint since;
-    GreetingParser parser{Greeting::Kind::request};
+    MpaParser parser{MpaFrame::Kind::request};
     bool watched = false;
   };
   using PendingList = std::list<Pending>;

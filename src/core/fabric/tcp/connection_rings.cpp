@@ -5,7 +5,7 @@
 namespace longarm::fabric::tcp {
 namespace {
 
-/// A burst ends less than this past its limit, so it goes into the ring whole.
+/// A send batch ends less than this past its limit, so it goes into the ring whole.
 constexpr std::uint32_t longest_stretch = Rings::frame_payload + 8 * 1024;
 /// A read costs no system call, so little is read beyond a header: the payload behind it can then go straight to its
 /// place.
@@ -45,7 +45,7 @@ std::size_t Connection::without_doorbells(std::size_t count) {
 std::size_t Connection::receive_by_ring(bool socket_is_ready) {
   const ssize_t result = socket_is_ready ? socket_.receive(poller_.scratch()) : -EAGAIN;
   const bool ended = result <= 0 && result != -EAGAIN;
-  const std::size_t limit = ended ? Rings::capacity : poller_.burst().limit;  // What it wrote before it left counts.
+  const std::size_t limit = ended ? Rings::capacity : poller_.outgoing().limit;  // What it wrote before it left counts.
   std::size_t total = 0;
   while (total < limit) {
     const Bytes landing = receiver_.landing();
@@ -64,12 +64,12 @@ std::size_t Connection::receive_by_ring(bool socket_is_ready) {
 std::size_t Connection::transmit_by_ring() {
   const std::uint32_t room = rings_->room();
   if (room <= longest_stretch) return 0;
-  Burst& burst = poller_.burst();
-  sender_.prepare(burst, std::min(burst.limit, room - longest_stretch));
-  rings_->write(burst.parts());
-  sender_.advance(burst, burst.size());
+  SendBatch& outgoing = poller_.outgoing();
+  sender_.prepare(outgoing, std::min(outgoing.limit, room - longest_stretch));
+  rings_->write(outgoing.parts());
+  sender_.advance(outgoing, outgoing.size());
   note_traffic();
-  return burst.size();
+  return outgoing.size();
 }
 
 bool Connection::can_send_by_ring() noexcept {

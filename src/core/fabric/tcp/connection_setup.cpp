@@ -39,7 +39,7 @@ void Connection::connect(const SocketAddress& address, const std::optional<Socke
                          const NetworkOptions& network, const QueuePairConfig& config, ConstBytes data) {
   active_ = true;
   dialer_ = std::make_unique<Dialer>(address, source, network.traffic_class,
-                                     Greeting{.crc = network.crc,
+                                     MpaFrame{.crc = network.crc,
                                               .reads_served = config.responder_depth,
                                               .reads_issued = config.initiator_depth,
                                               .data = {data.begin(), data.end()}});
@@ -57,13 +57,13 @@ void Connection::follow(Dialer::Step step) {
   watch(step == Dialer::Step::await_writable ? EPOLLOUT : EPOLLIN);
 }
 
-void Connection::take_reply(Greeting reply) {
+void Connection::take_reply(MpaFrame reply) {
   peer_data_ = std::move(reply.data);
   if (reply.rejected) return close(CloseReason::Cause::refused, "the peer refused the connection");
   if (reply.markers) return close(CloseReason::Cause::foreign, "the peer wants MPA markers, which tcp doesn't send");
 
   stream_.crc = reply.crc || dialer_->request().crc;
-  const std::uint32_t asked = reply.reads_issued == Greeting::unstated ? 0 : reply.reads_issued;
+  const std::uint32_t asked = reply.reads_issued == MpaFrame::unstated ? 0 : reply.reads_issued;
   if (asked > max_read_depth) terminate_for(Fault::read_depth);
   receiver_.set_read_depth(std::max(dialer_->request().reads_served, asked));
   peer_read_depth_ = reply.reads_served;
@@ -77,9 +77,9 @@ void Connection::take_reply(Greeting reply) {
   stream_.report(Completion::Kind::established);
 }
 
-void Connection::accept(Socket socket, const Greeting& request, std::optional<ProbeTarget> probe_target,
+void Connection::accept(Socket socket, const MpaFrame& request, std::optional<ProbeTarget> probe_target,
                         const QueuePairConfig& config, ConstBytes data) {
-  const Greeting reply = reply_to(request, config.responder_depth, config.initiator_depth, data);
+  const MpaFrame reply = reply_to(request, config.responder_depth, config.initiator_depth, data);
   socket_ = std::move(socket);
   state_ = State::established;
   stream_.crc = reply.crc;

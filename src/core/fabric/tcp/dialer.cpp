@@ -24,12 +24,12 @@ Dialer::Step Dialer::advance(const Socket& socket, CloseReason& outcome) {
 
 Dialer::Step Dialer::read_reply(const Socket& socket, CloseReason& outcome) {
   int error = 0;
-  switch (socket.receive_greeting(parser_, error)) {
-    case GreetingParser::State::complete:
+  switch (socket.receive_mpa_frame(parser_, error)) {
+    case MpaParser::State::complete:
       return Step::answered;
-    case GreetingParser::State::incomplete:
+    case MpaParser::State::incomplete:
       return error == EAGAIN ? Step::await_readable : give_up(error, outcome);
-    case GreetingParser::State::invalid:
+    case MpaParser::State::invalid:
       break;
   }
   if (socket.is_connected_to_itself()) return give_up(ECONNREFUSED, outcome);

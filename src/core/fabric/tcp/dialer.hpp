@@ -17,15 +17,15 @@ class Dialer {
   };
 
   Dialer(const SocketAddress& address, const std::optional<SocketAddress>& source,
-         std::optional<unsigned> traffic_class, Greeting request)
+         std::optional<unsigned> traffic_class, MpaFrame request)
       : address_(address), source_(source), traffic_class_(traffic_class), request_(std::move(request)) {}
 
   /// Until the handshake ends, both keep `outcome` as it would be if the caller gave up now.
   Step dial(Socket& socket, CloseReason& outcome);
   Step advance(const Socket& socket, CloseReason& outcome);
 
-  [[nodiscard]] const Greeting& request() const { return request_; }
-  [[nodiscard]] Greeting reply() const { return parser_.greeting(); }
+  [[nodiscard]] const MpaFrame& request() const { return request_; }
+  [[nodiscard]] MpaFrame reply() const { return parser_.mpa_frame(); }
 
  private:
   Step read_reply(const Socket& socket, CloseReason& outcome);
@@ -34,9 +34,9 @@ class Dialer {
   SocketAddress address_;
   std::optional<SocketAddress> source_;
   std::optional<unsigned> traffic_class_;
-  Greeting request_;
+  MpaFrame request_;
   std::vector<std::byte> unsent_;
-  GreetingParser parser_{Greeting::Kind::reply};
+  MpaParser parser_{MpaFrame::Kind::reply};
 };
 
 }  // namespace longarm::fabric::tcp

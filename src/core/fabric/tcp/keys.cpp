@@ -26,7 +26,7 @@ std::uint32_t KeyTable::acquire() {
   }
   if (slots_made_ == capacity) return 0;
   if (slots_made_ % chunk_size == 0) {
-    storage_.push_back(std::make_unique<Grant[]>(chunk_size));
+    storage_.push_back(std::make_unique<KeyRights[]>(chunk_size));
     chunks_[slots_made_ / chunk_size].store(storage_.back().get(), std::memory_order_release);
   }
   return (base_ + slots_made_++) << 8U;
@@ -56,16 +56,16 @@ KeyReader::~KeyReader() {
 
 // This writes the epoch and then reads the key; `release` writes the key and then reads the epoch.
 // All four are sequentially consistent, so one of the two sees what the other wrote.
-Grant* KeyReader::hold(std::uint32_t key) {
+KeyRights* KeyReader::hold(std::uint32_t key) {
   const std::uint64_t epoch = epoch_.load(std::memory_order_relaxed);
   if (!holding(epoch)) epoch_.store(epoch + 1);
-  Grant* grant = table_.slot(key);
+  KeyRights* grant = table_.slot(key);
   return grant != nullptr && grant->key.load() == key ? grant : nullptr;
 }
 
 Verdict KeyReader::look_up(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length,
                            bool writing) {
-  const Grant* grant = hold(key);
+  const KeyRights* grant = hold(key);
   if (grant == nullptr) return Verdict::unknown_key;
   const StreamId bound_to = grant->stream.load(std::memory_order_relaxed);
   if (bound_to != 0 && bound_to != stream) return Verdict::other_stream;
@@ -88,7 +88,7 @@ void KeyReader::add_to_traffic() {
 
 bool KeyReader::invalidate(StreamId stream, std::uint32_t key) {
   latest_.length = 0;
-  Grant* grant = hold(key);
+  KeyRights* grant = hold(key);
   if (grant == nullptr || grant->stream.load(std::memory_order_relaxed) != stream) return false;
   grant->key.store(0, std::memory_order_relaxed);
   return true;
@@ -98,7 +98,7 @@ SoftRegistration::SoftRegistration(KeyTable& table, std::uint32_t key, ConstByte
     : table_(table), key_(key) {
   LONGARM_INVARIANT(rights.file == nullptr || !(rights.remote_write || rights.bind));
   if (rights.gpu != nullptr) table.gpu_access = rights.gpu;
-  Grant& grant = *table.slot(key);
+  KeyRights& grant = *table.slot(key);
   grant.file = rights.file;
   grant.traffic = rights.traffic;
   grant.readable = rights.remote_read;

@@ -18,7 +18,7 @@ using StreamId = std::uint64_t;
 enum class Verdict : std::uint8_t { allowed, unknown_key, other_stream, no_right, wraps, out_of_bounds };
 
 /// What one key allows. The plain fields are read only by a thread that has found `key` and `stream` to be its own.
-struct Grant {
+struct KeyRights {
   std::atomic<std::uint32_t> key{0};  ///< 0 while it allows nothing.
   bool readable = false;
   bool writable = false;
@@ -45,10 +45,10 @@ class KeyTable {
   void release(std::uint32_t key) noexcept;
 
   /// The slot that a key names, whatever its tag, or null.
-  [[nodiscard]] Grant* slot(std::uint32_t key) const {
+  [[nodiscard]] KeyRights* slot(std::uint32_t key) const {
     const std::uint32_t index = (key >> 8U) - base_;
     if (index >= capacity) return nullptr;
-    Grant* chunk = chunks_[index / chunk_size].load(std::memory_order_acquire);
+    KeyRights* chunk = chunks_[index / chunk_size].load(std::memory_order_acquire);
     return chunk != nullptr ? chunk + index % chunk_size : nullptr;
   }
 
@@ -61,10 +61,10 @@ class KeyTable {
   friend class KeyReader;
 
   const std::uint32_t base_;
-  std::array<std::atomic<Grant*>, capacity / chunk_size> chunks_{};
+  std::array<std::atomic<KeyRights*>, capacity / chunk_size> chunks_{};
 
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Grant[]>> storage_;
+  std::vector<std::unique_ptr<KeyRights[]>> storage_;
   std::uint32_t slots_made_ = 0;
   Fifo<std::uint32_t> released_;
   std::vector<const KeyReader*> readers_;
@@ -114,7 +114,7 @@ class KeyReader {
   friend class KeyTable;
   static bool holding(std::uint64_t epoch) { return epoch % 2 == 1; }
 
-  Grant* hold(std::uint32_t key);
+  KeyRights* hold(std::uint32_t key);
   void add_to_traffic();
   Verdict look_up(StreamId stream, std::uint32_t key, std::uint64_t address, std::uint32_t length, bool writing);
 
@@ -162,7 +162,7 @@ class SoftWindow final : public Window {
 
  private:
   KeyTable& table_;
-  Grant& grant_;
+  KeyRights& grant_;
   std::uint32_t key_;
 };
 

@@ -9,7 +9,7 @@ constexpr std::uint32_t turns_until_direct = 8;
 constexpr std::uint32_t polls_between_looks = 32;
 /// A turn that moves this much takes far longer than a look at the other connections.
 constexpr std::size_t long_turn_bytes = 16 * 1024;
-constexpr std::size_t poll_budget_bytes = Burst::budget;
+constexpr std::size_t poll_budget_bytes = SendBatch::budget;
 /// Long turns are faster, but only a connection that has had the thread to itself for a while gets them.
 constexpr std::uint32_t shared_turn_bytes = 192 * 1024;
 constexpr std::uint32_t turns_to_be_alone = 32;
@@ -133,7 +133,7 @@ void Poller::adjust_turn_size(bool thread_is_shared) {
   } else if (short_turns_left_ > 0) {
     --short_turns_left_;
   }
-  burst_.limit = short_turns_left_ > 0 ? shared_turn_bytes : Burst::budget;
+  outgoing_.limit = short_turns_left_ > 0 ? shared_turn_bytes : SendBatch::budget;
 }
 
 void Poller::note_turn(Connection& connection) {

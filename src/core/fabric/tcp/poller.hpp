@@ -46,7 +46,7 @@ class Poller final : public CompletionQueue {
   [[nodiscard]] const Epoll& epoll() const { return epoll_; }
   KeyReader& keys() { return keys_; }
   Fifo<Event>& events() { return events_; }
-  Burst& burst() { return burst_; }
+  SendBatch& outgoing() { return outgoing_; }
   Bytes scratch() { return {scratch_.get(), scratch_size}; }
 
   void schedule(Timer& timer, TimePoint when);
@@ -89,7 +89,7 @@ class Poller final : public CompletionQueue {
   Alarm alarm_;
   KeyReader keys_;
   Fifo<Event> events_;
-  Burst burst_;
+  SendBatch outgoing_;
   std::unique_ptr<std::byte[]> scratch_{new std::byte[scratch_size]};
 
   std::array<epoll_event, 64> found_{};

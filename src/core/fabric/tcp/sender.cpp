@@ -13,12 +13,12 @@ namespace {
 constexpr std::uint32_t pack_below = 2048;
 /// A frame from a GPU is never packed, however short it is, since its bytes come later.
 constexpr std::uint32_t most_gpu_frames = 120;
-static_assert(2 * (Burst::budget / pack_below + 1 + most_gpu_frames) + 1 <= IOV_MAX);
-static_assert(Burst::budget + max_frame_payload <= GpuStage::size);
+static_assert(2 * (SendBatch::budget / pack_below + 1 + most_gpu_frames) + 1 <= IOV_MAX);
+static_assert(SendBatch::budget + max_frame_payload <= GpuStage::size);
 
 }  // namespace
 
-void Burst::clear() {
+void SendBatch::clear() {
   part_start_ = packed_end_ = packed_.get();
   referred_ = gpu_frames_ = 0;
   copied_file_ = referred_file_ = nullptr;
@@ -26,29 +26,29 @@ void Burst::clear() {
   stretches_.clear();
 }
 
-void Burst::refer(std::byte* end, const std::byte* payload, std::uint32_t size) {
+void SendBatch::refer(std::byte* end, const std::byte* payload, std::uint32_t size) {
   end_part(end);
   parts_.push_back({const_cast<std::byte*>(payload), size});
   referred_ += size;
 }
 
-void Burst::end_part(std::byte* end) {
+void SendBatch::end_part(std::byte* end) {
   if (end != part_start_) parts_.push_back({part_start_, static_cast<std::size_t>(end - part_start_)});
   part_start_ = end;
 }
 
-inline void Burst::Writer::end_frame(std::uint32_t length) {
+inline void SendBatch::Writer::end_frame(std::uint32_t length) {
   constexpr std::uint64_t zeros = 0;  // Longer than any trailer; what it overruns isn't yet in use.
   std::memcpy(at_, &zeros, sizeof zeros);
   at_ += trailer_size(length);
 }
 
-inline std::byte* Burst::Writer::add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length) {
+inline std::byte* SendBatch::Writer::add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length) {
   std::byte* const start = at_;
   at_ += header;
   // A CRC needs a copy, as the memory may change between our reading it and the kernel's.
   if (length >= pack_below && !crc_) {
-    burst_.refer(at_, payload, length);
+    outgoing_.refer(at_, payload, length);
     limit_ = at_;
   } else if (length != 0) {
     std::memcpy(at_, payload, length);
@@ -58,50 +58,50 @@ inline std::byte* Burst::Writer::add_frame(std::uint32_t header, const std::byte
   return start;
 }
 
-std::byte* Burst::Writer::add_gpu_frame(GpuStaging& staging, ConstBytes payload) {
+std::byte* SendBatch::Writer::add_gpu_frame(GpuStaging& staging, ConstBytes payload) {
   const auto length = static_cast<std::uint32_t>(payload.size());
   const std::byte* const staged = staging.fetch(payload.data(), length);
-  ++burst_.gpu_frames_;
+  ++outgoing_.gpu_frames_;
   if (crc_) {
     staging.finish();
     return add_frame(tagged_header_size, staged, length);
   }
   std::byte* const start = std::exchange(at_, at_ + tagged_header_size);
-  burst_.refer(at_, staged, length);
+  outgoing_.refer(at_, staged, length);
   limit_ = at_;
   end_frame(length);
   return start;
 }
 
-std::byte* Burst::Writer::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
+std::byte* SendBatch::Writer::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
   const auto length = static_cast<std::uint32_t>(payload.size());
-  if (!last && length >= pack_below && !crc_ && !burst_.for_ring_) {
-    if (std::exchange(burst_.referred_file_, &file) == nullptr) burst_.first_file_part_ = burst_.parts_.size();
+  if (!last && length >= pack_below && !crc_ && !outgoing_.for_ring_) {
+    if (std::exchange(outgoing_.referred_file_, &file) == nullptr) outgoing_.first_file_part_ = outgoing_.parts_.size();
     return add_frame(tagged_header_size, payload.data(), length);
   }
   std::byte* const start = at_;
   if (!file.copy(payload, start + tagged_header_size)) terminate_for(Fault::source_key);
   at_ = std::fill_n(start + tagged_header_size + length, trailer_size(length), std::byte{0});
   if (last) {
-    if (burst_.copied_file_ != &file) burst_.check_copied_file();
-    burst_.copied_file_ = &file;
+    if (outgoing_.copied_file_ != &file) outgoing_.check_copied_file();
+    outgoing_.copied_file_ = &file;
   }
   return start;
 }
 
-void Burst::check_copied_file() {
+void SendBatch::check_copied_file() {
   if (copied_file_ != nullptr && !std::exchange(copied_file_, nullptr)->unchanged()) terminate_for(Fault::source_key);
 }
 
-inline void Burst::Writer::finish(const SendCursor& cursor) {
-  for (std::byte* frame = burst_.packed_end_; crc_ && frame != at_; frame += Header(frame).frame_size()) {
+inline void SendBatch::Writer::finish(const SendCursor& cursor) {
+  for (std::byte* frame = outgoing_.packed_end_; crc_ && frame != at_; frame += Header(frame).frame_size()) {
     put_crc({frame, Header(frame).frame_size()});
   }
-  burst_.packed_end_ = at_;
-  burst_.stretches_.push_back({burst_.size(), cursor});
+  outgoing_.packed_end_ = at_;
+  outgoing_.stretches_.push_back({outgoing_.size(), cursor});
 }
 
-bool Burst::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const {
+bool SendBatch::copy_range(std::size_t from, std::size_t to, std::vector<std::byte>& into) const {
   bool whole = true;
   std::size_t end = 0;
   for (std::size_t index = 0; index < parts_.size() && end < to; ++index) {
@@ -129,10 +129,10 @@ Sender::Work Sender::confirming_read() {
           .opcode = Opcode::read};
 }
 
-void Sender::enqueue(std::span<const Request> batch, bool confirm_writes) {
+void Sender::enqueue(std::span<const WorkRequest> batch, bool confirm_writes) {
   batch_start_ = work_.tail();
   bool unconfirmed = false;
-  for (const Request& request : batch) {
+  for (const WorkRequest& request : batch) {
     if (request.opcode == Opcode::bind) {
       downcast<SoftWindow>(*request.window)
           .bind(stream_.id, request.remote_key, {request.local, request.length}, request.window_writable);
@@ -172,7 +172,7 @@ void Sender::drop_copy(const Work& work) {
   copies_dropped_ += dead;
 }
 
-inline void Sender::frame_response(Burst::Writer& writer, SendCursor& at) const {
+inline void Sender::frame_response(SendBatch::Writer& writer, SendCursor& at) const {
   const ReadRequest request = responses_[at.response];
   const std::uint32_t length = std::min(request.length - at.offset, frame_payload_);
   const std::uint64_t source = request.source_address + at.offset;
@@ -195,7 +195,7 @@ inline void Sender::frame_response(Burst::Writer& writer, SendCursor& at) const 
   at.response += last ? 1 : 0;
 }
 
-inline void Sender::frame_work(Burst::Writer& writer, SendCursor& at) const {
+inline void Sender::frame_work(SendBatch::Writer& writer, SendCursor& at) const {
   const Work work = work_[at.work];
   if (work.opcode == Opcode::read) {
     put_read_request(writer.add_frame(read_request_size, nullptr, 0), ++at.reads,
@@ -221,13 +221,14 @@ inline void Sender::frame_work(Burst::Writer& writer, SendCursor& at) const {
   at.work += at.offset == 0 ? 1 : 0;
 }
 
-void Sender::prepare(Burst& burst, std::uint32_t limit) {
-  burst.clear();
-  burst.for_ring_ = by_ring_;
-  if (!rest_.empty()) return burst.refer(burst.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
+void Sender::prepare(SendBatch& outgoing, std::uint32_t limit) {
+  outgoing.clear();
+  outgoing.for_ring_ = by_ring_;
+  if (!rest_.empty())
+    return outgoing.refer(outgoing.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
 
   SendCursor at = cursor_;
-  while (burst.size() < limit && burst.gpu_frames_ < most_gpu_frames) {
+  while (outgoing.size() < limit && outgoing.gpu_frames_ < most_gpu_frames) {
     // The queues take turns, but only between messages, whose frames must not be mixed.
     const bool between_messages = at.offset == 0;
     if (between_messages) {
@@ -235,10 +236,10 @@ void Sender::prepare(Burst& burst, std::uint32_t limit) {
       const bool work = can_work(at);
       if (!response && !work) break;
       at.responding = response && !(work && at.responding);
-    } else if (burst.refers_to_file() && responses_[at.response].length - at.offset <= frame_payload_) {
+    } else if (outgoing.refers_to_file() && responses_[at.response].length - at.offset <= frame_payload_) {
       break;
     }
-    Burst::Writer writer(burst, between_messages ? Burst::stretch_size : 0, stream_.crc);
+    SendBatch::Writer writer(outgoing, between_messages ? SendBatch::stretch_size : 0, stream_.crc);
     if (at.responding) {
       do frame_response(writer, at);
       while (writer.has_room() && can_respond(at));
@@ -248,20 +249,20 @@ void Sender::prepare(Burst& burst, std::uint32_t limit) {
     }
     writer.finish(at);
   }
-  burst.end_part(burst.packed_end_);
-  burst.check_copied_file();
+  outgoing.end_part(outgoing.packed_end_);
+  outgoing.check_copied_file();
   stream_.keys.gpu().finish();
 }
 
-void Sender::advance(const Burst& burst, std::size_t sent) {
+void Sender::advance(const SendBatch& outgoing, std::size_t sent) {
   const std::uint32_t work_before = cursor_.work;
   if (!rest_.empty()) {
     rest_.erase(rest_.begin(), rest_.begin() + static_cast<std::ptrdiff_t>(sent));
-  } else if (!burst.stretches_.empty() && (sent != 0 || burst.size() == 0)) {
-    const auto latest = sent == burst.size()
-                            ? burst.stretches_.end() - 1
-                            : std::ranges::lower_bound(burst.stretches_, sent, {}, &Burst::StretchEnd::size);
-    if (sent < latest->size && !burst.copy_range(sent, latest->size, rest_)) terminate_for(Fault::source_key);
+  } else if (!outgoing.stretches_.empty() && (sent != 0 || outgoing.size() == 0)) {
+    const auto latest = sent == outgoing.size()
+                            ? outgoing.stretches_.end() - 1
+                            : std::ranges::lower_bound(outgoing.stretches_, sent, {}, &SendBatch::StretchEnd::size);
+    if (sent < latest->size && !outgoing.copy_range(sent, latest->size, rest_)) terminate_for(Fault::source_key);
     cursor_ = latest->cursor;
     responses_.pop_until(cursor_.response);
   }

@@ -23,7 +23,7 @@ struct SendCursor {
 
 /// The frames for one system call. Headers and small payloads are packed; large payloads stay where they are.
 /// All the connections of a thread use the same one in turn.
-class Burst {
+class SendBatch {
  public:
   /// The most that `limit` may be.
   static constexpr std::uint32_t budget = 768 * 1024;
@@ -53,13 +53,13 @@ class Burst {
   /// Adds the frames of one stretch.
   class Writer {
    public:
-    Writer(Burst& burst, std::uint32_t room, bool crc)
-        : burst_(burst), at_(burst.packed_end_), limit_(at_ + room), crc_(crc) {}
+    Writer(SendBatch& outgoing, std::uint32_t room, bool crc)
+        : outgoing_(outgoing), at_(outgoing.packed_end_), limit_(at_ + room), crc_(crc) {}
     /// Returns where the frame's header goes.
     std::byte* add_frame(std::uint32_t header, const std::byte* payload, std::uint32_t length);
     /// The same for a frame of a response from a mapped file. Throws Termination if the bytes are gone.
     std::byte* add_file_frame(const MappedFile& file, ConstBytes payload, bool last);
-    /// The same from GPU memory. The burst can be sent after `staging.finish()`.
+    /// The same from GPU memory. The send batch can be sent after `staging.finish()`.
     std::byte* add_gpu_frame(GpuStaging& staging, ConstBytes payload);
     [[nodiscard]] bool has_room() const { return at_ < limit_; }
     void finish(const SendCursor& cursor);
@@ -67,7 +67,7 @@ class Burst {
    private:
     void end_frame(std::uint32_t length);
 
-    Burst& burst_;
+    SendBatch& outgoing_;
     std::byte* at_;
     std::byte* limit_;
     const bool crc_;
@@ -89,7 +89,7 @@ class Burst {
   std::uint32_t gpu_frames_ = 0;
   bool for_ring_ = false;  ///< This process copies the parts, so none may refer to a file.
   /// A file's READ must not complete unless the file is unchanged after all its bytes were taken. So its last frame is
-  /// always copied, and checked before it is sent, and never shares a burst with frames that refer to the file.
+  /// always copied, and checked before it is sent, and never shares a send batch with frames that refer to the file.
   const MappedFile* copied_file_ = nullptr;    ///< A last frame was copied from it, and is not yet checked.
   const MappedFile* referred_file_ = nullptr;  ///< The parts from `first_file_part_` on refer to it, or are packed.
   std::size_t first_file_part_ = 0;
@@ -115,7 +115,7 @@ class Sender {
   void set_probe_target(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
 
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
-  void enqueue(std::span<const Request> batch, bool confirm_writes);
+  void enqueue(std::span<const WorkRequest> batch, bool confirm_writes);
   void keep_copies();
   /// It gives no completion.
   void enqueue_empty_write() { work_.push({.remote_key = placeholder_key, .opcode = Opcode::write}); }
@@ -123,11 +123,11 @@ class Sender {
   [[nodiscard]] std::uint32_t responses_due() const { return responses_.size(); }
 
   [[nodiscard]] bool has_output() const { return !rest_.empty() || can_respond(cursor_) || can_work(cursor_); }
-  /// Fills `burst` with what comes next, and adds no frame past `limit`, which is at most the burst's own.
+  /// Fills `outgoing` with what comes next, and adds no frame past `limit`, which is at most the send batch's own.
   /// Throws Termination if the source of a response has gone.
-  void prepare(Burst& burst, std::uint32_t limit);
-  /// Notes that the first `sent` bytes of the prepared burst are on their way. Throws as `prepare`.
-  void advance(const Burst& burst, std::size_t sent);
+  void prepare(SendBatch& outgoing, std::uint32_t limit);
+  /// Notes that the first `sent` bytes of the prepared send batch are on their way. Throws as `prepare`.
+  void advance(const SendBatch& outgoing, std::size_t sent);
   /// What has to be sent before any other frame.
   [[nodiscard]] ConstBytes rest() const { return rest_; }
 
@@ -164,8 +164,8 @@ class Sender {
     return at.work != work_.tail() &&
            (work_[at.work].opcode != Opcode::read || at.reads - reads_answered_ < read_depth_);
   }
-  void frame_response(Burst::Writer& writer, SendCursor& at) const;
-  void frame_work(Burst::Writer& writer, SendCursor& at) const;
+  void frame_response(SendBatch::Writer& writer, SendCursor& at) const;
+  void frame_work(SendBatch::Writer& writer, SendCursor& at) const;
 
   /// Drops what has been sent, up to the first READ: that is always at the front when its response comes.
   void retire() {

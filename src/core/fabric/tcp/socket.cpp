@@ -92,10 +92,10 @@ ssize_t Socket::receive(Bytes first, Bytes second) const {
   return count_or_error(recvmsg(fd(), &message, 0));
 }
 
-GreetingParser::State Socket::receive_greeting(GreetingParser& parser, int& error) const {
-  std::array<std::byte, GreetingParser::max_size> buffer;
-  auto state = GreetingParser::State::incomplete;
-  while (state == GreetingParser::State::incomplete) {
+MpaParser::State Socket::receive_mpa_frame(MpaParser& parser, int& error) const {
+  std::array<std::byte, MpaParser::max_size> buffer;
+  auto state = MpaParser::State::incomplete;
+  while (state == MpaParser::State::incomplete) {
     const ssize_t count = receive({buffer.data(), parser.wanted()});
     if (count <= 0) {
       error = count == 0 ? ECONNRESET : static_cast<int>(-count);

@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/socket_address.hpp"
-#include "fabric/tcp/greeting.hpp"
+#include "fabric/tcp/mpa_frame.hpp"
 
 namespace longarm::fabric::tcp {
 
@@ -46,9 +46,9 @@ class Socket {
   [[nodiscard]] ssize_t send(std::span<iovec> parts, bool more_follows) const;
   [[nodiscard]] ssize_t receive(Bytes first, Bytes second = {}) const;
 
-  /// Reads what has come of a greeting, and nothing past it. An incomplete one sets `error` to errno
+  /// Reads what has come of an MPA frame, and nothing past it. An incomplete one sets `error` to errno
   /// (EAGAIN if more may come), or to ECONNRESET at the end of the stream.
-  GreetingParser::State receive_greeting(GreetingParser& parser, int& error) const;
+  MpaParser::State receive_mpa_frame(MpaParser& parser, int& error) const;
 
   /// Ends the stream behind what has been sent.
   void finish_sending() const noexcept;

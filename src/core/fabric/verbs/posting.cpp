@@ -15,7 +15,7 @@ ibv_sge buffer_of(const Receive& receive) {
   return {.addr = reinterpret_cast<std::uintptr_t>(receive.data), .length = receive.length, .lkey = receive.local_key};
 }
 
-inline void describe(const Request& from, unsigned flags, ibv_send_wr& request, ibv_sge& buffer) {
+inline void describe(const WorkRequest& from, unsigned flags, ibv_send_wr& request, ibv_sge& buffer) {
   buffer = {reinterpret_cast<std::uintptr_t>(from.local), from.length, from.local_key};
   request.opcode = verbs_opcodes[static_cast<std::size_t>(from.opcode)];
   request.send_flags = flags | static_cast<unsigned>(from.copied) * IBV_SEND_INLINE;
@@ -23,7 +23,7 @@ inline void describe(const Request& from, unsigned flags, ibv_send_wr& request, 
   request.wr.rdma.rkey = from.remote_key;
 }
 
-void describe_window_request(const Request& from, ibv_send_wr& request) {
+void describe_window_request(const WorkRequest& from, ibv_send_wr& request) {
   request.num_sge = 0;
   request.send_flags = 0;
   request.invalidate_rkey = from.opcode == Opcode::invalidate ? from.remote_key : 0;
@@ -38,20 +38,20 @@ void describe_window_request(const Request& from, ibv_send_wr& request) {
 }
 
 /// Whether an iWARP batch isn't done until a READ is answered. A write's completion says only that TCP has it.
-bool awaits_an_answer(std::span<const Request> batch, bool confirm_writes) {
-  return std::any_of(batch.begin(), batch.end(), [&](const Request& request) {
+bool awaits_an_answer(std::span<const WorkRequest> batch, bool confirm_writes) {
+  return std::any_of(batch.begin(), batch.end(), [&](const WorkRequest& request) {
     return request.opcode == Opcode::read || (request.opcode == Opcode::write && confirm_writes);
   });
 }
 
 }  // namespace
 
-void VerbsQueuePair::post(std::span<const Request> batch, bool confirm_writes) noexcept {
+void VerbsQueuePair::post(std::span<const WorkRequest> batch, bool confirm_writes) noexcept {
   if (state_ != State::open) [[unlikely]] {
     return;
   }
   ++batches_posted_;
-  const Request& first = batch.front();
+  const WorkRequest& first = batch.front();
   // On iWARP, anything but a READ may need one behind it.
   if (batch.size() != 1 || first.opcode > (iwarp_ ? Opcode::read : Opcode::send))
     return post_chain(batch, confirm_writes);
@@ -66,11 +66,11 @@ void VerbsQueuePair::post(std::span<const Request> batch, bool confirm_writes) n
   }
 }
 
-void VerbsQueuePair::post_chain(std::span<const Request> batch, bool confirm_writes) noexcept {
+void VerbsQueuePair::post_chain(std::span<const WorkRequest> batch, bool confirm_writes) noexcept {
   VerbsCompletionQueue::Link* const first = queue_.chain();
   VerbsCompletionQueue::Link* link = first;
   const std::uint32_t signal_from = signal_from_;
-  for (const Request& from : batch) {
+  for (const WorkRequest& from : batch) {
     link->request.num_sge = 1;
     describe(from, from.length >= signal_from ? IBV_SEND_SIGNALED : 0, link->request, link->buffer);
     if (from.opcode >= Opcode::bind) [[unlikely]] {

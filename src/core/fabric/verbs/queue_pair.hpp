@@ -28,7 +28,7 @@ class VerbsQueuePair final : public QueuePair, private QueueMember {
               std::optional<ProbeTarget> peer_probe_target);
 
   void start(std::uint32_t read_depth, bool peer_autonomous) override;
-  void post(std::span<const Request> batch, bool confirm_writes) noexcept override;
+  void post(std::span<const WorkRequest> batch, bool confirm_writes) noexcept override;
   void post_receive(const Receive& receive) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return batches_done_ + parts_done_; }
   [[nodiscard]] ConstBytes peer_data() const override { return peer_data_; }
@@ -57,7 +57,7 @@ class VerbsQueuePair final : public QueuePair, private QueueMember {
   void close(CloseReason::Cause cause, std::string detail) override;
 
   // posting.cpp
-  void post_chain(std::span<const Request> batch, bool confirm_writes) noexcept;
+  void post_chain(std::span<const WorkRequest> batch, bool confirm_writes) noexcept;
   void aim_at_nothing(ibv_send_wr& request, ibv_wr_opcode opcode) const;
   void post_empty(ibv_wr_opcode opcode, Purpose purpose);
 

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "memory/gpu/copy_queue.hpp"
 #include "memory/gpu/pinned_piece.hpp"
-#include "memory/gpu/stream_gate.hpp"
+#include "memory/gpu/stream_fence.hpp"
 
 namespace longarm {
 namespace memory {
@@ -103,10 +103,10 @@ void copy_bytes(Bytes to, ConstBytes from) {
   if (to.empty()) return;
   if (!is_on_gpu(to) && !is_on_gpu(from)) return static_cast<void>(std::memcpy(to.data(), from.data(), to.size()));
 
-  memory::StreamGate gate;
-  const Bytes target = gate.add(to);
-  const Bytes source = gate.add(from);
-  gate.wait();
+  memory::StreamFence fence;
+  const Bytes target = fence.add(to);
+  const Bytes source = fence.add(from);
+  fence.wait();
   if (is_on_gpu(target) && is_on_gpu(source)) {
     memory::CopyQueue copies;
     copies.add(target.data(), source.data(), target.size());

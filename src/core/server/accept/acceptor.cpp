@@ -29,15 +29,15 @@ Acceptor::Acceptor(ServerState& state)
       sweep_(loop_, [this] { sweep_buffers(); }) {
   devices_ = listeners_.domains();
   // Regions come first: the queues are sized by the locked memory that they leave.
-  add_realms(state.policy());
+  add_domains(state.policy());
   std::vector<std::shared_ptr<memory::Domain>> domains;
-  domains.reserve(realms_.size());
-  for (const Realm& realm : realms_) domains.push_back(realm.domain);
+  domains.reserve(tenant_domains_.size());
+  for (const TenantDomain& tenant_domain : tenant_domains_) domains.push_back(tenant_domain.domain);
   budget_ = Budget::plan(state.options, domains);
   state_.clients.open(budget_);
   if (state_.offers_local()) local_listener_.emplace(loop_, state.tickets, state.catalog.status_page());
   while (workers_.size() < budget_.threads)
-    workers_.push_back(std::make_unique<Worker>(state_, static_cast<Neighbours&>(*this), budget_, realms_));
+    workers_.push_back(std::make_unique<Worker>(state_, static_cast<Neighbours&>(*this), budget_, tenant_domains_));
 }
 
 Acceptor::~Acceptor() { stop_other_threads(); }
@@ -50,39 +50,39 @@ void Acceptor::open() {
 
 void Acceptor::add_device(const std::shared_ptr<memory::Domain>& domain) {
   budget_.check_device(*domain);
-  const std::lock_guard lock(realms_mutex_);
+  const std::lock_guard lock(domains_mutex_);
   devices_.push_back(domain);
-  add_realms(state_.policy());
+  add_domains(state_.policy());
 }
 
 void Acceptor::drop_device(const memory::Domain& domain) {
-  const std::lock_guard lock(realms_mutex_);
+  const std::lock_guard lock(domains_mutex_);
   std::erase_if(devices_, [&](const auto& known) { return known.get() == &domain; });
-  drop_realms([&](const Realm& realm) { return &realm.domain->root() == &domain; });
+  drop_domains([&](const TenantDomain& tenant_domain) { return &tenant_domain.domain->root() == &domain; });
 }
 
-void Acceptor::add_realms(const std::shared_ptr<const Policy>& policy) {
-  const std::size_t known = realms_.size();
+void Acceptor::add_domains(const std::shared_ptr<const Policy>& policy) {
+  const std::size_t known = tenant_domains_.size();
   for (const auto& device : devices_) {
     for (const auto& entry : policy->tenants()) {
       const std::string& token = entry.first;
-      const auto is_its = [&](const Realm& realm) {
-        return realm.token == token && &realm.domain->root() == device.get();
+      const auto is_its = [&](const TenantDomain& tenant_domain) {
+        return tenant_domain.token == token && &tenant_domain.domain->root() == device.get();
       };
-      if (std::ranges::any_of(realms_, is_its)) continue;
-      realms_.push_back({token, token.empty() ? device : std::make_shared<memory::Domain>(device)});
+      if (std::ranges::any_of(tenant_domains_, is_its)) continue;
+      tenant_domains_.push_back({token, token.empty() ? device : std::make_shared<memory::Domain>(device)});
     }
   }
-  state_.catalog.attach(realms_, policy);
-  for (const Realm& realm : std::span(realms_).subspan(known)) {
-    for (const auto& worker : workers_) worker->add_realm(realm, budget_);
+  state_.catalog.attach(tenant_domains_, policy);
+  for (const TenantDomain& tenant_domain : std::span(tenant_domains_).subspan(known)) {
+    for (const auto& worker : workers_) worker->add_domain(tenant_domain, budget_);
   }
 }
 
-void Acceptor::drop_realms(const std::function<bool(const Realm&)>& unwanted) {
-  std::erase_if(realms_, [&](const Realm& realm) {
-    if (!unwanted(realm)) return false;
-    for (const auto& worker : workers_) worker->drop_realm(realm);
+void Acceptor::drop_domains(const std::function<bool(const TenantDomain&)>& unwanted) {
+  std::erase_if(tenant_domains_, [&](const TenantDomain& tenant_domain) {
+    if (!unwanted(tenant_domain)) return false;
+    for (const auto& worker : workers_) worker->drop_domain(tenant_domain);
     return true;
   });
 }
@@ -92,16 +92,16 @@ void Acceptor::change_policy(const std::shared_ptr<const Policy>& policy) {
   if (!policy->needs_token() && listeners_.is_beyond_loopback() && !state_.options.allow_anyone) {
     fail(Errc::invalid_argument, "with no token left, anyone could connect; keep one, or start with --allow-anyone");
   }
-  const std::lock_guard lock(realms_mutex_);
+  const std::lock_guard lock(domains_mutex_);
   const std::shared_ptr<const Policy> earlier = state_.policy();
   const auto drop_all_beyond = [&](const Policy& kept, const Policy& other) {
-    drop_realms([&](const Realm& realm) { return !kept.tenant(realm.token); });
+    drop_domains([&](const TenantDomain& tenant_domain) { return !kept.tenant(tenant_domain.token); });
     state_.catalog.withdraw_excess(other);
   };
   try {
-    add_realms(policy);
+    add_domains(policy);
   } catch (const std::exception&) {
-    state_.catalog.attach(realms_, earlier);
+    state_.catalog.attach(tenant_domains_, earlier);
     drop_all_beyond(*earlier, *policy);
     throw;
   }
@@ -150,7 +150,7 @@ void Acceptor::stop_other_threads() {
 }
 
 void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain) {
-  Admission admission{.request = std::move(request), .hello{}, .answer{}, .slot{}};
+  AdmittedClient admission{.request = std::move(request), .hello{}, .answer{}, .slot{}};
   wire::Answer& answer = admission.answer;
   answer.server_id = state_.id;
   answer.service = wire::service_hash(state_.options.name);
@@ -169,7 +169,7 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
   admission.request->reject(answer.encode());
 }
 
-void Acceptor::judge(Admission& admission, const memory::Domain& domain) {
+void Acceptor::judge(AdmittedClient& admission, const memory::Domain& domain) {
   wire::Answer& answer = admission.answer;
   const fabric::Capabilities& device = domain.capabilities();
   admission.credential = authenticator_.judge(*state_.policy(), admission.hello, answer, Clock::now());
@@ -227,7 +227,7 @@ void Acceptor::agree_depths(const wire::Hello& hello, const fabric::Capabilities
   answer.server_read_depth = depth_within({hello.served_depth, device.max_qp_init_rd_atom, Budget::send_slots / 2});
 }
 
-void Acceptor::note_refusal(const Admission& admission) {
+void Acceptor::note_refusal(const AdmittedClient& admission) {
   const auto note = [&](std::uint64_t ServerCounters::*counter, std::string_view reason) {
     counters_.add(counter);
     const std::shared_ptr<const Tenant>& tenant = admission.credential.tenant;

@@ -32,15 +32,15 @@ class Acceptor final : Neighbours {
   void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) override;
 
   void answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain);
-  void judge(Admission& admission, const memory::Domain& domain);
+  void judge(AdmittedClient& admission, const memory::Domain& domain);
   void agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const;
-  void note_refusal(const Admission& admission);
+  void note_refusal(const AdmittedClient& admission);
   void add_device(const std::shared_ptr<memory::Domain>& domain);
   void drop_device(const memory::Domain& domain);
-  // These are under `realms_mutex_`.
-  /// Gives each tenant a realm on each device, unless it has one. If it throws, some may lack their queues.
-  void add_realms(const std::shared_ptr<const Policy>& policy);
-  void drop_realms(const std::function<bool(const Realm&)>& unwanted);
+  // These are under `domains_mutex_`.
+  /// Gives each tenant a tenant's domain on each device, unless it has one. If it throws, some may lack their queues.
+  void add_domains(const std::shared_ptr<const Policy>& policy);
+  void drop_domains(const std::function<bool(const TenantDomain&)>& unwanted);
   void sweep_buffers();
 
   ServerState& state_;
@@ -48,9 +48,9 @@ class Acceptor final : Neighbours {
   Counters counters_;
   Authenticator authenticator_;
   Budget budget_;
-  std::mutex realms_mutex_;  // No worker takes it.
+  std::mutex domains_mutex_;  // No worker takes it.
   std::vector<std::shared_ptr<memory::Domain>> devices_;
-  std::vector<Realm> realms_;
+  std::vector<TenantDomain> tenant_domains_;
   loop::EventLoop loop_;
   Listeners listeners_;
   std::optional<LocalListener> local_listener_;

@@ -29,7 +29,7 @@ std::uint64_t locked_for_queues(const Budget& budget, const Domains& domains) {
   std::uint64_t bytes = 0;
   for (const auto& domain : domains) {
     if (!domain->capabilities().preallocates_queues) continue;
-    const link::LaneSize size = budget.lane_size(domain->capabilities());
+    const queues::QueueSizes size = budget.queue_sizes(domain->capabilities());
     bytes += (size.receives + 2 * size.spare + size.replacements + size.send_buffers) * wire::max_message_size +
              size.entries * locked_per_entry;
   }
@@ -40,8 +40,9 @@ void add_device_ceilings(std::vector<Ceiling>& ceilings, const memory::Domain& d
   const fabric::Capabilities& device = domain.capabilities();
   ceilings.push_back({device.max_qp, Errc::device_limit,
                       fmt::format("device {} has {} queue pairs (max_qp)", domain.name(), device.max_qp)});
-  const std::uint32_t receives = link::LaneSize::most_receives(device, device.max_cqe);
-  const std::uint64_t clients_per_thread = (receives - link::LaneSize::spare_among(receives)) / wire::initial_credits;
+  const std::uint32_t receives = queues::QueueSizes::most_receives(device, device.max_cqe);
+  const std::uint64_t clients_per_thread =
+      (receives - queues::QueueSizes::spare_among(receives)) / wire::initial_credits;
   ceilings.push_back({clients_per_thread * threads, Errc::device_limit,
                       fmt::format("the queues of device {} serve {} for each thread (max_cqe is {}); add threads",
                                   domain.name(), clients_per_thread, device.max_cqe)});
@@ -128,9 +129,9 @@ void Budget::check_device(const memory::Domain& domain) const {
   }
 }
 
-link::LaneSize Budget::lane_size(const fabric::Capabilities& device) const {
-  const std::uint32_t most = link::LaneSize::most_receives(device, device.max_cqe);
-  const std::uint32_t spare = link::LaneSize::spare_among(most);
+queues::QueueSizes Budget::queue_sizes(const fabric::Capabilities& device) const {
+  const std::uint32_t most = queues::QueueSizes::most_receives(device, device.max_cqe);
+  const std::uint32_t spare = queues::QueueSizes::spare_among(most);
   std::uint32_t receives = std::min(clients_per_thread() * wire::initial_credits + ordinary_credits(), most - spare);
   const std::uint32_t replacements =
       device.loses_receives ? std::min({clients_per_thread(), 1024U, most - spare - receives}) : 0;

@@ -1,7 +1,7 @@
 #pragma once
 // How many clients a server can take, and the queues that they need: worked out once, at start-up.
 
-#include "queues/lane.hpp"
+#include "queues/shared_queues.hpp"
 
 namespace longarm::detail {
 
@@ -14,7 +14,8 @@ struct Budget {
   /// For each thread's `RecentBuffers`.
   std::uint64_t recent_bytes = 1_MiB;
 
-  /// Each lane's pool of credits beyond `wire::default_credits`, on a device whose queues are locked memory.
+  /// For each `SharedQueues`, the pool of credits beyond `wire::default_credits`, on a device whose queues are locked
+  /// memory.
   std::uint32_t locked_deep_credits = 0;
 
   /// Throws `device_limit` or `host_limit` for what was asked for and can't be had.
@@ -25,11 +26,11 @@ struct Budget {
 
   /// The clients that one thread takes.
   [[nodiscard]] unsigned clients_per_thread() const { return (max_clients + threads - 1) / threads; }
-  /// Each lane's pool of credits up to `wire::default_credits`.
+  /// For each `SharedQueues`, the pool of credits up to `wire::default_credits`.
   [[nodiscard]] std::uint32_t ordinary_credits() const {
     return std::clamp(clients_per_thread() / 4, 2 * wire::default_credits, 1024U);
   }
-  [[nodiscard]] link::LaneSize lane_size(const fabric::Capabilities& device) const;
+  [[nodiscard]] queues::QueueSizes queue_sizes(const fabric::Capabilities& device) const;
 };
 
 }  // namespace longarm::detail

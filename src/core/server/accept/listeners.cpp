@@ -152,7 +152,7 @@ void Listeners::open_tcp(const SocketAddress& address) {
 }
 
 void Listeners::listen(Transport transport, const SocketAddress& address) {
-  const link::ManagerWatch& watch = transport == Transport::tcp ? *tcp_ : *rdma_;
+  const queues::ManagerWatch& watch = transport == Transport::tcp ? *tcp_ : *rdma_;
   auto listener = watch.manager().listen(address, [this](std::unique_ptr<fabric::ConnectRequest> request) {
     if (const auto domain = domain_of(*request->device())) events_.on_request(std::move(request), *domain);
   });

@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "queues/manager_watch.hpp"
 #include "memory/domain.hpp"
+#include "queues/manager_watch.hpp"
 
 namespace longarm::detail {
 
@@ -70,8 +70,8 @@ class Listeners {
   NetworkOptions network_;
   Events events_;
   std::shared_ptr<HelperThreads> helpers_ = std::make_shared<HelperThreads>();
-  std::optional<link::ManagerWatch> rdma_;
-  std::optional<link::ManagerWatch> tcp_;
+  std::optional<queues::ManagerWatch> rdma_;
+  std::optional<queues::ManagerWatch> tcp_;
   std::vector<SocketAddress> bound_;  ///< Fixed once constructed.
   bool started_ = false;
   bool beyond_loopback_ = false;

@@ -85,7 +85,7 @@ bool LocalListener::serve(int socket) {
   try {
     const Tickets::Prize prize = tickets_.redeem(*ticket);
     if (const auto rings = prize.rings.lock()) local::send_descriptors(socket, rings->make().get(), status_.fd());
-    const ExportRef region = prize.region.lock();
+    const ServedRegionRef region = prize.region.lock();
     const std::shared_ptr<const Grant> grant = prize.grant.lock();
     if (!region || !grant) return true;
     region->holders().unless_closed([&] {

@@ -7,7 +7,7 @@
 
 #include "base/random.hpp"
 #include "loop/event_loop.hpp"
-#include "server/names/export.hpp"
+#include "server/names/served_region.hpp"
 
 namespace longarm::detail {
 
@@ -30,7 +30,7 @@ class Tickets {
  public:
   /// A region with its grant, or else rings.
   struct Prize {
-    std::weak_ptr<Export> region{};
+    std::weak_ptr<ServedRegion> region{};
     std::weak_ptr<Grant> grant{};
     std::weak_ptr<OfferedRings> rings{};
   };

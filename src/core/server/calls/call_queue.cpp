@@ -26,7 +26,7 @@ bool withdraw(const CallState& call) { return call.pool != nullptr && call.pool-
 }  // namespace
 
 CallQueue::CallQueue(CallContext& context, const Credential& credential, Counters& counters, Outbox& outbox,
-                     link::Channel* channel, bool needs_polling)
+                     queues::Channel* channel, bool needs_polling)
     : context_(context),
       credential_(credential),
       counters_(counters),
@@ -205,7 +205,7 @@ bool CallQueue::is_polling() {
 
 void CallQueue::advance_probe() {
   if (probe_ == Probe::wanted) {
-    const std::span<fabric::Request> room = channel_->room();
+    const std::span<fabric::WorkRequest> room = channel_->room();
     if (room.empty()) return;
     room.front() = {.opcode = fabric::Opcode::read};
     probe_batch_ = channel_->add(1);
@@ -272,19 +272,21 @@ void CallQueue::post_payloads() {
 bool CallQueue::post_payload(CallState& call) {
   const bool reading = call.phase == Phase::reading;
   const Buffer& buffer = reading ? call.input : call.output;
-  const link::RequestLimits& limits = channel_->limits();
-  const memory::Keys* const keys = limits.needs_keys ? &context_.keys_of(buffer, channel_->lane().domain()) : nullptr;
+  const queues::RequestLimits& limits = channel_->limits();
+  const memory::Keys* const keys =
+      limits.needs_keys ? &context_.keys_of(buffer, channel_->shared_queues().domain()) : nullptr;
   std::uint64_t span_start = 0;
   for (const wire::Span& span : reading ? call.input_spans : call.output_spans) {
     const std::uint64_t span_end = std::min<std::uint64_t>(span_start + span.length, buffer.size());
     while (call.moved < span_end) {
-      const std::span<fabric::Request> room = channel_->payload_room();
+      const std::span<fabric::WorkRequest> room = channel_->payload_room();
       if (room.empty()) return false;
       const std::byte* const local = buffer.data() + call.moved;
       const std::uint64_t left = span_end - call.moved;
-      room.front() = link::first_request(reading ? fabric::Opcode::read : fabric::Opcode::write,
-                                         link::local_range(local, left, keys != nullptr ? &keys->at(local) : nullptr),
-                                         {span.address + (call.moved - span_start), left, span.key}, limits);
+      room.front() =
+          queues::first_request(reading ? fabric::Opcode::read : fabric::Opcode::write,
+                                queues::local_range(local, left, keys != nullptr ? &keys->at(local) : nullptr),
+                                {span.address + (call.moved - span_start), left, span.key}, limits);
       const std::uint32_t length = room.front().length;
       call.last_batch = channel_->add(1, length);
       call.moved += length;

@@ -15,7 +15,7 @@ class CallQueue final : CallOwner {
   /// The channel need not have been constructed yet. With `needs_polling`, no payload moves unless the client's program
   /// polls.
   CallQueue(CallContext& context, const Credential& credential, Counters& counters, Outbox& outbox,
-            link::Channel* channel, bool needs_polling);
+            queues::Channel* channel, bool needs_polling);
   CallQueue(const CallQueue&) = delete;
   CallQueue& operator=(const CallQueue&) = delete;
   /// Only after the queue pair has gone.
@@ -65,7 +65,7 @@ class CallQueue final : CallOwner {
   const Credential& credential_;
   Counters& counters_;
   Outbox& outbox_;
-  link::Channel* channel_;
+  queues::Channel* channel_;
   ThreadQuota::Waiter place_in_line_;
 
   CallList ready_;     // For their next step.

@@ -26,7 +26,7 @@ class ThreadQuota {
 
   /// A connection's place in the line. Its channel is scheduled when its turn may have come.
   struct Waiter : ListHook {
-    link::Channel* channel = nullptr;
+    queues::Channel* channel = nullptr;
   };
 
   /// While anyone is in line, or any input is placed, `check_stalls` is called several times in each `payload_timeout`.

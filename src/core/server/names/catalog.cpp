@@ -12,11 +12,11 @@ namespace longarm::detail {
 Catalog::Catalog(const std::shared_ptr<Reclaimer>& reclaimer)
     : reclaimer_(reclaimer),
       status_(std::make_shared<StatusPage>()),
-      exports_(std::make_shared<ExportTable>(status_, reclaimer)),
+      regions_(std::make_shared<RegionTable>(status_, reclaimer)),
       versions_(std::make_shared<FolderVersions>(reclaimer)) {}
 
 Catalog::Displaced::~Displaced() {
-  for (const ExportRef& region : regions) catalog.review_grants(region);
+  for (const ServedRegionRef& region : regions) catalog.review_grants(region);
 }
 
 class Catalog::Publishing {
@@ -42,11 +42,11 @@ void Catalog::publish(std::string_view name, const Region& region) {
   const Publishing publishing(*this, name);
   const std::string key(name);
   while (true) {
-    const ExportRef prepared = prepare(region, name);
+    const ServedRegionRef prepared = prepare(region, name);
     Displaced displaced{*this};
     const std::lock_guard lock(mutex_);
     if (prepared->revoked()) continue;
-    ExportRef& named = names_[key];
+    ServedRegionRef& named = names_[key];
     if (named == prepared) return;
     displaced.regions.push_back(prepared);  // It may have had no name, which left its grants as they were.
     if (named) displaced.regions.push_back(named);
@@ -68,7 +68,7 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
   while (true) {
     Names added;
     std::vector<RegionInfo> listed;
-    std::vector<ExportRef> members;
+    std::vector<ServedRegionRef> members;
     for (const auto& [member, region] : regions) {
       members.push_back(prepare(region, prefix + member));
       listed.push_back(members.back()->info(member));
@@ -85,7 +85,7 @@ void Catalog::publish_folder(std::string_view name, const std::map<std::string, 
     }
     for (const auto& [full_name, region] : added) {
       displaced.regions.push_back(region);
-      if (ExportRef old = std::exchange(names_[full_name], region)) displaced.regions.push_back(std::move(old));
+      if (ServedRegionRef old = std::exchange(names_[full_name], region)) displaced.regions.push_back(std::move(old));
       watches_.fire(full_name);
       folders_changed(full_name, displaced);
     }
@@ -116,7 +116,7 @@ void Catalog::remove(Names::const_iterator name, Displaced& displaced) {
   names_.erase(name);
 }
 
-bool Catalog::is_named(const Export& region, std::string_view name) const {
+bool Catalog::is_named(const ServedRegion& region, std::string_view name) const {
   const auto found = names_.find(name);
   return found != names_.end() && found->second.get() == &region;
 }
@@ -136,7 +136,7 @@ void Catalog::folders_changed(std::string_view name, Displaced& displaced) {
 }
 
 void Catalog::revoke_and_remove(const Revoked& regions, Displaced& displaced) {
-  for (const ExportTable::Match& match : regions) {
+  for (const RegionTable::Match& match : regions) {
     match.region->revoke();
     for (const std::string& had : match.names) {
       const auto named = names_.find(had);
@@ -148,7 +148,7 @@ void Catalog::revoke_and_remove(const Revoked& regions, Displaced& displaced) {
 Catalog::Revoked Catalog::revoke(std::string_view name) {
   Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
-  Revoked regions = exports_->that_had(name);
+  Revoked regions = regions_->that_had(name);
   revoke_and_remove(regions, displaced);
   return regions;
 }
@@ -156,7 +156,7 @@ Catalog::Revoked Catalog::revoke(std::string_view name) {
 Catalog::Revoked Catalog::revoke(const RegionMemory& memory) {
   Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
-  Revoked regions = exports_->of(memory);
+  Revoked regions = regions_->of(memory);
   revoke_and_remove(regions, displaced);
   return regions;
 }
@@ -164,7 +164,7 @@ Catalog::Revoked Catalog::revoke(const RegionMemory& memory) {
 Catalog::Revoked Catalog::revoke_all() {
   Displaced displaced{*this};
   const std::lock_guard lock(mutex_);
-  Revoked regions = exports_->all_but({});
+  Revoked regions = regions_->all_but({});
   revoke_and_remove(regions, displaced);
   return regions;
 }
@@ -202,7 +202,7 @@ FolderRef Catalog::find_folder(const Query& query) {
 
 Catalog::Found Catalog::find_region(std::uint64_t id, const Query& query) const {
   const Tenant& tenant = *query.tenant;
-  if (const ExportRef region = exports_->find(id)) {
+  if (const ServedRegionRef region = regions_->find(id)) {
     if (tenant.has_every_right()) return {region, std::string(query.name)};
     std::vector<std::string> names = names_open_to(*region, tenant);
     const bool knows_name = std::ranges::find(names, query.name) != names.end();
@@ -251,7 +251,7 @@ FolderRef Catalog::current_version(std::string_view folder, const std::shared_pt
 
   const std::size_t prefix_size = folder.empty() ? 0 : folder.size() + 1;
   std::vector<RegionInfo> listed;
-  std::vector<ExportRef> members;
+  std::vector<ServedRegionRef> members;
   for (; at != end; ++at) {
     if (tenant && !tenant->access_to(at->first)) continue;
     listed.push_back(at->second->info(at->first.substr(prefix_size)));

@@ -4,8 +4,8 @@
 #include <shared_mutex>
 
 #include <list>
-#include "server/names/export_table.hpp"
 #include "server/names/folder_versions.hpp"
+#include "server/names/region_table.hpp"
 #include "server/names/watches.hpp"
 #include "server/rights/policy.hpp"
 
@@ -23,11 +23,11 @@ class Catalog {
   };
   /// A region, and the name by which a tenant has reached it.
   struct Found {
-    ExportRef region;
+    ServedRegionRef region;
     std::string name;
   };
-  /// Exports that have been revoked and have lost their names, but may still have holders.
-  using Revoked = std::vector<ExportTable::Match>;
+  /// Served regions that have been revoked and have lost their names, but may still have holders.
+  using Revoked = std::vector<RegionTable::Match>;
 
   explicit Catalog(const std::shared_ptr<Reclaimer>& reclaimer);
 
@@ -35,11 +35,11 @@ class Catalog {
   Watches& watches() { return watches_; }
 
   /// Registers every region in those of these whose tokens may reach it, now and as each is published.
-  void attach(const std::vector<Realm>& realms, std::shared_ptr<const Policy> policy);
+  void attach(const std::vector<TenantDomain>& tenant_domains, std::shared_ptr<const Policy> policy);
   /// Ends what `earlier` granted beyond the policy that is attached. No session may still have any of that.
   void withdraw_excess(const Policy& earlier);
   /// Soon ends the grants of tokens whose reach the region's names have left, and that no longer have it open.
-  void review_grants(const ExportRef& region);
+  void review_grants(const ServedRegionRef& region);
   /// Of a version that the tenant holds, with no more access than it has. Throws `stale`.
   [[nodiscard]] std::string listing_for(const Tenant& tenant, std::uint64_t folder_id) const;
   /// As `attach`, for memory that has no name, while it lives: a server thread has no time to register it.
@@ -55,8 +55,8 @@ class Catalog {
   Revoked revoke(std::string_view name);
   Revoked revoke(const RegionMemory& memory);
   Revoked revoke_all();
-  /// For a revoked export whose holders have gone. Drop the memory under no lock.
-  [[nodiscard]] std::shared_ptr<RegionMemory> release(Export& region) { return exports_->release(region); }
+  /// For a revoked served region whose holders have gone. Drop the memory under no lock.
+  [[nodiscard]] std::shared_ptr<RegionMemory> release(ServedRegion& region) { return regions_->release(region); }
 
   // These throw `not_found`.
   Found find_region(const Query& query) const;
@@ -67,7 +67,7 @@ class Catalog {
   [[nodiscard]] bool has(std::string_view name, bool as_folder) const;
 
   /// By the region's present names, and those by which the tenant has it open.
-  [[nodiscard]] std::optional<Access> access_to(Export& region, const Tenant& tenant) const;
+  [[nodiscard]] std::optional<Access> access_to(ServedRegion& region, const Tenant& tenant) const;
   /// Null if the region has been revoked.
   std::shared_ptr<Grant> grant(const Found& found, const Tenant& tenant);
   [[nodiscard]] std::vector<RegionUse> use() const { return usage_.list(); }
@@ -77,7 +77,7 @@ class Catalog {
   [[nodiscard]] std::vector<HeldRegion> held() const;
 
  private:
-  using Names = std::map<std::string, ExportRef, std::less<>>;
+  using Names = std::map<std::string, ServedRegionRef, std::less<>>;
   /// A folder as it is now: whole, and for each tenant that may read only a part of it.
   struct Versions {
     FolderRef whole;
@@ -93,25 +93,25 @@ class Catalog {
 
   struct Displaced {
     Catalog& catalog;
-    std::vector<ExportRef> regions{};
+    std::vector<ServedRegionRef> regions{};
     std::vector<Versions> folders{};
     ~Displaced();
   };
 
-  /// A registered export, which a concurrent revoke may reach before it gets its name.
-  ExportRef prepare(const Region& region, std::string_view name);
+  /// A registered served region, which a concurrent revoke may reach before it gets its name.
+  ServedRegionRef prepare(const Region& region, std::string_view name);
   // These two are under `attached_mutex_`.
-  void register_everywhere(Export& region, std::string_view name);
-  void withdraw_unearned(Export& region, bool cuts_off) const;
+  void register_everywhere(ServedRegion& region, std::string_view name);
+  void withdraw_unearned(ServedRegion& region, bool cuts_off) const;
 
   static bool sees_whole_folder(const Query& query);
   /// The part of the folder that the tenant may read, as it is now. Null if that is empty.
   FolderRef readable_version(const Query& query);
-  [[nodiscard]] std::vector<std::string> present_names(const Export& region) const;
+  [[nodiscard]] std::vector<std::string> present_names(const ServedRegion& region) const;
   /// Those of `access_to`.
-  [[nodiscard]] std::vector<std::string> names_open_to(Export& region, const Tenant& tenant) const;
+  [[nodiscard]] std::vector<std::string> names_open_to(ServedRegion& region, const Tenant& tenant) const;
   /// Whether the tenant holds a version of a folder in which the region has this full name.
-  [[nodiscard]] bool is_in_held_folder(const Export& region, std::string_view name, const Tenant& tenant) const;
+  [[nodiscard]] bool is_in_held_folder(const ServedRegion& region, std::string_view name, const Tenant& tenant) const;
   /// These may be the last to hold a pin, whose owner must not be released under a lock.
   struct KeptPins {
     Reclaimer& reclaimer;
@@ -121,7 +121,7 @@ class Catalog {
   [[nodiscard]] KeptPins kept_pins() const;
 
   // Under the lock.
-  [[nodiscard]] bool is_named(const Export& region, std::string_view name) const;
+  [[nodiscard]] bool is_named(const ServedRegion& region, std::string_view name) const;
   void remove(Names::const_iterator name, Displaced& displaced);
   void folders_changed(std::string_view name, Displaced& displaced);
   void revoke_and_remove(const Revoked& regions, Displaced& displaced);
@@ -132,7 +132,7 @@ class Catalog {
 
   std::shared_ptr<Reclaimer> reclaimer_;
   std::shared_ptr<StatusPage> status_;
-  std::shared_ptr<ExportTable> exports_;
+  std::shared_ptr<RegionTable> regions_;
   std::shared_ptr<FolderVersions> versions_;
   Watches watches_;
   UsageTable usage_;

@@ -15,10 +15,11 @@ void register_pin(Pin& pin, memory::Domain& domain) {
 
 }  // namespace
 
-void Catalog::attach(const std::vector<Realm>& realms, std::shared_ptr<const Policy> policy) {
+void Catalog::attach(const std::vector<TenantDomain>& tenant_domains, std::shared_ptr<const Policy> policy) {
   std::vector<Attached> attached;
-  for (const Realm& realm : realms) {
-    if (auto tenant = policy->tenant(realm.token)) attached.push_back({std::move(tenant), realm.domain});
+  for (const TenantDomain& tenant_domain : tenant_domains) {
+    if (auto tenant = policy->tenant(tenant_domain.token))
+      attached.push_back({std::move(tenant), tenant_domain.domain});
   }
   {
     const std::lock_guard exclusive(attached_mutex_);
@@ -32,9 +33,9 @@ void Catalog::attach(const std::vector<Realm>& realms, std::shared_ptr<const Pol
   const KeptPins pins = kept_pins();
   const std::shared_lock shared(attached_mutex_);
   for (const auto& [name, region] : named) register_everywhere(*region, name);
-  for (const Realm& realm : realms) {
-    if (!realm.token.empty()) continue;
-    for (const auto& pin : pins.all) register_pin(*pin, *realm.domain);
+  for (const TenantDomain& tenant_domain : tenant_domains) {
+    if (!tenant_domain.token.empty()) continue;
+    for (const auto& pin : pins.all) register_pin(*pin, *tenant_domain.domain);
   }
 }
 
@@ -65,16 +66,16 @@ void Catalog::keep_registered(const std::shared_ptr<Pin>& pin) {
   }
 }
 
-ExportRef Catalog::prepare(const Region& region, std::string_view name) {
-  ExportRef prepared = exports_->export_of(Internal::memory(region));
-  if (exports_->note_name(*prepared, std::string(name))) {
+ServedRegionRef Catalog::prepare(const Region& region, std::string_view name) {
+  ServedRegionRef prepared = regions_->served_as(Internal::memory(region));
+  if (regions_->note_name(*prepared, std::string(name))) {
     const std::vector<std::string> held = prepared->holders().names();
     const std::set<std::string> in_use(held.begin(), held.end());
     const std::lock_guard lock(mutex_);
     const auto is_on_its_way = [&](const std::string& name) {
       return std::ranges::any_of(being_published_, [&](std::string_view start) { return name.starts_with(start); });
     };
-    exports_->forget_names(*prepared, [&](const std::string& had) {
+    regions_->forget_names(*prepared, [&](const std::string& had) {
       return in_use.contains(had) || is_named(*prepared, had) || is_on_its_way(had);
     });
   }
@@ -85,7 +86,7 @@ ExportRef Catalog::prepare(const Region& region, std::string_view name) {
 
 // Pinned memory inside a region is where handlers place calls' input. On iWARP a peer can write whatever is registered
 // for that, so a named token has it only if it may write the region.
-void Catalog::register_everywhere(Export& region, std::string_view name) {
+void Catalog::register_everywhere(ServedRegion& region, std::string_view name) {
   for (const auto& [tenant, known] : attached_) {
     const std::shared_ptr<memory::Domain> domain = known.lock();
     const std::optional<Access> access = tenant->access_to(name);
@@ -101,12 +102,12 @@ void Catalog::register_everywhere(Export& region, std::string_view name) {
 }
 
 void Catalog::withdraw_excess(const Policy& earlier) {
-  const std::vector<ExportTable::Match> regions = exports_->all_but({});
+  const std::vector<RegionTable::Match> regions = regions_->all_but({});
   const KeptPins pins = kept_pins();
   std::vector<decltype(Versions::parts)> displaced;
   const std::shared_lock shared(attached_mutex_);
-  for (const ExportTable::Match& match : regions) {
-    const std::vector<std::string> names = exports_->names_of(*match.region);
+  for (const RegionTable::Match& match : regions) {
+    const std::vector<std::string> names = regions_->names_of(*match.region);
     withdraw_unearned(*match.region, true);
     for (const auto& pin : pins.all) {
       if (!match.region->contains(pin->bytes())) continue;
@@ -125,7 +126,7 @@ void Catalog::withdraw_excess(const Policy& earlier) {
 }
 
 // Holders are looked at as each grant is judged, since a session becomes a holder before it asks for its grant.
-void Catalog::withdraw_unearned(Export& region, bool cuts_off) const {
+void Catalog::withdraw_unearned(ServedRegion& region, bool cuts_off) const {
   const std::vector<std::string> named = present_names(region);
   region.withdraw(
       [&](const Grant& granted) {
@@ -137,7 +138,7 @@ void Catalog::withdraw_unearned(Export& region, bool cuts_off) const {
 }
 
 // A region with no name keeps its grants, for those who hold a folder that it was in. It is freed when they are done.
-void Catalog::review_grants(const ExportRef& region) {
+void Catalog::review_grants(const ServedRegionRef& region) {
   if (region->revoked() || !region->has_named_grant()) return;
   reclaimer_->run([this, region] {
     if (present_names(*region).empty()) return;
@@ -146,20 +147,20 @@ void Catalog::review_grants(const ExportRef& region) {
   });
 }
 
-std::vector<std::string> Catalog::present_names(const Export& region) const {
+std::vector<std::string> Catalog::present_names(const ServedRegion& region) const {
   const std::lock_guard lock(mutex_);
-  std::vector<std::string> names = exports_->names_of(region);
+  std::vector<std::string> names = regions_->names_of(region);
   std::erase_if(names, [&](const std::string& name) { return !is_named(region, name); });
   return names;
 }
 
-std::vector<std::string> Catalog::names_open_to(Export& region, const Tenant& tenant) const {
+std::vector<std::string> Catalog::names_open_to(ServedRegion& region, const Tenant& tenant) const {
   std::vector<std::string> names = present_names(region);
   std::ranges::move(region.holders().names(&tenant.name), std::back_inserter(names));
   return names;
 }
 
-bool Catalog::is_in_held_folder(const Export& region, std::string_view name, const Tenant& tenant) const {
+bool Catalog::is_in_held_folder(const ServedRegion& region, std::string_view name, const Tenant& tenant) const {
   for (const FolderRef& version : versions_->all()) {
     for (const std::string& folder : version->holders.names(&tenant.name)) {
       const std::string prefix = join_names(folder, "");
@@ -171,7 +172,7 @@ bool Catalog::is_in_held_folder(const Export& region, std::string_view name, con
   return false;
 }
 
-std::optional<Access> Catalog::access_to(Export& region, const Tenant& tenant) const {
+std::optional<Access> Catalog::access_to(ServedRegion& region, const Tenant& tenant) const {
   return tenant.has_every_right() ? Access::read_write : tenant.access_to_any(names_open_to(region, tenant));
 }
 

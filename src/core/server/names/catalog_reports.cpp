@@ -22,12 +22,12 @@ std::vector<HeldRegion> Catalog::held() const {
     for (const auto& [name, region] : names_) named.push_back(region->id());
   }
   std::ranges::sort(named);
-  const std::vector<ExportTable::Match> nameless = exports_->all_but(named);
+  const std::vector<RegionTable::Match> nameless = regions_->all_but(named);
   if (nameless.empty()) return {};
 
   // A large folder with many holders would otherwise give the product of the two.
   const std::size_t most_holders = std::max<std::size_t>(4, 100'000 / nameless.size());
-  std::unordered_map<const Export*, std::set<std::string>> peers;
+  std::unordered_map<const ServedRegion*, std::set<std::string>> peers;
   const auto note = [&](std::set<std::string>& known, const std::vector<Holder>& holders) {
     for (const Holder& holder : holders) {
       if (known.size() < most_holders) known.insert(holder.peer);
@@ -37,7 +37,7 @@ std::vector<HeldRegion> Catalog::held() const {
   for (const FolderRef& version : versions_->all()) {
     const std::vector<Holder> holders = version->holders.list(most_holders);
     if (holders.empty()) continue;
-    for (const ExportRef& member : version->members) {
+    for (const ServedRegionRef& member : version->members) {
       if (const auto known = peers.find(member.get()); known != peers.end()) note(known->second, holders);
     }
   }

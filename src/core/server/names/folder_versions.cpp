@@ -5,7 +5,7 @@
 
 namespace longarm::detail {
 
-FolderRef FolderVersions::version_of(const std::vector<RegionInfo>& listed, std::vector<ExportRef> members) {
+FolderRef FolderVersions::version_of(const std::vector<RegionInfo>& listed, std::vector<ServedRegionRef> members) {
   const std::uint64_t id = wire::folder_id(listed);
   if (FolderRef known = find(id)) return known;
 

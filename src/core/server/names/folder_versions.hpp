@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "server/names/export.hpp"
+#include "server/names/served_region.hpp"
 #include "server/reclaimer.hpp"
 
 namespace longarm::detail {
@@ -12,11 +12,11 @@ struct FolderVersion {
   std::uint64_t id = 0;
   std::string listing;             ///< The output of `wire::folder_method`.
   std::vector<std::string> names;  ///< Of the members, within the folder. Sorted.
-  std::vector<ExportRef> members;
+  std::vector<ServedRegionRef> members;
   mutable Holders holders;
 };
 
-/// As with an `ExportRef`, never drop one under a lock.
+/// As with an `ServedRegionRef`, never drop one under a lock.
 using FolderRef = std::shared_ptr<const FolderVersion>;
 
 /// The versions that exist, by ID. Thread-safe.
@@ -25,7 +25,7 @@ class FolderVersions : public std::enable_shared_from_this<FolderVersions> {
   explicit FolderVersions(std::shared_ptr<Reclaimer> reclaimer) : reclaimer_(std::move(reclaimer)) {}
 
   /// `listed` describes the members, under their names within the folder, sorted.
-  FolderRef version_of(const std::vector<RegionInfo>& listed, std::vector<ExportRef> members);
+  FolderRef version_of(const std::vector<RegionInfo>& listed, std::vector<ServedRegionRef> members);
   /// Null if it has gone.
   [[nodiscard]] FolderRef find(std::uint64_t id) const;
   [[nodiscard]] std::vector<FolderRef> all() const;

@@ -79,7 +79,7 @@ class Policy {
 };
 
 /// One tenant's protection domain on one device.
-struct Realm {
+struct TenantDomain {
   std::string token;
   std::shared_ptr<memory::Domain> domain;
 };

@@ -1,37 +1,37 @@
-#include "client/gpu/gated_task.hpp"
+#include "client/gpu/fenced_task.hpp"
 
 #include "base/units.hpp"
 
 namespace longarm::detail {
 
-GatedTask::GatedTask(Peer& peer, const std::optional<Duration>& timeout)
+FencedTask::FencedTask(Peer& peer, const std::optional<Duration>& timeout)
     : Task(peer.scheduler()),
       peer_(peer.shared_from_this()),
       timeout_(timeout.value_or(peer.network().options().timeout)),
       timer_(scheduler().loop(), [this] { step(); }) {}
 
-Bytes GatedTask::admit(ConstBytes bytes) {
-  const Bytes settled = gate_.add(bytes);
+Bytes FencedTask::admit(ConstBytes bytes) {
+  const Bytes settled = fence_.add(bytes);
   leases_.hold(peer_->memory().pins, settled);
   return settled;
 }
 
-Task& GatedTask::start(IntrusiveList<Task>& list) {
+Task& FencedTask::start(IntrusiveList<Task>& list) {
   list.push_back(*this);
   step();
   return *this;
 }
 
-void GatedTask::step() {
+void FencedTask::step() {
   try {
-    if (gate_.passed()) return advance();
+    if (fence_.passed()) return advance();
     const TimePoint now = Clock::now();
     if (now >= deadline_after(started_, timeout_)) {
       throw make_error(Errc::timed_out, "timed out after {} waiting for the work that was queued on the GPU's stream",
                        format_duration(timeout_))
           .with_origin(Origin::caller);
     }
-    advance_by(now + memory::StreamGate::pause_after(now - started_));
+    advance_by(now + memory::StreamFence::pause_after(now - started_));
   } catch (const Error& why) {
     give_up(why);
   } catch (const std::bad_alloc&) {
@@ -39,7 +39,7 @@ void GatedTask::step() {
   }
 }
 
-void GatedTask::on_end() {
+void FencedTask::on_end() {
   timer_.cancel();
   leases_.release();
 }

@@ -1,4 +1,4 @@
-#include "files/publisher.hpp"
+#include "files/source_publisher.hpp"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ bool is_same_memory(const Region& one, const Region& other) { return one.bytes()
 
 std::vector<SavedRegions::Wanted> to_be_saved(const LoadedSources& sources) {
   std::vector<SavedRegions::Wanted> wanted;
-  for (const Source& source : sources.arguments().sources) {
+  for (const RegionSource& source : sources.arguments().sources) {
     if (!source.save_every) continue;
     const LoadedSources::Loaded& loaded = sources.of(source.name).at(source.name);
     wanted.push_back({source.name, loaded.file, *source.save_every, loaded.region, loaded.claim});
@@ -23,7 +23,7 @@ std::vector<SavedRegions::Wanted> to_be_saved(const LoadedSources& sources) {
 
 }  // namespace
 
-std::size_t Publisher::move_to(LoadedSources next) {
+std::size_t SourcePublisher::move_to(LoadedSources next) {
   std::map<std::string, std::size_t> differences;
   for (const LoadedSources* either : {&sources_, &next}) {
     for (const auto& [source, regions] : either->all())
@@ -48,7 +48,7 @@ std::size_t Publisher::move_to(LoadedSources next) {
   return changed;
 }
 
-std::size_t Publisher::refresh(const std::string& source) {
+std::size_t SourcePublisher::refresh(const std::string& source) {
   LoadedSources::Regions regions = sources_.load_changes(source, server_.id());
   const std::size_t changed = count_differences(sources_.of(source), regions);
   if (changed == 0) return 0;
@@ -64,7 +64,8 @@ std::size_t Publisher::refresh(const std::string& source) {
   return changed;
 }
 
-void Publisher::move_names(const std::string& source, const LoadedSources::Regions& before, const LoadedSources& now) {
+void SourcePublisher::move_names(const std::string& source, const LoadedSources::Regions& before,
+                                 const LoadedSources& now) {
   const auto is_folder = [&](const LoadedSources::Regions& regions) {
     return !regions.empty() && !regions.contains(source);
   };
@@ -79,7 +80,7 @@ void Publisher::move_names(const std::string& source, const LoadedSources::Regio
 }
 
 // Publishing a folder replaces all that is under it, and other sources may have names there too.
-void Publisher::publish_all_under(const std::string& folder, const LoadedSources& now) {
+void SourcePublisher::publish_all_under(const std::string& folder, const LoadedSources& now) {
   const std::string prefix = folder + "/";
   std::map<std::string, Region> members;
   const auto add = [&](const LoadedSources::Regions& regions) {
@@ -95,7 +96,7 @@ void Publisher::publish_all_under(const std::string& folder, const LoadedSources
   server_.publish_folder(folder, members);
 }
 
-void Publisher::cut_off_from(const std::string& source, const LoadedSources::Regions& before) {
+void SourcePublisher::cut_off_from(const std::string& source, const LoadedSources::Regions& before) {
   for (const auto& [name, old] : before) {
     const LoadedSources::Loaded* successor = sources_.find(name);
     if (successor && successor->version == old.version) continue;
@@ -111,7 +112,7 @@ void Publisher::cut_off_from(const std::string& source, const LoadedSources::Reg
   }
 }
 
-bool Publisher::work_on_digests() {
+bool SourcePublisher::work_on_digests() {
   if (!digests_) digests_.emplace(sources_);
   if (digests_->done()) return false;
   if (const std::optional<std::string> source = digests_->advance()) {

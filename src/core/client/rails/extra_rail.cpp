@@ -1,4 +1,4 @@
-#include "client/rails/link.hpp"
+#include "client/rails/extra_rail.hpp"
 
 #include "base/log.hpp"
 #include "client/engine.hpp"
@@ -12,11 +12,11 @@ constexpr auto link_idle_time = 30s;
 
 }  // namespace
 
-Link::Link(Engine& engine) : Carrier(engine.scheduler()), engine_(engine) {}
+ExtraRail::ExtraRail(Engine& engine) : RailWorker(engine.scheduler()), engine_(engine) {}
 
-void Link::start(Plan plan, std::function<void()> on_left) {
-  board_ = std::move(plan.board);
-  seat_ = std::move(plan.seat);
+void ExtraRail::start(Plan plan, std::function<void()> on_left) {
+  queue_ = std::move(plan.queue);
+  rail_ = std::move(plan.rail);
   address_ = plan.address;
   server_id_ = plan.server_id;
   on_left_ = std::move(on_left);
@@ -26,19 +26,19 @@ void Link::start(Plan plan, std::function<void()> on_left) {
   wake_();
 }
 
-void Link::leave() {
+void ExtraRail::leave() {
   disconnect({Errc::connection_lost, "the link is no longer used"});
-  board_->remove_seat(*seat_);
+  queue_->remove_rail(*rail_);
   timer_.reset();
   std::exchange(on_left_, nullptr)();
 }
 
-void Link::advance() {
+void ExtraRail::advance() {
   if (!on_left_) return;
   const TimePoint now = Clock::now();
-  const bool needed = board_->has_jobs();
+  const bool needed = queue_->has_jobs();
   if (needed) last_needed_ = now;
-  if (!board_->is_seated(*seat_) || now >= last_needed_ + link_idle_time) return leave();
+  if (!queue_->has_rail(*rail_) || now >= last_needed_ + link_idle_time) return leave();
 
   if (!peer_ && needed && now >= retry_at_) {
     peer_ = engine_.make_peer({address_, server_id_});
@@ -55,7 +55,7 @@ void Link::advance() {
   timer_->set(!peer_ && needed ? retry_at_ : last_needed_ + link_idle_time);
 }
 
-std::optional<Error> Link::tend_connection() {
+std::optional<Error> ExtraRail::tend_connection() {
   if (is_dialing()) {
     if (std::optional<Error> failure = end_dialing(false); failure || is_dialing()) return failure;
     has_worked_ = true;
@@ -64,28 +64,28 @@ std::optional<Error> Link::tend_connection() {
   }
   if (peer_->domain() == nullptr) return Error(Errc::connection_lost, "its connection was lost");
   note_connection(peer_.get());
-  stop_shares();
+  stop_stripes();
   if (std::optional<Error> blame = collect(*peer_)) return blame;
   if (std::optional<Error> blame = tend_regions()) return blame;
-  take_shares(*peer_);
+  take_stripes(*peer_);
   return std::nullopt;
 }
 
-std::optional<Error> Link::tend_regions() {
+std::optional<Error> ExtraRail::tend_regions() {
   std::optional<Error> blame;
   for (Opened& opened : regions_) {
     if (opened.opening == nullptr || !opened.opening->ended()) continue;
     Task& task = *std::exchange(opened.opening, nullptr);
     if (!task.error) task.move_value(&opened.handle);
-    if (task.error && Board::blames_link(*task.error)) blame = task.error;
+    if (task.error && StripeQueue::blames_link(*task.error)) blame = task.error;
     scheduler_.destroy(task);
   }
   regions_.remove_if([](const Opened& opened) { return opened.opening == nullptr && opened.wanted.expired(); });
   return blame;
 }
 
-std::shared_ptr<OpenRegion> Link::region_for(SpreadJob& job) {
-  const std::shared_ptr<const SpreadRegion> wanted = job.region.lock();
+std::shared_ptr<OpenRegion> ExtraRail::region_for(StripedJob& job) {
+  const std::shared_ptr<const StripedRegion> wanted = job.region.lock();
   if (!wanted) return nullptr;
   const auto opened = std::ranges::find_if(regions_, [&](const Opened& each) { return each.wanted.lock() == wanted; });
   if (opened == regions_.end()) {
@@ -100,11 +100,11 @@ std::shared_ptr<OpenRegion> Link::region_for(SpreadJob& job) {
     const std::shared_ptr<OpenRegion>& region = Internal::handle(*opened->handle).part();
     if (region->peer == peer_ && !region->local && region->info.size == wanted->info.size) return region;
   }
-  board_->refuse(*seat_, job);
+  queue_->refuse(*rail_, job);
   return nullptr;
 }
 
-void Link::disconnect(const Error& why) {
+void ExtraRail::disconnect(const Error& why) {
   if (!peer_) return;
   note_connection(nullptr);
   peer_->close(why);

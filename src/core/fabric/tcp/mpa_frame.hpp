@@ -1,5 +1,5 @@
 #pragma once
-// MPA's handshake (RFC 5044 and 6581): the active side sends a Request, and the passive side a Reply.
+// MPA's handshake (RFC 5044 and 6581): the active side sends a WorkRequest, and the passive side a Reply.
 
 #include <cstdint>
 #include <longarm/bytes.hpp>
@@ -10,8 +10,8 @@ namespace longarm::fabric::tcp {
 /// The most READs that a connection issues, or serves, at once.
 inline constexpr std::uint32_t max_read_depth = 128;
 
-/// A Request or a Reply.
-struct Greeting {
+/// A WorkRequest or a Reply.
+struct MpaFrame {
   enum class Kind : std::uint8_t { request, reply };
   /// A depth that is left to the application.
   static constexpr std::uint32_t unstated = 0x3fff;
@@ -32,29 +32,29 @@ struct Greeting {
   std::vector<std::byte> data{};
 };
 
-std::vector<std::byte> encode(const Greeting& greeting);
+std::vector<std::byte> encode(const MpaFrame& mpa_frame);
 
 /// The Reply that accepts `request`, in its form, from an end with these depths.
-Greeting reply_to(const Greeting& request, std::uint32_t reads_served, std::uint32_t reads_issued, ConstBytes data);
+MpaFrame reply_to(const MpaFrame& request, std::uint32_t reads_served, std::uint32_t reads_issued, ConstBytes data);
 
-/// Gathers one greeting from a stream.
-class GreetingParser {
+/// Gathers one MPA frame from a stream.
+class MpaParser {
  public:
   static constexpr std::size_t max_size = 20 + 512;
   enum class State : std::uint8_t { incomplete, complete, invalid };
 
-  explicit GreetingParser(Greeting::Kind expected) : expected_(expected) {}
+  explicit MpaParser(MpaFrame::Kind expected) : expected_(expected) {}
 
-  /// How much may be read without taking bytes that follow the greeting.
+  /// How much may be read without taking bytes that follow the MPA frame.
   [[nodiscard]] std::size_t wanted() const;
   /// Takes at most `wanted` bytes. Another protocol is recognised at its first wrong byte.
   State feed(ConstBytes bytes);
   [[nodiscard]] ConstBytes seen() const { return bytes_; }
   /// Valid once complete.
-  [[nodiscard]] Greeting greeting() const;
+  [[nodiscard]] MpaFrame mpa_frame() const;
 
  private:
-  Greeting::Kind expected_;
+  MpaFrame::Kind expected_;
   std::vector<std::byte> bytes_;
 };
 

@@ -1,12 +1,12 @@
-#include "server/names/export_table.hpp"
+#include "server/names/region_table.hpp"
 
 #include <algorithm>
 
 namespace longarm::detail {
 
-ExportRef ExportTable::export_of(const std::shared_ptr<RegionMemory>& memory) {
+ServedRegionRef RegionTable::served_as(const std::shared_ptr<RegionMemory>& memory) {
   std::string digest = memory->digest.get();
-  ExportRef ref;
+  ServedRegionRef ref;
   const std::lock_guard lock(mutex_);
   for (auto [at, end] = by_memory_.equal_range(memory.get()); at != end && !ref; ++at) {
     const Entry& entry = entries_.at(at->second);
@@ -15,24 +15,24 @@ ExportRef ExportTable::export_of(const std::shared_ptr<RegionMemory>& memory) {
       ref = entry.ref.lock();
   }
   if (ref) return ref;
-  const auto region = std::make_shared<Export>(memory, std::move(digest), status_);
+  const auto region = std::make_shared<ServedRegion>(memory, std::move(digest), status_);
   ref = first_ref(region);
   entries_.emplace(region->id(), Entry{region, ref, memory.get(), {}});
   by_memory_.emplace(memory.get(), region->id());
   return ref;
 }
 
-// The export stays in the table until it is released, so that a revoke can wait for its keys to go.
-ExportRef ExportTable::first_ref(std::shared_ptr<Export> region) {
-  Export* const object = region.get();
-  return {object, [table = weak_from_this(), kept = std::move(region)](Export*) mutable {
-            const std::shared_ptr<ExportTable> self = table.lock();
+// The served region stays in the table until it is released, so that a revoke can wait for its keys to go.
+ServedRegionRef RegionTable::first_ref(std::shared_ptr<ServedRegion> region) {
+  ServedRegion* const object = region.get();
+  return {object, [table = weak_from_this(), kept = std::move(region)](ServedRegion*) mutable {
+            const std::shared_ptr<RegionTable> self = table.lock();
             if (!self) return kept.reset();
             self->reclaimer_->run([self, last = std::move(kept)] { self->release(*last).reset(); });
           }};
 }
 
-bool ExportTable::note_name(const Export& region, const std::string& name) {
+bool RegionTable::note_name(const ServedRegion& region, const std::string& name) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(region.id());
   if (found == entries_.end()) return false;
@@ -46,7 +46,7 @@ bool ExportTable::note_name(const Export& region, const std::string& name) {
   return names.size() >= found->second.forget_at;
 }
 
-void ExportTable::forget_names(const Export& region, const std::function<bool(const std::string&)>& in_use) {
+void RegionTable::forget_names(const ServedRegion& region, const std::function<bool(const std::string&)>& in_use) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(region.id());
   if (found == entries_.end()) return;
@@ -63,7 +63,7 @@ void ExportTable::forget_names(const Export& region, const std::function<bool(co
   found->second.forget_at = 2 * std::max(kept.size(), former_names_kept);
 }
 
-std::shared_ptr<RegionMemory> ExportTable::release(Export& region) {
+std::shared_ptr<RegionMemory> RegionTable::release(ServedRegion& region) {
   std::shared_ptr<RegionMemory> memory = region.release();
   const std::lock_guard lock(mutex_);
   if (const auto entry = entries_.extract(region.id())) {
@@ -75,28 +75,28 @@ std::shared_ptr<RegionMemory> ExportTable::release(Export& region) {
   return memory;
 }
 
-ExportRef ExportTable::find(std::uint64_t id) const {
+ServedRegionRef RegionTable::find(std::uint64_t id) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(id);
   return found == entries_.end() || found->second.region->revoked() ? nullptr : found->second.ref.lock();
 }
 
-std::vector<std::string> ExportTable::names_in(const Entry& entry) {
+std::vector<std::string> RegionTable::names_in(const Entry& entry) {
   std::vector<std::string> names;
   names.reserve(entry.names.size());
   for (const auto name : entry.names) names.push_back(name->first);
   return names;
 }
 
-ExportTable::Match ExportTable::match(const Entry& entry) { return {entry.region, entry.ref.lock(), names_in(entry)}; }
+RegionTable::Match RegionTable::match(const Entry& entry) { return {entry.region, entry.ref.lock(), names_in(entry)}; }
 
-std::vector<std::string> ExportTable::names_of(const Export& region) const {
+std::vector<std::string> RegionTable::names_of(const ServedRegion& region) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(region.id());
   return found != entries_.end() ? names_in(found->second) : std::vector<std::string>();
 }
 
-std::vector<ExportTable::Match> ExportTable::that_had(std::string_view name) const {
+std::vector<RegionTable::Match> RegionTable::that_had(std::string_view name) const {
   std::vector<Match> matches;
   const std::lock_guard lock(mutex_);
   for (auto at = by_name_.lower_bound({std::string(name), 0}); at != by_name_.end() && at->first == name; ++at) {
@@ -105,7 +105,7 @@ std::vector<ExportTable::Match> ExportTable::that_had(std::string_view name) con
   return matches;
 }
 
-std::vector<ExportTable::Match> ExportTable::of(const RegionMemory& memory) const {
+std::vector<RegionTable::Match> RegionTable::of(const RegionMemory& memory) const {
   std::vector<Match> matches;
   const std::lock_guard lock(mutex_);
   for (auto [at, end] = by_memory_.equal_range(&memory); at != end; ++at) {
@@ -114,7 +114,7 @@ std::vector<ExportTable::Match> ExportTable::of(const RegionMemory& memory) cons
   return matches;
 }
 
-std::vector<ExportTable::Match> ExportTable::all_but(const std::vector<std::uint64_t>& sorted_ids) const {
+std::vector<RegionTable::Match> RegionTable::all_but(const std::vector<std::uint64_t>& sorted_ids) const {
   std::vector<Match> matches;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, entry] : entries_) {

@@ -1,19 +1,19 @@
 #pragma once
 
 #include "client/connect/peer.hpp"
-#include "memory/gpu/stream_gate.hpp"
+#include "memory/gpu/stream_fence.hpp"
 
 namespace longarm::detail {
 
 /// An operation on GPU memory. It begins once the work on the memory's streams is done, and is then a state machine
 /// that a timer of the client's loop drives.
-class GatedTask : public Task, protected TaskObserver {
+class FencedTask : public Task, protected TaskObserver {
  public:
   /// Joins `list`, whose owner gives it up on closing.
   Task& start(IntrusiveList<Task>& list);
 
  protected:
-  GatedTask(Peer& peer, const std::optional<Duration>& timeout);
+  FencedTask(Peer& peer, const std::optional<Duration>& timeout);
 
   /// Notes the memory's stream, keeps the memory if it is pinned, and returns it settled.
   Bytes admit(ConstBytes bytes);
@@ -36,7 +36,7 @@ class GatedTask : public Task, protected TaskObserver {
   std::shared_ptr<Peer> peer_;
   Duration timeout_;
   TimePoint started_ = Clock::now();
-  memory::StreamGate gate_;
+  memory::StreamFence fence_;
   LeaseList leases_;
   loop::Timer timer_;
 };

@@ -2,36 +2,37 @@
 
 #include <unordered_map>
 
-#include "server/names/export.hpp"
+#include "server/names/served_region.hpp"
 #include "server/reclaimer.hpp"
 
 namespace longarm::detail {
 
-/// Every export that hasn't been released yet, by ID, by memory and by the names that it has or had. Thread-safe.
-class ExportTable : public std::enable_shared_from_this<ExportTable> {
+/// Every served region that hasn't been released yet, by ID, by memory and by the names that it has or had.
+/// Thread-safe.
+class RegionTable : public std::enable_shared_from_this<RegionTable> {
  public:
   struct Match {
-    std::shared_ptr<Export> region;  ///< Keeps only the object.
-    ExportRef ref;                   ///< Null if the last has gone, and the export is about to be released.
+    std::shared_ptr<ServedRegion> region;  ///< Keeps only the object.
+    ServedRegionRef ref;             ///< Null if the last has gone, and the served region is about to be released.
     std::vector<std::string> names;  ///< As `names_of`.
   };
 
-  ExportTable(std::shared_ptr<StatusPage> status, std::shared_ptr<Reclaimer> reclaimer)
+  RegionTable(std::shared_ptr<StatusPage> status, std::shared_ptr<Reclaimer> reclaimer)
       : status_(std::move(status)), reclaimer_(std::move(reclaimer)) {}
 
-  /// The live export of this memory with its present digest, or else a new one.
-  ExportRef export_of(const std::shared_ptr<RegionMemory>& memory);
-  /// Returns true when the export has collected so many names that `forget_names` is due.
-  [[nodiscard]] bool note_name(const Export& region, const std::string& name);
+  /// The live served region of this memory with its present digest, or else a new one.
+  ServedRegionRef served_as(const std::shared_ptr<RegionMemory>& memory);
+  /// Returns true when the served region has collected so many names that `forget_names` is due.
+  [[nodiscard]] bool note_name(const ServedRegion& region, const std::string& name);
   /// Forgets those that aren't `in_use`, but for the latest `former_names_kept` of them.
-  void forget_names(const Export& region, const std::function<bool(const std::string&)>& in_use);
-  /// Releases the export and forgets it. Drop the memory under no lock.
-  [[nodiscard]] std::shared_ptr<RegionMemory> release(Export& region);
+  void forget_names(const ServedRegion& region, const std::function<bool(const std::string&)>& in_use);
+  /// Releases the served region and forgets it. Drop the memory under no lock.
+  [[nodiscard]] std::shared_ptr<RegionMemory> release(ServedRegion& region);
 
   /// Null if it is unknown or revoked.
-  [[nodiscard]] ExportRef find(std::uint64_t id) const;
+  [[nodiscard]] ServedRegionRef find(std::uint64_t id) const;
   /// Its present names, and the former ones that haven't been forgotten. The latest comes last.
-  [[nodiscard]] std::vector<std::string> names_of(const Export& region) const;
+  [[nodiscard]] std::vector<std::string> names_of(const ServedRegion& region) const;
   [[nodiscard]] std::vector<Match> that_had(std::string_view name) const;
   [[nodiscard]] std::vector<Match> of(const RegionMemory& memory) const;
   /// All but those whose IDs are in `sorted_ids`.
@@ -42,14 +43,14 @@ class ExportTable : public std::enable_shared_from_this<ExportTable> {
 
   using NameIndex = std::set<std::pair<std::string, std::uint64_t>>;
   struct Entry {
-    std::shared_ptr<Export> region;
-    std::weak_ptr<Export> ref;
+    std::shared_ptr<ServedRegion> region;
+    std::weak_ptr<ServedRegion> ref;
     const RegionMemory* memory = nullptr;
     std::vector<NameIndex::iterator> names;
     std::size_t forget_at = 2 * former_names_kept;
   };
 
-  ExportRef first_ref(std::shared_ptr<Export> region);
+  ServedRegionRef first_ref(std::shared_ptr<ServedRegion> region);
   static std::vector<std::string> names_in(const Entry& entry);
   static Match match(const Entry& entry);
 

@@ -1,4 +1,4 @@
-#include "weights/transfer.hpp"
+#include "weights/read_batcher.hpp"
 
 #include <longarm/gpu.hpp>
 
@@ -16,10 +16,10 @@ constexpr std::size_t max_extents = 65'536;
 
 }  // namespace
 
-Transfer::Transfer(Transport transport, Read read)
+ReadBatcher::ReadBatcher(Transport transport, Read read)
     : read_cost_(transport == Transport::local ? 64 : 512), read_(std::move(read)) {}
 
-void Transfer::add(std::size_t file, const Block& block, std::byte* target) {
+void ReadBatcher::add(std::size_t file, const Block& block, std::byte* target) {
   const bool on_gpu = is_on_gpu(target);
   if (block.axes.empty() || (block.fills_target() && (on_gpu || covering_read(block).run == block.run))) {
     add_extent(file, block, target + block.to);
@@ -31,7 +31,7 @@ void Transfer::add(std::size_t file, const Block& block, std::byte* target) {
   if (extents_.size() >= max_extents) finish();
 }
 
-void Transfer::finish() {
+void ReadBatcher::finish() {
   if (!extents_.empty()) read_(extents_);
   for (const Scatter& scatter : scatters_) scatter.block.copy(scratch_.get(), scatter.target);
   extents_.clear();
@@ -39,7 +39,7 @@ void Transfer::finish() {
   scratch_used_ = 0;
 }
 
-Block Transfer::covering_read(const Block& block) const {
+Block ReadBatcher::covering_read(const Block& block) const {
   Block read = block;
   for (; !read.axes.empty(); read.axes.pop_back()) {
     const Axis& inner = read.axes.back();
@@ -51,7 +51,7 @@ Block Transfer::covering_read(const Block& block) const {
   return read;
 }
 
-void Transfer::add_through_scratch(std::size_t file, const Block& block, std::byte* target) {
+void ReadBatcher::add_through_scratch(std::size_t file, const Block& block, std::byte* target) {
   const Block read = covering_read(block);
   if (read.size() > scratch_part_size) {
     block.split(block.size() / 2, [&](const Block& part) { add_through_scratch(file, part, target); });
@@ -68,7 +68,7 @@ void Transfer::add_through_scratch(std::size_t file, const Block& block, std::by
   scratch_used_ += read.size();
 }
 
-void Transfer::add_extent(std::size_t file, const Block& block, std::byte* into) {
+void ReadBatcher::add_extent(std::size_t file, const Block& block, std::byte* into) {
   ReplicaExtent& extent = extents_.emplace_back();
   extent.region = file;
   extent.offset = block.from;

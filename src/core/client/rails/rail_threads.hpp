@@ -3,19 +3,19 @@
 #include <map>
 #include <thread>
 
-#include "client/rails/link.hpp"
+#include "client/rails/extra_rail.hpp"
 #include "client/rails/link_plan.hpp"
 
 namespace longarm::detail {
 
 /// The threads that run one client's extra connections: one for each interface of this host and each stream on it,
 /// however many servers there are. Each has a client of its own, on the same context, and keeps near its card.
-class LinkThreads {
+class RailThreads {
  public:
-  explicit LinkThreads(const Network& network) : context_(network.shared_context()), options_(network.options()) {}
+  explicit RailThreads(const Network& network) : context_(network.shared_context()), options_(network.options()) {}
 
-  /// Gives the link a seat at the board, unless that is full or has it already. Throws `host_limit`.
-  void add(const std::shared_ptr<Board>& board, const PlannedLink& planned, unsigned stream, Transport transport,
+  /// Adds the link as a rail, unless the queue is full or has it already. Throws `host_limit`.
+  void add(const std::shared_ptr<StripeQueue>& queue, const PlannedLink& planned, unsigned stream, Transport transport,
            std::uint64_t server_id);
 
  private:
@@ -25,13 +25,13 @@ class LinkThreads {
     ~Thread();
 
     [[nodiscard]] Engine& engine() const { return engine_.get(); }
-    void run(std::shared_ptr<Link> link, Link::Plan plan);
+    void run(std::shared_ptr<ExtraRail> link, ExtraRail::Plan plan);
 
     const DevicePlace place;
 
    private:
     EngineRef engine_;
-    std::list<std::shared_ptr<Link>> links_;  // These two are the thread's own.
+    std::list<std::shared_ptr<ExtraRail>> links_;  // These two are the thread's own.
     bool stopping_ = false;
     std::thread thread_;
   };

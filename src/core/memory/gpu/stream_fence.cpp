@@ -1,4 +1,4 @@
-#include "memory/gpu/stream_gate.hpp"
+#include "memory/gpu/stream_fence.hpp"
 
 #include <algorithm>
 #include <thread>
@@ -11,11 +11,11 @@ constexpr const char* waiting_for_stream = "wait for the work on the GPU's strea
 
 }  // namespace
 
-void StreamGate::Destroy::operator()(cuda::Event event) const noexcept {
+void StreamFence::Destroy::operator()(cuda::Event event) const noexcept {
   gpu->tear_down("destroy a GPU event", [&](const cuda::Driver& driver) { return driver.cuEventDestroy(event); });
 }
 
-Bytes StreamGate::add(ConstBytes bytes) {
+Bytes StreamFence::add(ConstBytes bytes) {
   const std::optional<cuda::Stream> stream = stream_of(bytes.data());
   if (!stream || bytes.empty()) return settled(bytes);
   Gpu& gpu = Gpu::of(bytes.data());
@@ -26,7 +26,7 @@ Bytes StreamGate::add(ConstBytes bytes) {
   return settled(bytes);
 }
 
-bool StreamGate::note_work(Gpu& gpu, cuda::Stream stream) {
+bool StreamFence::note_work(Gpu& gpu, cuda::Stream stream) {
   const cuda::Driver& driver = cuda::driver();
   const Gpu::Current current(gpu);
   if (stream == every_stream()) {
@@ -61,7 +61,7 @@ bool StreamGate::note_work(Gpu& gpu, cuda::Stream stream) {
   return true;
 }
 
-bool StreamGate::passed() {
+bool StreamFence::passed() {
   for (; !unusable_.empty(); unusable_.pop_back()) {
     if (!note_work(*unusable_.back().first, unusable_.back().second)) return false;
   }
@@ -74,12 +74,12 @@ bool StreamGate::passed() {
   return true;
 }
 
-void StreamGate::wait() {
+void StreamFence::wait() {
   const TimePoint start = Clock::now();
   while (!passed()) std::this_thread::sleep_for(pause_after(Clock::now() - start));
 }
 
-Clock::duration StreamGate::pause_after(Clock::duration so_far) {
+Clock::duration StreamFence::pause_after(Clock::duration so_far) {
   return std::clamp<Clock::duration>(so_far / 8, 20us, 1ms);
 }
 

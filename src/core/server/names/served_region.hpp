@@ -7,7 +7,8 @@
 
 namespace longarm::detail {
 
-/// One token's way to an export, with one kind of access: keys in that token's domains, and a slot in the status page.
+/// One token's way to a served region, with one kind of access: keys in that token's domains, and a slot in the status
+/// page.
 struct Grant {
   Grant(std::string its_token, Access its_access, std::shared_ptr<Usage> its_usage, const RegionMemory& memory);
 
@@ -22,12 +23,12 @@ struct Grant {
 ///
 /// It is live, then revoked, then released. Once revoked it takes no new holder. It is released only when the last
 /// holder has gone, so a holder may use `memory` and its grant with no lock.
-class Export {
+class ServedRegion {
  public:
-  Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::shared_ptr<StatusPage> status);
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
-  ~Export() { revoke(); }
+  ServedRegion(std::shared_ptr<RegionMemory> memory, std::string digest, std::shared_ptr<StatusPage> status);
+  ServedRegion(const ServedRegion&) = delete;
+  ServedRegion& operator=(const ServedRegion&) = delete;
+  ~ServedRegion() { revoke(); }
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] const std::string& digest() const { return digest_; }
@@ -82,8 +83,8 @@ class Export {
   std::set<std::uint32_t> withdrawn_slots_;
 };
 
-/// Keeps an export from being released, unless it is revoked. Names, folder versions and sessions have these.
+/// Keeps a served region from being released, unless it is revoked. Names, folder versions and sessions have these.
 /// Dropping the last one can run the program's code, so never do it under a lock.
-using ExportRef = std::shared_ptr<Export>;
+using ServedRegionRef = std::shared_ptr<ServedRegion>;
 
 }  // namespace longarm::detail

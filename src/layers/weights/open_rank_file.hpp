@@ -7,13 +7,13 @@
 namespace longarm::weights {
 
 /// One rank's file of one version, open on a server.
-struct Offer {
+struct OpenRankFile {
   Rank rank;
   RemoteRegion region;
   std::shared_ptr<const FileLayout> file;
 };
 
 /// Opens the rank's file in a folder that has it, and reads its header and its digests.
-Operation<Offer> async_open_offer(const Folder& folder, Rank rank, WaitOptions options);
+Operation<OpenRankFile> async_open_offer(const Folder& folder, Rank rank, WaitOptions options);
 
 }  // namespace longarm::weights

@@ -1,4 +1,4 @@
-#include "server/names/export.hpp"
+#include "server/names/served_region.hpp"
 
 #include <algorithm>
 #include "base/log.hpp"
@@ -17,7 +17,7 @@ Grant::Grant(std::string its_token, Access its_access, std::shared_ptr<Usage> it
                          .file = memory.kind == RegionMemory::Kind::file ? &memory : nullptr,
                          .traffic = usage.get()}) {}
 
-Export::Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::shared_ptr<StatusPage> status)
+ServedRegion::ServedRegion(std::shared_ptr<RegionMemory> memory, std::string digest, std::shared_ptr<StatusPage> status)
     : memory_(std::move(memory)),
       status_(std::move(status)),
       id_(random_id()),
@@ -27,8 +27,8 @@ Export::Export(std::shared_ptr<RegionMemory> memory, std::string digest, std::sh
       executable_(memory_->executable),
       digest_(std::move(digest)) {}
 
-std::shared_ptr<Grant> Export::grant(const std::string& token, Access access, UsageTable& usage,
-                                     std::string_view name) {
+std::shared_ptr<Grant> ServedRegion::grant(const std::string& token, Access access, UsageTable& usage,
+                                           std::string_view name) {
   access = std::min(access, access_);
   const std::lock_guard lock(grants_mutex_);
   if (revoked_) return nullptr;
@@ -41,12 +41,12 @@ std::shared_ptr<Grant> Export::grant(const std::string& token, Access access, Us
   return grants_.emplace_back(made);
 }
 
-void Export::register_in(Grant& grant, memory::Domain& domain) {
+void ServedRegion::register_in(Grant& grant, memory::Domain& domain) {
   const std::lock_guard lock(registering_);
   if (memory_ && !gpu_obstacle(grant, domain)) grant.pin.keys(domain);
 }
 
-void Export::withdraw(const std::function<bool(const Grant&)>& unwanted, bool cuts_off) {
+void ServedRegion::withdraw(const std::function<bool(const Grant&)>& unwanted, bool cuts_off) {
   const std::lock_guard registering(registering_);
   std::vector<std::shared_ptr<Grant>> ended;
   std::unique_lock lock(grants_mutex_);
@@ -61,19 +61,19 @@ void Export::withdraw(const std::function<bool(const Grant&)>& unwanted, bool cu
   for (const auto& grant : ended) grant->pin.deregister();
 }
 
-bool Export::has_named_grant() {
+bool ServedRegion::has_named_grant() {
   const std::lock_guard lock(grants_mutex_);
   return std::ranges::any_of(grants_, [](const auto& grant) { return !grant->token.empty(); });
 }
 
-void Export::revoke() {
+void ServedRegion::revoke() {
   holders_.close();
   const std::lock_guard lock(grants_mutex_);
   if (revoked_.exchange(true)) return;
   for (const auto& grant : grants_) status_->hide(grant->status_slot);
 }
 
-std::shared_ptr<RegionMemory> Export::release() {
+std::shared_ptr<RegionMemory> ServedRegion::release() {
   revoke();
   const std::lock_guard lock(registering_);
   for (const auto& grant : grants_) grant->pin.deregister();  // Only `withdraw` could change them now.

@@ -9,12 +9,12 @@ namespace longarm::weights {
 
 /// Reads go straight into place, with two exceptions that pass through a scratch buffer: short runs that lie close
 /// together are read with their gaps, and short runs that are apart in the target are read packed.
-class Transfer {
+class ReadBatcher {
  public:
   /// Fills the extents, whose `region` is the file, and may change them.
   using Read = std::function<void(std::span<ReplicaExtent>)>;
 
-  Transfer(Transport transport, Read read);
+  ReadBatcher(Transport transport, Read read);
 
   /// The CPU can't scatter into GPU memory, so there every run is read into place, which is slow for short ones.
   static bool suits_gpu(const Block& block) { return block.axes.empty() || block.run >= 256; }

@@ -9,7 +9,7 @@ namespace longarm::memory {
 ///
 /// The host waits for it, never a stream of the library's. So no copy is queued behind the program's work, and an
 /// operation that gives up waits for little.
-class StreamGate {
+class StreamFence {
  public:
   /// Notes what is queued on the stream of `bytes`, if they have one, and returns them settled.
   Bytes add(ConstBytes bytes);

@@ -1,4 +1,4 @@
-#include "weights/catalog.hpp"
+#include "weights/tensor_index.hpp"
 
 #include <algorithm>
 #include <tuple>
@@ -163,8 +163,8 @@ class TensorAssembly {
 
 }  // namespace
 
-Catalog Catalog::of_checkpoint(const Files& files, const std::map<std::string, std::string>& index) {
-  Catalog catalog(files);
+TensorIndex TensorIndex::of_checkpoint(const Files& files, const std::map<std::string, std::string>& index) {
+  TensorIndex catalog(files);
   for_each_name(files, [&](std::span<const Place> places) {
     const std::string& name = entry_at(files, places.front()).name;
     auto place = places.begin();
@@ -188,8 +188,8 @@ Catalog Catalog::of_checkpoint(const Files& files, const std::map<std::string, s
   return catalog;
 }
 
-Catalog Catalog::of_ranks(const Files& files) {
-  Catalog catalog(files);
+TensorIndex TensorIndex::of_ranks(const Files& files) {
+  TensorIndex catalog(files);
   for_each_name(files, [&](std::span<const Place> places) {
     TensorAssembly assembly(files, places);
     catalog.tensors_.push_back(assembly.info());
@@ -198,18 +198,18 @@ Catalog Catalog::of_ranks(const Files& files) {
   return catalog;
 }
 
-Shape Catalog::start_of(const Shard& shard) const { return start_at(files_, shard.places.front()); }
+Shape TensorIndex::start_of(const Shard& shard) const { return start_at(files_, shard.places.front()); }
 
-const Shape& Catalog::shape_of(const Shard& shard) const { return entry_at(files_, shard.places.front()).shape; }
+const Shape& TensorIndex::shape_of(const Shard& shard) const { return entry_at(files_, shard.places.front()).shape; }
 
-std::optional<std::size_t> Catalog::find(std::string_view name) const {
+std::optional<std::size_t> TensorIndex::find(std::string_view name) const {
   const auto found = std::partition_point(tensors_.begin(), tensors_.end(),
                                           [&](const TensorInfo& tensor) { return tensor.name < name; });
   if (found == tensors_.end() || found->name != name) return std::nullopt;
   return found - tensors_.begin();
 }
 
-std::size_t Catalog::at(std::string_view name) const {
+std::size_t TensorIndex::at(std::string_view name) const {
   if (const auto found = find(name)) return *found;
   if (tensors_.empty()) fail(Errc::not_found, "there is no tensor {}, nor any other", quote_briefly(name));
   // The usual cause is a prefix, such as "model.", on one side only.

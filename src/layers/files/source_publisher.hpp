@@ -9,9 +9,9 @@
 namespace longarm::cli {
 
 /// Keeps a server's names on the regions of its sources.
-class Publisher {
+class SourcePublisher {
  public:
-  Publisher(Server& server, SavedRegions& saved) : server_(server), saved_(saved) {}
+  SourcePublisher(Server& server, SavedRegions& saved) : server_(server), saved_(saved) {}
 
   [[nodiscard]] const LoadedSources& sources() const { return sources_; }
 

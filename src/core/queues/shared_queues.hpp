@@ -4,16 +4,16 @@
 #include <array>
 #include <optional>
 
-#include "queues/message_buffers.hpp"
 #include "loop/event_loop.hpp"
+#include "queues/message_buffers.hpp"
 #include "wire/messages.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
 class Channel;
 
-/// What a lane's channels share, and take turns at when it runs out. A turn ends at the first channel that can't have
-/// what it waits for, so those that may take the last receives have a line of their own.
+/// A resource that channels share, and take turns at when it runs out. A turn ends at the first channel that
+/// can't have what it waits for, so those that may take the last receives have a line of their own.
 enum class Resource : std::uint8_t {
   entries,
   receives,
@@ -25,12 +25,12 @@ enum class Resource : std::uint8_t {
   count
 };
 
-/// A channel's place in one of its lane's lists.
+/// A channel's place in one of the lists of its `SharedQueues`.
 struct ChannelHook : ListHook {
   Channel* channel = nullptr;
 };
 
-struct LaneSize {
+struct QueueSizes {
   std::uint32_t entries = 0;       ///< Of the completion queue.
   std::uint32_t receives = 0;      ///< The most that may be promised to channels.
   std::uint32_t spare = 0;         ///< Posted beyond those promised, against peers that ignore their credits.
@@ -47,12 +47,12 @@ struct LaneSize {
 ///
 /// Work comes in two phases. While completions are handed out, owners only take note, and destroy no channel.
 /// Then each channel that has something to do is pumped, or told that it is closed.
-class Lane final : loop::Pollable {
+class SharedQueues final : loop::Pollable {
  public:
-  Lane(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const LaneSize& size);
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  SharedQueues(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const QueueSizes& size);
+  SharedQueues(const SharedQueues&) = delete;
+  SharedQueues& operator=(const SharedQueues&) = delete;
+  ~SharedQueues();
 
   [[nodiscard]] memory::Domain& domain() const { return *domain_; }
   [[nodiscard]] bool shares_receives() const { return shared_receives_.has_value(); }
@@ -87,7 +87,7 @@ class Lane final : loop::Pollable {
 
   loop::EventLoop& loop_;
   std::shared_ptr<memory::Domain> domain_;
-  LaneSize size_;
+  QueueSizes size_;
   MessageBuffers buffers_;
   memory::ResourceCounter::Token counted_;
   std::unique_ptr<fabric::CompletionQueue> completions_;
@@ -105,9 +105,9 @@ class Lane final : loop::Pollable {
   std::array<IntrusiveList<ChannelHook>, static_cast<std::size_t>(Resource::count)> waiting_;
 
   // The batch that the channel being pumped is building.
-  std::array<fabric::Request, max_batch> batch_;
+  std::array<fabric::WorkRequest, max_batch> batch_;
   std::array<wire::MessageSpace, max_inline_messages> inline_messages_;
   std::array<fabric::Completion, 32> polled_;
 };
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

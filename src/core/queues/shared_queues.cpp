@@ -1,11 +1,11 @@
-#include "queues/lane.hpp"
+#include "queues/shared_queues.hpp"
 
 #include "base/log.hpp"
 #include "queues/channel.hpp"
 
-namespace longarm::link {
+namespace longarm::queues {
 
-std::uint32_t LaneSize::most_receives(const fabric::Capabilities& device, std::uint64_t entries) {
+std::uint32_t QueueSizes::most_receives(const fabric::Capabilities& device, std::uint64_t entries) {
   // A quarter is for sends and for the fabric's probes.
   std::uint64_t most = entries - std::max<std::uint64_t>(entries / 4, std::min<std::uint64_t>(entries, 16));
   if (device.max_srq > 0) {
@@ -14,7 +14,7 @@ std::uint32_t LaneSize::most_receives(const fabric::Capabilities& device, std::u
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(most, 1U << 30U));
 }
 
-Lane::Lane(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const LaneSize& size)
+SharedQueues::SharedQueues(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const QueueSizes& size)
     : loop_(loop),
       domain_(std::move(domain)),
       size_(size),
@@ -39,9 +39,9 @@ Lane::Lane(loop::EventLoop& loop, std::shared_ptr<memory::Domain> domain, const 
   loop_.add(*this);
 }
 
-Lane::~Lane() { loop_.remove(*this); }
+SharedQueues::~SharedQueues() { loop_.remove(*this); }
 
-bool Lane::poll() {
+bool SharedQueues::poll() {
   std::size_t count = 0;
   try {
     count = completions_->poll(polled_);
@@ -55,18 +55,18 @@ bool Lane::poll() {
   } catch (const std::exception& error) {
     break_channels(error.what());
   }
-  // A lane that is too busy to sleep renews its receive queue between clients too.
+  // A thread that is too busy to sleep renews its receive queue between clients too.
   if (count == 0 && channels_.empty() && shared_receives_ && shared_receives_->in_doubt()) arm();
   if (!has_work()) return count > 0 || completions_->was_busy();
   pump();
   return true;
 }
 
-void Lane::dispatch_all(std::size_t count) {
+void SharedQueues::dispatch_all(std::size_t count) {
   for (const fabric::Completion& completion : std::span(polled_.data(), count)) dispatch(completion);
 }
 
-void Lane::dispatch(const fabric::Completion& completion) {
+void SharedQueues::dispatch(const fabric::Completion& completion) {
   using Kind = fabric::Completion::Kind;
   auto* const channel = static_cast<Channel*>(completion.owner);
   if (completion.kind == Kind::batch) return channel->batch_done();
@@ -81,16 +81,16 @@ void Lane::dispatch(const fabric::Completion& completion) {
   }
 }
 
-void Lane::refill() {
+void SharedQueues::refill() {
   refill_due_ = false;
   if (shared_receives_) fill_receives(0);
 }
 
-void Lane::fill_receives(std::uint32_t more) {
+void SharedQueues::fill_receives(std::uint32_t more) {
   shared_receives_->fill_to((size_.prefilled ? size_.receives : promised_receives_ + more) + size_.spare);
 }
 
-void Lane::pump() {
+void SharedQueues::pump() {
   while (has_work()) {
     // Those who have waited go first, or a busy channel would take back all that it frees.
     while (freed_ != 0) {
@@ -102,7 +102,7 @@ void Lane::pump() {
   }
 }
 
-void Lane::wake(std::size_t resource) {
+void SharedQueues::wake(std::size_t resource) {
   IntrusiveList<ChannelHook>& line = waiting_[resource];
   while (!line.empty()) {
     const ChannelHook* const hook = &line.pop_front();
@@ -111,7 +111,7 @@ void Lane::wake(std::size_t resource) {
   }
 }
 
-bool Lane::arm() {
+bool SharedQueues::arm() {
   if (has_work()) return false;
   try {
     if (!completions_->arm()) return false;
@@ -125,7 +125,7 @@ bool Lane::arm() {
   return !has_work();
 }
 
-void Lane::service() {
+void SharedQueues::service() {
   try {
     completions_->service();
   } catch (const std::exception& error) {
@@ -133,14 +133,14 @@ void Lane::service() {
   }
 }
 
-void Lane::break_channels(const std::string& reason) {
+void SharedQueues::break_channels(const std::string& reason) {
   log(LogLevel::error, "dropping this thread's connections on {}: {}", domain_->name(), reason);
   for (const ChannelHook& hook : channels_) hook.channel->close(reason);
 }
 
-void Lane::close_all(const std::string& reason) {
+void SharedQueues::close_all(const std::string& reason) {
   for (const ChannelHook& hook : channels_) hook.channel->close(reason);
   pump();
 }
 
-}  // namespace longarm::link
+}  // namespace longarm::queues

@@ -21,12 +21,12 @@ struct Shard {
   std::vector<Place> places;
 };
 
-class Catalog {
+class TensorIndex {
  public:
   /// Of a checkpoint. `index`, if not empty, says which file counts for a name that several have.
-  static Catalog of_checkpoint(const Files& files, const std::map<std::string, std::string>& index);
+  static TensorIndex of_checkpoint(const Files& files, const std::map<std::string, std::string>& index);
   /// Of a publisher's files, by rank. Throws `corrupt` unless the shards of each tensor agree and tile it.
-  static Catalog of_ranks(const Files& files);
+  static TensorIndex of_ranks(const Files& files);
 
   /// Sorted by name.
   [[nodiscard]] const std::vector<TensorInfo>& tensors() const { return tensors_; }
@@ -40,7 +40,7 @@ class Catalog {
   [[nodiscard]] std::size_t at(std::string_view name) const;
 
  private:
-  explicit Catalog(Files files) : files_(std::move(files)) {}
+  explicit TensorIndex(Files files) : files_(std::move(files)) {}
 
   Files files_;
   std::vector<TensorInfo> tensors_;

@@ -1,4 +1,4 @@
-#include "weights/offer.hpp"
+#include "weights/open_rank_file.hpp"
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@ class OfferReader : public std::enable_shared_from_this<OfferReader> {
   OfferReader(Folder folder, Rank rank, WaitOptions options)
       : folder_(std::move(folder)), rank_(rank), options_(options) {}
 
-  Operation<Offer> start() {
+  Operation<OpenRankFile> start() {
     const auto self = shared_from_this();
     return folder_.async_open(rank_file_name(rank_), options_)
         .then([self](RemoteRegion region) { return self->read_start(std::move(region)); })
@@ -52,7 +52,7 @@ class OfferReader : public std::enable_shared_from_this<OfferReader> {
     });
   }
 
-  Offer finish() {
+  OpenRankFile finish() {
     // In a copy on disk, the list may be left over from another version.
     if (!file_->digests.starts_with(digest_of(header_))) file_->digests.clear();
     digests_.reset();
@@ -70,7 +70,7 @@ class OfferReader : public std::enable_shared_from_this<OfferReader> {
 
 }  // namespace
 
-Operation<Offer> async_open_offer(const Folder& folder, Rank rank, WaitOptions options) {
+Operation<OpenRankFile> async_open_offer(const Folder& folder, Rank rank, WaitOptions options) {
   return std::make_shared<OfferReader>(folder, rank, options)->start();
 }
 
