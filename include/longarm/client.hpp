@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <longarm/buffer.hpp>
 #include <longarm/connection.hpp>
 #include <longarm/options.hpp>
@@ -34,6 +36,9 @@ struct ServiceOptions {
   /// Waits, up to the timeout, until at least this many servers match.
   std::size_t wait_for = 0;
   std::optional<Duration> timeout{};
+  /// Leaves a server out only once its `RegistryEntry::lease` has certainly run out, whatever the hosts' clocks say.
+  /// In a directory, that takes a client 10 s from when it first sees the entry.
+  bool certain = false;
 };
 
 /// Connections on shared queues. Copies share it.
@@ -56,6 +61,12 @@ class LONGARM_API Client {
   /// The registered servers whose names start with `prefix`, by name and then in the order that they joined.
   [[nodiscard]] std::vector<ServiceInfo> services(std::string_view prefix = {}, ServiceOptions options = {}) const;
   Operation<std::vector<ServiceInfo>> async_services(std::string_view prefix = {}, ServiceOptions options = {}) const;
+
+  /// Ends after this time. With 0, it ends once the callbacks and coroutines that are due have had their turn.
+  Operation<void> async_sleep(Duration time) const;
+  /// Runs `job` on a helper thread, and ends with what it throws. A cancel sets `stopping`, and the operation ends when
+  /// the job has returned. The job must not use this client.
+  Operation<void> async_run(std::function<void(const std::atomic<bool>& stopping)> job) const;
 
   /// As `Context::allocate`.
   [[nodiscard]] Buffer allocate(std::size_t size) const;
@@ -81,6 +92,8 @@ class LONGARM_API Client {
 
  private:
   friend struct detail::Internal;
+  explicit Client(detail::Engine& engine) : engine_(engine) {}
+
   detail::EngineRef engine_;
 };
 

@@ -15,6 +15,7 @@ class Peer;
 /// A connection to one server. Copies share it. When it breaks, its operations fail and the next use reconnects.
 class LONGARM_API Connection {
  public:
+  [[nodiscard]] Client client() const;
   /// The transport, the reason for any fallback, and the negotiated limits.
   [[nodiscard]] ConnectionInfo info() const;
 

@@ -11,6 +11,7 @@ class OpenFolder;
 /// One version of the regions under a name, which the server keeps whole. Copies share it, and the last one closes it.
 class LONGARM_API Folder {
  public:
+  [[nodiscard]] Client client() const;
   /// Without a final slash.
   [[nodiscard]] const std::string& name() const;
   /// It differs whenever any name in the folder has come, gone or moved, and after a restart.

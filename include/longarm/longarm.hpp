@@ -6,7 +6,9 @@
 #include <longarm/call.hpp>
 #include <longarm/client.hpp>
 #include <longarm/connection.hpp>
+#include <longarm/coroutine.hpp>
 #include <longarm/error.hpp>
+#include <longarm/files.hpp>
 #include <longarm/folder.hpp>
 #include <longarm/gpu.hpp>
 #include <longarm/log.hpp>
@@ -17,5 +19,6 @@
 #include <longarm/remote_region.hpp>
 #include <longarm/replicas.hpp>
 #include <longarm/server.hpp>
+#include <longarm/service.hpp>
 #include <longarm/status.hpp>
 #include <longarm/store.hpp>

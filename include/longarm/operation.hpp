@@ -84,6 +84,32 @@ template <class T>
 struct Eventual<Operation<T>> {
   using type = T;
 };
+
+template <class T>
+struct CoroutinePromise;
+
+/// What `co_await` on an operation uses. The coroutine resumes inside the client's `wait` or `poll`.
+template <class T, bool gives_result>
+struct Awaiter {
+  Pending* pending;
+
+  [[nodiscard]] bool await_ready() const { return pending->done(); }
+  template <class Promise>
+  void await_suspend(std::coroutine_handle<Promise> coroutine) {
+    if constexpr (std::is_base_of_v<CoroutineCore, Promise>) {
+      coroutine.promise().suspend_on({&pending, 1}, true);
+    } else {
+      pending->notify(Callback([coroutine](Pending&) { coroutine.resume(); }));
+    }
+  }
+  auto await_resume() {
+    if constexpr (gives_result) {
+      return take<T>(*pending);
+    } else {
+      return take<T>(*pending).value();
+    }
+  }
+};
 }  // namespace detail
 
 /// Something that has started and will end exactly once, with a `T` or an `Error`.
@@ -93,6 +119,9 @@ struct Eventual<Operation<T>> {
 template <class T>
 class [[nodiscard]] Operation {
  public:
+  /// A coroutine may return one; see `coroutine.hpp`.
+  using promise_type = detail::CoroutinePromise<T>;
+
   Operation() = default;
 
   /// Whether it has ended. This makes no progress: `wait` and `Client::poll` do.
@@ -109,7 +138,7 @@ class [[nodiscard]] Operation {
       return result().value();
     }
   }
-  /// As `wait`, but returns the error.
+  /// As `wait`, but returns the error. On an operation that has ended, it runs no callbacks.
   Result<T> result() {
     pending_.wait();
     return detail::take<T>(pending_);
@@ -161,15 +190,14 @@ class [[nodiscard]] Operation {
     return Operation<Next>(pending_.chain(std::move(replace), counted.handles));
   }
 
-  // `co_await` gives what `wait` does. The coroutine resumes inside the client's `wait` or `poll`.
-  [[nodiscard]] bool await_ready() const { return done(); }
-  void await_suspend(std::coroutine_handle<> coroutine) {
-    pending_.notify(detail::Callback([coroutine](detail::Pending&) { coroutine.resume(); }));
-  }
-  T await_resume() { return detail::take<T>(pending_).value(); }
+  /// `co_await` gives what `wait` does, in a coroutine of any type.
+  detail::Awaiter<T, false> operator co_await() { return {&pending_}; }
+  /// `co_await` on this gives what `result` does.
+  detail::Awaiter<T, true> as_result() { return {&pending_}; }
 
  private:
   friend struct detail::Internal;
+  friend promise_type;
   template <class>
   friend class Operation;
   template <class>

@@ -168,6 +168,9 @@ struct CallOptions {
   /// Space for the payload that comes back. Keep it alive and untouched until the call ends.
   Bytes output{};
   std::optional<Duration> timeout{};
+  /// The timeout starts again whenever bytes move on the connection, as a transfer's does. On `rdma`, the card doesn't
+  /// show a payload's progress.
+  bool timeout_follows_progress = false;
 };
 
 }  // namespace longarm

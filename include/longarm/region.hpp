@@ -58,6 +58,8 @@ class LONGARM_API Region {
   void set_digest() const;
   /// The same, for a program that has hashed the bytes already.
   void set_digest(std::string_view digest) const;
+  /// Writes its host memory to a file. A kill or a power cut leaves the old file or the new one, whole.
+  void save(const std::filesystem::path& path) const;
   /// Has `longarm sync` and `read` make its file executable. `load` and `map` take this from the file. Call it before
   /// `publish`.
   void set_executable(bool executable) const;

@@ -7,6 +7,8 @@
 
 namespace longarm {
 
+class Client;
+
 namespace detail {
 class OpenRegion;
 }
@@ -36,6 +38,7 @@ struct Stride {
 /// both before anything is sent. After any other error, a write may have landed in part.
 class LONGARM_API RemoteRegion {
  public:
+  [[nodiscard]] Client client() const;
   [[nodiscard]] const RegionInfo& info() const;
   [[nodiscard]] std::uint64_t size() const { return info().size; }
   /// `local`, `rdma` or `tcp`.

@@ -34,6 +34,7 @@ class LONGARM_API Replicas {
   Replicas(const Client& client, std::string_view location, OpenOptions options = {});
   static Operation<Replicas> async_open(const Client& client, std::string_view location, OpenOptions options = {});
 
+  [[nodiscard]] const Client& client() const;
   /// At least one, under their full names, sorted.
   [[nodiscard]] const std::vector<RegionInfo>& regions() const;
   /// Of the folder or the single region, on the server that settled the contents. It is for `OpenOptions::after`.
@@ -86,5 +87,9 @@ struct CopyOptions {
 /// Throws `corrupt` if a digest doesn't match.
 [[nodiscard]] LONGARM_API std::map<std::string, Region> copy_regions(const Client& client, std::string_view location,
                                                                      const CopyOptions& options = {});
+
+/// The same on a helper thread, which also calls `progress`.
+LONGARM_API Operation<std::map<std::string, Region>> async_copy_regions(const Client& client, std::string_view location,
+                                                                        const CopyOptions& options = {});
 
 }  // namespace longarm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <longarm/call.hpp>
 #include <longarm/options.hpp>
@@ -12,6 +13,40 @@ namespace longarm {
 namespace detail {
 class ServerCore;
 }
+namespace registry {
+class Announcement;
+}
+
+/// How long a server can count on being in its registry.
+struct RegistryLease {
+  /// Grows each time that the entry is written anew, after it may have run out. 0 until the server starts.
+  std::uint64_t term = 0;
+  /// The entry has been listed since the term began, and will be for this long yet. 0 if that isn't certain.
+  Duration left{};
+  bool ended = false;  ///< The server has stopped.
+};
+
+/// A named server's entry in its registry. Thread-safe; it may outlive the server.
+class LONGARM_API RegistryEntry {
+ public:
+  /// Shows in `ServiceInfo::labels` from the start, or as soon as the registry can be told. Keys and values are UTF-8
+  /// text, of 8 KiB in all.
+  void set_label(std::string_view key, std::string_view value) const;
+  [[nodiscard]] RegistryLease lease() const;
+
+ private:
+  friend class Server;
+  explicit RegistryEntry(std::shared_ptr<registry::Announcement> announcement)
+      : announcement_(std::move(announcement)) {}
+
+  std::shared_ptr<registry::Announcement> announcement_;
+};
+
+struct DirectoryOptions {
+  Access access = Access::read;
+  /// Serves the files from the page cache, as `Region::map` does, instead of loading copies.
+  bool map = false;
+};
 
 /// Serves regions and answers calls, on threads of its own. Every method is thread-safe.
 /// In a forked child they throw `invalid_argument`.
@@ -33,6 +68,11 @@ class LONGARM_API Server {
   void publish_folder(std::string_view name, const std::map<std::string, Region>& regions);
   /// As `publish_folder`, but the folder's other regions stay.
   void update_folder(std::string_view name, const std::map<std::string, Region>& regions);
+  /// Publishes each file under `path` as `name/<its relative path>`, in one step, as `longarm serve` does. Read-only
+  /// files get digests. Files that change meanwhile are loaded again. Links to files are followed, but not those to
+  /// folders.
+  void publish_directory(std::string_view name, const std::filesystem::path& path,
+                         const DirectoryOptions& options = {});
   /// Takes a name away. Those who have the region open keep it. Throws `not_found`.
   void unpublish(std::string_view name);
   /// Cuts clients off from every region that has or had this name, and returns when none can touch the memory.
@@ -67,6 +107,8 @@ class LONGARM_API Server {
   [[nodiscard]] const ServerOptions& options() const;
   /// For a client that is to reach this server's peers: its present token, and its registry, transport and network.
   [[nodiscard]] ClientOptions client_options() const;
+  /// Throws `invalid_argument` unless the server has a name.
+  [[nodiscard]] RegistryEntry registry_entry() const;
   /// Random, and new for each `Server`.
   [[nodiscard]] std::uint64_t id() const;
   [[nodiscard]] ServerStatus status() const;

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <longarm/options.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -149,6 +150,9 @@ struct ServiceInfo {
   std::string name;
   std::uint64_t server_id = 0;
   std::vector<std::string> addresses;
+  std::map<std::string, std::string> labels{};  ///< From `RegistryEntry::set_label`.
+
+  bool operator==(const ServiceInfo&) const = default;
 };
 
 struct PortInfo {

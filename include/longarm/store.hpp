@@ -25,11 +25,15 @@ struct StoreStatus {
   std::uint64_t puts = 0;
   std::uint64_t evictions = 0;
   std::uint64_t hits = 0;  ///< As far as clients have reported them.
+  bool immutable = false;
 };
 
 struct StoreHostOptions {
-  /// Unset means one for each KiB of capacity, and at least 65,536. Each takes 72 bytes on top of the capacity.
+  /// Unset means one for each KiB of capacity, and at least 65,536. Each takes 84 bytes on top of the capacity.
   std::optional<std::uint64_t> max_keys{};
+  /// Declares that a key always has the same value, as when it is a hash. The store then needs no registry to be up,
+  /// and puts go to the next server at once when one fails. Give all the store's servers the same.
+  bool immutable = false;
 };
 
 /// Gives a server a store, which lasts until the server stops. Thread-safe; copies share it.
@@ -46,10 +50,14 @@ class LONGARM_API StoreHost {
 };
 
 /// The stores of one server, by name.
-[[nodiscard]] LONGARM_API std::vector<StoreStatus> stores(const Connection& server, WaitOptions options = {});
+LONGARM_API Operation<std::vector<StoreStatus>> async_stores(Connection server, WaitOptions options = {});
+[[nodiscard]] inline std::vector<StoreStatus> stores(const Connection& server, WaitOptions options = {}) {
+  return async_stores(server, options).wait();
+}
 
 struct StoreOptions {
-  /// A server that is silent for this long is left out until it answers again. A put gets 1 s more for each 16 MiB.
+  /// A server that is silent for this long is left out until it answers again. On `rdma`, a put gets 1 s more for each
+  /// 16 MiB.
   Duration server_timeout = 5s;
   /// How many keys' places are remembered, at 64 bytes each. A get of such a key takes one round trip.
   std::size_t remembered_keys = 131'072;
@@ -75,8 +83,10 @@ struct KeyBuffer {
 /// A store on one server, or on all the servers of a service. Copies share it, and it follows its client's rule on
 /// threads. Keep values and buffers alive and untouched until their operation ends; keys are copied.
 ///
-/// The keys of a server that is dead are misses, and its puts go to the next. With no server left, puts and erases
-/// fail with `unreachable`. A key or value past its limit fails with `too_large`, before anything is sent.
+/// Once a put or an erase has succeeded, no get that starts later gives an older value. So the keys of a server that
+/// doesn't answer are misses, and their puts wait, up to the client's timeout, until it answers or the registry has
+/// dropped it. Then they fail with `unreachable`, as they do at once with no server left. A key or value past its limit
+/// fails with `too_large`, before anything is sent.
 class LONGARM_API Store {
  public:
   /// A value's size. Nothing is a miss.
@@ -86,7 +96,9 @@ class LONGARM_API Store {
   Store(const Client& client, std::string_view location, const StoreOptions& options = {});
   static Operation<Store> async_open(const Client& client, std::string_view location, const StoreOptions& options = {});
 
-  /// Succeeds once any get would see the value.
+  [[nodiscard]] const Client& client() const;
+
+  /// Succeeds once any get would see the value. One that fails or is cancelled may still take effect.
   void put(std::string_view key, ConstBytes value) const;
   Operation<void> async_put(std::string_view key, ConstBytes value) const;
   /// Of two values for one key, the later is stored. After an error, some may have been.

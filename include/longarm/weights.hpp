@@ -65,7 +65,7 @@ struct WeightsOptions {
   bool wait = false;
   /// For opening. Unset means the client's timeout.
   std::optional<Duration> timeout{};
-  /// Called about 20 times a second by a thread that waits in an open or a load. What it throws ends that.
+  /// Called about 20 times a second by a thread that blocks in an open or a load. What it throws ends that.
   std::function<void()> while_waiting{};
 };
 
@@ -85,6 +85,10 @@ class LONGARM_API Weights {
   /// stands for its newest complete version. Throws `not_found`, or `corrupt` for files that break the format.
   Weights(const Client& client, std::string_view location, const WeightsOptions& options = {});
 
+  static Operation<Weights> async_open(const Client& client, std::string_view location,
+                                       const WeightsOptions& options = {});
+
+  [[nodiscard]] const Client& client() const;
   /// Sorted by name.
   [[nodiscard]] const std::vector<TensorInfo>& tensors() const;
   /// Throws `not_found`.
@@ -102,6 +106,9 @@ class LONGARM_API Weights {
   /// fails with `stale` once the publisher has dropped the version. After any failure but a check's, the memory's
   /// contents are unspecified.
   std::vector<std::size_t> load_into(std::span<const Tensor> tensors, const LoadOptions& options = {}) const;
+  /// The descriptions are copied. Keep the memory alive and untouched until it ends.
+  Operation<std::vector<std::size_t>> async_load_into(std::span<const Tensor> tensors,
+                                                      const LoadOptions& options = {}) const;
 
   /// A checkpoint's tensor with no copy, as `RemoteRegion::view`; null if it is empty. Fails with `not_supported`
   /// unless the transport is `local`, and for a publisher's version, whose memory will be reused.
@@ -112,9 +119,11 @@ class LONGARM_API Weights {
 
  private:
   friend class WeightsFollower;
-  explicit Weights(std::shared_ptr<weights::Loader> loader) : loader_(std::move(loader)) {}
+  Weights(std::shared_ptr<weights::Loader> loader, std::function<void()> while_waiting)
+      : loader_(std::move(loader)), while_waiting_(std::move(while_waiting)) {}
 
   std::shared_ptr<weights::Loader> loader_;
+  std::function<void()> while_waiting_;
 };
 
 /// Gives a trainer's versions as they become complete. One thread at a time may use it.
@@ -126,9 +135,14 @@ class LONGARM_API WeightsFollower {
   /// The newest complete version, once that is not the one it gave last, or at once if a load from that one has failed.
   /// After `timed_out` it can be called again.
   [[nodiscard]] Weights next();
+  /// One at a time.
+  Operation<Weights> async_next();
+
+  [[nodiscard]] const Client& client() const;
 
  private:
   std::shared_ptr<weights::VersionWatch> watch_;
+  std::function<void()> while_waiting_;
 };
 
 struct PublisherOptions {

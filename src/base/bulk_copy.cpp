@@ -12,9 +12,10 @@
 #include <mutex>
 #include <vector>
 
-#include "base/helper_threads.hpp"
+#include <condition_variable>
 #include "base/host.hpp"
 #include "base/log.hpp"
+#include "base/thread_pool.hpp"
 
 namespace longarm {
 namespace {
@@ -50,7 +51,7 @@ void end_streaming() {
 #endif
 }
 
-void share_among_cores(std::uint64_t size, const std::function<void()>& work) {
+void share_among_cores(ThreadPool& pool, std::uint64_t size, const std::function<void()>& work) {
   if (size < 2 * bytes_worth_a_thread) return work();
   std::mutex mutex;
   std::exception_ptr failure;
@@ -64,21 +65,27 @@ void share_among_cores(std::uint64_t size, const std::function<void()>& work) {
   };
 
   const unsigned most = std::min(usable_cores(), most_copy_threads) - 1;
-  std::vector<std::thread> threads;
-  threads.reserve(most);
-  try {
-    while (threads.size() + 1 < size / bytes_worth_a_thread && threads.size() < most && extra_copy_threads < most) {
-      threads.push_back(start_thread("longarm-copy", guarded));
-      ++extra_copy_threads;
-    }
-  } catch (const Error& error) {
-    log(LogLevel::debug, "a copy makes do with fewer threads: {}", error.what());
+  std::vector<ThreadPool::JobId> helpers;
+  helpers.reserve(most);
+  std::size_t ended = 0;
+  std::condition_variable one_ended;
+  while (helpers.size() + 1 < size / bytes_worth_a_thread && helpers.size() < most && extra_copy_threads < most) {
+    std::function<void()> job = [&] {
+      guarded();
+      const std::lock_guard lock(mutex);
+      ++ended;
+      one_ended.notify_one();
+    };
+    const ThreadPool::JobId id = pool.try_run(job);
+    if (id == 0) break;
+    helpers.push_back(id);
+    ++extra_copy_threads;
   }
   guarded();
-  for (std::thread& thread : threads) {
-    thread.join();
-    --extra_copy_threads;
-  }
+  const std::size_t started = std::ranges::count_if(helpers, [&](ThreadPool::JobId id) { return !pool.withdraw(id); });
+  std::unique_lock lock(mutex);
+  one_ended.wait(lock, [&] { return ended == started; });
+  extra_copy_threads -= static_cast<unsigned>(helpers.size());
   if (failure) std::rethrow_exception(failure);
 }
 

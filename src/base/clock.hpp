@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <ctime>
 
 namespace longarm {
@@ -26,5 +27,18 @@ inline TimePoint deadline_after(TimePoint start, std::chrono::milliseconds timeo
   const Clock::duration wait = std::clamp(timeout, std::chrono::milliseconds(0), century);
   return start > never - wait ? never : start + wait;
 }
+
+/// The clock of leases. Nobody sets it, and unlike `Clock` it runs on while the host is suspended.
+struct LeaseClock {
+  using duration = std::chrono::nanoseconds;
+  using time_point = std::chrono::time_point<LeaseClock, duration>;
+
+  static time_point now() {
+    timespec time;
+    if (clock_gettime(CLOCK_BOOTTIME, &time) != 0) std::abort();  // Every kernel since 2.6.39 has it.
+    return time_point(std::chrono::seconds(time.tv_sec) + duration(time.tv_nsec));
+  }
+};
+using LeaseTime = LeaseClock::time_point;
 
 }  // namespace longarm

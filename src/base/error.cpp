@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/host.hpp"
+#include "base/text.hpp"
 
 namespace longarm {
 namespace {
@@ -98,6 +99,20 @@ Error errno_error(std::string_view action, int number) {
   }
   return make_error(classify(number), "cannot {}: {}{}", action, describe_errno(number), remedy)
       .with_origin(Origin::caller);
+}
+
+Error current_error(std::string_view thrower) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return make_error(Errc::host_limit, "{} ran out of memory", thrower);
+  } catch (const std::exception& error) {
+    return make_error(Errc::system, "{} failed: {}", thrower, printable(error.what()));
+  } catch (...) {
+    return make_error(Errc::system, "{} threw something that isn't a std::exception", thrower);
+  }
 }
 
 }  // namespace longarm

@@ -31,4 +31,7 @@ T check(T result, std::string_view action) {
   return result;
 }
 
+/// The exception that is being handled, as an `Error`. `thrower` is for the message of one that isn't ours.
+Error current_error(std::string_view thrower);
+
 }  // namespace longarm

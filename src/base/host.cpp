@@ -68,6 +68,11 @@ std::optional<std::uint64_t> locked_memory_limit() {
 
 std::uint64_t locked_memory_in_use() { return labelled_number("/proc/self/status", "VmPin:").value_or(0) * 1024; }
 
+std::uint64_t spare_locked_memory() {
+  const auto limit = locked_memory_limit();
+  return limit ? *limit - std::min(*limit, locked_memory_in_use() + 1_MiB) : UINT64_MAX;
+}
+
 std::string explain_locked_memory(std::uint64_t more) {
   return fmt::format(
       "{} of locked memory is needed, but the limit is {}; raise it with `ulimit -l unlimited`, "

@@ -27,6 +27,8 @@ std::uint64_t descriptors_in_use();
 std::optional<std::uint64_t> locked_memory_limit();
 /// What the process has pinned or locked so far.
 std::uint64_t locked_memory_in_use();
+/// How much more memory may be pinned, after leaving the library room for its own.
+std::uint64_t spare_locked_memory();
 /// Says how much locked memory is needed for `more` bytes on top of that, the limit, and how to raise it.
 std::string explain_locked_memory(std::uint64_t more);
 

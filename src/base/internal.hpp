@@ -20,6 +20,7 @@ struct Internal {
   static auto& engine(auto& handle) { return handle.engine_; }
   static auto& handle(auto& object) { return object.handle_; }
   static auto& task(auto& pending) { return pending.task(); }
+  static Task* task_or_null(const auto& pending) { return pending.task_; }
   /// Takes the task out of an operation. The caller has another reference to the engine.
   static Task& release(Pending& pending);
 };

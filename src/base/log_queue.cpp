@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
+#include "base/thread_pool.hpp"
 
 namespace longarm {
 namespace {

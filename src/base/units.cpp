@@ -106,4 +106,8 @@ std::string format_duration(std::chrono::duration<double> duration) {
   return seconds < 1 ? short_decimal(seconds * 1000) + " ms" : short_decimal(seconds) + " s";
 }
 
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace longarm

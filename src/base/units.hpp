@@ -22,4 +22,7 @@ std::string format_size(std::uint64_t bytes);
 /// Such as "250 ms" or "1.5 s". Every duration converts to the parameter's type without overflow.
 std::string format_duration(std::chrono::duration<double> duration);
 
+/// Such as "1 region" or "3 regions".
+std::string counted(std::uint64_t count, std::string_view noun);
+
 }  // namespace longarm

@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 pkg_check_modules(longarm_command_needs REQUIRED IMPORTED_TARGET tomlplusplus prometheus-cpp-core)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../layers/files/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(longarm_command ${sources})
 set_target_properties(longarm_command PROPERTIES OUTPUT_NAME longarm UNITY_BUILD_MODE GROUP)
 # In a unity build each large third-party header is parsed once, and only for the files that use it.

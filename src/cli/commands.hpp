@@ -28,17 +28,8 @@ void run_services(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
 void run_token(const Arguments& arguments);
 
-/// The registered servers of an `@service`. None for any other address.
-std::vector<ServiceInfo> servers_at(const Client& client, const std::string& address);
 /// As `Client::connect`, but it says so when a service has other servers too.
 Connection connect_to_one(const Client& client, const std::string& address);
-
-/// Whether a command with `--watch` tries again after this: a server is away, or has changed meanwhile.
-inline bool may_pass(const Error& error) {
-  const Errc code = error.errc();
-  return code == Errc::unreachable || code == Errc::connection_lost || code == Errc::timed_out || code == Errc::stale ||
-         code == Errc::not_found || code == Errc::server_full || code == Errc::registry || code == Errc::corrupt;
-}
 
 /// A failure that the command's report has told of already.
 struct Reported : Error {

@@ -32,12 +32,16 @@ void end_on_signals_in_a_container() {
   }
 }
 
-void die_of(int signal) {
+void unblock_signal(int signal) {
   sigset_t only;
   sigemptyset(&only);
   sigaddset(&only, signal);
-  std::signal(signal, SIG_DFL);
   pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+}
+
+void die_of(int signal) {
+  std::signal(signal, SIG_DFL);
+  unblock_signal(signal);
   std::raise(signal);
   std::_Exit(128 + signal);  // A container's first process survives that. This is the status that a shell would show.
 }
@@ -49,12 +53,6 @@ void raise_resource_limits() {
     limit.rlim_cur = limit.rlim_max;
     if (setrlimit(resource, &limit) < 0) log(LogLevel::warning, "{}", errno_error("raise a resource limit").what());
   }
-}
-
-std::uint64_t spare_locked_memory() {
-  const auto limit = locked_memory_limit();
-  if (!limit) return std::numeric_limits<std::uint64_t>::max();
-  return *limit - std::min(*limit, locked_memory_in_use() + 1_MiB);
 }
 
 void notify_service_manager(std::string_view state) {

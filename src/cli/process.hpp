@@ -20,8 +20,8 @@ void end_on_signals_in_a_container();
 /// Raises the soft limits on descriptors and locked memory to the hard ones.
 void raise_resource_limits();
 
-/// How much more memory may be pinned, after leaving the library room for its own.
-std::uint64_t spare_locked_memory();
+/// On the calling thread.
+void unblock_signal(int signal);
 
 /// Tells systemd, if it started this process and is listening.
 void notify_service_manager(std::string_view state);

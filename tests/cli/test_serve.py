@@ -144,7 +144,7 @@ class Listings(Case):
         servers = [self.serve("--name", name) for name in ("master", "worker-1", "worker-2")]
         found = json.loads(waiter.communicate(timeout=PATIENCE)[0])["services"]
         self.assertEqual(found, [{"name": server.report["name"], "server_id": server.report["id"],
-                                  "addresses": [server.address]} for server in servers[1:]])
+                                  "addresses": [server.address], "labels": {}} for server in servers[1:]])
         self.assertRegex(self.longarm("services", "@mas").decode(), rf"\nmaster +\w+ +{servers[0].address}\n$")
         self.refused(["services", "work", "--wait-for", "3", "--timeout", "200ms"], "work", "3")
 

@@ -46,7 +46,7 @@ class Stores(Case):
         self.reload(server)
         self.assertEqual(self.longarm("get", server / "kv", "c"), b"value")
         expected = {"name": "kv", "capacity": 65536, "used": 10, "keys": 2, "max_keys": 2, "puts": 3, "evictions": 1,
-                    "hits": 1}
+                    "hits": 1, "immutable": False}
         self.assertEqual(self.json("status", server.address)["stores"][1], expected)
         self.assertRegex(self.longarm("status", server.address).decode(), r"kv +10 B of 64 KiB +2 of 2 +3 +1 +1\n")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

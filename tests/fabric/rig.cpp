@@ -30,7 +30,7 @@ SocketAddress test_address() {
 }
 
 std::shared_ptr<Fabric> open_fabric() {
-  return on_a_device() ? open_verbs(std::make_shared<HelperThreads>()) : open_tcp();
+  return on_a_device() ? open_verbs(std::make_shared<ThreadPool>()) : open_tcp();
 }
 
 Block::Block(Device& device, std::size_t size, Rights rights)

@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "faults/relay.hpp"
 #include "support/process.hpp"
+#include "support/relay.hpp"
 #include "support/scene.hpp"
 
 namespace longarm::test {

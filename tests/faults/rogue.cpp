@@ -5,16 +5,15 @@
 #include <cstring>
 
 #include "base/random.hpp"
-#include "faults/relay.hpp"
 #include "support/checks.hpp"
+#include "support/relay.hpp"
 
 namespace longarm::test {
 
 Rogue::Rogue(Transport transport, std::function<void()> meanwhile)
     : meanwhile_(std::move(meanwhile)),
       arena_((receive_count + slots) * wire::max_message_size + transfer_space),
-      fabric_(transport == Transport::tcp ? fabric::open_tcp()
-                                          : fabric::rdma_opener()(std::make_shared<HelperThreads>())),
+      fabric_(transport == Transport::tcp ? fabric::open_tcp() : fabric::rdma_opener()(std::make_shared<ThreadPool>())),
       manager_(fabric_->create_manager([](const auto&, fabric::DeviceEvent) {})) {}
 
 fabric::QueuePairConfig Rogue::prepare(std::shared_ptr<fabric::Device> device) {

@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "base/settings.hpp"
-#include "faults/relay.hpp"
 #include "faults/rogue.hpp"
 #include "support/process.hpp"
+#include "support/relay.hpp"
 #include "support/scene.hpp"
 #include "support/shell.hpp"
 

@@ -1,6 +1,7 @@
 #pragma once
 // What every registry must do.
 
+#include "registry/announcement.hpp"
 #include "registry/stage.hpp"
 
 namespace longarm::stage {
@@ -9,9 +10,16 @@ using Ids = std::vector<std::uint64_t>;
 
 inline ServiceInfo entry(std::string name, std::uint64_t id) { return {std::move(name), id, {"127.0.0.1:7471"}}; }
 
-inline Ids ids_in(registry::Registry& registry, std::string_view prefix = {}) {
+inline std::unique_ptr<registry::Announcement> announce(const std::shared_ptr<registry::Registry>& registry,
+                                                        const ServiceInfo& service) {
+  auto announcement = std::make_unique<registry::Announcement>(registry);
+  announcement->start(service);
+  return announcement;
+}
+
+inline Ids ids_in(registry::Registry& registry, std::string_view prefix = {}, bool certain = false) {
   Ids ids;
-  for (const ServiceInfo& service : registry.list(prefix)) ids.push_back(service.server_id);
+  for (const ServiceInfo& service : registry.list(prefix, certain)) ids.push_back(service.server_id);
   return ids;
 }
 
@@ -23,14 +31,20 @@ inline void expect_a_working_registry(const std::string& location) {
   const ServiceInfo odd{"wörk\"er.<2>", ~std::uint64_t{0}, {"[::1]:1", "node1:2"}};
   std::vector<std::unique_ptr<registry::Announcement>> held;
   for (const ServiceInfo& service : {entry("b", 9), entry("b", 3), entry("a", 5), entry("b", 7), entry("ba", 1), odd}) {
-    held.push_back(writer->announce(service));
+    held.push_back(announce(writer, service));
   }
   EXPECT_EQ(ids_in(*reader), (Ids{5, 9, 3, 7, 1, odd.server_id})) << "by name, then in the order of joining";
   EXPECT_EQ(ids_in(*reader, "b"), (Ids{9, 3, 7, 1}));
   for (const char* prefix : {"c", "b@", "../", "\xff"}) EXPECT_EQ(ids_in(*reader, prefix), Ids{}) << prefix;
-  const ServiceInfo found = reader->list("wö").at(0);
+  const ServiceInfo found = reader->list("wö", false).at(0);
   EXPECT_EQ(found.name, odd.name);
   EXPECT_EQ(found.addresses, odd.addresses);
+
+  held.back()->set_label("zone", "süd");
+  EXPECT_TRUE(eventually([&] { return reader->list("wö", true).at(0).labels.contains("zone"); }));
+  EXPECT_EQ(held.back()->lease().term, 1U);
+  EXPECT_TRUE(fails(Errc::invalid_argument, [&] { held.back()->set_label("zone", "a\nb"); }));
+  EXPECT_TRUE(fails(Errc::too_large, [&] { held.back()->set_label("zone", std::string(9000, 'x')); }));
 
   held.erase(held.begin());
   EXPECT_EQ(ids_in(*reader, "b"), (Ids{3, 7, 1})) << "withdrawn at once";

@@ -23,8 +23,8 @@ class Directory : public testing::Test {
 
   void expect_refused_as_default() {
     const auto own = registry::open_directory(path_, registry::Sharing::owner_only);
-    EXPECT_TRUE(fails(Errc::registry, [&] { own->list(""); }, {"mode 700"}));
-    EXPECT_TRUE(fails(Errc::registry, [&] { own->announce(entry("a", 1)); }, {"LONGARM_REGISTRY"}));
+    EXPECT_TRUE(fails(Errc::registry, [&] { own->list("", false); }, {"mode 700"}));
+    EXPECT_TRUE(fails(Errc::registry, [&] { announce(own, entry("a", 1)); }, {"LONGARM_REGISTRY"}));
   }
 
   Scratch scratch_;
@@ -42,7 +42,7 @@ TEST_F(Directory, TheEnvironmentGivesTheDefault) {
 }
 
 TEST_F(Directory, TheDefaultIsMadePrivate) {
-  const auto held = registry::open_directory(path_, registry::Sharing::owner_only)->announce(entry("a", 1));
+  const auto held = announce(registry::open_directory(path_, registry::Sharing::owner_only), entry("a", 1));
   EXPECT_EQ(fs::status(path_).permissions(), fs::perms::owner_all);
 }
 
@@ -67,26 +67,27 @@ TEST_F(Directory, ADefaultThatAnotherUserMadeIsRefused) {
 
 TEST_F(Directory, OtherUsersCanReadAnEntryWhateverTheUmask) {
   const mode_t before = umask(077);
-  const auto held = registry_->announce(entry("a", 1));
+  const auto held = announce(registry_, entry("a", 1));
   umask(before);
   EXPECT_EQ(fs::status(path_ + "/a@0000000000000001.json").permissions(), static_cast<fs::perms>(0644));
 }
 
 TEST_F(Directory, AFileInItsPlaceIsAnError) {
   write_file(path_, "");
-  EXPECT_TRUE(fails(Errc::registry, [&] { registry_->announce(entry("a", 1)); }, {"Not a directory"}));
+  EXPECT_TRUE(fails(Errc::registry, [&] { announce(registry_, entry("a", 1)); }, {"Not a directory"}));
 }
 
 TEST_F(Directory, AnEntryThatIsNotRenewedExpiresAndIsLaterRemoved) {
   leave_entry({entry("a", 1)}, 5s);
   const std::string expired = leave_entry({entry("a", 2)}, 11s);
-  const std::string abandoned = leave_entry({entry("a", 3)}, 1h);
+  const std::string abandoned = leave_entry({entry("a", 3)}, 24h * 31);
   leave_entry({entry("a", 4)}, -1h);
   const std::string foreign = path_ + "/mail@home.json";
   write_file(foreign, "{}");
-  fs::last_write_time(foreign, fs::file_time_type::clock::now() - 1h);
+  fs::last_write_time(foreign, fs::file_time_type::clock::now() - 24h * 31);
 
   EXPECT_EQ(ids_in(*registry_), Ids{1});
+  EXPECT_EQ(ids_in(*registry_, "", true), (Ids{1, 2, 4})) << "an age proves nothing, since the clock may have been set";
   EXPECT_TRUE(fs::exists(expired));
   EXPECT_FALSE(fs::exists(abandoned));
   EXPECT_TRUE(fs::exists(foreign));
@@ -94,12 +95,12 @@ TEST_F(Directory, AnEntryThatIsNotRenewedExpiresAndIsLaterRemoved) {
 
 TEST_F(Directory, ANewcomerGoesBehindAHostWhoseClockIsAhead) {
   leave_entry({entry("a", 2), std::uint64_t{1} << 62U}, 0s);
-  const auto held = registry_->announce(entry("a", 1));
+  const auto held = announce(registry_, entry("a", 1));
   EXPECT_EQ(ids_in(*registry_), (Ids{2, 1}));
 }
 
 TEST_F(Directory, StrayFilesHoldNobodyUp) {
-  const auto held = registry_->announce(entry("a", 1));
+  const auto held = announce(registry_, entry("a", 1));
   ASSERT_EQ(mkfifo((path_ + "/a@0000000000000002.json").c_str(), 0600), 0);
   fs::create_symlink("/dev/zero", path_ + "/a@0000000000000003.json");
   fs::create_directory(path_ + "/a@0000000000000004.json");
@@ -109,10 +110,11 @@ TEST_F(Directory, StrayFilesHoldNobodyUp) {
 }
 
 TEST_F(Directory, AnEntryComesBackWhenItIsLostOrHasExpired) {
-  const auto held = registry_->announce(entry("a", 1));
+  const auto held = announce(registry_, entry("a", 1));
   fs::remove_all(path_);
   ASSERT_TRUE(eventually([&] { return ids_in(*registry_) == Ids{1}; }, 15s));
-  fs::last_write_time(path_ + "/a@0000000000000001.json", fs::file_time_type::clock::now() - 1min);
+  EXPECT_EQ(held->lease().term, 2U);
+  fs::last_write_time(path_ + "/a@0000000000000001.2.json", fs::file_time_type::clock::now() - 1min);
   EXPECT_TRUE(eventually([&] { return ids_in(*registry_) == Ids{1}; }, 15s));
 }
 

@@ -2,7 +2,9 @@
 
 #include <atomic>
 
+#include "base/base64.hpp"
 #include "registry/contract.hpp"
+#include "registry/entry.hpp"
 
 namespace longarm::stage {
 namespace {
@@ -57,7 +59,7 @@ TEST(Etcd, TlsChecksBothSides) {
   const auto trust = [&](const std::string& name) { return "?cacert=" + files / name + ".pem"; };
   const auto show = [&](const std::string& name) { return fmt::format("&cert={0}.pem&key={0}.key", files / name); };
   const auto refusal = [](const std::string& url) {
-    return std::string(test::error_of([&] { registry::open(url)->list(""); }).value().what());
+    return std::string(test::error_of([&] { registry::open(url)->list("", false); }).value().what());
   };
 
   EtcdCluster etcd(1, &files);
@@ -73,10 +75,10 @@ TEST(Etcd, TlsChecksBothSides) {
   // Writing to a kept connection whose peer has died must not raise SIGPIPE, which would end this test.
   const auto used = registry::open(etcd.url() + settings);
   auto dropped = registry::open(etcd.url() + settings);
-  used->list("");
-  dropped->list("");
+  used->list("", false);
+  dropped->list("", false);
   etcd.stop();
-  EXPECT_TRUE(fails(Errc::registry, [&] { used->list(""); }, {"cannot connect"}));
+  EXPECT_TRUE(fails(Errc::registry, [&] { used->list("", false); }, {"cannot connect"}));
   dropped.reset();
 }
 
@@ -102,7 +104,8 @@ TEST(Etcd, AGatewayThatTlsOrAuthenticationStopsComesWithItsRemedy) {
                  {"--cacert", files / "ca.pem", "--cert", files / "client.pem", "--key", files / "client.key"});
     etcd.etcdctl(words);
   }
-  EXPECT_TRUE(fails(Errc::registry, [&] { registry::open(etcd.url() + settings)->list(""); }, {"400", "auth disable"}));
+  EXPECT_TRUE(
+      fails(Errc::registry, [&] { registry::open(etcd.url() + settings)->list("", false); }, {"400", "auth disable"}));
 }
 
 // A stand-in for etcd 3.7, which leaves the lease out of an answer to `keys_only`.
@@ -114,13 +117,16 @@ TEST(EtcdFaults, AnEntryThatIsThereIsNotWrittenAgain) {
   gateway.Post("/v3/.*", [&](const httplib::Request& request, httplib::Response& response) {
     if (request.path == "/v3/kv/put") ++puts;
     if (request.path == "/v3/lease/keepalive") ++renewals;
-    const char* lease = request.body.find("keys_only") == std::string::npos ? R"("lease": "7")" : "";
+    const std::string lease =
+        request.body.find("keys_only") == std::string::npos
+            ? R"("lease": "7", "value": ")" + to_base64(registry::encode_entry({entry("a", 1)})) + '"'
+            : "";
     response.set_content(fmt::format(R"({{"header": {{}}, "ID": "7", "TTL": "10", "kvs": [{{{}}}]}})", lease),
                          "application/json");
   });
   const int port = gateway.bind_to_any_port("127.0.0.1");
   const std::jthread serving([&] { gateway.listen_after_bind(); });
-  auto held = registry::open(fmt::format("etcd://127.0.0.1:{}", port))->announce(entry("a", 1));
+  auto held = announce(registry::open(fmt::format("etcd://127.0.0.1:{}", port)), entry("a", 1));
   EXPECT_TRUE(eventually([&] { return renewals > 0; }));
   held.reset();  // It waits for the renewal that is under way.
   EXPECT_EQ(puts, 1);
@@ -130,8 +136,8 @@ TEST(EtcdFaults, AnEntryThatIsThereIsNotWrittenAgain) {
 TEST(EtcdFaults, AnEntryAppearsWhenEtcdStartsAndAfterItRestartsEmpty) {
   EtcdCluster etcd;
   const auto writer = registry::open(etcd.url());
-  EXPECT_TRUE(fails(Errc::registry, [&] { writer->list(""); }, {etcd.url()}));
-  const auto held = writer->announce(entry("a", 1));
+  EXPECT_TRUE(fails(Errc::registry, [&] { writer->list("", false); }, {etcd.url()}));
+  const auto held = announce(writer, entry("a", 1));
   etcd.start();
   ASSERT_TRUE(found_again(etcd.url(), {1}));
   etcd.start();
@@ -144,10 +150,10 @@ TEST(EtcdFaults, EntriesOutliveTheMemberThatTheyWereMadeThrough) {
   EtcdCluster etcd(3);
   etcd.start();
   const auto writer = registry::open(etcd.url());
-  const auto before = writer->announce(entry("a", 1));
+  const auto before = announce(writer, entry("a", 1));
   etcd.member(0).freeze();  // Worse than dead: it still accepts connections.
   const TimePoint lost = Clock::now();
-  const auto after = writer->announce(entry("a", 2));
+  const auto after = announce(writer, entry("a", 2));
   EXPECT_TRUE(found_again(etcd.url(), {1, 2}));
 
   etcd.member(0).kill();

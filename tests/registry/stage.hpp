@@ -106,7 +106,7 @@ class EtcdCluster {
  private:
   static bool answers(registry::Registry& registry, std::string& why) {
     try {
-      registry.list("");
+      registry.list("", false);
       return true;
     } catch (const Error& error) {
       why = error.what();

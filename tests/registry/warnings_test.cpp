@@ -6,7 +6,7 @@ namespace {
 std::string logged_by_announcing(const std::string& location, const std::string& address) {
   std::string lines;
   set_log_sink([&](LogLevel, std::string_view line) { lines += line; });
-  registry::open(location)->announce({"loopback-warning", 1, {address}});
+  announce(registry::open(location), {"loopback-warning", 1, {address}});
   set_log_sink({});
   return lines;
 }

@@ -1,5 +1,5 @@
 longarm_test(server)
-target_sources(server_test PRIVATE ../faults/rogue.cpp ../faults/relay.cpp)
+target_sources(server_test PRIVATE ../faults/rogue.cpp)
 target_link_libraries(server_test PRIVATE test_support)
 
 # These fork or take most of the process's memory or descriptors, which the sanitizers don't bear.

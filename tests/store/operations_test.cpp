@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "store/calls.hpp"
 #include "store/values.hpp"
 #include "support/scene.hpp"
 
@@ -188,12 +189,12 @@ TEST_P(Stores, ClientsCanOnlyReadItAndOddCallsChangeNothing) {
   const Store store = open(64_KiB);
   store.put("key", "value");
   EXPECT_TRUE(fails(Errc::access_denied, [&] { connection().open("kv/.store").write(0, "x"); }));
-  const std::string no_such_slot("\0\1\0\0\0\xff\xff\xff\xff", 9);
+  const std::string no_such_slot = store::CallArgs::encode("", store::no_epoch, {1, 1, {UINT32_MAX}});
   connection().call("store.hits:kv", no_such_slot);
   for (const std::string& args : {std::string(), std::string("\x09key"), std::string(300, '\xff'), no_such_slot}) {
     EXPECT_TRUE(fails(Errc::handler_failed, [&] { connection().call("store.put:kv", args, {.input = "other"}); }));
   }
-  const std::string put_key("\3key\0\0\0\0", 8);
+  const std::string put_key = store::CallArgs::encode("key", store::no_epoch, {});
   const std::vector<std::byte> too_much = pattern(64_KiB + 1);
   EXPECT_TRUE(fails(Errc::handler_failed, [&] { connection().call("store.put:kv", put_key, {.input = too_much}); }));
   EXPECT_EQ(store.get("key"), "value");

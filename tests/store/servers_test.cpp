@@ -1,40 +1,17 @@
 // A store on several servers that join, leave, freeze and die, and writers that do.
 
-#include <map>
 #include <random>
 
-#include "registry/stage.hpp"
+#include <future>
+#include "store/cluster.hpp"
 #include "store/values.hpp"
-#include "support/scene.hpp"
+#include "support/relay.hpp"
 
 namespace longarm::stage {
 namespace {
 
-class Servers : public testing::Test {
+class Servers : public Cluster {
  protected:
-  [[nodiscard]] Client client(Duration timeout = 30s) const {
-    return Client({.transport = Transport::tcp, .timeout = timeout, .registry = registry_});
-  }
-
-  static std::string address(unsigned number) { return fmt::format("{}:{}", test::own_loopback(), 24100 + number); }
-
-  void start(unsigned number, std::uint64_t capacity = 4_MiB) {
-    nodes[number].emplace(
-        std::vector<std::string>{STORE_NODE, registry_, "serve", address(number), std::to_string(capacity)});
-    static_cast<void>(client().connect(address(number)));
-    EXPECT_TRUE(eventually([&] {
-      return std::ranges::count(client().services("cache"), std::vector{address(number)}, &ServiceInfo::addresses) > 0;
-    }));
-  }
-
-  /// Uses the store until it has that many servers that answer.
-  [[nodiscard]] static bool comes_to_use(const Store& store, std::ptrdiff_t count) {
-    return eventually([&] {
-      static_cast<void>(store.get("any"));
-      return std::ranges::count_if(store.servers(), [](const auto& one) { return one.transport.has_value(); }) == count;
-    });
-  }
-
   void fill(const Store& store) {
     std::vector<KeyValue> items;
     items.reserve(keys.size());
@@ -48,19 +25,14 @@ class Servers : public testing::Test {
       EXPECT_EQ(values[index].value_or(keys[index]), keys[index]);
     return std::ranges::count(values, std::optional<std::string>());
   }
-  std::uint64_t keys_on(unsigned number) { return stores(client().connect(address(number))).at(0).keys; }
-
-  void SetUp() override {
-    while (keys.size() < 1200) keys.push_back("key" + std::to_string(keys.size()));
-  }
-
-  Scratch scratch_;
-  std::string registry_ = scratch_ / "names";
-  std::vector<std::string> keys;
-  std::map<unsigned, std::optional<Program>> nodes;
 };
 
-TEST_F(Servers, OnlyTheShareOfOneThatJoinsOrDiesMoves) {
+class ImmutableServers : public Servers {
+ protected:
+  ImmutableServers() { immutable = true; }
+};
+
+TEST_F(ImmutableServers, OnlyTheShareOfOneThatJoinsOrDiesMoves) {
   for (const unsigned number : {0, 1, 2}) start(number);
   const Store store(client(), "@cache/kv");
   fill(store);
@@ -101,7 +73,71 @@ TEST_F(Servers, ADeadOneIsNotWaitedFor) {
   }
 }
 
-TEST_F(Servers, AFrozenOneCostsOneTimeoutAndIsUsedAgainWhenItThaws) {
+TEST_F(ImmutableServers, NeedNoRegistryOnceTheyAreKnown) {
+  for (const unsigned number : {0, 1}) start(number);
+  const Store store(client(), "@cache/kv");
+  std::filesystem::rename(registry_, scratch_ / "away");
+  write_file(registry_, "");
+  std::this_thread::sleep_for(11s);  // Every lease has run out.
+  fill(store);
+  EXPECT_EQ(misses(store), 0U);
+  EXPECT_TRUE(store.erase(keys[0]));
+  EXPECT_EQ(keys_on(0) + keys_on(1), keys.size() - 1);
+}
+
+TEST_F(Servers, AKilledOneCostsOnlyItsOwnKeys) {
+  for (const unsigned number : {0, 1, 2}) start(number);
+  const Store store(client(15s), "@cache/kv");
+  fill(store);
+  const std::uint64_t lost = keys_on(2);
+  nodes[2]->kill();
+  std::vector<std::string> others;
+  for (const std::string& key : keys) {
+    if (store.get(key)) others.push_back(key);
+  }
+  ASSERT_EQ(others.size(), keys.size() - lost);
+
+  // With no time to wait, all the while that the dead one is listed, and after.
+  const Store hasty(client(1s), "@cache/kv");
+  const Store patient(client(15s), "@cache/kv");
+  std::future<void> refill = std::async(std::launch::async, [&] { fill(patient); });
+  for (std::size_t turn = 0; refill.wait_for(5ms) != std::future_status::ready; ++turn) {
+    const std::string& key = others[turn % others.size()];
+    ASSERT_EQ(hasty.get(key), key);
+    hasty.put(key, key);
+  }
+  refill.get();
+  EXPECT_TRUE(comes_to_use(store, 2));
+  EXPECT_TRUE(eventually([&] { return misses(store) == 0; }));
+}
+
+TEST_F(Servers, AClientsOwnAbsenceIsNotBlamedOnThem) {
+  start(0);
+  const Store store(client(), address(0) + "/kv", {.server_timeout = 300ms});
+  const std::string value = test::marked_value("key", 3_MiB, 1);
+  Operation<void> put = store.async_put("key", value);
+  std::this_thread::sleep_for(1s);
+  put.wait();
+  Operation<std::optional<std::string>> get = store.async_get("key");
+  std::this_thread::sleep_for(1s);
+  EXPECT_EQ(get.wait(), value);
+  EXPECT_EQ(client().connect(address(0)).server_status().counters.clients_dropped, 0U);
+  EXPECT_EQ(stores(client().connect(address(0))).at(0).puts, 1U);
+}
+
+TEST_F(Servers, ASlowLinkThatMakesProgressIsNotBlamedOnThem) {
+  start(0);
+  test::Relay relay(address(0));
+  const Client slow({.transport = Transport::tcp, .all_links = false, .streams = 1});
+  const Store store(slow, relay.address() + "/kv", {.server_timeout = 500ms});
+  relay.slow_down(30ms);
+  const std::string value = test::marked_value("key", 3_MiB, 1);
+  store.put("key", value);
+  EXPECT_EQ(store.get("key"), value);
+  EXPECT_EQ(stores(client().connect(address(0))).at(0).puts, 1U);
+}
+
+TEST_F(ImmutableServers, AFrozenOneCostsOneTimeoutAndIsUsedAgainWhenItThaws) {
   for (const unsigned number : {0, 1}) start(number);
   const Store store(client(), "@cache/kv", {.server_timeout = 1s});
   fill(store);

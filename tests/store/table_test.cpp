@@ -34,7 +34,8 @@ struct BareStore {
   store::Located commit(const Table::Reservation& reservation, const std::string& key) {
     const store::Fingerprint fingerprint = layout.fingerprint(key);
     return table->commit(reservation, fingerprint,
-                         store::checksum_of(fingerprint, values(reservation.start, reservation.size)));
+                         store::checksum_of(fingerprint, values(reservation.start, reservation.size)),
+                         store::hash_key(key));
   }
   void put(const std::string& key, std::string_view value) {
     const Table::Reservation reservation = table->reserve(value.size()).value();
@@ -116,7 +117,7 @@ TEST(Traces, MixedSizesUseTheCapacityWell) {
   constexpr int puts = 4000;
   for (int step = -1000; step < puts; ++step) {
     const Table::Reservation reservation = bare.table->reserve(bare.any_size(1_KiB, 4_MiB)).value();
-    bare.table->commit(reservation, bare.layout.fingerprint(std::to_string(bare.random() % 2000)), 0);
+    bare.table->commit(reservation, bare.layout.fingerprint(std::to_string(bare.random() % 2000)), 0, 0);
     if (step >= 0) used += static_cast<double>(bare.totals().used);
   }
   EXPECT_GT(used / puts / 128_MiB, 0.85);

@@ -44,6 +44,10 @@ class Program {
     if (pid_ != 0) ::kill(pid_, SIGKILL);
     wait();
   }
+  void terminate() {
+    signal(SIGTERM);
+    wait();
+  }
   void freeze() const {
     signal(SIGSTOP);
     wait_until_frozen();

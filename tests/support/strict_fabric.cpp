@@ -129,7 +129,7 @@ std::ostream& operator<<(std::ostream& out, const Census& census) {
 StrictFabric::StrictFabric(const std::vector<CardModel>& cards) : world_(std::make_shared<strict::World>()) {
   for (const CardModel& model : cards) world_->cards.emplace_back().model = model;
   world_->thread = std::thread([world = world_.get()] { world->move_data(); });
-  previous_ = std::exchange(fabric::rdma_opener(), [world = world_](const std::shared_ptr<HelperThreads>&) {
+  previous_ = std::exchange(fabric::rdma_opener(), [world = world_](const std::shared_ptr<ThreadPool>&) {
     return strict::open_fabric(world);
   });
 }

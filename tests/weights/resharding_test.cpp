@@ -74,16 +74,16 @@ class Ranks {
   void load(const Tensor& target, Transport transport = Transport::tcp) {
     const TensorIndex known = catalog();
     const LoadPlan plan(known, {&target, 1});
-    ReadBatcher transfer(transport, [&](std::span<ReplicaExtent> extents) {
-      for (const ReplicaExtent& extent : extents) read(extent);
-    });
+    ReadBatcher transfer(transport);
     for (const ShardCopy& piece : plan.pieces()) {
       const std::size_t file = known.shards(piece.tensor)[piece.shard].places.back().file;
       Block block = piece.block;
       block.from += files_[file]->header.data_start;
       transfer.add(file, block, target.bytes.data());
     }
-    transfer.finish();
+    for (; !transfer.empty(); transfer.finish_batch()) {
+      for (const ReplicaExtent& extent : transfer.next_batch()) read(extent);
+    }
   }
 
   std::uint64_t runs_read = 0;

@@ -2,6 +2,7 @@
 // The untyped half of Operation<T>. Nothing here is part of the interface.
 
 #include <array>
+#include <coroutine>
 #include <cstddef>
 #include <longarm/detail/handle.hpp>
 #include <longarm/error.hpp>
@@ -9,11 +10,17 @@
 #include <memory>
 #include <new>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
+namespace longarm {
+class Client;
+}
+
 namespace longarm::detail {
 
+class CoroutineTask;
 class Pending;
 class Task;
 
@@ -117,6 +124,8 @@ class LONGARM_API Pending {
   /// After a success, `step` takes the outcome and puts another operation in its place, whose outcome is the result.
   Pending chain(Callback&& step, unsigned handles);
   static std::size_t wait_any(const std::vector<Pending*>& all);
+  /// The index of the first that has ended and still has its outcome, or else their count.
+  static std::size_t first_ended(const std::vector<Pending*>& all);
 
  private:
   friend struct Internal;
@@ -124,6 +133,30 @@ class LONGARM_API Pending {
   void drop() noexcept;
 
   Task* task_ = nullptr;
+};
+
+/// The untyped half of a coroutine's promise.
+class LONGARM_API CoroutineCore {
+ public:
+  struct Start : std::suspend_always {
+    CoroutineTask* task;
+    LONGARM_API void await_suspend(std::coroutine_handle<>) const noexcept;
+  };
+
+  explicit CoroutineCore(const Client& client);
+  Start initial_suspend() noexcept { return {{}, task_}; }
+  static std::suspend_always final_suspend() noexcept { return {}; }
+  void unhandled_exception() noexcept;
+  /// Has it resumed when one of these has ended, or all. `operations` stays valid until then.
+  void suspend_on(std::span<Pending* const> operations, bool needs_all);
+
+ protected:
+  Pending make_operation(std::coroutine_handle<> frame);
+  void set_value(std::unique_ptr<Value> value);
+
+ private:
+  Engine* engine_;
+  CoroutineTask* task_ = nullptr;
 };
 
 }  // namespace longarm::detail

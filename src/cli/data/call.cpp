@@ -3,11 +3,11 @@
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "cli/commands.hpp"
-#include "files/input_file.hpp"
 #include "cli/data/output_file.hpp"
-#include "cli/process.hpp"
 #include "cli/output/reports.hpp"
 #include "cli/output/terminal.hpp"
+#include "cli/process.hpp"
+#include "files/input_file.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -22,14 +22,14 @@ std::uint64_t default_output_space(const ConnectionInfo& connection, std::uint64
 }  // namespace
 
 void run_call(const Arguments& arguments) {
-  std::optional<InputFile> input;
+  std::optional<files::InputFile> input;
   if (!arguments.input.empty() || isatty(STDIN_FILENO) == 0) input.emplace(arguments.input);
   OutputFile output(arguments.output);  // First, since a call can't be taken back.
 
   const Connection server = connect_to_one(Client(arguments.client_options()), arguments.target);
   const std::uint64_t limit = server.info().max_payload;
   const bool may_fit = input && input->length().value_or(0) <= limit;
-  const InputFile::Contents payload = may_fit ? input->read_all(limit) : InputFile::Contents();
+  const files::InputFile::Contents payload = may_fit ? input->read_all(limit) : files::InputFile::Contents();
   if (input && (!may_fit || payload.bytes.size() > limit)) {
     fail(Errc::too_large, "{} is longer than the {} that {} takes in a call; send less, or raise its --max-payload",
          input->name(), format_size(limit), arguments.target);

@@ -14,10 +14,10 @@
 namespace longarm::cli {
 namespace {
 
-std::atomic<DraftFile*> draft_to_discard = nullptr;
+std::atomic<files::DraftFile*> draft_to_discard = nullptr;
 
 void discard_draft_and_die(int signal) {
-  if (DraftFile* draft = draft_to_discard) draft->discard();
+  if (files::DraftFile* draft = draft_to_discard) draft->discard();
   die_of(signal);
 }
 
@@ -51,7 +51,7 @@ OutputFile::OutputFile(const std::string& path, bool executable)
     return;
   }
   if (exists) check(faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS), action);
-  draft_to_discard = &draft_.emplace(*target, executable ? 0777 : 0666, random_draft_name());
+  draft_to_discard = &draft_.emplace(*target, executable ? 0777 : 0666, files::random_draft_name());
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(signal, discard_draft_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
@@ -59,7 +59,11 @@ OutputFile::OutputFile(const std::string& path, bool executable)
 
 OutputFile::~OutputFile() { draft_to_discard = nullptr; }
 
-void OutputFile::write(ConstBytes bytes) { draft_ ? draft_->write(bytes) : write_all(as_it_is_.get(), bytes, name_); }
+void OutputFile::write(ConstBytes bytes) {
+  if (draft_) return draft_->write(bytes);
+  unblock_signal(SIGPIPE);  // A pool's thread blocks it, but a reader that leaves should end the command quietly.
+  write_all(as_it_is_.get(), bytes, name_);
+}
 
 void OutputFile::commit() {
   if (draft_) return draft_->commit();

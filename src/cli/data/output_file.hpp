@@ -25,7 +25,7 @@ class OutputFile {
  private:
   std::string name_;  // For messages.
   Descriptor as_it_is_;
-  std::optional<DraftFile> draft_;
+  std::optional<files::DraftFile> draft_;
 };
 
 inline bool is_standard_output(std::string_view path) { return path.empty() || path == "-"; }

@@ -6,10 +6,10 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/commands.hpp"
-#include "files/input_file.hpp"
 #include "cli/data/output_file.hpp"
 #include "cli/output/reports.hpp"
 #include "cli/output/terminal.hpp"
+#include "files/input_file.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -24,13 +24,13 @@ Store open_store(const Arguments& arguments) {
 }  // namespace
 
 void run_put(const Arguments& arguments) {
-  InputFile input(arguments.input);
+  files::InputFile input(arguments.input);
   const auto refuse = [&] {
     fail(Errc::too_large, "{} is longer than {}, the limit for a value", input.name(), format_size(max_value_size));
   };
   if (input.length().value_or(0) > max_value_size) refuse();
   const Store store = open_store(arguments);
-  const InputFile::Contents value = input.read_all(max_value_size);
+  const files::InputFile::Contents value = input.read_all(max_value_size);
   if (value.bytes.size() > max_value_size) refuse();
   store.put(arguments.key, value.bytes);
   if (arguments.json) print(as_json(ValueReport{value.bytes.size()}));

@@ -6,11 +6,11 @@
 #include "base/text.hpp"
 #include "base/transfer_window.hpp"
 #include "cli/commands.hpp"
+#include "cli/output/reports.hpp"
+#include "cli/output/terminal.hpp"
 #include "files/folder_walk.hpp"
 #include "files/input_file.hpp"
 #include "files/piece_pool.hpp"
-#include "cli/output/reports.hpp"
-#include "cli/output/terminal.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -25,7 +25,7 @@ void check_writable(const std::string& region, Access access) {
 /// One input into one region.
 class Upload {
  public:
-  Upload(const Client& client, RemoteRegion region, std::uint64_t offset, InputFile& input, Progress& progress)
+  Upload(const Client& client, RemoteRegion region, std::uint64_t offset, files::InputFile& input, Progress& progress)
       : client_(client),
         region_(std::move(region)),
         name_(region_.info().name),
@@ -34,7 +34,7 @@ class Upload {
         input_(input),
         progress_(progress) {}
 
-  void run(PiecePool& pool) {
+  void run(files::PiecePool& pool) {
     check_writable(name_, region_.info().access);
     if (offset_ > region_.size() || input_.length().value_or(0) > room_) refuse_overrun();
     !input_.length() && room_ <= most_held ? send_whole() : stream(pool);
@@ -45,7 +45,7 @@ class Upload {
   static constexpr std::uint64_t most_held = 16_MiB;
 
   void send_whole() {
-    const InputFile::Contents contents = input_.read_all(room_);
+    const files::InputFile::Contents contents = input_.read_all(room_);
     if (contents.bytes.size() > room_) refuse_overrun();
     region_.write(offset_, contents.bytes);
     progress_.add(contents.bytes.size());
@@ -57,18 +57,18 @@ class Upload {
     Operation<void> write;
   };
 
-  void stream(PiecePool& pool) {
-    TransferWindow window(4 * PiecePool::piece_size);
+  void stream(files::PiecePool& pool) {
+    TransferWindow window(4 * files::PiecePool::piece_size);
     std::deque<PieceInFlight> in_flight;
     const auto finish_oldest = [&] {
       in_flight.front().write.wait();
-      if (region_.transport() != Transport::local) window.note(PiecePool::piece_size, in_flight.front().started);
+      if (region_.transport() != Transport::local) window.note(files::PiecePool::piece_size, in_flight.front().started);
       pool.give_back(in_flight.front().memory);
       in_flight.pop_front();
     };
     const auto must_finish = [&] {
       // The client makes no progress while this thread waits for input.
-      return pool.empty() || in_flight.size() * PiecePool::piece_size >= window.size() ||
+      return pool.empty() || in_flight.size() * files::PiecePool::piece_size >= window.size() ||
              in_flight.front().write.done() || !input_.ready();
     };
     try {
@@ -116,7 +116,7 @@ class Upload {
   std::string name_;
   std::uint64_t offset_;
   std::uint64_t room_;
-  InputFile& input_;
+  files::InputFile& input_;
   bool input_ended_ = false;  // A terminal tells of its end only once.
   std::uint64_t sent_ = 0;
   Progress& progress_;
@@ -130,11 +130,12 @@ void report_written(const RemoteRegion& first, std::size_t regions, Progress& pr
 }
 
 void write_one(const Arguments& arguments, const Location& location) {
-  InputFile input(arguments.input);
+  files::InputFile input(arguments.input);
   const Client client(arguments.client_options());
   const RemoteRegion region = connect_to_one(client, location.address).open(location.region, {.wait = arguments.wait});
   Progress progress(input.length());
-  PiecePool pool(client, region.transport(), input.length().value_or(region.size()) / PiecePool::piece_size + 1);
+  files::PiecePool pool(client, region.transport(),
+                        input.length().value_or(region.size()) / files::PiecePool::piece_size + 1);
   Upload(client, region, arguments.offset, input, progress).run(pool);
   report_written(region, 1, progress, arguments.json);
 }
@@ -150,7 +151,7 @@ void write_folder(const Arguments& arguments, const Location& location) {
 
   std::map<std::string, std::string> paths;
   std::uint64_t total = 0;
-  walk_folder(
+  files::walk_folder(
       arguments.input, name, false, [&](const std::string& path, const std::string& region, const struct stat& file) {
         const auto size = static_cast<std::uint64_t>(file.st_size);
         if (!regions.contains(region))
@@ -167,9 +168,9 @@ void write_folder(const Arguments& arguments, const Location& location) {
 
   const RemoteRegion first = folder.open(paths.begin()->first);
   Progress progress(total);
-  PiecePool pool(client, first.transport(), total / PiecePool::piece_size + 1);
+  files::PiecePool pool(client, first.transport(), total / files::PiecePool::piece_size + 1);
   for (const auto& [member, path] : paths) {
-    InputFile input(path);
+    files::InputFile input(path);
     Upload(client, folder.open(member), 0, input, progress).run(pool);
   }
   report_written(first, paths.size(), progress, arguments.json);

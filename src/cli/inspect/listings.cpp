@@ -5,16 +5,17 @@
 #include <longarm/client.hpp>
 #include <longarm/replicas.hpp>
 
+#include <longarm/service.hpp>
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "files/draft_file.hpp"
 #include "cli/data/output_file.hpp"
 #include "cli/output/reports.hpp"
 #include "cli/output/terminal.hpp"
+#include "files/draft_file.hpp"
 
 namespace longarm::cli {
 
@@ -42,23 +43,15 @@ void run_token(const Arguments& arguments) {
   while (report.token.size() < 64) report.token += format_id(random_id());
   if (is_standard_output(arguments.output)) return print(format_report(report, arguments.json));
 
-  DraftFile file(arguments.output, 0600, random_draft_name());
+  files::DraftFile file(arguments.output, 0600, files::random_draft_name());
   file.write(as_text(report));
   if (!file.commit_if_new())
     fail(Errc::access_denied, "{} exists and may be in use; remove it to make a new token", quote(arguments.output));
 }
 
-std::vector<ServiceInfo> servers_at(const Client& client, const std::string& address) {
-  const std::string name = ServerLocation::parse(address).address;
-  if (!name.starts_with('@')) return {};
-  std::vector<ServiceInfo> servers = client.services(name.substr(1));
-  std::erase_if(servers, [&](const ServiceInfo& server) { return server.name != name.substr(1); });
-  return servers;
-}
-
 Connection connect_to_one(const Client& client, const std::string& address) {
   Connection connection = client.connect(address);
-  if (const std::size_t count = servers_at(client, address).size(); count > 1) {
+  if (const std::size_t count = Service(client, address).servers().size(); count > 1) {
     log(LogLevel::info, "using {}, one of the {} servers of {}", connection.info().peer, count, printable(address));
   }
   return connection;

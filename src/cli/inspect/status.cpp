@@ -1,8 +1,9 @@
-#include <longarm/client.hpp>
+#include <longarm/service.hpp>
 #include <thread>
 
 #include <fmt/format.h>
 #include <algorithm>
+#include <longarm/coroutine.hpp>
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/output/reports.hpp"
@@ -11,25 +12,31 @@
 namespace longarm::cli {
 namespace {
 
+Operation<StatusReport> ask_briefly(Service service, ServiceInfo server) {
+  const WaitOptions briefly{3s};
+  const ConnectOptions once{briefly.timeout, false};
+  const Connection connection = co_await service.async_connect(server, once);
+  StatusReport report;
+  report.server = co_await connection.async_server_status(briefly);
+  report.stores = co_await async_stores(connection, briefly);
+  co_return report;
+}
+
 /// The servers that an address stands for. It follows a service as its servers come and go.
 class StatusSurvey {
  public:
   explicit StatusSurvey(const Arguments& arguments)
-      : client_(arguments.client_options()), address_(arguments.target), first_(client_.connect(address_)) {}
+      : service_(Client(arguments.client_options()), arguments.target),
+        first_(service_.client().connect(arguments.target)) {}
 
   /// It waits for one server, and gives each of the others a moment.
   ServiceReport ask() {
-    constexpr Duration patience = 3s;
     ServiceReport report;
     report.servers.push_back({first_.server_status(), stores(first_)});
     std::vector<std::pair<ServiceInfo, Operation<StatusReport>>> asked;
-    for (const ServiceInfo& server : servers_at(client_, address_)) {
-      if (server.server_id == report.servers.front().server.id) continue;
-      asked.emplace_back(server, client_.async_connect(server, {patience, false}).then([patience](Connection other) {
-        return other.async_server_status({patience}).then([other, patience](ServerStatus status) {
-          return StatusReport{std::move(status), stores(other, {patience})};
-        });
-      }));
+    for (const ServiceInfo& server : service_.name().empty() ? std::vector<ServiceInfo>() : service_.servers()) {
+      if (server.server_id != report.servers.front().server.id)
+        asked.emplace_back(server, ask_briefly(service_, server));
     }
     for (auto& [server, answer] : asked) {
       Result<StatusReport> result = answer.result();
@@ -43,8 +50,7 @@ class StatusSurvey {
   }
 
  private:
-  Client client_;
-  std::string address_;
+  Service service_;
   Connection first_;
 };
 
@@ -80,7 +86,7 @@ std::string service_text(const ServiceReport& report, const ServiceReport& earli
       text = json ? as_json(now) : service_text(now, earlier);
       earlier = std::move(now);
     } catch (const Error& error) {
-      if (!may_pass(error)) throw;
+      if (error.origin() == Origin::caller) throw;
       text = json ? as_json(error) : printable(error.what()) + "\n";
     }
     json ? print(text) : show_screen(text);

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/options/values.hpp"
+#include "cli/output/terminal.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -87,7 +88,8 @@ constexpr auto settings = std::to_array<Setting>({
     {"listen", Kind::list, "ADDRESS", "Where to listen (default 127.0.0.1:7471); may be repeated",
      [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
     {"store", Kind::list, "NAME=SIZE",
-     "Host a cache of this capacity, such as kv=64G or kv=1G,keys=9000000; may be repeated", add_store_setting},
+     "Host a cache of this capacity, such as kv=64G or kv=1G,keys=9000000,immutable; may be repeated",
+     add_store_setting},
     {"writable", Kind::list, "NAME", "Let clients write this region's memory (not its file); may be repeated",
      [](Arguments& to, Text text) { to.writable.emplace_back(trim(text)); }},
     {"map", Kind::list, "NAME", "Serve this region from its file's page cache, with no copy; may be repeated",
@@ -152,8 +154,8 @@ const Setting& setting(std::string_view name) {
   return settings.at(found - settings.begin());
 }
 
-RegionSource RegionSource::parse(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
-  RegionSource source;
+files::RegionSource parse_source(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
+  files::RegionSource source;
   source.name = trim(name);
   if (source.name.ends_with('/')) source.name.pop_back();
   check_name("region", source.name);
@@ -166,10 +168,10 @@ RegionSource RegionSource::parse(std::string_view name, std::string_view text, c
     source.size = *size;
   } else if (trimmed.starts_with('@') || lower_case(trimmed).starts_with("longarm://")) {
     Location::parse(trimmed);
-    source.kind = Kind::copy;
+    source.kind = files::RegionSource::Kind::copy;
     source.location = trimmed;
   } else {
-    source.kind = Kind::path;
+    source.kind = files::RegionSource::Kind::path;
     source.location = folder / trimmed;
   }
   return source;
@@ -179,13 +181,21 @@ StoreSetting StoreSetting::parse(std::string_view name, std::string_view text) {
   const std::size_t comma = std::min(text.find(','), text.size());
   StoreSetting store{std::string(trim(name)), to_size(std::string(text.substr(0, comma)))};
   check_name("store", store.name);
-  if (comma == text.size()) return store;
-  const std::string_view rest = text.substr(comma + 1);
-  const std::size_t equals = rest.find('=');
-  if (equals == std::string_view::npos || lower_case(trim(rest.substr(0, equals))) != "keys") {
-    fail(Errc::invalid_argument, "{} is not keys=N; write one like 64G or 64G,keys=100000", quote(rest));
+  for (text.remove_prefix(comma); !text.empty();) {
+    const std::string_view option = text.substr(1, text.find(',', 1) - 1);
+    text.remove_prefix(1 + option.size());
+    const std::size_t equals = option.find('=');
+    const std::string key = lower_case(trim(option.substr(0, equals)));
+    const std::string value(equals == std::string_view::npos ? "" : option.substr(equals + 1));
+    if (key == "keys" && !value.empty()) {
+      store.options.max_keys = to_count(value, 1U << 30U);
+    } else if (key == "immutable") {
+      store.options.immutable = equals == std::string_view::npos || to_flag(value);
+    } else {
+      fail(Errc::invalid_argument, "{} is not keys=N or immutable; write one like 64G or 64G,keys=100000,immutable",
+           quote(option));
+    }
   }
-  store.max_keys = to_count(std::string(rest.substr(equals + 1)), 1U << 30U);
   return store;
 }
 
@@ -200,13 +210,18 @@ ServerLocation ServerLocation::parse(std::string_view text) {
   return {std::string(trim(text.substr(0, slash))), std::string(text.substr(std::min(slash + 1, text.size())))};
 }
 
-void Arguments::blame(const std::string& key, const std::function<void()>& step) const {
-  try {
-    step();
-  } catch (const Error& error) {
-    if (!places.contains(key)) throw;
-    fail(error.errc(), "{}: {}", places.at(key), error.what());
-  }
+files::SourcesConfig Arguments::sources_config() const {
+  files::SourcesConfig config = *this;
+  config.copy_client = [arguments = *this] { return arguments.client_options(); };
+  config.copy_options = [own = server] {
+    return CopyOptions{
+        .listen = own.listen.empty() ? std::vector<std::string>{"127.0.0.1"} : own.listen,
+        .allow_anyone = own.allow_anyone,
+        .progress = [bar = std::make_shared<std::optional<Progress>>()](std::uint64_t copied, std::uint64_t total) {
+          show_progress(*bar, copied, total);
+        }};
+  };
+  return config;
 }
 
 NamedTokens Arguments::named_tokens() const {

@@ -9,26 +9,13 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "files/sources_config.hpp"
 
 namespace longarm::cli {
 
-/// One NAME=SOURCE of `serve`.
-struct RegionSource {
-  enum class Kind { size, path, copy };
-
-  std::string name;
-  Kind kind = Kind::size;
-  std::uint64_t size = 0;  ///< For a saved file, what it starts with if it doesn't exist. Then 0 means that it must.
-  std::string location;    ///< A path, or the ADDRESS/REGION to copy.
-  bool writable = false;
-  bool map = false;
-  std::optional<Duration> save_every;
-
-  bool operator==(const RegionSource&) const = default;
-
-  /// A relative path is taken from `folder`. Throws `invalid_argument`.
-  static RegionSource parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
-};
+/// From one NAME=SOURCE of `serve`. A relative path is taken from `folder`. Throws `invalid_argument`.
+files::RegionSource parse_source(std::string_view name, std::string_view text,
+                                 const std::filesystem::path& folder = {});
 
 /// One `[tokens.NAME]` of the configuration file.
 struct TokenSetting {
@@ -40,9 +27,9 @@ struct TokenSetting {
 struct StoreSetting {
   std::string name;
   std::uint64_t capacity = 0;
-  std::optional<std::uint64_t> max_keys{};
+  StoreHostOptions options{};
 
-  /// `text` is `SIZE` or `SIZE,keys=N`. Throws `invalid_argument`.
+  /// `text` is a size, and then perhaps `,keys=N` and `,immutable`. Throws `invalid_argument`.
   static StoreSetting parse(std::string_view name, std::string_view text);
 };
 
@@ -54,7 +41,8 @@ struct ServerLocation {
   static ServerLocation parse(std::string_view text);
 };
 
-struct Arguments {
+/// Its `SourcesConfig` is for `serve`.
+struct Arguments : files::SourcesConfig {
   std::vector<std::string> words;     ///< The command line.
   std::vector<std::string> warnings;  ///< About it and the configuration file, to be logged.
 
@@ -77,14 +65,10 @@ struct Arguments {
   LogLevel log_level = LogLevel::info;
   bool json = false;
 
-  std::vector<RegionSource> sources;
   std::vector<StoreSetting> stores;
-  std::vector<std::string> writable;
-  std::vector<std::string> mapped;
   std::map<std::string, TokenSetting> tokens;
   std::string config;
   std::map<std::string, std::string> configured;  ///< The values of that file's options, stores and limits, by key.
-  std::map<std::string, std::string> places;      ///< Its name and line for each `regions.NAME` and `tokens.NAME`.
   bool check = false;
   std::string metrics;
   ServerOptions server;  ///< Only what `serve` alone takes; see `server_options`.
@@ -107,14 +91,13 @@ struct Arguments {
   bool one_way = false;
   std::optional<unsigned> keys;
 
-  /// Runs `step`. If it throws and `key` is in `places`, the message gets that place in front.
-  void blame(const std::string& key, const std::function<void()>& step) const;
-
   /// These read the token files.
   [[nodiscard]] NamedTokens named_tokens() const;
   [[nodiscard]] ClientOptions client_options() const;
   [[nodiscard]] ServerOptions server_options() const;
   [[nodiscard]] StoreOptions store_options() const;
+  /// With the options for copies filled in.
+  [[nodiscard]] files::SourcesConfig sources_config() const;
 };
 
 /// One option. A flag and a key of the configuration file go through the same `apply`.

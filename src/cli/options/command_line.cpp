@@ -289,13 +289,14 @@ class Parser {
   }
 
   void add_sources(const std::vector<std::string>& texts) {
-    std::vector<RegionSource> typed;
+    std::vector<files::RegionSource> typed;
     for (const std::string& text : texts) {
       const std::size_t equals = text.find('=');
       if (equals == std::string::npos) refuse(quote(text) + " is not NAME=SOURCE, such as weights=model.bin");
-      typed.push_back(RegionSource::parse(text.substr(0, equals), text.substr(equals + 1)));
+      typed.push_back(parse_source(text.substr(0, equals), text.substr(equals + 1)));
       arguments_.places.erase("regions." + typed.back().name);
-      std::erase_if(arguments_.sources, [&](const RegionSource& source) { return source.name == typed.back().name; });
+      std::erase_if(arguments_.sources,
+                    [&](const files::RegionSource& source) { return source.name == typed.back().name; });
     }
     arguments_.sources.insert(arguments_.sources.end(), typed.begin(), typed.end());
   }

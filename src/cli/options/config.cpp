@@ -72,7 +72,7 @@ const Keys first_options{"transport",   "timeout",     "token-file",   "registry
                          "log-level",   "json",        "listen",       "writable", "threads",
                          "max-clients", "max-payload", "allow-anyone", "name",     "metrics"};
 
-void check_region(const RegionSource& source) {
+void check_region(const files::RegionSource& source) {
   const char* mistake = nullptr;
   if (source.location.empty()) {
     mistake = R"(it has no file; write one like { file = "state.bin" }, or NAME = "1GiB" for zeroed memory)";
@@ -115,7 +115,7 @@ class ConfigFile {
  private:
   [[nodiscard]] toml::table parse() const {
     constexpr std::size_t longest = 16_MiB;
-    const InputFile::Contents contents = InputFile(path_).read_all(longest);
+    const files::InputFile::Contents contents = files::InputFile(path_).read_all(longest);
     if (contents.bytes.size() > longest) {
       fail(Errc::invalid_argument, "{} is longer than 16 MiB, the limit for a configuration file", quote(path_));
     }
@@ -208,9 +208,9 @@ class ConfigFile {
   }
 
   void add_region(const toml::key& key, const toml::node& node) const {
-    RegionSource source = RegionSource::parse(key.str(), node.is_table() ? "0" : as_typed(node), folder_);
+    files::RegionSource source = parse_source(key.str(), node.is_table() ? "0" : as_typed(node), folder_);
     if (node.is_table()) {
-      source.kind = RegionSource::Kind::path;
+      source.kind = files::RegionSource::Kind::path;
       for_each_key(*node.as_table(), region_keys, [&](const std::string& name, const toml::node& value) {
         const std::string text(trim(as_typed(value)));
         if (name == "file" && (text.starts_with('@') || text.find("://") != std::string::npos)) {

@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/base64.hpp"
+#include "base/fields.hpp"
+#include "base/settings.hpp"
 #include "cli/output/reports.hpp"
 
 namespace longarm::cli {
@@ -19,84 +21,57 @@ double per_second(std::uint64_t count, std::chrono::nanoseconds elapsed) {
   return static_cast<double>(count) / in_seconds(std::max(elapsed, 1ns));
 }
 
-Json encode(const ResourceUse& use) { return {{"used", use.used}, {"limit", use.limit}}; }
-
-Json encode(const RegionInfo& region) {
-  return {{"name", region.name},
-          {"size", region.size},
-          {"access", name_of(region.access)},
-          {"id", format_id(region.id)},
-          {"digest", region.digest.empty() ? Json() : Json(region.digest)},
-          {"on_gpu", region.on_gpu},
-          {"executable", region.executable}};
+template <class T>
+Json encode(const T& value)
+  requires(!Report<T>)
+{
+  if constexpr (std::is_same_v<T, Transport>) {
+    return to_string(value);
+  } else if constexpr (std::is_same_v<T, Access>) {
+    return name_of(value);
+  } else if constexpr (std::is_same_v<T, WallTime>) {
+    return in_seconds(value.time_since_epoch());
+  } else {
+    return value;
+  }
 }
 
-Json encode(const HeldRegion& held) {
-  Json value = encode(held.region);
-  value["holders"] = held.holders;
-  return value;
+Json encode(const Limits& limits) {
+  Json all = Json::object();
+  for (const LimitField& limit : limit_fields()) all[std::string(limit.name)] = (limits.*limit.field).value_or(0);
+  return all;
 }
 
-Json encode(const ServiceInfo& service) {
-  return {{"name", service.name}, {"server_id", format_id(service.server_id)}, {"addresses", service.addresses}};
+Json encode(const Finding& finding) {
+  return {{"level", name_of(finding.level)}, {"subject", finding.subject}, {"text", finding.text}};
 }
 
-Json encode(const ListenerInfo& listener) {
-  return {{"address", listener.address}, {"transport", to_string(listener.transport)}, {"device", listener.device}};
+template <Report T>
+Json encode(const T& report);
+
+template <class T>
+Json encode(const std::vector<T>& items) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(encode(item));
+  return list;
 }
 
-Json encode(const LinkInfo& link) {
-  return {{"address", link.address},
-          {"transport", to_string(link.transport)},
-          {"device", link.device},
-          {"up", link.up},
-          {"bytes", link.bytes}};
-}
-
-Json encode(const ConnectionInfo& client) {
-  return {{"peer", client.peer},
-          {"transport", to_string(client.transport)},
-          {"device", client.device},
-          {"read_depth", client.read_depth},
-          {"server_read_depth", client.server_read_depth},
-          {"queue_depth", client.queue_depth},
-          {"credits", client.credits},
-          {"shared_memory", client.shared_memory},
-          {"token", client.token}};
-}
-
-Json encode(const DeviceStatus& device) {
-  Json value{{"name", device.name},
-             {"transport", to_string(device.transport)},
-             {"up", device.up},
-             {"registered_bytes", device.registered_bytes},
-             {"registrations_made", device.registrations_made},
-             {"gpu_way", device.gpu_way}};
-  for (const auto& [name, use] : resources_of(device)) value[name] = encode(use);
-  return value;
-}
-
-Json encode(const ServerCounters& total) {
-  return {{"connections_accepted", total.connections_accepted},
-          {"refused_full", total.refused_full},
-          {"refused_unauthenticated", total.refused_unauthenticated},
-          {"refused_other", total.refused_other},
-          {"clients_dropped", total.clients_dropped},
-          {"calls", total.calls},
-          {"calls_failed", total.calls_failed},
-          {"call_input_bytes", total.call_input_bytes},
-          {"call_output_bytes", total.call_output_bytes},
-          {"atomics", total.atomics},
-          {"requests_refused", total.requests_refused}};
-}
-
-Json encode(const TokenUse& token) { return {{"name", token.name}, {"counters", encode(token.counters)}}; }
-
-Json encode(const RegionUse& use) {
-  return {{"token", use.token},   {"name", use.name},
-          {"opens", use.opens},   {"atomics", use.atomics},
-          {"reads", use.reads},   {"read_bytes", use.read_bytes},
-          {"writes", use.writes}, {"written_bytes", use.written_bytes}};
+template <Report T>
+Json encode(const T& report) {
+  Json object = Json::object();
+  fields(report, [&]<class Field>(const std::string& name, const Field& field, auto...) {
+    if constexpr (std::is_same_v<Field, Duration>) {
+      object[name + "_seconds"] = in_seconds(field);
+    } else if constexpr (std::is_same_v<Field, std::uint64_t>) {
+      object[name] = name == "id" || name == "server_id" ? Json(format_id(field)) : Json(field);
+    } else if constexpr (std::is_same_v<Field, RegionInfo>) {
+      object.update(encode(field));
+    } else {
+      object[name] = encode(field);
+    }
+  });
+  if (object.value("digest", Json()) == "") object["digest"] = nullptr;
+  return object;
 }
 
 Json encode(const TransferReport& report) {
@@ -108,58 +83,10 @@ Json encode(const TransferReport& report) {
           {"bytes_per_second", per_second(report.bytes, report.elapsed)}};
 }
 
-Json encode(const StoreStatus& store) {
-  return {{"name", store.name},           {"capacity", store.capacity}, {"used", store.used},
-          {"keys", store.keys},           {"max_keys", store.max_keys}, {"puts", store.puts},
-          {"evictions", store.evictions}, {"hits", store.hits}};
-}
-
-Json encode(const PortInfo& port) {
-  return {{"number", port.number},         {"active", port.active}, {"state", port.state},
-          {"link_layer", port.link_layer}, {"mtu", port.mtu},       {"interface", port.interface},
-          {"addresses", port.addresses}};
-}
-
-Json encode(const Finding& finding) {
-  return {{"level", name_of(finding.level)}, {"subject", finding.subject}, {"text", finding.text}};
-}
-
-Json encode(const DeviceInfo& device);
-
-template <class T>
-Json encode(const std::vector<T>& items) {
-  Json list = Json::array();
-  for (const T& item : items) list.push_back(encode(item));
-  return list;
-}
-
-Json encode(const DeviceInfo& device) {
-  Json limits = Json::object();
-  for (const auto& [name, value] : limits_of(device)) limits[name] = value;
-  return {{"name", device.name}, {"limits", limits}, {"ports", encode(device.ports)}};
-}
-
 Json encode(const StatusReport& report) {
-  const ServerStatus& status = report.server;
-  return {{"version", status.version},
-          {"name", status.name},
-          {"id", format_id(status.id)},
-          {"uptime_seconds", in_seconds(status.uptime)},
-          {"threads", status.threads},
-          {"max_clients", status.max_clients},
-          {"offers_local", status.offers_local},
-          {"needs_token", status.needs_token},
-          {"call_input", encode(status.call_input)},
-          {"counters", encode(status.counters)},
-          {"listeners", encode(status.listeners)},
-          {"regions", encode(status.regions)},
-          {"stores", encode(report.stores)},
-          {"held", encode(status.held)},
-          {"buffer_bytes", status.buffer_bytes},
-          {"tokens", encode(status.tokens)},
-          {"use", encode(status.use)},
-          {"clients", encode(status.clients)},
-          {"devices", encode(status.devices)}};
+  Json value = encode(report.server);
+  value["stores"] = encode(report.stores);
+  return value;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <longarm/call.hpp>
 #include <longarm/error.hpp>
+#include <longarm/files.hpp>
 #include <longarm/status.hpp>
 #include <longarm/store.hpp>
 
@@ -46,9 +47,14 @@ struct CheckReport {
 };
 
 struct SyncReport {
+  SyncReport(const SyncResult& result, std::chrono::nanoseconds elapsed)
+      : fetched{result.transport, result.fallback_reason, result.fetched, result.bytes, elapsed},
+        unchanged(result.unchanged),
+        deleted(result.deleted) {}
+
   TransferReport fetched;
-  std::uint64_t unchanged = 0;
-  std::uint64_t deleted = 0;
+  std::uint64_t unchanged;
+  std::uint64_t deleted;
 };
 
 struct BenchReport {

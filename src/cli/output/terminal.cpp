@@ -69,10 +69,6 @@ std::string format_table(const Table& rows) {
   return text;
 }
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string format_rate(std::uint64_t bytes, std::chrono::nanoseconds elapsed) {
   const double seconds = std::chrono::duration<double>(std::max(elapsed, 1ns)).count();
   return format_size(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds)) + "/s";

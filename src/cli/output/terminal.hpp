@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
+#include "base/units.hpp"
 
 namespace longarm::cli {
 
@@ -22,9 +23,6 @@ void say(std::string_view message);
 /// Rows in aligned columns.
 using Table = std::vector<std::vector<std::string>>;
 std::string format_table(const Table& rows);
-
-/// Such as "1 region" or "3 regions".
-std::string counted(std::uint64_t count, std::string_view noun);
 
 /// Such as "2.5 GiB/s".
 std::string format_rate(std::uint64_t bytes, std::chrono::nanoseconds elapsed);
@@ -58,5 +56,11 @@ class Progress {
   TimePoint start_ = Clock::now();
   TimePoint next_drawing_ = start_;
 };
+
+/// For a callback that is given the bytes so far, and their total. `bar` is made once there is a total.
+inline void show_progress(std::optional<Progress>& bar, std::uint64_t done, std::uint64_t total) {
+  if (!bar && total > 0) bar.emplace(total);
+  if (bar) bar->add(done - std::min(done, bar->bytes()));
+}
 
 }  // namespace longarm::cli

@@ -7,7 +7,7 @@ namespace longarm::cli {
 
 void HostedStores::check(const Arguments& arguments) {
   for (const StoreSetting& store : arguments.stores) {
-    for (const RegionSource& source : arguments.sources) {
+    for (const files::RegionSource& source : arguments.sources) {
       if (!(store.name + "/.store/").starts_with(source.name + '/')) continue;
       fail(Errc::invalid_argument, "store {} and region {} are in each other's way; rename one", quote(store.name),
            quote(source.name));
@@ -18,7 +18,7 @@ void HostedStores::check(const Arguments& arguments) {
 void HostedStores::host_on(Server& server) {
   for (const StoreSetting& store : arguments_.stores) {
     try {
-      const StoreHost host(server, store.name, store.capacity, {store.max_keys});
+      const StoreHost host(server, store.name, store.capacity, store.options);
       const std::lock_guard lock(mutex_);
       hosts_.push_back(host);
     } catch (const Error& error) {

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "base/error.hpp"
+#include "base/fields.hpp"
 #include "base/host.hpp"
 #include "base/socket_address.hpp"
 #include "cli/output/reports.hpp"
@@ -17,12 +18,13 @@ namespace {
 
 constexpr std::uint16_t default_metrics_port = 9471;
 
-/// One scrape's samples. By Prometheus's convention, a name that ends in `_total` is a counter.
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+/// One scrape's samples.
 class Samples {
  public:
   template <class Number>
-  void add(const std::string& name, const std::string& help, Number value,
-           std::vector<prometheus::ClientMetric::Label> labels = {}) {
+  void add(const std::string& name, const std::string& help, Number value, Labels labels = {}) {
     prometheus::MetricFamily& family = families_[name];
     family.name = "longarm_" + name;
     family.help = help;
@@ -30,6 +32,17 @@ class Samples {
     prometheus::ClientMetric& sample = family.metric.emplace_back();
     sample.label = std::move(labels);
     sample.counter.value = sample.gauge.value = static_cast<double>(value);
+  }
+
+  /// Those of a report's fields that are metrics.
+  void add_fields(const Report auto& report, const Labels& labels = {}, const std::string& prefix = "") {
+    fields(report, [&]<class Field>(const char*, const Field& field, auto... metric) {
+      if constexpr (std::is_same_v<Field, Duration>) {
+        (add_field(prefix, metric, std::chrono::duration<double>(field).count(), labels), ...);
+      } else {
+        (add_field(prefix, metric, field, labels), ...);
+      }
+    });
   }
 
   std::string take_text() {
@@ -40,6 +53,11 @@ class Samples {
   }
 
  private:
+  void add_field(const std::string& prefix, const Metric& metric, auto value, Labels labels) {
+    if (metric.label != nullptr) labels.push_back({metric.label, metric.label_value});
+    add(prefix + metric.name, metric.help, value, std::move(labels));
+  }
+
   std::map<std::string, prometheus::MetricFamily> families_;
 };
 
@@ -49,27 +67,8 @@ void add_clients(Samples& samples, const ServerStatus& status) {
                                      [&](const ConnectionInfo& client) { return client.transport == transport; });
     samples.add("clients", "Connected clients.", count, {{"transport", std::string(to_string(transport))}});
   }
-  const ServerCounters& total = status.counters;
-  samples.add("clients_limit", "The most clients at one time.", status.max_clients);
-  samples.add("connections_accepted_total", "Connections accepted.", total.connections_accepted);
-  for (const auto& [reason, count] : {std::pair{"full", total.refused_full},
-                                      {"unauthenticated", total.refused_unauthenticated},
-                                      {"other", total.refused_other}}) {
-    samples.add("connections_refused_total", "Connections refused.", count, {{"reason", reason}});
-  }
-  samples.add("clients_dropped_total", "Clients dropped for breaking the protocol or stalling.", total.clients_dropped);
-}
-
-void add_calls(Samples& samples, const ServerStatus& status) {
-  const ServerCounters& total = status.counters;
-  samples.add("calls_total", "Calls received.", total.calls);
-  samples.add("calls_failed_total", "Calls answered with an error.", total.calls_failed);
-  samples.add("call_input_bytes_total", "Payload received by calls.", total.call_input_bytes);
-  samples.add("call_output_bytes_total", "Payload sent by calls.", total.call_output_bytes);
   samples.add("call_input_held_bytes", "Input held for unanswered calls.", status.call_input.used);
   samples.add("call_input_limit_bytes", "The quota for that input.", status.call_input.limit);
-  samples.add("buffer_bytes", "Memory in the buffers of calls, in use or idle.", status.buffer_bytes);
-  samples.add("atomics_total", "Atomics run for clients, other than local ones.", total.atomics);
 }
 
 void add_regions(Samples& samples, const ServerStatus& status) {
@@ -85,45 +84,17 @@ void add_regions(Samples& samples, const ServerStatus& status) {
 
 void add_token(Samples& samples, const TokenUse& token, const ServerStatus& status) {
   const prometheus::ClientMetric::Label name{"token", token.name};
-  const ServerCounters& total = token.counters;
   samples.add("token_clients", "Connected clients with a token. The server's own has an empty name.",
               std::ranges::count(status.clients, token.name, &ConnectionInfo::token), {name});
-  samples.add("token_calls_total", "Their calls.", total.calls, {name});
-  samples.add("token_calls_failed_total", "Those answered with an error.", total.calls_failed, {name});
-  samples.add("token_call_input_bytes_total", "Payload received by their calls.", total.call_input_bytes, {name});
-  samples.add("token_call_output_bytes_total", "Payload sent by their calls.", total.call_output_bytes, {name});
-  samples.add("token_requests_refused_total", "Their requests that lacked a right.", total.requests_refused, {name});
+  samples.add_fields(token.counters, {name}, "token_");
 }
 
-void add_use(Samples& samples, const RegionUse& use) {
-  const prometheus::ClientMetric::Label token{"token", use.token};
-  const prometheus::ClientMetric::Label region{"region", use.name};
-  for (const auto& [operation, count] :
-       {std::pair{"open", use.opens}, {"atomic", use.atomics}, {"read", use.reads}, {"write", use.writes}}) {
-    samples.add("region_operations_total", "Operations that the server saw. It sees reads and writes only on tcp.",
-                count, {token, region, {"operation", operation}});
-  }
-  samples.add("region_read_bytes_total", "Bytes read, on tcp only.", use.read_bytes, {token, region});
-  samples.add("region_written_bytes_total", "Bytes written, on tcp only.", use.written_bytes, {token, region});
-}
-
-void add_saved(Samples& samples, const SavedRegions::Status& saved) {
+void add_saved(Samples& samples, const files::SavedRegions::Status& saved) {
   const prometheus::ClientMetric::Label name{"region", saved.name};
   samples.add("saves_total", "Times that a region was written to its file.", saved.saves, {name});
   samples.add("saves_failed_total", "Times that this failed.", saved.failures, {name});
   samples.add("saved_timestamp_seconds", "When the file was last known to have all that had been written.",
               std::chrono::duration<double>(saved.current_at.time_since_epoch()).count(), {name});
-}
-
-void add_store(Samples& samples, const StoreStatus& store) {
-  const prometheus::ClientMetric::Label name{"store", store.name};
-  samples.add("store_capacity_bytes", "A store's room for values.", store.capacity, {name});
-  samples.add("store_used_bytes", "The sum of its values' sizes.", store.used, {name});
-  samples.add("store_keys", "Its keys.", store.keys, {name});
-  samples.add("store_keys_limit", "The most keys that it holds.", store.max_keys, {name});
-  samples.add("store_puts_total", "Values stored.", store.puts, {name});
-  samples.add("store_evictions_total", "Values evicted to make room.", store.evictions, {name});
-  samples.add("store_hits_total", "Gets that found a value, as reported by clients.", store.hits, {name});
 }
 
 // A server never sees one-sided traffic, but the device counts it, along with that of every other process.
@@ -144,9 +115,7 @@ void add_port_counters(Samples& samples, const std::string& device) {
 
 void add_device(Samples& samples, const DeviceStatus& device) {
   const prometheus::ClientMetric::Label name{"device", device.name};
-  samples.add("device_up", "Whether the device is usable.", device.up, {name});
-  samples.add("device_registered_bytes", "Memory registered with the device.", device.registered_bytes, {name});
-  samples.add("device_registrations_made_total", "Registrations made.", device.registrations_made, {name});
+  samples.add_fields(device, {name});
   for (const auto& [resource, use] : resources_of(device)) {
     samples.add("device_resources", "What the server uses of a device.", use.used, {name, {"resource", resource}});
     samples.add("device_resources_limit", "What it may use.", use.limit, {name, {"resource", resource}});
@@ -163,20 +132,20 @@ std::string why_not_ready(const Server& server, const ServerStatus& status) {
   return "";
 }
 
-std::string scrape(const Server& server, const HostedStores& stores, const SavedRegions& saved) {
+std::string scrape(const Server& server, const HostedStores& stores, const files::SavedRegions& saved) {
   const ServerStatus status = server.status();
   Samples samples;
   samples.add("info", "The version and the service name.", 1, {{"version", status.version}, {"service", status.name}});
   samples.add("ready", "Whether clients can connect, on every device.", why_not_ready(server, status).empty());
-  samples.add("uptime_seconds", "Time since the start.", std::chrono::duration<double>(status.uptime).count());
+  samples.add_fields(status);
+  samples.add_fields(status.counters);
   samples.add("pinned_bytes", "Memory that counts against the locked-memory limit.", locked_memory_in_use());
   add_clients(samples, status);
-  add_calls(samples, status);
   add_regions(samples, status);
   for (const TokenUse& token : status.tokens) add_token(samples, token, status);
-  for (const RegionUse& use : status.use) add_use(samples, use);
-  for (const SavedRegions::Status& region : saved.status()) add_saved(samples, region);
-  for (const StoreStatus& store : stores.status()) add_store(samples, store);
+  for (const RegionUse& use : status.use) samples.add_fields(use, {{"token", use.token}, {"region", use.name}});
+  for (const files::SavedRegions::Status& region : saved.status()) add_saved(samples, region);
+  for (const StoreStatus& store : stores.status()) samples.add_fields(store, {{"store", store.name}});
   for (const DeviceStatus& device : status.devices) add_device(samples, device);
   return samples.take_text();
 }
@@ -184,7 +153,7 @@ std::string scrape(const Server& server, const HostedStores& stores, const Saved
 }  // namespace
 
 MetricsEndpoint::MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores,
-                                 const SavedRegions& saved)
+                                 const files::SavedRegions& saved)
     : http_(std::make_unique<httplib::Server>()) {
   http_->Get("/metrics", [&server, &stores, &saved](const httplib::Request&, httplib::Response& response) {
     response.set_content(scrape(server, stores, saved), "text/plain; version=0.0.4; charset=utf-8");

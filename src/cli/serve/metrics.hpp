@@ -18,7 +18,7 @@ class MetricsEndpoint {
  public:
   /// All three must outlive it.
   MetricsEndpoint(std::string_view address, const Server& server, const HostedStores& stores,
-                  const SavedRegions& saved);
+                  const files::SavedRegions& saved);
   ~MetricsEndpoint();
 
   /// With port 0 resolved.

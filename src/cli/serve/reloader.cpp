@@ -25,7 +25,7 @@ bool is_read_once(const std::string& path) {
 
 }  // namespace
 
-Reloader::Reloader(const Arguments& started, Server& server, SourcePublisher& publisher)
+Reloader::Reloader(const Arguments& started, Server& server, files::SourcePublisher& publisher)
     : started_(started),
       server_(server),
       publisher_(publisher),
@@ -76,8 +76,8 @@ void Reloader::reload() {
       fail(Errc::invalid_argument, "with no token left, anyone could connect; keep one, or restart");
     }
     HostedStores::check(edited);
-    LoadedSources next = publisher_.sources();
-    to_refresh = next.configure(edited, server_.id());
+    files::LoadedSources next = publisher_.sources();
+    to_refresh = next.configure(edited.sources_config(), server_.id());
 
     // The tokens go first, so that no new region is ever open to a right that has been taken away.
     server_.set_tokens(token, tokens);

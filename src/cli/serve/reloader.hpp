@@ -8,7 +8,7 @@ namespace longarm::cli {
 class Reloader {
  public:
   /// `started` must outlive it.
-  Reloader(const Arguments& started, Server& server, SourcePublisher& publisher);
+  Reloader(const Arguments& started, Server& server, files::SourcePublisher& publisher);
 
   /// Applies the configuration, whole or not at all, and then looks at the sources. It logs how that went.
   void reload();
@@ -21,7 +21,7 @@ class Reloader {
 
   const Arguments& started_;
   Server& server_;
-  SourcePublisher& publisher_;
+  files::SourcePublisher& publisher_;
   std::string token_;
   NamedTokens tokens_;
 };

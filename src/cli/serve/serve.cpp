@@ -2,8 +2,8 @@
 #include <csignal>
 
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
+#include "base/thread_pool.hpp"
 #include "cli/commands.hpp"
 #include "cli/output/logging.hpp"
 #include "cli/output/reports.hpp"
@@ -26,7 +26,7 @@ void rehearse_quietly(const Server& server, LogLevel log_level) {
 }
 
 /// Standard output may be a pipe that nobody reads, or has closed. Neither is a reason to stop serving or reloading.
-void print_in_background(HelperThreads& helpers, std::string text) {
+void print_in_background(ThreadPool& helpers, std::string text) {
   helpers.run([text = std::move(text)] {
     try {
       print(text);
@@ -36,24 +36,54 @@ void print_in_background(HelperThreads& helpers, std::string text) {
   });
 }
 
-LoadedSources load_sources(const Arguments& arguments) {
-  LoadedSources sources;
-  sources.configure(arguments, std::nullopt);
+files::LoadedSources load_sources(const Arguments& arguments) {
+  files::LoadedSources sources;
+  sources.configure(arguments.sources_config(), std::nullopt);
   return sources;
+}
+
+/// `regions` has the names of all but copies and stores.
+void warn_of_idle_patterns(const Arguments& arguments, const std::map<std::string, std::string>& regions) {
+  std::vector<std::string> others;
+  others.reserve(arguments.stores.size() + arguments.sources.size());
+  for (const StoreSetting& store : arguments.stores) others.push_back(store.name);
+  for (const files::RegionSource& source : arguments.sources) {
+    if (source.kind == files::RegionSource::Kind::copy) others.push_back(source.name);
+  }
+  const auto matches_any = [&](const std::string& pattern) {
+    const auto matches = [&](const std::string& name) {
+      return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                                    : files::is_within(name, pattern);
+    };
+    return std::ranges::any_of(regions, [&](const auto& region) { return matches(region.first); }) ||
+           std::ranges::any_of(
+               others, [&](const std::string& name) { return matches(name) || files::is_within(pattern, name); });
+  };
+  for (const auto& [name, token] : arguments.tokens) {
+    for (const auto* patterns : {&token.rights.read, &token.rights.write}) {
+      for (const std::string& pattern : *patterns) {
+        if (!matches_any(pattern))
+          log(LogLevel::warning, "{}: {} matches nothing that is served", arguments.places.at("tokens." + name),
+              quote(pattern));
+      }
+    }
+  }
 }
 
 /// It leaves the ports and the memory alone, which a running server may be using.
 void check_configuration(const Arguments& arguments) {
   const Server server(arguments.server_options());
   HostedStores::check(arguments);
-  const std::size_t regions = LoadedSources::check(arguments);
+  const auto regions = files::LoadedSources::check(arguments);
+  warn_of_idle_patterns(arguments, regions);
   raise_resource_limits();
   start_logging(std::max(arguments.log_level, LogLevel::warning), LogStyle::plain);
   rehearse_start(server.options());
   const std::size_t tokens = arguments.tokens.size() + (server.options().token.empty() ? 0 : 1);
-  const auto copies = std::ranges::count(arguments.sources, RegionSource::Kind::copy, &RegionSource::kind);
+  const auto copies =
+      std::ranges::count(arguments.sources, files::RegionSource::Kind::copy, &files::RegionSource::kind);
   flush_log();
-  print(format_report(CheckReport{regions, static_cast<std::size_t>(copies), arguments.stores.size(), tokens},
+  print(format_report(CheckReport{regions.size(), static_cast<std::size_t>(copies), arguments.stores.size(), tokens},
                       arguments.json));
 }
 
@@ -66,8 +96,8 @@ void run_serve(const Arguments& arguments) {
   raise_resource_limits();
 
   Server server(arguments.server_options());
-  SavedRegions saved;
-  SourcePublisher publisher(server, saved);
+  files::SavedRegions saved;
+  files::SourcePublisher publisher(server, saved);
   HostedStores stores(arguments);
   const auto stop_and_save = [&] {
     server.stop();
@@ -78,7 +108,9 @@ void run_serve(const Arguments& arguments) {
   if (!arguments.metrics.empty()) metrics.emplace(arguments.metrics, server, stores, saved);
 
   std::vector<Descriptor> reserved_ports = reserve_ports(server.options());
-  const auto takes_long = [](const RegionSource& source) { return source.kind != RegionSource::Kind::size; };
+  const auto takes_long = [](const files::RegionSource& source) {
+    return source.kind != files::RegionSource::Kind::size;
+  };
   if (std::ranges::any_of(arguments.sources, takes_long) || !arguments.stores.empty()) {
     rehearse_quietly(server, arguments.log_level);
   }
@@ -88,7 +120,7 @@ void run_serve(const Arguments& arguments) {
   server.start();
   notify_service_manager("READY=1");
   const ServeReport report{{server.status(), stores.status()}, server.addresses(), metrics ? metrics->address() : ""};
-  HelperThreads printer;
+  ThreadPool printer;
   flush_log();  // So that whoever sees the report finds the warnings of the start in the log.
   print_in_background(printer, format_report(report, arguments.json));
 

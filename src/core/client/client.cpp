@@ -51,6 +51,10 @@ Client::Client(ClientOptions options)
 Client::Client(const Context& context, ClientOptions options)
     : engine_(detail::Engine::create(detail::shared_context(context, options), options)) {}
 
+Client Connection::client() const { return detail::Internal::make<Client>(handle_.engine()); }
+Client Folder::client() const { return detail::Internal::make<Client>(handle_.engine()); }
+Client RemoteRegion::client() const { return detail::Internal::make<Client>(handle_.engine()); }
+
 Connection Client::connect(std::string_view address, ConnectOptions options) const {
   return async_connect(address, options).wait();
 }

@@ -11,9 +11,9 @@ class ContextCore {
  public:
   explicit ContextCore(const Limits& limits);
 
-  [[nodiscard]] HelperThreads& helpers() const { return *helpers_; }
-  /// For large `local` copies, which must not hold up look-ups and connects.
-  HelperThreads& copiers() { return copiers_; }
+  [[nodiscard]] ThreadPool& helpers() const { return *helpers_; }
+  /// For large `local` copies and `Client::async_run`, which must not hold up look-ups and connects.
+  ThreadPool& copiers() { return copiers_; }
   /// Throws `invalid_argument` in a forked child.
   void check_process() const;
   /// Opens it on first use. Throws `no_device`.
@@ -32,7 +32,7 @@ class ContextCore {
   Buffer register_everywhere(std::shared_ptr<Pin> pin, Bytes bytes) const;
 
   Limits limits_;
-  std::shared_ptr<HelperThreads> helpers_ = std::make_shared<HelperThreads>();
+  std::shared_ptr<ThreadPool> helpers_ = std::make_shared<ThreadPool>();
 
   mutable std::mutex devices_mutex_;
   std::map<Transport, std::shared_ptr<fabric::Fabric>> fabrics_;
@@ -40,7 +40,7 @@ class ContextCore {
   TimePoint look_for_rdma_again_;
   std::vector<std::shared_ptr<memory::Domain>> domains_;
 
-  HelperThreads copiers_;
+  ThreadPool copiers_{"longarm-copy"};
   const unsigned born_ = fork_generation();
   PinTable pins_;
   PinTable& server_buffers_ = PinTable::server_buffers();

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include <sys/types.h>
-#include "base/helper_threads.hpp"
 #include "base/socket_address.hpp"
+#include "base/thread_pool.hpp"
 #include "fabric/queues.hpp"
 
 namespace longarm::fabric {
@@ -114,10 +114,10 @@ std::shared_ptr<Fabric> open_tcp();
 
 /// The host's RDMA devices. Throws `no_device`, with the cause and the remedy, if none can be used.
 /// It has no device behind a loopback address. Steps that block run on `helpers`.
-std::shared_ptr<Fabric> open_verbs(std::shared_ptr<HelperThreads> helpers);
+std::shared_ptr<Fabric> open_verbs(std::shared_ptr<ThreadPool> helpers);
 
 /// What the `rdma` transport opens: `open_verbs`, unless a test has put another fabric in its place.
-using FabricOpener = std::function<std::shared_ptr<Fabric>(std::shared_ptr<HelperThreads>)>;
+using FabricOpener = std::function<std::shared_ptr<Fabric>(std::shared_ptr<ThreadPool>)>;
 inline FabricOpener& rdma_opener() {
   static FabricOpener opener = open_verbs;
   return opener;

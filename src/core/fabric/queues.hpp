@@ -99,6 +99,10 @@ class QueuePair {
 
   /// Grows whenever bytes of this end's requests move. Always 0 if the device can't tell.
   [[nodiscard]] virtual std::uint64_t progress() const = 0;
+  /// The same for the peer's READs.
+  [[nodiscard]] virtual std::uint64_t served_bytes() const { return 0; }
+  /// Bytes that count as moved, but that the peer's host doesn't have yet. It may cost a system call.
+  [[nodiscard]] virtual std::uint64_t backlog() const { return 0; }
 
   /// While connecting: how far the handshake has come, as a phrase for an error message.
   [[nodiscard]] virtual std::string handshake_state() const { return "no answer"; }

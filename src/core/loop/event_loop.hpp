@@ -178,6 +178,8 @@ class Timer {
     if (when < when_) set(when);
   }
   void cancel();
+  /// In the callback: the time that it was set for.
+  [[nodiscard]] TimePoint was_due() const { return spare_.key(); }
 
  private:
   friend class EventLoop;

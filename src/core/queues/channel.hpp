@@ -98,6 +98,8 @@ class Channel {
   [[nodiscard]] bool idle() const { return batches_done_ == batches_posted_ && !scheduled_.linked(); }
   /// Grows whenever anything moves.
   [[nodiscard]] std::uint64_t progress() const { return batches_done_ + queue_pair_->progress(); }
+  [[nodiscard]] std::uint64_t served_bytes() const { return queue_pair_->served_bytes(); }
+  [[nodiscard]] std::uint64_t backlog() const { return queue_pair_->backlog(); }
 
   /// Adds to the receives that are posted for this channel, unless the shared queues would have fewer than `leave`
   /// left.

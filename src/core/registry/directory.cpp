@@ -4,13 +4,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <map>
+#include <set>
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "registry/entry.hpp"
-#include "registry/renewer.hpp"
+#include "registry/lease.hpp"
 
 namespace longarm::registry {
 namespace {
@@ -18,8 +20,11 @@ namespace {
 using WallClock = std::chrono::system_clock;
 
 constexpr std::string_view entry_suffix = ".json";
-/// Whoever comes across an entry this old removes it. A server that was only frozen writes it again.
-constexpr std::chrono::minutes abandoned_after{5};
+/// Whoever comes across an entry this old removes it without watching it first.
+constexpr std::chrono::days abandoned_after{30};
+
+/// From `NAME@ID.json`, or from `NAME@ID.N.json` for a server that has had to create its entry N times.
+std::string_view key_of_file(std::string_view name) { return name.substr(0, name.find('.', name.find('@'))); }
 
 WallClock::time_point modified(const struct stat& status) {
   // Anyone who may register can set any time, and the clock holds only a few centuries.
@@ -84,24 +89,25 @@ class Folder {
     return names;
   }
 
-  /// The entry in a file, if that was renewed within the lease. `now` is by the file system's clock.
-  [[nodiscard]] std::optional<Entry> read_live(const std::string& name, WallClock::time_point now) const {
-    const Descriptor file(openat(fd_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  struct File {
+    Descriptor descriptor;
+    WallClock::time_point modified;
+  };
+
+  /// Nothing unless it is a plain file.
+  [[nodiscard]] std::optional<File> open_file(const std::string& name) const {
+    Descriptor file(openat(fd_.get(), name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
     struct stat status {};
     if (!file || fstat(file.get(), &status) < 0) return skip(name, errno);
     if (!S_ISREG(status.st_mode)) return std::nullopt;
-    const auto age = now - modified(status);
-    const bool live = std::chrono::abs(age) <= lease_time;
-    if (!live && age < abandoned_after) return std::nullopt;
+    return File{std::move(file), modified(status)};
+  }
 
-    std::string text(std::min<std::size_t>(status.st_size, max_entry_size + 1), '\0');
-    const ssize_t length = ::read(file.get(), text.data(), text.size());
+  [[nodiscard]] std::optional<Entry> read(const std::string& name, const File& file) const {
+    std::array<char, max_entry_size + 1> text;
+    const ssize_t length = ::read(file.descriptor.get(), text.data(), text.size());
     if (length < 0) return skip(name, errno);
-    text.resize(length);
-    auto entry = decode_entry(std::string_view(name).substr(0, name.size() - entry_suffix.size()), text);
-    if (live) return entry;
-    if (entry) remove(name);  // Only what is known to be ours: the directory may hold other things.
-    return std::nullopt;
+    return decode_entry(key_of_file(name), {text.data(), static_cast<std::size_t>(length)});
   }
 
   /// Readers see the whole of `text` under `name`, or nothing.
@@ -155,7 +161,7 @@ class Folder {
   }
 
   [[nodiscard]] std::nullopt_t skip(const std::string& name, int reason) const {
-    if (reason == EMFILE || reason == ENFILE || reason == ENOMEM) give_up("read", reason);
+    if (reason == EMFILE || reason == ENFILE || reason == ENOMEM || reason == EIO) give_up("read", reason);
     if (reason != ENOENT && reason != ESTALE) {
       log(LogLevel::warning, "skipping registry file {}: {}", quote(name), describe_errno(reason));
     }
@@ -185,38 +191,46 @@ class Folder {
   Descriptor fd_;
 };
 
-class DirectoryAnnouncement final : public Announcement {
+class DirectoryWriter final : public EntryWriter {
  public:
-  DirectoryAnnouncement(std::filesystem::path path, Sharing sharing, const Entry& entry)
-      : path_(std::move(path)),
-        sharing_(sharing),
-        file_(entry_key(entry.service).append(entry_suffix)),
-        text_(encode_entry(entry)) {
-    renew();
-    renewer_.emplace(entry.service.name, [this] { renew(); });
-  }
+  DirectoryWriter(std::filesystem::path path, Sharing sharing, std::uint64_t joined)
+      : path_(std::move(path)), sharing_(sharing), joined_(joined) {}
 
-  ~DirectoryAnnouncement() override {
-    renewer_.reset();
+  ~DirectoryWriter() override {
     try {
-      if (Folder folder(path_, sharing_); folder.open()) folder.remove(file_);
+      if (Folder folder(path_, sharing_); !file_.empty() && folder.open()) folder.remove(file_);
     } catch (const Error& error) {
       log(LogLevel::warning, "leaving {} to expire: {}", quote(file_), error.what());
     }
   }
 
- private:
-  void renew() const {
+  // Under a new name, since a reader that saw the old file run out may be about to remove that.
+  void create(const ServiceInfo& entry) override {
     Folder folder(path_, sharing_);
     folder.open_or_make();
-    if (!folder.touch(file_)) folder.write(file_, text_);
+    const std::string name = fmt::format("{}{}{}", entry_key(entry),
+                                         ++files_made_ == 1 ? "" : fmt::format(".{}", files_made_), entry_suffix);
+    text_ = encode_entry({entry, joined_});
+    folder.write(name, text_);
+    if (const std::string old = std::exchange(file_, name); !old.empty()) folder.remove(old);
   }
 
+  bool renew(const ServiceInfo& entry) override {
+    Folder folder(path_, sharing_);
+    if (!folder.open() || !folder.touch(file_)) return false;
+    const std::string text = encode_entry({entry, joined_});
+    if (text != text_) folder.write(file_, text);
+    text_ = text;
+    return true;
+  }
+
+ private:
   std::filesystem::path path_;
   Sharing sharing_;
+  std::uint64_t joined_;
+  std::uint64_t files_made_ = 0;
   std::string file_;
   std::string text_;
-  std::optional<Renewer> renewer_;
 };
 
 class DirectoryRegistry final : public Registry {
@@ -225,32 +239,72 @@ class DirectoryRegistry final : public Registry {
 
   [[nodiscard]] std::string location() const override { return printable(path_.string()); }
 
-  std::vector<ServiceInfo> list(std::string_view prefix) override { return in_join_order(live_entries(prefix)); }
+  std::vector<ServiceInfo> list(std::string_view prefix, bool certain) override {
+    return in_join_order(live_entries(prefix, certain));
+  }
 
-  std::unique_ptr<Announcement> announce(const ServiceInfo& service) override {
-    check_service_name(service.name);
+  [[nodiscard]] bool may_be_down() const override { return false; }
+
+  std::unique_ptr<EntryWriter> writer_for(const ServiceInfo& service) override {
     if (sharing_ != Sharing::owner_only) warn_of_loopback(service, location());
     // A new entry is ordered after all that exist, even if their hosts' clocks are ahead of its own.
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(WallClock::now().time_since_epoch());
-    Entry entry{service, static_cast<std::uint64_t>(now.count())};
-    for (const Entry& earlier : live_entries(service.name)) {
-      if (earlier.service.name == service.name) entry.joined = std::max(entry.joined, earlier.joined + 1);
+    auto joined = static_cast<std::uint64_t>(now.count());
+    for (const Entry& earlier : live_entries(service.name, true)) {
+      if (earlier.service.name == service.name) joined = std::max(joined, earlier.joined + 1);
     }
-    return std::make_unique<DirectoryAnnouncement>(path_, sharing_, entry);
+    return std::make_unique<DirectoryWriter>(path_, sharing_, joined);
   }
 
  private:
-  std::vector<Entry> live_entries(std::string_view prefix) {
-    std::vector<Entry> entries;
+  std::vector<Entry> live_entries(std::string_view prefix, bool certain) {
     Folder folder(path_, sharing_);
-    if (!folder.open()) return entries;
-    const std::vector<std::string> files = folder.files(prefix);
-    if (files.empty()) return entries;
-    const auto lead = clock_lead(folder);
-    for (const std::string& file : files) {
-      if (auto entry = folder.read_live(file, WallClock::now() + lead)) entries.push_back(std::move(*entry));
+    if (!folder.open()) return {};
+    std::map<std::string, std::pair<WallClock::time_point, Entry>> newest;  // A server has two files for a moment.
+    for (const std::string& name : files_to_look_at(folder, prefix)) {
+      const LeaseTime before = LeaseClock::now();
+      const std::optional<Folder::File> file = folder.open_file(name);
+      if (!file) {
+        forget(name);
+        continue;
+      }
+      const auto age = WallClock::now() + clock_lead(folder) - file->modified;
+      const Sighting sighting = note(name, file->modified, age, before);
+      if (sighting.has_run_out() || age > abandoned_after) {
+        if (folder.read(name, *file)) folder.remove(name);  // The directory may hold other things than entries.
+      } else if (std::optional<Entry> entry =
+                     certain || sighting.seems_alive() ? folder.read(name, *file) : std::nullopt) {
+        auto& known = newest[entry_key(entry->service)];
+        if (file->modified >= known.first) known = {file->modified, std::move(*entry)};
+      }
     }
+    std::vector<Entry> entries;
+    entries.reserve(newest.size());
+    for (auto& [id, found] : newest) entries.push_back(std::move(found.second));
     return entries;
+  }
+
+  /// A scan may miss a file that is being replaced, so those that were seen before are looked for by name.
+  std::set<std::string> files_to_look_at(const Folder& folder, std::string_view prefix) {
+    const std::vector<std::string> scanned = folder.files(prefix);
+    std::set<std::string> names(scanned.begin(), scanned.end());
+    const std::lock_guard lock(mutex_);
+    for (const auto& [name, sighting] : sightings_) {
+      if (std::string_view(name).substr(0, name.find('@')).starts_with(prefix)) names.insert(name);
+    }
+    return names;
+  }
+
+  Sighting note(const std::string& name, WallClock::time_point modified, WallClock::duration age, LeaseTime before) {
+    const std::lock_guard lock(mutex_);
+    Sighting& sighting = sightings_[name];
+    sighting.note(modified.time_since_epoch(), age, before, LeaseClock::now());
+    return sighting;
+  }
+
+  void forget(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    sightings_.erase(name);
   }
 
   /// Entries are stamped and judged by the file system's clock, so the hosts' clocks needn't agree.
@@ -266,6 +320,7 @@ class DirectoryRegistry final : public Registry {
   std::filesystem::path path_;
   Sharing sharing_;
   std::mutex mutex_;
+  std::map<std::string, Sighting> sightings_;  // By file.
   WallClock::duration lead_{};
   WallClock::time_point lead_measured_;
 };

@@ -57,12 +57,17 @@ std::string entry_key(const ServiceInfo& service) { return fmt::format("{}@{:016
 std::string encode_entry(const Entry& entry) {
   std::vector<std::string> addresses = entry.service.addresses;
   addresses.resize(std::min(addresses.size(), max_addresses));
-  const nlohmann::json fields{{"version", entry_version},
-                              {"name", entry.service.name},
-                              {"server_id", fmt::format("{:016x}", entry.service.server_id)},
-                              {"addresses", addresses},
-                              {"joined", entry.joined}};
+  nlohmann::json fields{{"version", entry_version},
+                        {"name", entry.service.name},
+                        {"server_id", fmt::format("{:016x}", entry.service.server_id)},
+                        {"addresses", addresses},
+                        {"joined", entry.joined}};
+  if (!entry.service.labels.empty()) fields["labels"] = entry.service.labels;
   return fields.dump() + "\n";
+}
+
+std::size_t encoded_label_size(const std::string& key, const std::string& value) {
+  return nlohmann::json::array({key, value}).dump().size();
 }
 
 std::optional<Entry> decode_entry(std::string_view key, std::string_view text) {
@@ -82,6 +87,7 @@ std::optional<Entry> decode_entry(std::string_view key, std::string_view text) {
     check_service_name(entry.service.name);
     entry.service.server_id = parse_server_id(fields.at("server_id").get<std::string>());
     entry.service.addresses = parse_addresses(fields.at("addresses"));
+    entry.service.labels = fields.value("labels", entry.service.labels);
     if (const auto joined = fields.find("joined"); joined != fields.end() && joined->is_number_unsigned()) {
       entry.joined = joined->get<std::uint64_t>();
     }

@@ -10,10 +10,6 @@ inline constexpr std::size_t max_entry_size = 16_KiB;
 /// The most entries that one listing may match.
 inline constexpr std::size_t max_listed = 50'000;
 
-/// An entry that isn't renewed for this long is gone.
-inline constexpr std::chrono::seconds lease_time{10};
-inline constexpr std::chrono::seconds renewal_interval{2};
-
 struct Entry {
   ServiceInfo service;
   std::uint64_t joined = 0;  ///< Orders the servers of one name.
@@ -23,6 +19,7 @@ struct Entry {
 std::string entry_key(const ServiceInfo& service);
 
 std::string encode_entry(const Entry& entry);
+std::size_t encoded_label_size(const std::string& key, const std::string& value);
 
 /// Nothing, after a log line, if `text` is malformed, is of a newer version or doesn't belong under `key`.
 std::optional<Entry> decode_entry(std::string_view key, std::string_view text);

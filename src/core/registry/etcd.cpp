@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "registry/entry.hpp"
 #include "registry/etcd_gateway.hpp"
-#include "registry/renewer.hpp"
+#include "registry/lease.hpp"
 
 namespace longarm::registry {
 namespace {
@@ -45,22 +45,12 @@ std::string ask_for(const char* field, EtcdGateway& gateway, const std::string& 
   return ask(gateway, path, request, [&](const Json& answer) { return answer.value(field, std::string()); });
 }
 
-class EtcdAnnouncement final : public Announcement {
+class EtcdWriter final : public EntryWriter {
  public:
-  EtcdAnnouncement(std::shared_ptr<EtcdGateway> gateway, const ServiceInfo& service)
-      : gateway_(std::move(gateway)),
-        key_(to_base64(gateway_->url().key_prefix + entry_key(service))),
-        value_(to_base64(encode_entry({service}))) {
-    try {
-      renew();
-    } catch (const Error& error) {
-      log(LogLevel::warning, "service {} is not registered yet: {}", service.name, error.what());
-    }
-    renewer_.emplace(service.name, [this] { renew(); });
-  }
+  EtcdWriter(std::shared_ptr<EtcdGateway> gateway, const ServiceInfo& service)
+      : gateway_(std::move(gateway)), key_(to_base64(gateway_->url().key_prefix + entry_key(service))) {}
 
-  ~EtcdAnnouncement() override {
-    renewer_.reset();
+  ~EtcdWriter() override {
     if (!reachable_) return;  // The lease runs out by itself, and stopping shouldn't wait for a registry that is down.
     try {
       gateway_->post("/v3/lease/revoke", Json{{"ID", lease_}}.dump());
@@ -69,29 +59,43 @@ class EtcdAnnouncement final : public Announcement {
     }
   }
 
- private:
-  void renew() {
+  // A lease that etcd still has is kept, so that a late put can't tie the key to one that nobody renews.
+  void create(const ServiceInfo& entry) override {
     reachable_ = false;
-    const bool leased = !lease_.empty() && !ask_for("TTL", *gateway_, "/v3/lease/keepalive", {{"ID", lease_}}).empty();
-    if (!leased) lease_ = ask_for("ID", *gateway_, "/v3/lease/grant", {{"TTL", lease_time.count()}});
-    if (!leased || !stored())
-      gateway_->post("/v3/kv/put", Json{{"key", key_}, {"value", value_}, {"lease", lease_}}.dump());
+    if (!keep_lease()) lease_ = ask_for("ID", *gateway_, "/v3/lease/grant", {{"TTL", lease_time.count()}});
+    put(to_base64(encode_entry({entry})));
     reachable_ = true;
   }
 
-  // Not with `keys_only`: etcd 3.7 then leaves the lease out.
-  bool stored() {
-    return ask(*gateway_, "/v3/kv/range", {{"key", key_}, {"serializable", true}}, [&](const Json& answer) {
-      return answer.contains("kvs") && answer.at("kvs").at(0).value("lease", std::string()) == lease_;
+  bool renew(const ServiceInfo& entry) override {
+    reachable_ = false;
+    const std::string stored = keep_lease() ? stored_value() : "";
+    if (const std::string value = to_base64(encode_entry({entry})); !stored.empty() && stored != value) put(value);
+    reachable_ = true;
+    return !stored.empty();
+  }
+
+ private:
+  bool keep_lease() {
+    return !lease_.empty() && !ask_for("TTL", *gateway_, "/v3/lease/keepalive", {{"ID", lease_}}).empty();
+  }
+
+  void put(const std::string& value) {
+    gateway_->post("/v3/kv/put", Json{{"key", key_}, {"value", value}, {"lease", lease_}}.dump());
+  }
+
+  /// Empty unless the key is there, under this lease.
+  std::string stored_value() {
+    return ask(*gateway_, "/v3/kv/range", {{"key", key_}}, [&](const Json& answer) {
+      const bool is_ours = answer.contains("kvs") && answer.at("kvs").at(0).value("lease", std::string()) == lease_;
+      return is_ours ? answer.at("kvs").at(0).value("value", std::string()) : std::string();
     });
   }
 
   std::shared_ptr<EtcdGateway> gateway_;
   std::string key_;
-  std::string value_;
   std::string lease_;
   bool reachable_ = false;
-  std::optional<Renewer> renewer_;
 };
 
 class EtcdRegistry final : public Registry {
@@ -100,18 +104,19 @@ class EtcdRegistry final : public Registry {
 
   [[nodiscard]] std::string location() const override { return gateway_->url().shown; }
 
-  std::vector<ServiceInfo> list(std::string_view prefix) override {
+  std::vector<ServiceInfo> list(std::string_view prefix, bool /*certain*/) override {
     const std::string first = gateway_->url().key_prefix + std::string(prefix);
     const Json request{{"key", to_base64(first)}, {"range_end", to_base64(key_after(first))}, {"limit", max_listed}};
     return in_join_order(
         ask(*gateway_, "/v3/kv/range", request, [&](const Json& answer) { return entries_in(answer, prefix); }));
   }
 
-  std::unique_ptr<Announcement> announce(const ServiceInfo& service) override {
-    check_service_name(service.name);
+  std::unique_ptr<EntryWriter> writer_for(const ServiceInfo& service) override {
     warn_of_loopback(service, location());
-    return std::make_unique<EtcdAnnouncement>(gateway_, service);
+    return std::make_unique<EtcdWriter>(gateway_, service);
   }
+
+  [[nodiscard]] bool may_be_down() const override { return true; }
 
  private:
   [[nodiscard]] std::vector<Entry> entries_in(const Json& answer, std::string_view prefix) const {

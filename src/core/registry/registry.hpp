@@ -8,10 +8,15 @@
 
 namespace longarm::registry {
 
-/// Keeps an entry alive, and puts it back if the registry loses it. The destructor withdraws it.
-class Announcement {
+/// Writes one server's entry. Its methods throw `Errc::registry`, and its destructor withdraws the entry.
+class EntryWriter {
  public:
-  virtual ~Announcement() = default;
+  virtual ~EntryWriter() = default;
+
+  /// Nothing that happens to an earlier entry of this server, however late, removes this one.
+  virtual void create(const ServiceInfo& entry) = 0;
+  /// Brings the entry up to date, and lets it last for another `lease_time`. Returns false if it has gone.
+  virtual bool renew(const ServiceInfo& entry) = 0;
 };
 
 /// Thread-safe. Each method blocks for a few seconds at most, and throws `Errc::registry`.
@@ -22,9 +27,11 @@ class Registry {
   /// For messages.
   [[nodiscard]] virtual std::string location() const = 0;
   /// The live entries whose names start with `prefix`, by name and then in the order that they joined.
-  virtual std::vector<ServiceInfo> list(std::string_view prefix) = 0;
-  /// A registry that is only down for now is no error: the entry appears when it is back.
-  virtual std::unique_ptr<Announcement> announce(const ServiceInfo& entry) = 0;
+  /// `certain` is as in `ServiceOptions`.
+  virtual std::vector<ServiceInfo> list(std::string_view prefix, bool certain) = 0;
+  virtual std::unique_ptr<EntryWriter> writer_for(const ServiceInfo& entry) = 0;
+  /// Whether a failure may pass by itself, so that a server can start in spite of one.
+  [[nodiscard]] virtual bool may_be_down() const = 0;
 };
 
 /// Empty means LONGARM_REGISTRY, or else the user's private directory. It doesn't block.

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <set>
-#include <thread>
 
+#include "base/ticker.hpp"
 #include "memory/region_memory.hpp"
 
 namespace longarm::detail {
@@ -25,14 +24,13 @@ class FileMonitor {
   void stop();
 
  private:
-  void run();
+  Duration check_files();
 
   std::function<void(const RegionMemory&)> on_changed_;
   std::mutex mutex_;
-  std::condition_variable wake_;
   std::set<std::weak_ptr<RegionMemory>, std::owner_less<>> watched_;
   bool stopped_ = false;
-  std::thread thread_;
+  std::unique_ptr<Ticker> ticker_;
 };
 
 }  // namespace longarm::detail

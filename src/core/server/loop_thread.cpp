@@ -2,8 +2,8 @@
 
 #include <future>
 
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
+#include "base/thread_pool.hpp"
 #include "server/reclaimer.hpp"
 
 namespace longarm::detail {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "server/job_pool.hpp"
+#include "base/thread_pool.hpp"
 
 namespace longarm::detail {
 
@@ -36,7 +36,7 @@ class Reclaimer {
  private:
   static inline thread_local bool hands_over = false;
 
-  JobPool pool_{"longarm-free", 1};
+  ThreadPool pool_{"longarm-free", 1, ThreadPool::Ending::finish};
 };
 
 }  // namespace longarm::detail

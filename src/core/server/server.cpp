@@ -66,6 +66,11 @@ const ServerOptions& Server::options() const { return usable(core_)->options(); 
 
 ClientOptions Server::client_options() const { return usable(core_)->client_options(); }
 
+RegistryEntry Server::registry_entry() const {
+  if (!usable(core_)->announcement()) fail(Errc::invalid_argument, "a server with no name is in no registry");
+  return RegistryEntry(core_->announcement());
+}
+
 std::uint64_t Server::id() const { return usable(core_)->id(); }
 
 ServerStatus Server::status() const { return usable(core_)->status(); }

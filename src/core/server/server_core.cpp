@@ -3,11 +3,11 @@
 #include <longarm/gpu.hpp>
 
 #include "base/fork.hpp"
-#include "base/helper_threads.hpp"
 #include "base/internal.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
+#include "base/thread_pool.hpp"
 #include "server/rights/status_view.hpp"
 #include "wire/reports.hpp"
 
@@ -26,7 +26,7 @@ void refuse_on_server_thread(std::string_view method) {
 ServerCore::ServerCore(ServerOptions options)
     : born_(fork_generation()),
       state_(std::move(options)),
-      blocking_handlers_("longarm-handler", state_.options.blocking_threads),
+      blocking_handlers_("longarm-handler", state_.options.blocking_threads, ThreadPool::Ending::finish),
       files_([this](const RegionMemory& memory) {
         if (!cut_off(state_.catalog.revoke(memory))) return;
         log(LogLevel::warning,
@@ -34,7 +34,8 @@ ServerCore::ServerCore(ServerOptions options)
             "file by renaming another over it",
             quote(memory.file_name));
       }) {
-  if (!state_.options.name.empty()) registry_ = registry::open(state_.options.registry);
+  if (!state_.options.name.empty())
+    announcement_ = make_process_owned<registry::Announcement>(registry::open(state_.options.registry));
   add_built_in_methods();
 }
 
@@ -161,9 +162,7 @@ void ServerCore::start() {
   try {
     set_acceptor(std::make_unique<Acceptor>(state_));
     acceptor_->open();
-    if (registry_) {
-      announcement_ = registry_->announce({state_.options.name, state_.id, acceptor_->listeners().advertised()});
-    }
+    if (announcement_) announcement_->start({state_.options.name, state_.id, acceptor_->listeners().advertised()});
   } catch (...) {
     set_acceptor(nullptr);
     throw;
@@ -180,8 +179,9 @@ void ServerCore::shut_down() {
     const Reclaimer::Scope under_lock;
     const std::lock_guard lock(lifecycle_);
     stopped_ = true;
-    announcement_.reset();
     set_acceptor(nullptr);
+    // Only now: once the entry has gone, others take it that no client can read here.
+    if (announcement_) announcement_->stop();
   }
   files_.stop();
   reports_.finish();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "registry/announcement.hpp"
 #include "registry/registry.hpp"
 #include "server/accept/acceptor.hpp"
 #include "server/file_monitor.hpp"
@@ -32,6 +33,7 @@ class ServerCore {
   [[nodiscard]] Buffer pin(Bytes memory, std::shared_ptr<const void> owner);
 
   void set_tokens(std::string_view token, const NamedTokens& tokens);
+  [[nodiscard]] const std::shared_ptr<registry::Announcement>& announcement() const { return announcement_; }
   void start();
   void stop();
   [[nodiscard]] std::vector<std::string> addresses() const;
@@ -52,17 +54,18 @@ class ServerCore {
 
   const unsigned born_;
   ServerState state_;
-  std::shared_ptr<registry::Registry> registry_;
-  JobPool blocking_handlers_;
+  ThreadPool blocking_handlers_;
   std::shared_ptr<ServerCore> kept_for_good_;  // Itself, if its last thread can't be ended.
-  JobPool reports_{"longarm-report", 1};       // Apart, so that `status` answers while every blocking thread is busy.
+  ThreadPool reports_{
+      "longarm-report", 1,
+      ThreadPool::Ending::finish};  // Apart, so that `status` answers while every blocking thread is busy.
   FileMonitor files_;
 
   std::mutex lifecycle_;               // Held while starting, stopping or disconnecting; never by a server thread.
   mutable std::mutex acceptor_mutex_;  // Held briefly. Changing `acceptor_` takes both, and reading it either.
   bool stopped_ = false;
   std::unique_ptr<Acceptor> acceptor_;
-  std::unique_ptr<registry::Announcement> announcement_;
+  std::shared_ptr<registry::Announcement> announcement_;  // Null unless the server has a name.
 };
 
 }  // namespace longarm::detail

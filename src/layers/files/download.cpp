@@ -4,8 +4,9 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/waiting.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 constexpr std::size_t most_regions_in_piece = 128;
@@ -22,15 +23,16 @@ std::uint64_t pieces_for(const std::vector<Download::Range>& ranges) {
 
 }  // namespace
 
-Download::Download(const Client& client, const Replicas& source, bool spread, std::vector<Range> ranges, Events events)
+Download::Download(replica::ReplicaReader& source, std::vector<Range> ranges, Events events)
     : source_(source),
-      spread_(spread),
+      transport_(source.contents().origin.first->transport()),
       ranges_(std::move(ranges)),
       events_(std::move(events)),
-      pool_(client, source.transport(), pieces_for(ranges_)) {}
+      pool_(source.client(), transport_, pieces_for(ranges_)) {}
 
 Download::~Download() {
-  for (Fetch& fetch : in_flight_) fetch.read.cancel();  // All before any is waited for.
+  writer_.withdraw_all();
+  for (Fetch& fetch : in_flight_) cancel_in_a_hurry(fetch.read, 1s);  // All before any is waited for.
 }
 
 // It waits for the writer only with nothing in flight, so an output that is blocked for long times nothing out.
@@ -41,26 +43,34 @@ void Download::run() {
       start_piece();
     } else if (in_flight_.empty()) {
       // Fetching goes in bursts, since both ends spin for a while after each, on cores that the writer needs.
-      writer_.wait_until_at_most(being_written_.size() / 2);
+      wait_for_writes(being_written_.size() / 2);
     } else if (in_flight_.front().read.wait_for(100ms)) {
       finish_piece();
     } else {
       events_.progress(0);
     }
   }
-  writer_.wait_until_at_most(0);
+  wait_for_writes(0);
 }
 
 std::size_t Download::most_in_flight() const {
-  if (source_.transport() == Transport::local) return 2;
-  // Each replica has a window of its own.
-  return (spread_ ? TransferWindow::largest : window_.size()) / PiecePool::piece_size;
+  return transport_ == Transport::local
+             ? 2
+             : std::max<std::size_t>(4, source_.wanted_in_flight() / PiecePool::piece_size + 1);
+}
+
+/// Also takes in the writes that have ended, and throws what one threw.
+void Download::wait_for_writes(std::size_t most_left) {
+  for (; !being_written_.empty(); being_written_.pop_front()) {
+    Write& oldest = being_written_.front();
+    if (being_written_.size() <= most_left && oldest.done.wait_for(0s) != std::future_status::ready) return;
+    oldest.done.get();
+    pool_.give_back(oldest.memory);
+  }
 }
 
 bool Download::may_start() {
-  for (const std::size_t backlog = writer_.backlog(); being_written_.size() > backlog; being_written_.pop_front()) {
-    pool_.give_back(being_written_.front());
-  }
+  wait_for_writes(SIZE_MAX);
   const std::size_t most = most_in_flight();
   return next_region_ < ranges_.size() && !pool_.empty() && in_flight_.size() < most &&
          being_written_.size() < std::max<std::size_t>(most, 6);
@@ -85,28 +95,26 @@ void Download::start_piece() {
     ++next_region_;
     pass_skipped();
   }
-  const TimePoint started = Clock::now();
-  const ReplicaExtent& first = extents.front();
-  Operation<void> read = extents.size() == 1
-                             ? source_.async_read(source_.regions()[first.region], first.offset, first.bytes)
-                             : source_.async_read_many(extents);
-  in_flight_.push_back({memory, std::move(extents), started, std::move(read)});
+  Operation<void> read = source_.read(extents);
+  in_flight_.push_back({memory, std::move(extents), std::move(read)});
 }
 
 void Download::finish_piece() {
   Fetch fetch = std::move(in_flight_.front());
   in_flight_.pop_front();
   fetch.read.wait();
-  window_.note(PiecePool::piece_size, fetch.started);
   std::uint64_t bytes = 0;
   for (const ReplicaExtent& extent : fetch.extents) {
     check_digest(extent);
     bytes += extent.bytes.size();
   }
-  being_written_.push_back(fetch.memory);
-  writer_.add([this, extents = std::move(fetch.extents)] {
+  auto write = std::make_shared<std::packaged_task<void()>>([this, extents = std::move(fetch.extents)] {
+    if (std::exchange(write_failed_, true)) return;
     for (const ReplicaExtent& extent : extents) events_.write(extent.region, extent.bytes, is_last(extent));
+    write_failed_ = false;
   });
+  being_written_.push_back({fetch.memory, write->get_future()});
+  writer_.run([write] { (*write)(); });
   events_.progress(bytes);
 }
 
@@ -128,4 +136,4 @@ void Download::check_digest(const ReplicaExtent& extent) {
        quote(region.name), found, printable(region.digest));
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

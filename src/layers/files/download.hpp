@@ -4,12 +4,13 @@
 #include <functional>
 #include <longarm/replicas.hpp>
 
+#include <future>
 #include "base/digest.hpp"
-#include "base/transfer_window.hpp"
-#include "files/background_writer.hpp"
+#include "base/thread_pool.hpp"
 #include "files/piece_pool.hpp"
+#include "replica/replica_reader.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// Streams regions in order: a window of pieces is in flight, and those that have arrived are checked and written.
 /// A piece holds a part of one region, or many small ones.
@@ -28,8 +29,8 @@ class Download {
     std::function<void(std::uint64_t bytes)> progress;
   };
 
-  /// There is a range for each of the source's regions. `spread` says that it reads from many servers.
-  Download(const Client& client, const Replicas& source, bool spread, std::vector<Range> ranges, Events events);
+  /// There is a range for each of the source's regions.
+  Download(replica::ReplicaReader& source, std::vector<Range> ranges, Events events);
   Download(const Download&) = delete;
   Download& operator=(const Download&) = delete;
   ~Download();
@@ -41,30 +42,34 @@ class Download {
   struct Fetch {
     Bytes memory;
     std::vector<ReplicaExtent> extents;
-    TimePoint started;
     Operation<void> read;
+  };
+  struct Write {
+    Bytes memory;
+    std::future<void> done;
   };
 
   [[nodiscard]] std::size_t most_in_flight() const;
   bool may_start();
+  void wait_for_writes(std::size_t most_left);
   void pass_skipped();
   void start_piece();
   void finish_piece();
   [[nodiscard]] bool is_last(const ReplicaExtent& extent) const;
   void check_digest(const ReplicaExtent& extent);
 
-  const Replicas& source_;
-  bool spread_;
+  replica::ReplicaReader& source_;
+  const Transport transport_;
   std::vector<Range> ranges_;
   Events events_;
   std::size_t next_region_ = 0;
   std::uint64_t started_of_region_ = 0;
-  Digest digest_;  // Of what has arrived of the region that is arriving.
-  TransferWindow window_{4 * PiecePool::piece_size};
+  Digest digest_;   // Of what has arrived of the region that is arriving.
   PiecePool pool_;  // Before all that uses its memory.
   std::deque<Fetch> in_flight_;
-  std::deque<Bytes> being_written_;
-  BackgroundWriter writer_;
+  std::deque<Write> being_written_;
+  bool write_failed_ = false;  // The writer's own.
+  ThreadPool writer_{"longarm-write", 1, ThreadPool::Ending::finish};
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -7,7 +7,7 @@
 #include "base/random.hpp"
 #include "base/text.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 DraftFile::DraftFile(const std::filesystem::path& path, mode_t mode, std::string hidden_name)
     : name_(quote(path.string())), leaf_(path.filename()), hidden_(std::move(hidden_name)) {
@@ -83,4 +83,4 @@ void flush_folder(int folder, const std::string& action) {
   if (fsync(check(readable.get(), action)) < 0 && errno != EINVAL) throw errno_error(action);
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

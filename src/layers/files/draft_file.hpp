@@ -12,7 +12,7 @@
 #include <atomic>
 #include "base/descriptor.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 inline constexpr int folder_flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
 
@@ -58,4 +58,4 @@ void start_flush(int file);
 /// Returns when the folder's entries are on the disk. `folder` may be open as a path only.
 void flush_folder(int folder, const std::string& action);
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

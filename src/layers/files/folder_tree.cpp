@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "files/draft_file.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 bool stays_inside(std::string_view relative) {
@@ -82,4 +82,4 @@ void FolderTree::remove_made() {
   for (auto folder = made_.rbegin(); folder != made_.rend(); ++folder) std::ignore = rmdir(folder->c_str());
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// The path of each region under `prefix`. Throws `access_denied` for one that would lead out of the folder `root`.
 std::vector<std::string> paths_under(const std::string& prefix, const std::vector<RegionInfo>& regions,
@@ -35,4 +35,4 @@ class FolderTree {
   Descriptor parent_;
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

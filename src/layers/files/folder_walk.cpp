@@ -4,7 +4,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 namespace {
 
@@ -45,4 +45,4 @@ void walk_folder(const std::filesystem::path& folder, const std::string& name, b
   if (error) throw errno_error("read " + quote(folder.string()), error.value());
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

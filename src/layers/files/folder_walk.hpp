@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// Where `sync` keeps unfinished files, in the folder that it fills.
 inline constexpr std::string_view sync_drafts = ".longarm-sync";
@@ -23,4 +23,4 @@ using VisitFile = std::function<void(const std::string& path, const std::string&
 /// Unless `quietly`, it warns of what it leaves out.
 void walk_folder(const std::filesystem::path& folder, const std::string& name, bool quietly, const VisitFile& visit);
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

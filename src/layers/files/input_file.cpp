@@ -12,7 +12,7 @@
 #include "base/text.hpp"
 #include "files/folder_walk.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 InputFile::InputFile(const std::string& path) {
   const bool standard = path.empty() || path == "-";
@@ -93,4 +93,4 @@ InputFile::Contents InputFile::read_all(std::uint64_t limit) {
   return {std::move(memory), bytes};
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -9,7 +9,7 @@
 #include "base/digest.hpp"
 #include "base/mapping.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// A file to read, or standard input.
 class InputFile {
@@ -51,4 +51,4 @@ class InputFile {
   struct stat opened_ {};
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

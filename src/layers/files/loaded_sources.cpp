@@ -11,7 +11,7 @@
 #include "base/units.hpp"
 #include "files/saved_regions.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 std::filesystem::path resolved(const std::string& path) {
@@ -21,8 +21,8 @@ std::filesystem::path resolved(const std::string& path) {
 
 using Surveyed = std::map<std::string, Entries>;
 
-void blame_source(const Arguments& arguments, const std::string& source, const std::function<void()>& step) {
-  arguments.blame("regions." + source, step);
+void blame_source(const SourcesConfig& config, const std::string& source, const std::function<void()>& step) {
+  config.blame("regions." + source, step);
 }
 
 [[noreturn]] void refuse_clash(const std::string& name, const std::string& one, const std::string& other) {
@@ -30,99 +30,70 @@ void blame_source(const Arguments& arguments, const std::string& source, const s
        quote(other));
 }
 
-void check_distinct(const Arguments& arguments) {
+void check_distinct(const SourcesConfig& config) {
   std::set<std::string> names;
   std::map<std::filesystem::path, std::string> savers;
-  for (const RegionSource& source : arguments.sources) {
-    blame_source(arguments, source.name, [&] {
+  for (const RegionSource& source : config.sources) {
+    blame_source(config, source.name, [&] {
       if (!names.insert(source.name).second) {
         fail(Errc::invalid_argument, "region {} is given twice; give each source a name of its own",
              quote(source.name));
       }
       const auto covers = [&](const std::string& name) { return is_within(source.name, name); };
-      if (source.kind == RegionSource::Kind::copy && std::ranges::any_of(arguments.writable, covers)) {
+      if (source.kind == RegionSource::Kind::copy && std::ranges::any_of(config.writable, covers)) {
         fail(Errc::invalid_argument, "--writable: {} is a copy, and a copy is read-only", quote(source.name));
       }
       if (!source.save_every) return;
       const std::string& saver =
-          savers.try_emplace(survey_here(source, arguments, true).at(source.name).file, source.name).first->second;
+          savers.try_emplace(survey_here(source, config, true).at(source.name).file, source.name).first->second;
       if (saver != source.name) fail(Errc::invalid_argument, "region {} is saved to the same file", quote(saver));
     });
   }
 }
 
 /// For all of the sources that aren't copies.
-void check_options_match(const Arguments& arguments, const Surveyed& surveyed) {
+void check_options_match(const SourcesConfig& config, const Surveyed& surveyed) {
   const auto is_served = [&](const std::string& name, bool Entry::*way) {
     return std::ranges::any_of(surveyed, [&](const auto& source) {
       return std::ranges::any_of(source.second,
                                  [&](const auto& entry) { return entry.second.*way && is_within(entry.first, name); });
     });
   };
-  for (const std::string& name : arguments.writable) {
+  for (const std::string& name : config.writable) {
     if (is_served(name, &Entry::writable)) continue;
     fail(Errc::invalid_argument, "--writable: no file, folder or size is served as {}; give the NAME of a NAME=SOURCE",
          quote(name));
   }
-  for (const std::string& name : arguments.mapped) {
+  for (const std::string& name : config.mapped) {
     if (is_served(name, &Entry::mapped)) continue;
     fail(Errc::invalid_argument, "--map: no read-only file or folder is served as {}; give the NAME of a NAME=SOURCE",
          quote(name));
   }
 }
 
-/// `regions` has the names of all but copies and stores.
-void warn_of_idle_patterns(const Arguments& arguments, const std::map<std::string, std::string>& regions) {
-  std::vector<std::string> others;
-  others.reserve(arguments.stores.size() + arguments.sources.size());
-  for (const StoreSetting& store : arguments.stores) others.push_back(store.name);
-  for (const RegionSource& source : arguments.sources) {
-    if (source.kind == RegionSource::Kind::copy) others.push_back(source.name);
-  }
-  const auto matches_any = [&](const std::string& pattern) {
-    const auto matches = [&](const std::string& name) {
-      return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
-                                    : is_within(name, pattern);
-    };
-    return std::ranges::any_of(regions, [&](const auto& region) { return matches(region.first); }) ||
-           std::ranges::any_of(others,
-                               [&](const std::string& name) { return matches(name) || is_within(pattern, name); });
-  };
-  for (const auto& [name, token] : arguments.tokens) {
-    for (const auto* patterns : {&token.rights.read, &token.rights.write}) {
-      for (const std::string& pattern : *patterns) {
-        if (!matches_any(pattern))
-          log(LogLevel::warning, "{}: {} matches nothing that is served", arguments.places.at("tokens." + name),
-              quote(pattern));
-      }
-    }
-  }
-}
-
 }  // namespace
 
-std::size_t LoadedSources::check(const Arguments& arguments) {
-  check_distinct(arguments);
+std::map<std::string, std::string> LoadedSources::check(const SourcesConfig& config) {
+  check_distinct(config);
   Surveyed surveyed;
   std::map<std::string, std::string> givers;
-  for (const RegionSource& source : arguments.sources) {
+  for (const RegionSource& source : config.sources) {
     if (source.kind == RegionSource::Kind::copy) continue;
-    blame_source(arguments, source.name, [&] {
-      for (const auto& [name, entry] : surveyed[source.name] = survey_here(source, arguments, false)) {
+    blame_source(config, source.name, [&] {
+      for (const auto& [name, entry] : surveyed[source.name] = survey_here(source, config, false)) {
         const std::string& giver = givers.try_emplace(name, source.name).first->second;
         if (giver != source.name) refuse_clash(name, giver, source.name);
       }
     });
   }
-  check_options_match(arguments, surveyed);
-  warn_of_idle_patterns(arguments, givers);
-  return givers.size();
+  check_options_match(config, surveyed);
+  return givers;
 }
 
-std::vector<std::string> LoadedSources::configure(const Arguments& arguments, std::optional<std::uint64_t> server_id) {
-  check_distinct(arguments);
-  const bool same_options = arguments.writable == arguments_.writable && arguments.mapped == arguments_.mapped;
-  const Arguments earlier = std::exchange(arguments_, arguments);
+std::vector<std::string> LoadedSources::configure(const SourcesConfig& config, std::optional<std::uint64_t> server_id) {
+  check_distinct(config);
+  const bool same_options = config.writable == config_.writable && config.mapped == config_.mapped;
+  const SourcesConfig earlier = std::exchange(config_, config);
   const bool had_saved =
       std::ranges::any_of(earlier.sources, [](const RegionSource& one) { return one.save_every.has_value(); });
   std::map<std::string, const RegionSource*> known;
@@ -132,7 +103,7 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
   Surveyed surveyed;
   std::vector<std::string> to_refresh;
   std::vector<const RegionSource*> edited;
-  for (const RegionSource& source : arguments_.sources) {
+  for (const RegionSource& source : config_.sources) {
     const bool is_copy = source.kind == RegionSource::Kind::copy;
     if (known.contains(source.name) && *known[source.name] == source && (same_options || is_copy)) {
       to_refresh.push_back(source.name);
@@ -140,25 +111,25 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
     } else {
       edited.push_back(&source);
       if (had_saved && source.kind == RegionSource::Kind::path) to_refresh.push_back(source.name);
-      if (!is_copy) blame_source(arguments_, source.name, [&] { surveyed[source.name] = survey(source, server_id); });
+      if (!is_copy) blame_source(config_, source.name, [&] { surveyed[source.name] = survey(source, server_id); });
     }
     known.erase(source.name);
   }
-  check_options_match(arguments_, surveyed);
+  check_options_match(config_, surveyed);
   check_memory(surveyed);
 
   for (const auto& [dropped, source] : known) loaded_.erase(dropped);
   for (const RegionSource* source : edited) {
-    blame_source(arguments_, source->name, [&] {
+    blame_source(config_, source->name, [&] {
       const bool is_copy = source->kind == RegionSource::Kind::copy;
       loaded_[source->name] = make_consistent(*source, is_copy ? survey(*source, server_id) : surveyed[source->name]);
     });
   }
   source_numbers_.clear();
   saved_by_file_.clear();
-  for (const RegionSource& source : arguments_.sources) {
+  for (const RegionSource& source : config_.sources) {
     const Regions& regions = of(source.name);
-    blame_source(arguments_, source.name, [&] { check_names(source.name, regions); });
+    blame_source(config_, source.name, [&] { check_names(source.name, regions); });
     source_numbers_.emplace(source.name, source_numbers_.size());
     const auto whole = regions.find(source.name);
     if (whole != regions.end() && whole->second.saved) saved_by_file_[resolved(whole->second.file)] = source.name;
@@ -167,7 +138,7 @@ std::vector<std::string> LoadedSources::configure(const Arguments& arguments, st
 }
 
 LoadedSources::Regions LoadedSources::load_changes(const std::string& source, std::uint64_t server_id) const {
-  const RegionSource& given = arguments_.sources.at(source_numbers_.at(source));
+  const RegionSource& given = config_.sources.at(source_numbers_.at(source));
   Regions regions = make_consistent(given, survey(given, server_id));
   check_names(source, regions);
   return regions;
@@ -205,9 +176,9 @@ void LoadedSources::check_names(const std::string& source, const Regions& region
 
 Entries LoadedSources::survey(const RegionSource& source, std::optional<std::uint64_t> server_id) const {
   if (source.kind == RegionSource::Kind::copy) {
-    return survey_copy(source, arguments_, {of(source.name).begin(), of(source.name).end()}, server_id);
+    return survey_copy(source, config_, {of(source.name).begin(), of(source.name).end()}, server_id);
   }
-  Entries entries = survey_here(source, arguments_, false);
+  Entries entries = survey_here(source, config_, false);
   keep_saved(source, entries);
   return entries;
 }
@@ -230,7 +201,7 @@ void LoadedSources::keep_saved(const RegionSource& source, Entries& entries) con
 void LoadedSources::check_memory(const Surveyed& surveyed) const {
   const std::uint64_t available = available_memory();
   std::uint64_t left = available;
-  for (const RegionSource& source : arguments_.sources) {
+  for (const RegionSource& source : config_.sources) {
     if (!surveyed.contains(source.name)) continue;
     const Regions& known = of(source.name);
     for (const auto& [name, entry] : surveyed.at(source.name)) {
@@ -260,7 +231,7 @@ LoadedSources::Regions LoadedSources::make_consistent(const RegionSource& source
       if (error.errc() != Errc::not_found) throw;
       failure = std::current_exception();  // A file that has gone is a change like any other.
     }
-    if (count_differences(survey_here(source, arguments_, true), entries) == 0) {
+    if (count_differences(survey_here(source, config_, true), entries) == 0) {
       if (failure) std::rethrow_exception(failure);
       return regions;
     }
@@ -272,7 +243,7 @@ LoadedSources::Regions LoadedSources::make_consistent(const RegionSource& source
     }
     log(LogLevel::info, "folder {} changed while it was loaded; loading the changes", quote(source.location));
     std::this_thread::sleep_for(250ms);
-    entries = survey_here(source, arguments_, true);
+    entries = survey_here(source, config_, true);
   }
 }
 
@@ -293,4 +264,4 @@ void LoadedSources::make_changed(const RegionSource& source, const Entries& entr
   }
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

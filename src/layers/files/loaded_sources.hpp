@@ -2,9 +2,9 @@
 
 #include "files/survey.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
-/// The regions that the sources of `serve` have given. Copies share them, so a change can be prepared on a copy.
+/// The regions that a server's sources have given. Copies share them, so a change can be prepared on a copy.
 class LoadedSources {
  public:
   /// A region, and the entry that it was made from, without `make`.
@@ -15,13 +15,13 @@ class LoadedSources {
   /// By the region's name.
   using Regions = std::map<std::string, Loaded>;
 
-  /// Finds the mistakes that can be found without loading anything. Returns how many regions there are, but for copies.
-  static std::size_t check(const Arguments& arguments);
+  /// Finds the mistakes that can be found without loading anything. Returns each region's source, but for copies.
+  static std::map<std::string, std::string> check(const SourcesConfig& config);
 
-  /// Drops the sources that `arguments` lacks, and loads those that are new or edited. Returns those to `refresh` once
+  /// Drops the sources that `config` lacks, and loads those that are new or edited. Returns those to `refresh` once
   /// it is published: the others, and those whose files a last save may replace. `server_id` is empty until the server
   /// runs. If it throws, this object is of no more use.
-  std::vector<std::string> configure(const Arguments& arguments, std::optional<std::uint64_t> server_id);
+  std::vector<std::string> configure(const SourcesConfig& config, std::optional<std::uint64_t> server_id);
   /// One source's regions, with those that have changed loaded again.
   [[nodiscard]] Regions load_changes(const std::string& source, std::uint64_t server_id) const;
   /// Returns what the source had.
@@ -29,7 +29,7 @@ class LoadedSources {
     return std::exchange(loaded_.at(source), std::move(regions));
   }
 
-  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  [[nodiscard]] const SourcesConfig& config() const { return config_; }
   /// By source.
   [[nodiscard]] const std::map<std::string, Regions>& all() const { return loaded_; }
   /// Empty if there is no such source.
@@ -51,10 +51,10 @@ class LoadedSources {
   /// Throws if another source gives one of these names.
   void check_names(const std::string& source, const Regions& regions) const;
 
-  Arguments arguments_;
-  std::map<std::string, std::size_t> source_numbers_;  // In `arguments_.sources`.
+  SourcesConfig config_;
+  std::map<std::string, std::size_t> source_numbers_;  // In `config_.sources`.
   std::map<std::string, Regions> loaded_;
   std::map<std::filesystem::path, std::string> saved_by_file_;  // The sources of `loaded_` that are or were saved.
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -4,7 +4,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 MappedDigests::MappedDigests(const LoadedSources& sources) {
   for (const auto& [source, regions] : sources.all()) {
@@ -38,4 +38,4 @@ bool MappedDigests::hash_more(const LoadedSources::Loaded& loaded) {
   return true;
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

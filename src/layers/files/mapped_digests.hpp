@@ -6,7 +6,7 @@
 #include "files/input_file.hpp"
 #include "files/loaded_sources.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// Gives mapped files their digests a little at a time, so that neither the start nor a reload waits for the disk.
 class MappedDigests {
@@ -31,4 +31,4 @@ class MappedDigests {
   Digest digest_;
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

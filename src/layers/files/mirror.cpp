@@ -15,10 +15,8 @@
 #include "files/draft_file.hpp"
 #include "files/folder_walk.hpp"
 #include "files/input_file.hpp"
-#include "cli/process.hpp"
-#include "cli/output/terminal.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 namespace fs = std::filesystem;
@@ -50,7 +48,10 @@ Descriptor open_to_append(const fs::path& draft) {
 
 }  // namespace
 
-Mirror::Mirror(std::string root, Mode mode) : root_(std::move(root)), drafts_(root_ / sync_drafts), mode_(mode) {}
+Mirror::Mirror(std::string root, Mode mode, Events events)
+    : root_(std::move(root)), drafts_(root_ / sync_drafts), mode_(mode), events_(std::move(events)) {
+  if (root_.empty()) fail(Errc::invalid_argument, "the directory's name is empty; write . for the current one");
+}
 
 void Mirror::lock_root(Duration timeout) {
   tree_.emplace(root_);
@@ -68,22 +69,21 @@ void Mirror::lock_root(Duration timeout) {
     if (errno != EWOULDBLOCK) throw errno_error(action);
     if (Clock::now() >= deadline)
       fail(Errc::timed_out, "another read or sync is still filling {}; wait for it, or stop it", quote(root_.string()));
+    events_.progress(0, 0);
     std::this_thread::sleep_for(20ms);
   }
 }
 
-SyncReport Mirror::update(const Client& client, const Replicas& source, const std::string& prefix, bool spread) try {
-  const std::vector<std::string> paths = paths_under(prefix, source.regions(), root_);
+SyncResult Mirror::update(replica::ReplicaReader& source) try {
+  const std::vector<std::string> paths = paths_under(join_names(source.contents().name, ""), source.regions(), root_);
   folders_of(paths);
-  lock_root(client.options().timeout);
-  std::optional<DeferredSignals> signals;
-  if (mode_ == Mode::fetch_all) signals.emplace();
+  lock_root(source.client().options().timeout);
   Files files;
-  SyncReport report;
+  SyncResult report;
   try {
     files = compare(source.regions(), paths);
     find_drafts(files);
-    report = fetch(client, source, spread, files);
+    report = fetch(source, files);
     prepare(files);
   } catch (const std::exception&) {
     if (mode_ != Mode::fetch_all || is_marked()) throw;
@@ -92,21 +92,22 @@ SyncReport Mirror::update(const Client& client, const Replicas& source, const st
     tree_->remove_made();
     throw;
   }
-  if (!signals) signals.emplace();
+  events_.before_replacing();
   report.deleted = replace_files(files, paths);
   return report;
 } catch (const fs::filesystem_error& error) {
   throw errno_error("update " + quote(error.path1().string()), error.code().value());
 }
 
-SyncReport Mirror::fetch(const Client& client, const Replicas& source, bool spread, Files& files) const {
-  SyncReport report{{source.transport(), source.fallback_reason(), 0}};
+SyncResult Mirror::fetch(replica::ReplicaReader& source, Files& files) const {
+  const RemoteRegion& first = *source.contents().origin.first;
+  SyncResult report{first.transport(), first.fallback_reason()};
   std::uint64_t total = 0;
   for (const File& file : files) {
-    ++(file.differs ? report.fetched.regions : report.unchanged);
+    ++(file.differs ? report.fetched : report.unchanged);
     if (file.differs) total += file.region->size - file.fetched;
   }
-  Progress progress(total, total > 0);
+  events_.progress(0, total);
   Descriptor draft;
   std::uint64_t unflushed = 0;
   const auto write = [&](std::size_t index, ConstBytes bytes, bool last) {
@@ -120,21 +121,18 @@ SyncReport Mirror::fetch(const Client& client, const Replicas& source, bool spre
     if (last) draft = {};
   };
   const auto note = [&](std::uint64_t bytes) {
-    DeferredSignals::check();
-    progress.add(bytes);
+    report.bytes += bytes;
+    events_.progress(report.bytes, total);
   };
-  for (bool whole = report.fetched.regions == 0; !whole; whole = check_continued(files)) {
+  for (bool whole = report.fetched == 0; !whole; whole = check_continued(files)) {
     std::vector<Download::Range> ranges;
     for (const File& file : files) {
       const std::uint64_t had = file.differs && fs::exists(file.draft) ? fs::file_size(file.draft) : 0;
       const bool skipped = !file.differs || (had > 0 && had == file.region->size);
       ranges.push_back({had, skipped ? 0 : file.region->size - had, skipped});
     }
-    Download(client, source, spread, std::move(ranges), {write, note}).run();
+    Download(source, std::move(ranges), {write, note}).run();
   }
-  report.fetched.bytes = progress.bytes();
-  report.fetched.elapsed = progress.elapsed();
-  if (mode_ == Mode::fetch_all) progress.finish("read", format_transport(source.transport(), source.fallback_reason()));
   return report;
 }
 
@@ -160,7 +158,8 @@ bool Mirror::has_plain_file(const fs::path& path) const {
       if (mode_ == Mode::sync_and_delete) return false;
       fail(Errc::access_denied, "{}{} is in the way of a {}, so nothing was fetched; remove it{}",
            fs::is_symlink(found) ? "the symbolic link " : "", quote((root_ / reached).string()),
-           reached == path ? "file" : "folder", mode_ == Mode::sync ? ", or add --delete" : "");
+           reached == path ? "file" : "folder",
+           mode_ == Mode::sync ? ", or add --delete (in a program, the option to delete)" : "");
     }
     if (reached == path) return fs::is_regular_file(found);
   }
@@ -169,8 +168,11 @@ bool Mirror::has_plain_file(const fs::path& path) const {
 
 std::string Mirror::digest_of(const fs::path& path) {
   InputFile file(path);
-  const auto known = earlier_digests_.find(file.version());
-  return digests_[file.version()] = known != earlier_digests_.end() ? known->second : file.digest();
+  if (const auto known = earlier_digests_.find(file.version()); known != earlier_digests_.end())
+    return digests_[file.version()] = known->second;
+  Digest digest;
+  while (file.add_to(digest, 64_MiB) > 0) events_.progress(0, 0);
+  return digests_[file.version()] = digest.text();
 }
 
 void Mirror::find_drafts(Files& files) const {
@@ -292,4 +294,4 @@ void Mirror::place(const File& file) {
                    *file.region);
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -5,11 +5,12 @@
 #include <map>
 #include <optional>
 
+#include <longarm/files.hpp>
 #include "base/descriptor.hpp"
 #include "files/folder_tree.hpp"
-#include "cli/output/reports.hpp"
+#include "replica/replica_reader.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// A folder on disk that gets the files of one version of a served folder.
 ///
@@ -18,15 +19,21 @@ namespace longarm::cli {
 class Mirror {
  public:
   enum class Mode : std::uint8_t {
-    fetch_all,  ///< For `read`: after an error or a signal, it removes what it has made.
+    fetch_all,  ///< After an error, it removes what it has made.
     sync,       ///< Fetches what differs, and leaves its drafts for the next try.
     sync_and_delete,
   };
 
-  Mirror(std::string root, Mode mode);
+  struct Events {
+    /// Called often, with a total of 0 until it is known. What it throws ends the update.
+    std::function<void(std::uint64_t fetched, std::uint64_t total)> progress;
+    std::function<void()> before_replacing = [] {};
+  };
 
-  /// `prefix` is the served folder's name, with its slash. It makes `root` if need be.
-  SyncReport update(const Client& client, const Replicas& source, const std::string& prefix, bool spread);
+  Mirror(std::string root, Mode mode, Events events);
+
+  /// The source's contents are a folder. It makes `root` if need be.
+  SyncResult update(replica::ReplicaReader& source);
 
  private:
   struct File {
@@ -45,7 +52,7 @@ class Mirror {
   /// Files whose times haven't changed since the last update aren't read again.
   std::string digest_of(const std::filesystem::path& path);
   void find_drafts(Files& files) const;
-  SyncReport fetch(const Client& client, const Replicas& source, bool spread, Files& files) const;
+  SyncResult fetch(replica::ReplicaReader& source, Files& files) const;
   /// Empties the drafts that were continued and then fail their digests. False if there are any.
   static bool check_continued(Files& files);
   /// Does all that can fail for lack of room or rights before any file is replaced.
@@ -61,10 +68,11 @@ class Mirror {
   std::filesystem::path root_;
   std::filesystem::path drafts_;
   Mode mode_;
+  Events events_;
   std::optional<FolderTree> tree_;
   Descriptor lock_;
   std::map<std::string, std::string> digests_;  // By `file_version`.
   std::map<std::string, std::string> earlier_digests_;
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

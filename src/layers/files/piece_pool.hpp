@@ -4,12 +4,12 @@
 #include <longarm/client.hpp>
 #include <vector>
 
+#include "base/host.hpp"
 #include "base/invariant.hpp"
 #include "base/mapping.hpp"
 #include "base/transfer_window.hpp"
-#include "cli/process.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// The memory that a stream passes through. The piece that was given back last is taken first, so a stream with
 /// little in flight touches little, and that stays in the cache.
@@ -44,4 +44,4 @@ class PiecePool {
   std::vector<Bytes> free_;
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <cstring>
 
+#include <longarm/gpu.hpp>
 #include <map>
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/file_stamp.hpp"
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "files/draft_file.hpp"
 #include "files/folder_walk.hpp"
 #include "files/input_file.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 /// Clients may be writing meanwhile, so the digest that this returns is of the copy that went to the file.
@@ -83,15 +83,6 @@ std::shared_ptr<const Descriptor> SavedRegions::claim(const std::filesystem::pat
   fail(Errc::access_denied, "cannot {}: another server saves to it, or a last save is still being tried", action);
 }
 
-SavedRegions::~SavedRegions() {
-  {
-    const std::lock_guard lock(saving_);
-    closing_ = true;
-  }
-  changed_.notify_one();
-  if (thread_.joinable()) thread_.join();
-}
-
 void SavedRegions::keep(const std::vector<Wanted>& wanted) {
   const std::lock_guard lock(saving_);
   {
@@ -115,8 +106,8 @@ void SavedRegions::keep(const std::vector<Wanted>& wanted) {
     if (kept.dropped) save(kept);
   }
   forget_dropped();
-  if (!kept_.empty() && !thread_.joinable()) thread_ = start_thread("longarm-save", [this] { run(); });
-  changed_.notify_one();
+  if (!kept_.empty() && !ticker_) ticker_.emplace("longarm-save", 0ms, [this] { return save_one_due(); });
+  if (ticker_) ticker_->wake();
 }
 
 void SavedRegions::forget_dropped() {
@@ -137,17 +128,14 @@ std::vector<SavedRegions::Status> SavedRegions::status() const {
   return all;
 }
 
-void SavedRegions::run() {
-  std::unique_lock lock(saving_);
-  while (!closing_) {
-    const auto next = std::ranges::min_element(kept_, {}, &Kept::due);
-    const bool is_due = next != kept_.end() && next->due <= Clock::now();
-    if (is_due) save(*next);
-    // Even with more due, it lets go of the lock for long enough that a stop or a reload gets it.
-    const TimePoint until = is_due ? Clock::now() + 1ms : next != kept_.end() ? next->due : never;
-    forget_dropped();
-    changed_.wait_until(lock, std::min(until, Clock::now() + 24h));
-  }
+Duration SavedRegions::save_one_due() {
+  const std::lock_guard lock(saving_);
+  const auto next = std::ranges::min_element(kept_, {}, &Kept::due);
+  if (next == kept_.end()) return Duration::max();
+  if (next->due > Clock::now()) return std::chrono::ceil<Duration>(next->due - Clock::now());
+  save(*next);
+  forget_dropped();
+  return 1ms;  // Even with more due, so that a stop or a reload gets the lock.
 }
 
 bool SavedRegions::save(Kept& kept) {
@@ -176,4 +164,11 @@ bool SavedRegions::save(Kept& kept) {
   return kept.current = std::exchange(kept.status, status).failures == status.failures;
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files
+
+void longarm::Region::save(const std::filesystem::path& path) const {
+  if (is_on_gpu(bytes())) fail(Errc::not_supported, "a region on a GPU can't be saved; copy it to the host first");
+  files::DraftFile draft(path, 0666, files::random_draft_name());
+  files::write_snapshot(draft, bytes());
+  draft.commit();
+}

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <condition_variable>
 #include <filesystem>
 #include <list>
 #include <longarm/region.hpp>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/ticker.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// Writes regions back to their files, on a thread of its own. A file is replaced in one step, by one that is whole and
 /// on the disk. Thread-safe.
@@ -36,11 +35,6 @@ class SavedRegions {
     std::string digest;
   };
 
-  SavedRegions() = default;
-  SavedRegions(const SavedRegions&) = delete;
-  SavedRegions& operator=(const SavedRegions&) = delete;
-  ~SavedRegions();
-
   /// Keeps other servers from saving to this file, for as long as it lives. Throws if one does.
   static std::shared_ptr<const Descriptor> claim(const std::filesystem::path& file);
 
@@ -60,16 +54,15 @@ class SavedRegions {
     bool current = false;
   };
 
-  void run();
+  /// Returns the time until the next is due.
+  Duration save_one_due();
   bool save(Kept& kept);
   void forget_dropped();
 
   std::mutex saving_;                // Held through a save, and to change the list.
   mutable std::mutex status_mutex_;  // Held to change the list or a status.
-  std::condition_variable changed_;
   std::list<Kept> kept_;
-  bool closing_ = false;
-  std::thread thread_;
+  std::optional<Ticker> ticker_;
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -6,14 +6,14 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 bool is_same_memory(const Region& one, const Region& other) { return one.bytes().data() == other.bytes().data(); }
 
 std::vector<SavedRegions::Wanted> to_be_saved(const LoadedSources& sources) {
   std::vector<SavedRegions::Wanted> wanted;
-  for (const RegionSource& source : sources.arguments().sources) {
+  for (const RegionSource& source : sources.config().sources) {
     if (!source.save_every) continue;
     const LoadedSources::Loaded& loaded = sources.of(source.name).at(source.name);
     wanted.push_back({source.name, loaded.file, *source.save_every, loaded.region, loaded.claim});
@@ -33,8 +33,8 @@ std::size_t SourcePublisher::move_to(LoadedSources next) {
   std::size_t changed = 0;
   for (auto source = differences.begin(); source != differences.end(); changed += source++->second) {
     try {
-      next.arguments().blame("regions." + source->first,
-                             [&] { move_names(source->first, sources_.of(source->first), next); });
+      next.config().blame("regions." + source->first,
+                          [&] { move_names(source->first, sources_.of(source->first), next); });
     } catch (const std::exception&) {
       for (auto moved = differences.begin(); moved != std::next(source); ++moved)
         move_names(moved->first, next.of(moved->first), sources_);
@@ -54,7 +54,7 @@ std::size_t SourcePublisher::refresh(const std::string& source) {
   if (changed == 0) return 0;
   LoadedSources::Regions before = sources_.replace(source, std::move(regions));
   try {
-    sources_.arguments().blame("regions." + source, [&] { move_names(source, before, sources_); });
+    sources_.config().blame("regions." + source, [&] { move_names(source, before, sources_); });
   } catch (const std::exception&) {
     move_names(source, sources_.replace(source, std::move(before)), sources_);
     throw;
@@ -125,4 +125,4 @@ bool SourcePublisher::work_on_digests() {
   return true;
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

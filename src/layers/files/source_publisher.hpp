@@ -6,7 +6,7 @@
 #include "files/mapped_digests.hpp"
 #include "files/saved_regions.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// Keeps a server's names on the regions of its sources.
 class SourcePublisher {
@@ -37,4 +37,4 @@ class SourcePublisher {
   std::optional<MappedDigests> digests_;  // Empty when the sources have changed.
 };
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

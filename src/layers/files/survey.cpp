@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <longarm/replicas.hpp>
 
+#include <longarm/service.hpp>
 #include "base/error.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
-#include "cli/output/terminal.hpp"
+#include "base/units.hpp"
 #include "files/folder_walk.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 namespace {
 
 /// Where a copy looks for newer contents. Any replica would do for the first copy, but now this server is one of
@@ -19,13 +20,12 @@ namespace {
 std::string locate_origin(const Client& client, const std::string& source, std::uint64_t own_id) {
   const Location location = Location::parse(source);
   if (!location.address.starts_with('@')) return source;
-  const std::string service = location.address.substr(1);
-  std::vector<ServiceInfo> others = client.services(service);
-  std::erase_if(others,
-                [&](const ServiceInfo& server) { return server.name != service || server.server_id == own_id; });
+  const Service service(client, location.address);
+  std::vector<ServiceInfo> others = service.servers();
+  std::erase_if(others, [&](const ServiceInfo& server) { return server.server_id == own_id; });
   // One that is slow to answer doesn't hold up the attempts on the next ones, so silent servers time out together.
   std::vector<Operation<Connection>> attempts;
-  const auto try_next = [&] { attempts.push_back(client.async_connect(others[attempts.size()], {.timeout = 3s})); };
+  const auto try_next = [&] { attempts.push_back(service.async_connect(others[attempts.size()], {.timeout = 3s})); };
   for (std::size_t index = 0; index < others.size(); ++index) {
     if (index == attempts.size()) try_next();
     while (attempts.size() < others.size() && !attempts[index].wait_for(100ms)) try_next();
@@ -78,7 +78,7 @@ bool is_within(const std::string& name, const std::string& folder) {
   return (name + "/").starts_with(folder.ends_with('/') ? folder : folder + "/");
 }
 
-Entries survey_here(const RegionSource& source, const Arguments& arguments, bool quietly) {
+Entries survey_here(const RegionSource& source, const SourcesConfig& config, bool quietly) {
   if (source.kind == RegionSource::Kind::size) {
     const auto make = [size = source.size] { return Region::create(size); };
     return {{source.name, {fmt::format("{} zeros", source.size), source.size, make, "", true}}};
@@ -88,8 +88,8 @@ Entries survey_here(const RegionSource& source, const Arguments& arguments, bool
   const auto add = [&](const std::string& path, const std::string& name, const struct stat& file) {
     check_name("region", name);
     const auto covers = [&](const std::string& given) { return is_within(name, given); };
-    const bool writable = source.writable || std::ranges::any_of(arguments.writable, covers);
-    const bool mapped = source.map || std::ranges::any_of(arguments.mapped, covers);
+    const bool writable = source.writable || std::ranges::any_of(config.writable, covers);
+    const bool mapped = source.map || std::ranges::any_of(config.mapped, covers);
     if (writable && mapped) fail(Errc::invalid_argument, "region {} is mapped, so it can't be writable", quote(name));
     entries[name] = file_entry(path, file, writable, mapped);
   };
@@ -101,9 +101,9 @@ Entries survey_here(const RegionSource& source, const Arguments& arguments, bool
   return entries;
 }
 
-Entries survey_copy(const RegionSource& source, const Arguments& arguments, const Entries& known,
+Entries survey_copy(const RegionSource& source, const SourcesConfig& config, const Entries& known,
                     std::optional<std::uint64_t> own_id) {
-  ClientOptions reaching = arguments.client_options();
+  ClientOptions reaching = config.copy_client();
   if (own_id) reaching.wait_for_server = false;  // The next reload would have to wait too.
   const Client client(reaching);
   const std::string location = own_id ? locate_origin(client, source.location, *own_id) : source.location;
@@ -119,16 +119,8 @@ Entries survey_copy(const RegionSource& source, const Arguments& arguments, cons
     entries.clear();
   }
 
-  std::optional<Progress> progress;
-  const auto show = [&](std::uint64_t copied, std::uint64_t total) {
-    if (!progress) progress.emplace(total);
-    progress->add(copied - std::min(copied, progress->bytes()));
-  };
-  const std::vector<std::string>& listen = arguments.server.listen;
-  const CopyOptions options{.listen = listen.empty() ? std::vector<std::string>{"127.0.0.1"} : listen,
-                            .allow_anyone = arguments.server.allow_anyone,
-                            .wait = !own_id,
-                            .progress = show};
+  CopyOptions options = config.copy_options();
+  options.wait = !own_id;
   for (const auto& [suffix, region] : copy_regions(client, location, options)) {
     check_name("region", source.name + suffix);
     entries[source.name + suffix] = {region.digest(), 0, [copy = region] { return copy; }};
@@ -136,4 +128,4 @@ Entries survey_copy(const RegionSource& source, const Arguments& arguments, cons
   return entries;
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

@@ -1,13 +1,13 @@
 #pragma once
-// What a source of `serve` holds now.
+// What a source holds now.
 
 #include <longarm/region.hpp>
 #include <map>
 
 #include "base/descriptor.hpp"
-#include "cli/options/arguments.hpp"
+#include "files/sources_config.hpp"
 
-namespace longarm::cli {
+namespace longarm::files {
 
 /// A region as its source has it.
 struct Entry {
@@ -26,10 +26,10 @@ using Entries = std::map<std::string, Entry>;
 bool is_within(const std::string& name, const std::string& folder);
 
 /// For a size, a file or a folder. It loads nothing. Unless `quietly`, it warns of files that it leaves out.
-Entries survey_here(const RegionSource& source, const Arguments& arguments, bool quietly);
+Entries survey_here(const RegionSource& source, const SourcesConfig& config, bool quietly);
 
 /// For a copy, which it makes unless the origin has the versions in `known`. `own_id` is that of the running server.
-Entries survey_copy(const RegionSource& source, const Arguments& arguments, const Entries& known,
+Entries survey_copy(const RegionSource& source, const SourcesConfig& config, const Entries& known,
                     std::optional<std::uint64_t> own_id);
 
 /// How many names one of two maps lacks, or has with another `version`.
@@ -46,4 +46,4 @@ std::size_t count_differences(const Left& left, const Right& right) {
   return left.size() + right.size() - shared - same;
 }
 
-}  // namespace longarm::cli
+}  // namespace longarm::files

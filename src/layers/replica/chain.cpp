@@ -18,10 +18,20 @@ double CopyChain::Mark::rate_until(const Mark& later) const {
   return static_cast<double>(later.copied - copied) / std::chrono::duration<double>(later.time - time + 1us).count();
 }
 
-CopyChain::CopyChain(const Client& client, std::string service, std::uint64_t own_id,
+CopyChain::CopyChain(const Client& client, const std::string& service, std::uint64_t own_id,
                      const std::vector<CopyPart>& parts)
-    : client_(client), copiers_(client, std::move(service)), own_id_(own_id), parts_(parts) {
-  copiers_.look_up_now();
+    : client_(client), service_(client, "@" + service), own_id_(own_id), parts_(parts) {
+  list_now();
+}
+
+void CopyChain::take_list() {
+  if (!listing_ || !listing_->done()) return;
+  if (Result<std::vector<ServiceInfo>> listed = std::exchange(listing_, {})->result()) copiers_ = listed.value();
+}
+
+void CopyChain::list_now() {
+  listing_.emplace(service_.async_servers(0ms)).wait_for(2s);
+  take_list();
 }
 
 std::shared_ptr<RelayLink> CopyChain::choose(std::uint64_t copied) {
@@ -34,16 +44,16 @@ std::shared_ptr<RelayLink> CopyChain::choose(std::uint64_t copied) {
 void CopyChain::review(std::uint64_t copied) {
   const Mark now{.copied = copied};
   if (copied > stint_start_.copied || !parent_) last_progress_ = now.time;
-  copiers_.collect();
+  take_list();
   if (trial_) end_trial(now);
 
   if (parent_ && parent_->failed()) {
     passed_over_.insert(std::exchange(parent_, nullptr)->server_id());
-    copiers_.look_up_now();  // If the parent has finished and left, so have those before it.
+    list_now();  // If the parent has finished and left, so have those before it.
   }
   if (now.time - last_progress_ > chain_patience) {
     log(LogLevel::info, "the copiers ahead are getting nowhere; reading from the source");
-    for (const ServiceInfo& copier : copiers_.servers()) passed_over_.insert(copier.server_id);
+    for (const ServiceInfo& copier : copiers_) passed_over_.insert(copier.server_id);
     parent_.reset();
   }
   follow_nearest_elder(copied);
@@ -51,12 +61,12 @@ void CopyChain::review(std::uint64_t copied) {
   begin_trial(now);
   stint_start_ = {.copied = copied};
   // The first stints are short, since those who joined at the same moment may not all be listed yet.
-  copiers_.start();
+  if (!listing_) listing_ = service_.async_servers(0ms);
   stint_length_ = std::min<Duration>(stint_length_ * 2, 1s);
 }
 
 std::vector<ServiceInfo> CopyChain::elders() const {
-  const std::vector<ServiceInfo>& all = copiers_.servers();
+  const std::vector<ServiceInfo>& all = copiers_;
   const auto self = std::find_if(all.begin(), all.end(), [&](auto& copier) { return copier.server_id == own_id_; });
   if (self == all.end() && own_id_ != 0) return {};
   std::vector<ServiceInfo> elders(std::make_reverse_iterator(self), all.rend());

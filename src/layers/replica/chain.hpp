@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/service_watch.hpp"
+#include <longarm/service.hpp>
 #include "replica/relay.hpp"
 
 namespace longarm::replica {
@@ -17,7 +17,7 @@ namespace longarm::replica {
 class CopyChain {
  public:
   /// `own_id` is that of the copier's relay, or 0 if it has none.
-  CopyChain(const Client& client, std::string service, std::uint64_t own_id, const std::vector<CopyPart>& parts);
+  CopyChain(const Client& client, const std::string& service, std::uint64_t own_id, const std::vector<CopyPart>& parts);
 
   /// Where to read from now; null for the replicas. Call it often, also in the middle of a read.
   std::shared_ptr<RelayLink> choose(std::uint64_t copied);
@@ -36,12 +36,17 @@ class CopyChain {
   [[nodiscard]] std::vector<ServiceInfo> elders() const;
   [[nodiscard]] std::shared_ptr<RelayLink> link_to(const ServiceInfo& elder, Duration patience) const;
   void review(std::uint64_t copied);
+  /// Takes in the list that was last asked for, if it has come. A registry that is down changes nothing.
+  void take_list();
+  void list_now();
   void follow_nearest_elder(std::uint64_t copied);
   void begin_trial(const Mark& now);
   void end_trial(const Mark& now);
 
   Client client_;
-  ServiceWatch copiers_;
+  Service service_;
+  std::vector<ServiceInfo> copiers_;
+  std::optional<Operation<std::vector<ServiceInfo>>> listing_;
   std::uint64_t own_id_;
   const std::vector<CopyPart>& parts_;
   std::set<std::uint64_t> passed_over_;

@@ -19,9 +19,6 @@ struct Contents {
   std::uint64_t id = 0;
   std::vector<RegionInfo> regions;  ///< Under their full names.
   Holding origin;
-
-  /// Whether other servers may stand in for the origin.
-  [[nodiscard]] bool is_spread(std::size_t region) const { return !service.empty() && !regions[region].digest.empty(); }
   /// A region's name within the folder.
   [[nodiscard]] std::string_view inner_name(std::size_t region) const {
     return std::string_view(regions[region].name).substr(name.empty() ? 0 : name.size() + 1);
@@ -29,7 +26,7 @@ struct Contents {
 };
 
 /// The search that `Replicas` describes.
-Operation<Contents> find_contents(const Client& client, std::string_view location, const OpenOptions& options);
+Operation<Contents> find_contents(Client client, std::string_view location, OpenOptions options);
 
 /// One of `regions`, which are sorted by name. Null if there is none of this name.
 const RegionInfo* find_region(const std::vector<RegionInfo>& regions, std::string_view name);

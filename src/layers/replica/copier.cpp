@@ -9,6 +9,7 @@
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "base/waiting.hpp"
 #include "replica/copy_stream.hpp"
 
 namespace longarm {
@@ -22,10 +23,12 @@ constexpr std::uint64_t least_for_chain = 1_MiB;
 
 class Copier {
  public:
-  Copier(const Client& client, std::string_view location, const CopyOptions& options)
+  Copier(const Client& client, std::string_view location, const CopyOptions& options,
+         const std::function<void()>& while_waiting)
       : client_(client),
         options_(options),
-        reader_(ReplicaReader::make(client, find_contents(client, location, {.wait = options.wait}).wait())) {
+        reader_(std::make_shared<ReplicaReader>(
+            wait_calling(while_waiting, find_contents(client, location, {.wait = options.wait})))) {
     make_parts(location);
     const bool all_digested =
         std::none_of(parts_.begin(), parts_.end(), [](const CopyPart& part) { return part.source.digest.empty(); });
@@ -37,7 +40,7 @@ class Copier {
     for (std::size_t next = 0; next < parts_.size();) next = copy_from(next);
     confirm_undigested();
     chain_.reset();  // The parent lingers until its followers have left.
-    if (relay_) relay_->linger();
+    if (relay_) relay_->linger(client_);
     relay_.reset();
 
     std::map<std::string, Region> regions;
@@ -166,7 +169,20 @@ class Copier {
 
 std::map<std::string, Region> copy_regions(const Client& client, std::string_view location,
                                            const CopyOptions& options) {
-  return replica::Copier(client, location, options).run();
+  return replica::Copier(client, location, options, nullptr).run();
+}
+
+Operation<std::map<std::string, Region>> async_copy_regions(const Client& client, std::string_view location,
+                                                            const CopyOptions& options) {
+  return run_on_own_client<std::map<std::string, Region>>(
+      client, [location = std::string(location), options](const Client& own, const std::function<void()>& check) {
+        CopyOptions checking = options;
+        checking.progress = [&](std::uint64_t copied, std::uint64_t total) {
+          check();
+          if (options.progress) options.progress(copied, total);
+        };
+        return replica::Copier(own, location, checking, check).run();
+      });
 }
 
 }  // namespace longarm

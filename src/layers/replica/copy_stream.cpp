@@ -49,14 +49,14 @@ void CopyStream::follow_chain() {
   if (!switching_ || !pieces_.empty()) return;
   switching_ = false;
   from_ = std::move(chosen);
-  window_ = TransferWindow(3 * piece_size);
   chain_->switched(arrived_.position);
   if (from_) from_->learn_offer();
 }
 
 void CopyStream::start_pieces() {
   const std::uint64_t available = from_ ? std::min(from_->offered(), end_position_) : end_position_;
-  while (requested_.position < available && pieces_.size() * piece_size < window_.size()) {
+  const std::size_t window = from_ ? from_->wanted_in_flight() : replicas_.wanted_in_flight();
+  while (requested_.position < available && pieces_.size() * piece_size < window) {
     start_piece(std::min(available, requested_.position + piece_size));
   }
 }
@@ -75,7 +75,7 @@ void CopyStream::start_piece(std::uint64_t limit) {
     extents.push_back({part.index, offset, part.memory.bytes().subspan(offset, size)});
     requested_.position += size;
   }
-  pieces_.push_back({requested_.position - start, Clock::now(), std::move(pinned),
+  pieces_.push_back({requested_.position - start, std::move(pinned),
                      from_ ? from_->read(std::move(extents)) : replicas_.read(std::move(extents), {})});
 }
 
@@ -106,7 +106,6 @@ bool CopyStream::take_piece() {
     drop_pieces();
     return true;
   }
-  window_.note(piece_size, piece.started);
   return hash_up_to(arrived_.position + piece.size);
 }
 

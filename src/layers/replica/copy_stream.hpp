@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "base/digest.hpp"
-#include "base/transfer_window.hpp"
 #include "replica/chain.hpp"
 
 namespace longarm::replica {
@@ -37,7 +36,6 @@ class CopyStream {
 
   struct PieceInFlight {
     std::uint64_t size = 0;
-    TimePoint started;
     std::vector<Buffer> pinned;
     Operation<void> read;
   };
@@ -62,7 +60,6 @@ class CopyStream {
   Cursor requested_;
   Cursor arrived_;
   Digest digest_;  // Of what has arrived of that part.
-  TransferWindow window_{3 * piece_size};
   Bytes pinned_span_;
   Buffer pin_;
   std::deque<PieceInFlight> pieces_;

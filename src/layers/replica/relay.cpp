@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -23,30 +22,24 @@ std::uint64_t parse_count(std::string_view text) {
 
 }  // namespace
 
-Relay::Relay(ServerOptions options, const std::vector<CopyPart>& parts) : server_(std::move(options)) {
+Relay::Relay(ServerOptions options, const std::vector<CopyPart>& parts)
+    : server_(std::move(options)), signs_of_life_("longarm-relay", sign_of_life, [this] {
+        answer_held(std::unique_lock(mutex_));
+        return sign_of_life;
+      }) {
   for (const CopyPart& part : parts) server_.publish(std::to_string(part.index), part.memory);
   server_.handle(offer_method, [this](Call call) { answer_or_hold(std::move(call)); });
   server_.start();
-  ticker_ = start_thread("longarm-relay", [this] { show_signs_of_life(); });
-}
-
-Relay::~Relay() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  woken_.notify_one();
-  ticker_.join();
 }
 
 void Relay::offer(std::uint64_t copied) {
   std::unique_lock lock(mutex_);
-  if (std::exchange(offered_, copied) != copied) answer_held(lock);
+  if (std::exchange(offered_, copied) != copied) answer_held(std::move(lock));
 }
 
-void Relay::linger() const {
+void Relay::linger(const Client& client) const {
   const TimePoint deadline = Clock::now() + 3s;
-  while (Clock::now() < deadline && !server_.status().clients.empty()) std::this_thread::sleep_for(5ms);
+  while (Clock::now() < deadline && !server_.status().clients.empty()) client.async_sleep(5ms).wait();
 }
 
 void Relay::answer_or_hold(Call call) {
@@ -59,17 +52,11 @@ void Relay::answer_or_hold(Call call) {
   call.reply(answer);
 }
 
-void Relay::answer_held(std::unique_lock<std::mutex>& lock) {
+void Relay::answer_held(std::unique_lock<std::mutex> lock) {
   std::vector<Call> calls = std::exchange(held_, {});
   const std::string answer = std::to_string(offered_);
   lock.unlock();
   for (Call& call : calls) call.reply(answer);
-  lock.lock();
-}
-
-void Relay::show_signs_of_life() {
-  std::unique_lock lock(mutex_);
-  while (!woken_.wait_for(lock, sign_of_life, [&] { return stopping_; })) answer_held(lock);
 }
 
 RelayLink::RelayLink(const Client& client, const ServiceInfo& relay, Duration patience,
@@ -90,7 +77,7 @@ bool RelayLink::establish() try {
   for (const CopyPart& part : parts_) {
     contents.regions.push_back({.name = std::to_string(part.index), .size = part.source.size, .digest{}});
   }
-  reader_ = ReplicaReader::make(client_, std::move(contents));
+  reader_ = std::make_shared<ReplicaReader>(std::move(contents));
   return true;
 } catch (const Error& error) {
   log(LogLevel::debug, "cannot reach another copier: {}", error.what());

@@ -4,12 +4,11 @@
 // A relay publishes them as "0", "1" and so on. Its one method takes a count of bytes, and answers with how many
 // it has, as soon as that is more or else after a moment. Both are decimal text. With no count it answers at once.
 
-#include <condition_variable>
 #include <longarm/client.hpp>
 #include <longarm/server.hpp>
 #include <mutex>
-#include <thread>
 
+#include "base/ticker.hpp"
 #include "replica/replica_reader.hpp"
 
 namespace longarm::replica {
@@ -31,26 +30,22 @@ class Relay {
   Relay(ServerOptions options, const std::vector<CopyPart>& parts);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
-  ~Relay();
 
-  [[nodiscard]] std::uint64_t server_id() const { return server_.status().id; }
+  [[nodiscard]] std::uint64_t server_id() const { return server_.id(); }
   /// The first `copied` bytes are in place, and won't change.
   void offer(std::uint64_t copied);
   /// Gives followers a short while to fetch the last pieces.
-  void linger() const;
+  void linger(const Client& client) const;
 
  private:
   void answer_or_hold(Call call);
-  void answer_held(std::unique_lock<std::mutex>& lock);
-  void show_signs_of_life();
+  void answer_held(std::unique_lock<std::mutex> lock);
 
   std::mutex mutex_;
-  std::condition_variable woken_;
   std::uint64_t offered_ = 0;
   std::vector<Call> held_;
-  bool stopping_ = false;
   Server server_;  // After all that its handler uses.
-  std::thread ticker_;
+  Ticker signs_of_life_;
 };
 
 /// The reading end.
@@ -72,6 +67,7 @@ class RelayLink {
 
   /// Takes in a new offer, and asks for the next one while the relay lacks anything. It doesn't wait.
   void learn_offer();
+  [[nodiscard]] std::size_t wanted_in_flight() const { return reader_->wanted_in_flight(); }
   /// Only for bytes that have been offered.
   Operation<void> read(std::vector<ReplicaExtent> extents) {
     return reader_->read(std::move(extents), {relay_patience});

@@ -1,209 +1,178 @@
-// The life of a read: its pieces are handed out, come back or arrive, and it ends.
+// The life of a read: it waits its turn, its pieces go to the servers that have room, and those that fail go to others.
 
 #include "replica/replica_reader.hpp"
 
 #include <algorithm>
-#include <limits>
-#include <longarm/gpu.hpp>
+#include <deque>
 
+#include <longarm/gpu.hpp>
 #include "base/error.hpp"
-#include "base/invariant.hpp"
 #include "base/text.hpp"
+#include "base/waiting.hpp"
 
 namespace longarm::replica {
 namespace {
 
-/// How long a read looks for a replica when it has none left.
+/// How long a piece looks for a replica when it has none left.
 constexpr Duration search_time = 5s;
 /// A read of this size doesn't queue behind large ones.
 constexpr std::size_t small_read = 64_KiB;
-
-Source::Filter pieces_of(const std::shared_ptr<ReadJob>& job) {
-  return [&job](const Assignment& assignment) { return assignment.job == job; };
-}
+/// Reads on `local` end at once, so a long one lets the client's other work have a turn after this much.
+constexpr std::size_t bytes_between_turns = 8_MiB;
+/// A publisher resets the connection of a reader that still has a dropped version open, whichever version it is
+/// reading. So a lost connection is worth several tries.
+constexpr unsigned most_resets = 4;
 
 }  // namespace
 
-std::shared_ptr<ReplicaReader> ReplicaReader::make(const Client& client, Contents contents) {
-  auto reader = std::make_shared<ReplicaReader>(client, std::move(contents));
-  reader->sources_.emplace_back(reader->contents_, reader->waker());
-  return reader;
+ReplicaReader::ReplicaReader(Contents contents)
+    : client_(contents.origin.connection.client()), contents_(std::move(contents)) {
+  origin_ = std::make_shared<Source>(*contents_, contents_->origin, std::vector(regions().size(), true));
+  sources_.push_back({origin_});
+  const auto has_digest = [](const RegionInfo& region) { return !region.digest.empty(); };
+  if (!contents_->service.empty() && std::ranges::any_of(regions(), has_digest))
+    service_.emplace(client_, "@" + contents_->service);
 }
 
-ReplicaReader::ReplicaReader(Client client, Contents contents)
-    : client_(std::move(client)), contents_(std::move(contents)), service_(client_, contents_.service) {
-  for (std::size_t region = 0; region < contents_.regions.size(); ++region) spreads_ |= contents_.is_spread(region);
+ReplicaReader::ReplicaReader(const std::vector<std::vector<RemoteRegion>>& copies)
+    : client_(copies.at(0).at(0).client()) {
+  for (const std::vector<RemoteRegion>& of_one : copies) {
+    regions_.push_back(of_one.at(0).info());
+    Sources& sources = sources_.emplace_back();
+    for (const RemoteRegion& copy : of_one) sources.push_back(std::make_shared<Source>(copy));
+  }
 }
 
-Operation<void> ReplicaReader::read(std::vector<ReplicaExtent> extents, const WaitOptions& options) {
-  const bool small = extents.size() == 1 && extents[0].bytes.size() <= small_read;
-  try {
-    for (const ReplicaExtent& extent : extents) {
-      if (extent.region >= contents_.regions.size()) {
-        fail(Errc::invalid_argument, "an extent is of region {}, but these replicas have regions 0 to {}",
-             extent.region, contents_.regions.size() - 1);
+ReplicaReader::~ReplicaReader() {
+  looking_ = {};
+  for (auto& [server_id, operation] : joining_) cancel_in_a_hurry(operation);
+}
+
+bool ReplicaReader::is_spread(std::size_t region) const {
+  return contents_ ? service_ && !regions()[region].digest.empty() : sources_[region].size() > 1;
+}
+
+void ReplicaReader::check_open() const {
+  if (closed_) fail(Errc::cancelled, "the read was cancelled, because its replicas were closed");
+}
+
+Operation<void> ReplicaReader::read(std::vector<ReplicaExtent> extents, WaitOptions options) {
+  const std::shared_ptr<ReplicaReader> alive = shared_from_this();
+  if (closed_) fail(Errc::closed, "these replicas have been closed");
+  for (const ReplicaExtent& extent : extents) {
+    if (extent.region >= regions().size()) {
+      fail(Errc::invalid_argument, "an extent is of region {}, but these replicas have regions 0 to {}", extent.region,
+           regions().size() - 1);
+    }
+    check_extent(extent, regions()[extent.region]);
+  }
+  const Duration timeout = options.timeout.value_or(client_.options().timeout);
+  const bool is_small = extents.size() == 1 && extents[0].bytes.size() <= small_read;
+  PieceCutter cutter(std::move(extents));
+  recruit(std::nullopt);
+  if (is_small) {
+    while (!cutter.empty()) co_await read_piece(cutter.cut(small_read), timeout);
+    co_return;
+  }
+
+  std::deque<Operation<void>> pieces;
+  const AtExit cancel_together([&] {
+    for (Operation<void>& piece : pieces) cancel_in_a_hurry(piece, detail::default_grace);
+  });
+  {
+    const auto place = line_.emplace(line_.end());
+    const AtExit leave_line([&] {
+      line_.erase(place);
+      if (!line_.empty()) line_.front().notify_all();
+    });
+    for (std::size_t since_turn = 0; !cutter.empty();) {
+      check_open();
+      for (; !pieces.empty() && pieces.front().done(); pieces.pop_front()) co_await pieces.front();
+      const bool spread = is_spread(cutter.region());
+      const std::shared_ptr<Source> source = choose_source(cutter.region());
+      if (place != line_.begin() || (source ? !source->has_room(spread) : !pieces.empty())) {
+        co_await place->wait(client_);
+        since_turn = 0;
+      } else if (since_turn >= bytes_between_turns) {
+        co_await client_.async_sleep(0ms);
+        since_turn = 0;
+      } else {
+        Piece piece = cutter.cut(spread ? piece_size : SIZE_MAX);
+        since_turn += piece.size;
+        pieces.push_back(read_piece(std::move(piece), timeout));
+        recruit(std::nullopt);
       }
-      check_extent(extent, contents_.regions[extent.region]);
-    }
-  } catch (const Error& error) {
-    return failed_operation<void>(client_, error);
-  }
-  const Promise<void> promise(client_, {.timeout = Duration::max()});  // Each piece has a deadline of its own.
-  const Job job = std::make_shared<ReadJob>(
-      ReadJob{promise, PieceCutter(std::move(extents)), options.timeout.value_or(client_.options().timeout)});
-  Operation<void> operation = promise.operation([this, alive = shared_from_this(), job] { abandon(job); });
-  submit(job, small);
-  return operation;
-}
-
-void ReplicaReader::submit(const Job& job, bool small) {
-  const std::lock_guard lock(mutex_);
-  if (!job->promise) return;  // Another thread has closed the client.
-  jobs_.insert(job);
-  if (closed_) return fail_job(job, Error(Errc::closed, "these replicas have been closed"));
-  if (!small || hand_out(job, true) != Handout::complete) enqueue(job, false);
-  end_if_over(job);
-  advance();
-}
-
-void ReplicaReader::abandon(const Job& job) {
-  std::vector<Operation<void>> reads;
-  {
-    const std::lock_guard lock(mutex_);
-    job->failure = Error(Errc::cancelled, "the read was cancelled");
-    job->promise.reset();
-    jobs_.erase(job);
-    for (Source& source : sources_) source.withdraw(pieces_of(job), &reads);
-  }
-  reads.clear();
-  wake();
-}
-
-void ReplicaReader::close() {
-  std::vector<Connection> connections;
-  {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-    service_.stop();
-    const Error closing(Errc::cancelled, "the read was cancelled, because its replicas were closed");
-    for (const Job& job : std::set(jobs_)) fail_job(job, closing);
-    for (Source& source : sources_) {
-      source.dismissed = true;
-      if (const auto connection = source.connection()) connections.push_back(*connection);
     }
   }
-  for (const Connection& connection : connections) connection.close();
-  wake();
+  for (Operation<void>& piece : pieces) co_await piece;
 }
 
-void ReplicaReader::advance() {
-  // A piece that fails as it is assigned has no operation to wake the reader.
-  do {
-    collect();
-    hand_out_all();
-  } while (std::any_of(sources_.begin(), sources_.end(), std::mem_fn(&Source::has_ended)));
-  if (!contents_.service.empty() && !closed_) recruit();
-}
-
-void ReplicaReader::collect() {
-  for (Source& source : sources_) {
-    try {
-      source.advance();
-    } catch (const Error& error) {
-      dismiss(source, error);
-    }
-    if (!source.has_ended()) continue;
-    for (Assignment& assignment : source.take_ended()) settle(source, std::move(assignment));
-    rest_if_slow(source);
-  }
-  sources_.remove_if([&](const Source& source) { return source.dismissed && source.idle() && &source != &origin(); });
-}
-
-void ReplicaReader::settle(Source& source, Assignment assignment) {
-  const Job& job = assignment.job;
-  LONGARM_INVARIANT(job->assigned > 0);
-  --job->assigned;
-  if (!assignment.error) {
-    job->stranded_since = never;
-  } else if (!assignment.withdrawn &&
-             (!contents_.is_spread(assignment.piece.region) || assignment.error->origin() == Origin::caller)) {
-    fail_job(job, *assignment.error);
-  } else {
-    if (!assignment.withdrawn) dismiss(source, *assignment.error);
-    job->unassigned.push_back(std::move(assignment.piece));
-    enqueue(job, true);
-  }
-  end_if_over(job);
-}
-
-void ReplicaReader::enqueue(const Job& job, bool in_front) {
-  if (!std::exchange(job->queued, true)) queue_.insert(in_front ? queue_.begin() : queue_.end(), job);
-}
-
-void ReplicaReader::hand_out_all() {
-  stranded_region_.reset();
-  for (auto next = queue_.begin(); next != queue_.end();) {
-    const Job job = *next;
-    const Handout handout = job->failure ? Handout::complete : hand_out(job, false);
-    if (handout == Handout::no_room) return;
-    if (handout == Handout::stranded) {
-      stranded_region_ = job->unassigned.front().region;
-      job->stranded_since = std::min(job->stranded_since, Clock::now());
-      if (Clock::now() < deadline_after(job->stranded_since, std::min(job->timeout, search_time))) {
-        ++next;
+Operation<void> ReplicaReader::read_piece(Piece piece, Duration timeout) {
+  const AtExit make_room([&] {
+    if (!line_.empty()) line_.front().notify_all();
+  });
+  const bool spread = is_spread(piece.region);
+  // A timeout may be the fault of a GPU's busy stream, and not of the server.
+  const bool hurried =
+      spread && std::ranges::none_of(piece.runs, [](const Extent& run) { return is_on_gpu(run.bytes); });
+  std::optional<Error> failure;
+  Duration searched{};
+  for (unsigned resets = 0;;) {
+    check_open();
+    const TimePoint began = Clock::now();
+    const auto time_taken = [&] {
+      return std::min(std::chrono::ceil<Duration>(Clock::now() - began), replica_patience);
+    };
+    if (const std::shared_ptr<Source> source = choose_source(piece.region)) {
+      source->last_turn = ++turn_;
+      const bool has_stand_in = service_ || std::ranges::count(sources_of(piece.region), false, &Source::dismissed) > 1;
+      const Duration patience =
+          hurried && has_stand_in ? std::clamp(timeout / 3, Duration(1), replica_patience) : timeout;
+      const Result<void> read = co_await source->read(piece, patience).as_result();
+      if (read) co_return note_success(*source, piece.region);
+      failure = read.error();
+      if (failure->errc() == Errc::connection_lost && !contents_ && time_taken() < 1s && ++resets < most_resets)
         continue;
-      }
-      fail_job(job, none_left(*stranded_region_));
+      if (!spread || failure->origin() == Origin::caller) throw Error(*failure);
+      dismiss(*source, piece.region, *failure);
+      if (searched > 0ms) searched += time_taken();
+    } else if (!service_) {
+      if (failure) throw Error(*failure);
+      for (const auto& copy : sources_of(piece.region)) copy->dismissed = false;  // They failed an earlier read.
+    } else if (searched < std::min(timeout, search_time)) {
+      recruit(piece.region);
+      co_await source_joined_.wait(client_, std::min<Duration>(timeout, 100ms));
+      searched += std::min<Duration>(time_taken(), 100ms);
+    } else {
+      const RegionInfo& region = regions()[piece.region];
+      fail(last_dismissal_ ? last_dismissal_->errc() : Errc::unreachable,
+           "no server of @{} is left that has region {} with digest {}{}{}", contents_->service, quote(region.name),
+           printable(region.digest), last_dismissal_ ? "; the last one: " : "",
+           last_dismissal_ ? last_dismissal_->what() : "");
     }
-    job->queued = false;
-    next = queue_.erase(next);
   }
 }
 
-ReplicaReader::Handout ReplicaReader::hand_out(const Job& job, bool beyond_windows) {
-  while (!job->unassigned.empty() || !job->cutter.empty()) {
-    if (job->unassigned.empty()) {
-      const bool shared_out = contents_.is_spread(job->cutter.region());
-      job->unassigned.push_back(job->cutter.cut(shared_out ? piece_size : std::numeric_limits<std::size_t>::max()));
-    }
-    const std::size_t region = job->unassigned.front().region;
-    const bool spread = contents_.is_spread(region);
-    Source* source = spread ? choose_source(region) : &origin();
-    if (source == nullptr) return Handout::stranded;
-    if (!source->has_room(spread && !beyond_windows)) return Handout::no_room;
-    // A timeout may be the fault of a GPU's busy stream, and not of the server.
-    const bool hurried = spread && std::ranges::none_of(job->unassigned.front().runs,
-                                                        [](const Extent& run) { return is_on_gpu(run.bytes); });
-    const Duration timeout = hurried ? std::clamp(job->timeout / 3, Duration(1), replica_patience) : job->timeout;
-    ++job->assigned;
-    source->last_turn = ++turn_;
-    source->assign({job, std::move(job->unassigned.front()), timeout});
-    job->unassigned.pop_front();
-  }
-  return Handout::complete;
+RemoteRegion ReplicaReader::open(std::size_t region, WaitOptions options) const {
+  const Holding& origin = contents_->origin;
+  if (origin.folder) return origin.folder->open(contents_->inner_name(region), options);
+  // A handle of its own can be closed without harm to the reader. Once the name has moved, only the reader's is left.
+  Result<RemoteRegion> again =
+      origin.connection.async_open(regions()[region].name, {.timeout = options.timeout}).result();
+  if (!again && again.error().errc() == Errc::not_found) return *origin.first;
+  const RemoteRegion opened = again.value();
+  return opened.info().id == contents_->id ? opened : *origin.first;
 }
 
-void ReplicaReader::fail_job(const Job& job, const Error& error) {
-  if (job->failure) return;
-  job->failure = error;
-  for (Source& source : sources_) source.withdraw(pieces_of(job));
-  end_if_over(job);
-}
-
-void ReplicaReader::end_if_over(const Job& job) {
-  if (!job->promise || job->assigned > 0) return;
-  if (!job->failure && (!job->unassigned.empty() || !job->cutter.empty())) return;
-  job->failure ? job->promise->set_error(*job->failure) : job->promise->set_value();
-  job->promise.reset();
-  jobs_.erase(job);
-}
-
-Error ReplicaReader::none_left(std::size_t index) const {
-  const RegionInfo& region = contents_.regions[index];
-  return make_error(last_dismissal_ ? last_dismissal_->errc() : Errc::unreachable,
-                    "no server of @{} is left that has region {} with digest {}{}{}", contents_.service,
-                    quote(region.name), printable(region.digest), last_dismissal_ ? "; the last one: " : "",
-                    last_dismissal_ ? last_dismissal_->what() : "");
+Operation<void> ReplicaReader::close() {
+  closed_ = true;
+  looking_.cancel();
+  for (auto& [server_id, operation] : joining_) operation.cancel(0ms);
+  origin_->disconnect();
+  for (const auto& source : sources_.front()) source->disconnect();
+  for (Condition& waiting : line_) waiting.notify_all();
+  source_joined_.notify_all();
+  co_return;
 }
 
 }  // namespace longarm::replica

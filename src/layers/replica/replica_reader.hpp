@@ -1,81 +1,74 @@
 #pragma once
 
-#include <deque>
 #include <list>
-#include <map>
-#include <set>
+#include <longarm/replicas.hpp>
+#include <longarm/service.hpp>
 
-#include "base/service_watch.hpp"
-#include "replica/contents.hpp"
 #include "replica/source.hpp"
 
 namespace longarm::replica {
 
-/// One read of `Replicas`. It ends once it has no piece left to give out, or has failed, and no source has one of its.
-struct ReadJob {
-  std::optional<Promise<void>> promise;  ///< Unset once it has ended.
-  PieceCutter cutter;
-  Duration timeout{};
-  std::deque<Piece> unassigned{};  ///< Cut, but with no source. They go before the cutter's.
-  std::size_t assigned = 0;
-  bool queued = false;
-  TimePoint stranded_since = never;  ///< When no source had its next piece, if none of its pieces has arrived since.
-  std::optional<Error> failure{};
-};
-
-/// What stands behind `Replicas`: the servers in use, among which reads are shared out piece by piece. Thread-safe.
-class ReplicaReader final : public StateMachine {
+/// Shares reads among the servers that have the same regions, piece by piece. It follows its client's rule on threads.
+class ReplicaReader : public std::enable_shared_from_this<ReplicaReader> {
  public:
-  static std::shared_ptr<ReplicaReader> make(const Client& client, Contents contents);
-  ReplicaReader(Client client, Contents contents);
+  /// Reads from the server that settled the contents, and from others of its service as they turn up.
+  explicit ReplicaReader(Contents contents);
+  /// Reads each region from any of its copies, which are open. There is at least one of each.
+  explicit ReplicaReader(const std::vector<std::vector<RemoteRegion>>& copies);
+  ReplicaReader(const ReplicaReader&) = delete;
+  ReplicaReader& operator=(const ReplicaReader&) = delete;
+  ~ReplicaReader();
 
   [[nodiscard]] const Client& client() const { return client_; }
-  [[nodiscard]] const Contents& contents() const { return contents_; }
+  /// Only if it was made from them.
+  [[nodiscard]] const Contents& contents() const { return *contents_; }
+  [[nodiscard]] const std::vector<RegionInfo>& regions() const { return contents_ ? contents_->regions : regions_; }
+  /// Whether more than one server may send the region.
+  [[nodiscard]] bool is_spread(std::size_t region) const;
+  /// How many bytes of reads it takes to keep the servers' links full. Thread-safe.
+  [[nodiscard]] std::size_t wanted_in_flight() const { return wanted_in_flight_; }
 
-  Operation<void> read(std::vector<ReplicaExtent> extents, const WaitOptions& options);
-  void close();
+  Operation<void> read(std::vector<ReplicaExtent> extents, WaitOptions options = {});
+  /// As `Replicas::open`.
+  [[nodiscard]] RemoteRegion open(std::size_t region, WaitOptions options = {}) const;
+  Operation<void> close();
 
  private:
-  using Job = std::shared_ptr<ReadJob>;
-  enum class Handout { complete, no_room, stranded };
+  using Sources = std::vector<std::shared_ptr<Source>>;
 
-  void submit(const Job& job, bool small);
-  /// Returns when nothing touches the job's memory.
-  void abandon(const Job& job);
+  Operation<void> read_piece(Piece piece, Duration timeout);
+  void check_open() const;
 
-  void advance() override;
-  void collect();
-  void settle(Source& source, Assignment assignment);
-  void enqueue(const Job& job, bool in_front);
-  void hand_out_all();
-  Handout hand_out(const Job& job, bool beyond_windows);
-  void fail_job(const Job& job, const Error& error);
-  void end_if_over(const Job& job);
-  [[nodiscard]] Error none_left(std::size_t region) const;
+  // The choice of servers, in replica_choice.cpp.
 
-  Source& origin() { return sources_.front(); }
+  Sources& sources_of(std::size_t region) { return sources_[contents_ ? 0 : region]; }
   /// The least loaded of those that have the region. Null if none has.
-  Source* choose_source(std::size_t region);
-  void dismiss(Source& source, const Error& error);
-  void rest_if_slow(Source& source);
-  /// Connects to more replicas as they turn up. For a stranded read it hurries, and forgives those that failed.
-  void recruit();
+  std::shared_ptr<Source> choose_source(std::size_t region);
+  void note_success(Source& source, std::size_t region);
+  void dismiss(Source& source, std::size_t region, const Error& error);
+  /// Looks for more replicas, now and then. For a region that has none left it hurries, and forgives those that failed.
+  void recruit(std::optional<std::size_t> stranded_region);
+  Operation<void> look_for_replicas(std::optional<std::size_t> stranded_region);
+  Operation<void> join(ServiceInfo server);
+  void shun(std::uint64_t server_id, const Error& error);
 
   const Client client_;
-  const Contents contents_;
-  bool spreads_ = false;                        // Whether any region can come from other servers.
-  std::list<Source> sources_;                   // The first is the origin, which stays even when it is dismissed.
-  std::set<Job> jobs_;                          // All that haven't ended.
-  std::deque<Job> queue_;                       // Those with pieces to give out, the oldest first.
-  std::optional<std::size_t> stranded_region_;  // One that a read needs and no source has.
+  const std::optional<Contents> contents_;
+  std::vector<RegionInfo> regions_;
+  std::optional<Service> service_;  // If any region can come from its other servers.
+  std::shared_ptr<Source> origin_;
+  std::vector<Sources> sources_;  // For contents one list, and else one for each region.
   std::size_t turn_ = 0;
+  std::atomic<std::size_t> wanted_in_flight_ = 3 * piece_size;
+  bool closed_ = false;
 
-  ServiceWatch service_;
+  std::list<Condition> line_;  // The reads that have pieces left to start. Only the first may.
+  Condition source_joined_;
   TimePoint looked_up_;
-  WakeTimer search_timer_;
   std::map<std::uint64_t, TimePoint> shunned_until_;  // By server ID.
   std::optional<Error> last_dismissal_;
-  bool closed_ = false;
+  std::map<std::uint64_t, Operation<void>> joining_;
+  Operation<void> looking_;
 };
 
 }  // namespace longarm::replica

@@ -20,21 +20,23 @@ std::size_t index_among(const Contents& contents, const RegionInfo& region) {
 }
 
 /// The region itself, if it is open and has no other source, so that a read needs no sharing out.
-const RemoteRegion* sole_source_of(const Contents& contents, const RegionInfo& region) {
+const RemoteRegion* sole_source_of(const ReplicaReader& reader, const RegionInfo& region) {
+  const Contents& contents = reader.contents();
   const RegionInfo& first = contents.regions[0];
-  const bool sole = !contents.is_spread(0) && region.name == first.name && replica::same_contents(first, region);
+  const bool sole = !reader.is_spread(0) && region.name == first.name && replica::same_contents(first, region);
   return sole ? &*contents.origin.first : nullptr;
 }
 
 }  // namespace
 
 Replicas::Replicas(const Client& client, std::string_view location, OpenOptions options)
-    : reader_(ReplicaReader::make(client, replica::find_contents(client, location, options).wait())) {}
+    : reader_(std::make_shared<ReplicaReader>(replica::find_contents(client, location, options).wait())) {}
+
+const Client& Replicas::client() const { return reader_->client(); }
 
 Operation<Replicas> Replicas::async_open(const Client& client, std::string_view location, OpenOptions options) {
-  return replica::find_contents(client, location, options).then([own = client](Contents contents) {
-    return Replicas(ReplicaReader::make(own, std::move(contents)));
-  });
+  Contents contents = co_await replica::find_contents(client, location, options);
+  co_return Replicas(std::make_shared<ReplicaReader>(std::move(contents)));
 }
 
 const std::vector<RegionInfo>& Replicas::regions() const { return reader_->contents().regions; }
@@ -46,13 +48,13 @@ Transport Replicas::transport() const { return reader_->contents().origin.first-
 std::string Replicas::fallback_reason() const { return reader_->contents().origin.first->fallback_reason(); }
 
 void Replicas::read(const RegionInfo& region, std::uint64_t offset, Bytes into, WaitOptions options) const {
-  if (const RemoteRegion* sole = sole_source_of(reader_->contents(), region)) return sole->read(offset, into, options);
+  if (const RemoteRegion* sole = sole_source_of(*reader_, region)) return sole->read(offset, into, options);
   async_read_strided(region, offset, {}, into, options).wait();
 }
 
 Operation<void> Replicas::async_read(const RegionInfo& region, std::uint64_t offset, Bytes into,
                                      WaitOptions options) const {
-  const RemoteRegion* sole = sole_source_of(reader_->contents(), region);
+  const RemoteRegion* sole = sole_source_of(*reader_, region);
   return sole != nullptr ? sole->async_read(offset, into, options)
                          : async_read_strided(region, offset, {}, into, options);
 }
@@ -65,13 +67,10 @@ void Replicas::read_strided(const RegionInfo& region, std::uint64_t offset, cons
 Operation<void> Replicas::async_read_strided(const RegionInfo& region, std::uint64_t offset,
                                              const std::vector<Stride>& dimensions, Bytes into,
                                              WaitOptions options) const {
-  std::size_t index = 0;
-  try {
-    index = index_among(reader_->contents(), region);
-  } catch (const Error& error) {
-    return failed_operation<void>(reader_->client(), error);
-  }
-  return reader_->read({{index, offset, into, dimensions}}, options);
+  std::vector<ReplicaExtent> extents(1);
+  extents[0] = {index_among(reader_->contents(), region), offset, into, dimensions};
+  Operation<void> reading = reader_->read(std::move(extents), options);
+  co_await reading;
 }
 
 void Replicas::read_many(std::span<const ReplicaExtent> extents, WaitOptions options) const {
@@ -83,17 +82,9 @@ Operation<void> Replicas::async_read_many(std::span<const ReplicaExtent> extents
 }
 
 RemoteRegion Replicas::open(const RegionInfo& region, WaitOptions options) const {
-  const Contents& contents = reader_->contents();
-  const std::size_t index = index_among(contents, region);
-  if (contents.origin.folder) return contents.origin.folder->open(contents.inner_name(index), options);
-  // A handle of its own can be closed without harm to the reader. Once the name has moved, only the reader's is left.
-  Result<RemoteRegion> again =
-      contents.origin.connection.async_open(region.name, {.timeout = options.timeout}).result();
-  if (!again && again.error().errc() == Errc::not_found) return *contents.origin.first;
-  const RemoteRegion opened = again.value();
-  return opened.info().id == contents.id ? opened : *contents.origin.first;
+  return reader_->open(index_among(reader_->contents(), region), options);
 }
 
-void Replicas::close() const { reader_->close(); }
+void Replicas::close() const { reader_->close().wait(); }
 
 }  // namespace longarm

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/invariant.hpp"
 #include "base/text.hpp"
 
 namespace longarm::replica {
@@ -14,151 +13,94 @@ constexpr std::size_t most_pieces = 256;
 /// Beyond this many open regions, those that no piece needs are closed.
 constexpr std::size_t most_open = 2 * most_pieces;
 
+[[noreturn]] void fail_other_contents(const Connection& server, std::string_view name) {
+  fail(Errc::stale, "{} on {} has other contents than those being read; start again to read the new ones", quote(name),
+       server.info().peer);
+}
+
 }  // namespace
 
-Source::Source(const Contents& contents, Waker waker)
-    : contents_(contents),
-      server_id_(contents.origin.connection.info().server_id),
-      waker_(std::move(waker)),
-      holding_(contents.origin),
-      has_(contents.regions.size(), true) {}
+Source::Source(const Contents& contents, Holding holding, std::vector<bool> has)
+    : client_(holding.connection.client()),
+      contents_(&contents),
+      holding_(std::move(holding)),
+      server_id_(holding_->connection.info().server_id),
+      has_(std::move(has)) {}
 
-Source::Source(const Contents& contents, std::uint64_t server_id, Operation<Connection> connecting, Waker waker)
-    : contents_(contents), server_id_(server_id), waker_(std::move(waker)) {
-  connecting_.start(std::move(connecting), waker_);
-}
-
-bool Source::has_room(bool spread) const {
-  return active_.size() < most_pieces && (!spread || in_flight_ < window_.size());
-}
-
-std::optional<Connection> Source::connection() const {
-  return holding_ ? std::optional(holding_->connection) : std::nullopt;
-}
-
-void Source::advance() {
-  if (!joined()) return join();
-  for (auto next = active_.begin(); next != active_.end();) {
-    const auto assignment = next++;
-    if (!assignment->read) {
-      start_if_open(assignment);
-    } else if (assignment->read->done()) {
-      take_outcome(assignment);
-    }
-  }
-  close_unused();
-}
-
-void Source::join() {
-  if (connecting_.ended()) {
-    const Connection& connection = holding_.emplace(Holding{connecting_.take()}).connection;
-    const OpenOptions options{.timeout = replica_patience};
-    if (contents_.origin.folder) {
-      opening_folder_.start(connection.async_open_folder(contents_.name + "/", options), waker_);
-    } else {
-      opening_region_.start(connection.async_open(contents_.name, options), waker_);
-    }
-  }
+Operation<std::shared_ptr<Source>> Source::join(Connection server, const Contents& contents) {
+  Holding holding{server};
+  const OpenOptions options{.timeout = replica_patience};
   std::vector<bool> has;
-  if (opening_region_.ended()) {
-    has = {same_contents(holding_->first.emplace(opening_region_.take()).info(), contents_.regions[0])};
-  } else if (opening_folder_.ended()) {
-    const std::vector<RegionInfo>& theirs = holding_->folder.emplace(opening_folder_.take()).regions();
-    for (std::size_t index = 0; index < contents_.regions.size(); ++index) {
-      const RegionInfo* found = find_region(theirs, contents_.inner_name(index));
-      has.push_back(found != nullptr && same_contents(*found, contents_.regions[index]));
+  if (contents.origin.folder) {
+    const std::string name = contents.name + "/";
+    holding.folder = co_await server.async_open_folder(name, options);
+    for (std::size_t index = 0; index < contents.regions.size(); ++index) {
+      const RegionInfo* found = find_region(holding.folder->regions(), contents.inner_name(index));
+      has.push_back(found != nullptr && same_contents(*found, contents.regions[index]));
     }
   } else {
-    return;
+    holding.first = co_await server.async_open(contents.name, options);
+    has.push_back(same_contents(holding.first->info(), contents.regions[0]));
   }
-  if (std::find(has.begin(), has.end(), true) == has.end()) fail_other_contents(contents_.name);
-  has_ = std::move(has);
+  if (std::ranges::count(has, true) == 0) fail_other_contents(server, contents.name);
+  co_return std::make_shared<Source>(contents, std::move(holding), std::move(has));
 }
 
-void Source::assign(Assignment assignment) {
-  const std::size_t index = assignment.piece.region;
-  LONGARM_INVARIANT(has(index));
-  ++opened_[index].users;
-  if (contents_.is_spread(index)) in_flight_ += assignment.piece.size;
-  start_if_open(active_.insert(active_.end(), std::move(assignment)));
+bool Source::has_room(bool within_window) const {
+  return pieces_ < most_pieces && (!within_window || in_flight_ < window());
 }
 
-void Source::start_if_open(Assignments::iterator assignment) try {
-  const RemoteRegion* region = open(assignment->piece.region, assignment->timeout);
-  if (region == nullptr) return;
-  assignment->started = Clock::now();
-  assignment->read.emplace(assignment->piece.read_from(*region, assignment->timeout)).on_ready(waker_);
-} catch (const Error& error) {
-  end(assignment, error);
+Operation<void> Source::read(const Piece& piece, Duration timeout) {
+  ++pieces_;
+  in_flight_ += piece.size;
+  const AtExit unload([&] {
+    --pieces_;
+    in_flight_ -= piece.size;
+  });
+  std::optional<RemoteRegion> region = only_ ? only_ : piece.region == 0 ? holding_->first : std::nullopt;
+  if (!region) region = co_await open(piece.region, timeout);
+  const TimePoint started = Clock::now();
+  co_await piece.read_from(*region, timeout);
+  note_arrival(piece.size, started);
 }
 
-const RemoteRegion* Source::open(std::size_t index, Duration timeout) {
-  if (index == 0 && holding_->first) return &*holding_->first;
-  OpenedRegion& opened = opened_.at(index);
-  const RegionInfo& wanted = contents_.regions[index];
-  if (!opened.region && !opened.opening.started()) {
-    opened.opening.start(holding_->folder ? holding_->folder->async_open(contents_.inner_name(index), {timeout})
-                                          : holding_->connection.async_open(wanted.name, {.timeout = timeout}),
-                         waker_);
+Operation<RemoteRegion> Source::open(std::size_t index, Duration timeout) {
+  while (opened_.contains(index)) {
+    if (opened_[index]) co_return *opened_[index];
+    co_await one_opened_.wait(client_);
   }
-  if (opened.opening.ended()) {
-    RemoteRegion region = opened.opening.take();
-    if (!same_contents(region.info(), wanted)) fail_other_contents(wanted.name);
-    opened.region = std::move(region);
-  }
-  return opened.region ? &*opened.region : nullptr;
+  if (opened_.size() >= most_open) std::erase_if(opened_, [](const auto& known) { return known.second.has_value(); });
+  opened_[index];
+  const AtExit tell([&] {
+    if (!opened_[index]) opened_.erase(index);
+    one_opened_.notify_all();
+  });
+  const RegionInfo& wanted = contents_->regions[index];
+  Operation<RemoteRegion> opening = holding_->folder
+                                        ? holding_->folder->async_open(contents_->inner_name(index), {timeout})
+                                        : holding_->connection.async_open(wanted.name, {.timeout = timeout});
+  const RemoteRegion region = co_await opening;
+  if (!same_contents(region.info(), wanted)) fail_other_contents(holding_->connection, wanted.name);
+  opened_[index] = region;
+  co_return region;
 }
 
-void Source::fail_other_contents(std::string_view name) const {
-  fail(Errc::stale, "{} on {} has other contents than those being read; start again to read the new ones", quote(name),
-       holding_->connection.info().peer);
-}
-
-void Source::take_outcome(Assignments::iterator assignment) {
-  try {
-    outcome_of(*std::exchange(assignment->read, std::nullopt));
-  } catch (const Error& error) {
-    return end(assignment, error);
-  }
-  if (contents_.is_spread(assignment->piece.region)) note_arrival(*assignment);
-  end(assignment, std::nullopt);
-}
-
-void Source::note_arrival(const Assignment& assignment) {
+void Source::note_arrival(std::size_t size, TimePoint started) {
   const TimePoint now = Clock::now();
-  window_.note(assignment.piece.size, assignment.started, now);
-  if (assignment.piece.size > piece_size / 2) {
+  window_.note(size, started, now);
+  if (size > piece_size / 2) {
     if (timed_ == 32) {
       busy_ /= 2;
       timed_ /= 2;
     }
-    busy_ += now - std::max(assignment.started, last_arrival_);
+    busy_ += now - std::max(started, last_arrival_);
     ++timed_;
   }
   last_arrival_ = now;
 }
 
-void Source::end(Assignments::iterator assignment, std::optional<Error> error) {
-  LONGARM_INVARIANT(!assignment->read);
-  --opened_.at(assignment->piece.region).users;
-  if (contents_.is_spread(assignment->piece.region)) in_flight_ -= assignment->piece.size;
-  assignment->error = std::move(error);
-  ended_.splice(ended_.end(), active_, assignment);
-}
-
-void Source::withdraw(const Filter& wanted, std::vector<Operation<void>>* reads) {
-  for (auto next = active_.begin(); next != active_.end();) {
-    const auto assignment = next++;
-    if (!wanted(*assignment)) continue;
-    assignment->withdrawn = true;
-    if (assignment->read) assignment->read->cancel();
-    if (assignment->read && reads != nullptr) reads->push_back(*std::exchange(assignment->read, std::nullopt));
-    if (!assignment->read) end(assignment, Error(Errc::cancelled, "the piece was withdrawn"));
-  }
-}
-
-void Source::close_unused() {
-  if (opened_.size() > most_open) std::erase_if(opened_, [](const auto& opened) { return opened.second.users == 0; });
+void Source::disconnect() const {
+  if (holding_) holding_->connection.close();
 }
 
 }  // namespace longarm::replica

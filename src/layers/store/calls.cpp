@@ -27,15 +27,17 @@ Names::Names(std::string_view name)
       region(store + std::string(region_suffix)),
       put("store.put:" + store),
       erase("store.erase:" + store),
-      hits("store.hits:" + store) {
+      hits("store.hits:" + store),
+      label("store:" + printable(store)) {
   check_store_name(name);
 }
 
-std::string CallArgs::encode(std::string_view key, const Hits& hits) {
+std::string CallArgs::encode(std::string_view key, Epoch epoch, const Hits& hits) {
   std::string args;
-  args.reserve(1 + key.size() + sizeof hits.count + hits.slot_count * sizeof(Slot));
+  args.reserve(1 + key.size() + sizeof epoch + sizeof hits.count + hits.slot_count * sizeof(Slot));
   args += static_cast<char>(key.size());
   args += key;
+  args += ConstBytes(&epoch, sizeof epoch).text();
   args += ConstBytes(&hits.count, sizeof hits.count).text();
   args += ConstBytes(std::span(hits.slots).first(hits.slot_count)).text();
   return args;
@@ -44,14 +46,22 @@ std::string CallArgs::encode(std::string_view key, const Hits& hits) {
 CallArgs CallArgs::decode(ConstBytes args) {
   CallArgs request;
   const std::size_t key_size = args.empty() ? 0 : static_cast<std::size_t>(args[0]);
-  const std::size_t slots_at = 1 + key_size + sizeof request.hits.count;
+  const std::size_t slots_at = 1 + key_size + sizeof request.epoch + sizeof request.hits.count;
   if (key_size > max_key_size || args.size() < slots_at) fail(Errc::protocol, "these aren't a store's arguments");
   request.key = args.text().substr(1, key_size);
-  std::memcpy(&request.hits.count, args.data() + 1 + key_size, sizeof request.hits.count);
+  std::memcpy(&request.epoch, args.data() + 1 + key_size, sizeof request.epoch);
+  std::memcpy(&request.hits.count, args.data() + 1 + key_size + sizeof request.epoch, sizeof request.hits.count);
   request.hits.slot_count =
       static_cast<std::uint32_t>(std::min((args.size() - slots_at) / sizeof(Slot), Hits::most_slots));
   std::memcpy(request.hits.slots.data(), args.data() + slots_at, request.hits.slot_count * sizeof(Slot));
   return request;
+}
+
+Answer Answer::decode(std::string_view result) {
+  Answer answer;
+  if (result.size() < sizeof answer) fail(Errc::protocol, "a store's answer is too short");
+  std::memcpy(&answer, result.data(), sizeof answer);
+  return answer;
 }
 
 }  // namespace longarm::store

@@ -18,15 +18,22 @@ struct Names {
 
   std::string store;
   std::string region;
-  std::string put;    ///< The input is the value, and the result its `Located`.
-  std::string erase;  ///< The result is one byte: 1 if the key was stored.
-  std::string hits;   ///< With no key.
+  std::string put;  ///< The input is the value.
+  std::string erase;
+  std::string hits;   ///< With no key. It also renews the client's lease.
+  std::string label;  ///< In the server's registry entry.
 };
+
+/// Changes whenever a server's view of who owns what does.
+using Epoch = std::uint64_t;
+/// From a client that named this server alone, or of an immutable store. Its calls are never refused.
+inline constexpr Epoch no_epoch = 0;
 
 /// A client's hits since its last report.
 struct Hits {
   /// What fits in a call's arguments beside the longest key.
-  static constexpr std::size_t most_slots = (max_args_size - 1 - max_key_size - sizeof(std::uint32_t)) / sizeof(Slot);
+  static constexpr std::size_t most_slots =
+      (max_args_size - 1 - max_key_size - sizeof(Epoch) - sizeof(std::uint32_t)) / sizeof(Slot);
 
   std::uint32_t count = 0;  ///< It may be more than the slots.
   std::uint32_t slot_count = 0;
@@ -36,11 +43,31 @@ struct Hits {
 /// The arguments of all three.
 struct CallArgs {
   std::string_view key;
+  Epoch epoch = no_epoch;  ///< The latest that the client has heard of.
   Hits hits;
 
-  static std::string encode(std::string_view key, const Hits& hits);
+  static std::string encode(std::string_view key, Epoch epoch, const Hits& hits);
   /// Throws `protocol`.
   static CallArgs decode(ConstBytes args);
+};
+
+enum class Verdict : std::uint32_t {
+  done,
+  absent,       ///< For an erase: the key wasn't stored.
+  other_epoch,  ///< Send it again, with the epoch of this answer.
+  not_owner,
+  not_settled,  ///< The server is joining, or has lost touch with the registry.
+};
+
+/// The result of all three.
+struct Answer {
+  Verdict verdict = Verdict::done;
+  std::uint32_t lease_ms = 0;  ///< No other server takes over this one's keys behind its back for this long.
+  Epoch epoch = no_epoch;
+  Located stored{};  ///< For a put that is done.
+
+  /// Throws `protocol`.
+  static Answer decode(std::string_view result);
 };
 
 }  // namespace longarm::store

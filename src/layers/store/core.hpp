@@ -9,22 +9,19 @@ namespace longarm::store {
 /// What is behind a Store.
 struct Core {
   /// Throws `invalid_argument`.
-  Core(const Client& its_client, std::string address, std::string_view name, const StoreOptions& options)
-      : client(its_client),
-        names(name),
+  Core(const Client& client, std::string_view address, std::string_view name, const StoreOptions& options)
+      : names(name),
         timeout(options.server_timeout),
-        membership(std::make_shared<Membership>(client, std::move(address), names, timeout)),
-        known(options.remembered_keys) {}
+        known(options.remembered_keys),
+        membership(client, address, names, timeout) {}
+
+  [[nodiscard]] const Client& client() const { return membership.client(); }
 
   const unsigned born = fork_generation();
-  const Client client;
   const Names names;
   const Duration timeout;
-  const std::shared_ptr<Membership> membership;
   KnownEntries known;
+  Membership membership;
 };
-
-/// Ends once one of the store's servers has answered.
-Operation<void> await_store(const std::shared_ptr<Core>& core, std::string location);
 
 }  // namespace longarm::store

@@ -4,10 +4,16 @@
 #include <list>
 #include <mutex>
 
+#include <unistd.h>
+#include <longarm/service.hpp>
+#include "base/descriptor.hpp"
+#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/host.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/ticker.hpp"
 #include "base/units.hpp"
 #include "store/table.hpp"
 
@@ -21,9 +27,16 @@ class Host : public std::enable_shared_from_this<Host> {
         layout_(layout),
         region_(resident_region(layout.values_offset + layout.capacity)),
         values_(server.pin(region_.bytes().subspan(layout.values_offset), std::make_shared<Region>(region_))),
-        table_(layout, region_.bytes()) {}
+        table_(layout, region_.bytes()),
+        ownership_(server.id()) {}
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  ~Host() {
+    if (service_) service_->client().close();  // So that the ticker doesn't wait for the registry.
+  }
 
   void serve(Server& server) {
+    if (!server.options().name.empty()) prepare_to_join(server);
     const auto self = shared_from_this();
     const HandlerOptions for_writers{.places_input = true, .region = names_.region};
     const HandlerOptions for_readers{.places_input = true, .region = names_.region, .access = Access::read};
@@ -35,6 +48,8 @@ class Host : public std::enable_shared_from_this<Host> {
     server.handle(
         names_.hits, [self](Call call) { self->count_hits(std::move(call)); }, for_readers);
     server.publish(names_.region, region_);
+    if (entry_) entry_->set_label(names_.label, label_.encode());
+    if (service_) ticker_.emplace("longarm-store", 0ms, [this] { return follow_registry(); });
   }
 
   [[nodiscard]] StoreStatus status() const {
@@ -44,6 +59,12 @@ class Host : public std::enable_shared_from_this<Host> {
   }
 
  private:
+  struct Key {
+    Fingerprint fingerprint;
+    KeyHash hash = 0;
+    Epoch epoch = no_epoch;  ///< Of the call.
+  };
+
   /// A put whose value is on its way. If it never gets there, its reservation is given back.
   struct Arrival {
     ~Arrival() {
@@ -52,12 +73,12 @@ class Host : public std::enable_shared_from_this<Host> {
 
     std::shared_ptr<Host> host;  // Null once the table has the reservation.
     Table::Reservation reservation;
-    Fingerprint key;
+    Key key;
   };
 
   struct Put {
     Call call;
-    Fingerprint key;
+    Key key;
     std::optional<Table::Reservation> reservation{};
   };
 
@@ -69,19 +90,83 @@ class Host : public std::enable_shared_from_this<Host> {
     return region;
   }
 
+  void prepare_to_join(Server& server) {
+    std::array<char, 256> host_name{};
+    check(gethostname(host_name.data(), host_name.size() - 1), "find this host's name");
+    label_ = {.immutable = layout_.immutable != 0, .host = quick_hash(std::string_view(host_name.data()))};
+    entry_ = server.registry_entry();
+    if (label_.immutable) return;
+    ClientOptions options = server.client_options();
+    options.shared = true;
+    service_.emplace(Client(options), "@" + server.options().name, true);
+  }
+
+  /// One round of keeping up with the registry. Returns the pause before the next.
+  Duration follow_registry() try {
+    const RegistryLease lease = entry_->lease();
+    if (lease.ended) return Duration::max();
+    if (lease.term == 0) return 10ms;
+    std::unique_lock lock(mutex_);
+    if (ownership_.note_term(lease.term)) pause_ = shortest_pause;
+    lock.unlock();
+    publish_label();
+    if (lease.left > 0ms) adopt(members_of(service_->servers(0ms), names_.label));
+    publish_label();
+    return std::exchange(pause_, std::min(pause_ * 2, ownership_.is_settled() ? Service::usual_age : 100ms));
+  } catch (const std::exception& error) {
+    log(LogLevel::debug, "store {} cannot list its servers: {}", quote(names_.store), error.what());
+    return Service::usual_age;
+  }
+
+  void adopt(Members members) {
+    constexpr std::uint64_t slots_at_once = 4096;  // Puts wait meanwhile.
+    std::unique_lock lock(mutex_);
+    if (!ownership_.begin_adopting(std::move(members))) return;
+    for (std::uint64_t slot = 0; ownership_.is_changing() && slot < layout_.slots(); slot += slots_at_once) {
+      table_.sweep(static_cast<Slot>(slot), static_cast<Slot>(std::min(slot + slots_at_once, layout_.slots())),
+                   [this](KeyHash key) { return ownership_.keeps(key); });
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    }
+    ownership_.end_adopting();
+  }
+
+  // Only the ticker changes `ownership_`, so it may read that with no lock.
+  void publish_label() {
+    label_.term = ownership_.term();
+    label_.adopted = ownership_.adopted();
+    entry_->set_label(names_.label, label_.encode());
+  }
+
+  [[nodiscard]] Key key_of(const CallArgs& request) const {
+    return {layout_.fingerprint(request.key), hash_key(request.key), request.epoch};
+  }
+
+  /// Under the lock.
+  [[nodiscard]] Answer judge(const Key& key) const {
+    if (key.epoch == no_epoch || !service_) return {};
+    const RegistryLease lease = entry_->lease();
+    return {ownership_.judge(key.hash, key.epoch, lease),
+            static_cast<std::uint32_t>(ownership_.read_lease(lease).count()), ownership_.epoch()};
+  }
+
   void start_put(Call call) {
     const CallArgs request = CallArgs::decode(call.args());
     check_key(request.key);
     if (call.input_size() > std::min<std::uint64_t>(layout_.capacity, max_value_size)) {
       return call.fail(fmt::format("a value of {} is too large for this store", format_size(call.input_size())));
     }
-    Put put{std::move(call), layout_.fingerprint(request.key)};
-    {
-      const std::lock_guard lock(mutex_);
-      table_.count(request.hits);
-      put.reservation = table_.reserve(put.call.input_size());
-      if (!put.reservation) return waiting_.push_back(std::move(put));
+    Put put{std::move(call), key_of(request)};
+    std::unique_lock lock(mutex_);
+    table_.count(request.hits);
+    if (Answer answer = judge(put.key); answer.verdict != Verdict::done) {
+      lock.unlock();
+      return put.call.reply(bytes_of(answer));
     }
+    put.reservation = table_.reserve(put.call.input_size());
+    if (!put.reservation) return waiting_.push_back(std::move(put));
+    lock.unlock();
     receive(std::move(put));
   }
 
@@ -97,11 +182,17 @@ class Host : public std::enable_shared_from_this<Host> {
 
   void commit(const Arrival& arrival, Call call) {
     const ConstBytes value = values_.bytes().subspan(arrival.reservation.start, arrival.reservation.size);
-    const std::uint64_t checksum = value.size() <= longest_checksummed ? checksum_of(arrival.key, value) : 0;
+    const std::uint64_t checksum =
+        value.size() <= longest_checksummed ? checksum_of(arrival.key.fingerprint, value) : 0;
     std::unique_lock lock(mutex_);
-    Located stored = table_.commit(arrival.reservation, arrival.key, checksum);
+    Answer answer = judge(arrival.key);  // Again, since the value may have taken long.
+    if (answer.verdict == Verdict::done) {
+      answer.stored = table_.commit(arrival.reservation, arrival.key.fingerprint, checksum, arrival.key.hash);
+    } else {
+      table_.release(arrival.reservation);
+    }
     resume_waiting(std::move(lock));
-    call.reply(bytes_of(stored));
+    call.reply(bytes_of(answer));
   }
 
   void abandon(const Table::Reservation& reservation) {
@@ -133,21 +224,25 @@ class Host : public std::enable_shared_from_this<Host> {
 
   void erase(Call call) {
     const CallArgs request = CallArgs::decode(call.args());
-    const Fingerprint key = layout_.fingerprint(request.key);
+    const Key key = key_of(request);
     std::unique_lock lock(mutex_);
     table_.count(request.hits);
-    std::uint8_t was_stored = table_.erase(key) ? 1 : 0;
+    Answer answer = judge(key);
+    if (answer.verdict == Verdict::done && !table_.erase(key.fingerprint)) answer.verdict = Verdict::absent;
     lock.unlock();
-    call.reply(bytes_of(was_stored));
+    call.reply(bytes_of(answer));
   }
 
   void count_hits(Call call) {
     const CallArgs request = CallArgs::decode(call.args());
     std::unique_lock lock(mutex_);
     table_.count(request.hits);
+    Answer answer = judge({.fingerprint{}, .epoch = request.epoch});
     lock.unlock();
-    call.reply();
+    call.reply(bytes_of(answer));
   }
+
+  static constexpr Duration shortest_pause = 2ms;
 
   const unsigned born_ = fork_generation();
   const Names names_;
@@ -159,6 +254,13 @@ class Host : public std::enable_shared_from_this<Host> {
   Table table_;
   // A cancelled call counts against its client's quota until it is dropped, so no client can make this long.
   std::list<Put> waiting_;
+  Ownership ownership_;
+
+  std::optional<RegistryEntry> entry_;
+  std::optional<Service> service_;  // Unless the store is immutable, or its server has no name.
+  Label label_;
+  Duration pause_ = shortest_pause;
+  std::optional<Ticker> ticker_;
 };
 
 }  // namespace store
@@ -168,7 +270,9 @@ StoreHost::StoreHost(Server& server, std::string_view name, std::uint64_t capaci
   if (std::ranges::count(regions, store::Names(name).region, &RegionInfo::name) > 0) {
     fail(Errc::invalid_argument, "the server has a store {} already", quote(name));
   }
-  host_ = make_process_owned<store::Host>(server, name, store::Layout::plan(capacity, options.max_keys));
+  store::Layout layout = store::Layout::plan(capacity, options.max_keys);
+  layout.immutable = options.immutable ? 1 : 0;
+  host_ = make_process_owned<store::Host>(server, name, layout);
   host_->serve(server);
 }
 

@@ -7,123 +7,85 @@
 
 namespace longarm::store {
 
-Job::Job(std::shared_ptr<Core> its_core, bool needs_server)
-    : core(std::move(its_core)), needs_server_(needs_server), promise_(core->client, {Duration::max()}) {}
+namespace {
 
-Operation<void> Job::start() {
-  Operation<void> operation = promise_.operation([self = shared_from_this(), this] { stop(); });
-  wake();
-  return operation;
-}
+/// A GPU's stream gets the client's whole timeout, and not just a server's.
+bool is_stream_busy(const Error& error) { return error.origin() == Origin::caller && error.errc() == Errc::timed_out; }
 
-void Job::stop() {
-  {
-    std::list<Trip> running;  // Dropping them waits, so that is done outside the lock.
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(ended_, true)) return;
-    membership_change_.give_up();
-    running.swap(trips_);
-    for (Trip& trip : running) trip.operation.cancel();
-  }
-  wind_up();
-}
+}  // namespace
 
-void Job::advance() {
-  if (ended_) return;
-  const auto attempt = [this](const auto& work) {
-    try {
-      work();
-    } catch (const Error& error) {
-      if (!failure_) failure_ = error;
-    } catch (const std::bad_alloc&) {
-      if (!failure_) failure_.emplace(Errc::host_limit, "there is no memory for the values; get fewer at a time");
+Operation<void> Job::run() {
+  Membership& membership = core.membership;
+  if (membership.is_closed()) fail(Errc::closed, "this store has been closed");
+  if (membership.has_old_list() || (writes_ && membership.servers().empty())) co_await membership.refresh_list();
+  Operation<void> upkeep = membership.needs_upkeep() ? membership.keep_up() : Operation<void>();
+
+  Duration waited{};
+  for (unsigned round = 0;; ++round) {
+    if (membership.is_closed()) fail(Errc::cancelled, "the store was closed");
+    if (membership.servers().empty()) {
+      if (!writes_ || std::ranges::count(done, false) == 0) break;
+      obstacle = membership.obstacle();
+      give_up();
     }
-  };
-  for (auto trip = trips_.begin(); trip != trips_.end();) {
-    if (!trip->operation.done()) {
-      ++trip;
-      continue;
-    }
-    attempt([&] { finish_trip(*trip); });
-    trip = trips_.erase(trip);
+    const TimePoint began = coarse_now();
+    std::vector<Part> parts = split_by_server();
+    for (Part& part : parts) part.sending = send_part(part);
+    for (Part& part : parts) co_await part.sending;
+    if (std::ranges::count(done, false) == 0) break;
+
+    if (!writes_ && !is_stream_busy(*obstacle) && round > membership.servers().size() + 1) break;
+    if (writes_ && !membership.checks_owner() && membership.has_left_out_all()) give_up();
+    // The first tries follow at once: the key's server may only have reconnected, or changed its epoch.
+    const Duration pause = round < 2 || !writes_ ? 0ms : std::min<Duration>(1ms * (1U << std::min(round, 7U)), 100ms);
+    // A round may have taken long because nobody ran the client.
+    waited += pause + std::min(std::chrono::ceil<Duration>(coarse_now() - began), core.timeout);
+    if (round > 0 && waited >= client().options().timeout) give_up();
+    co_await client().async_sleep(pause);
+    if (writes_ && membership.checks_owner() && round > 0) co_await membership.refresh_list();
   }
-  if (!failure_) {
-    attempt([this] {
-      route();
-      for (Part& part : parts_) start_trips(part);
-    });
-  }
-  if (!trips_.empty() || (!failure_ && !unrouted_.empty())) return;
-  ended_ = true;
-  membership_change_.give_up();
-  attempt([this] { wind_up(); });
-  failure_ ? promise_.set_error(*failure_) : promise_.set_value();
+  co_await when_all(upkeep);
 }
 
-void Job::finish_trip(Trip& trip) {
-  Part& part = *trip.part;
-  --part.trips;
-  part.bytes -= trip.bytes;
-  try {
-    outcome_of(std::move(trip.operation));
-    if (!failure_) receive(trip);
-  } catch (const Error& error) {
-    if (!part.shard->retired()) {
-      if (error.origin() == Origin::caller || error.errc() == Errc::handler_failed) throw;
-      core->membership->report_failure(*part.shard, error);
-      last_loss_ = error;
-    }
-    // The queue may have some of them by now, and no item may be on two trips at once.
-    std::ranges::sort(trip.items);
-    std::erase_if(part.queue, [&](Item item) { return std::ranges::binary_search(trip.items, item); });
-    unrouted_.insert(unrouted_.end(), trip.items.begin(), trip.items.end());
-    unrouted_.insert(unrouted_.end(), part.queue.begin(), part.queue.end());
-    part.queue.clear();
-    if (!std::exchange(part.lost, true)) ++shards_lost_;
+std::vector<Job::Part> Job::split_by_server() {
+  std::vector<Part> parts;
+  for (Item item = 0; item < done.size(); ++item) {
+    if (done[item]) continue;
+    std::shared_ptr<ServerLink> server = core.membership.server_for(key_of(item));
+    auto part = std::ranges::find(parts, server, &Part::server);
+    if (part == parts.end()) part = parts.insert(part, Part{std::move(server)});
+    part->items.push_back(item);
   }
+  return parts;
 }
 
-void Job::route() {
-  if (unrouted_.empty()) return;
-  const bool first = !std::exchange(routed_before_, true);
-  const std::vector<Item> items = std::exchange(unrouted_, {});
-  // Servers that take connections, and then fail on each, must not keep it going for ever.
-  const bool gave_up = shards_lost_ > 0 && shards_lost_ > 2 * core->membership->size() + 2;
-  bool any_unserved = gave_up;
-  const auto place = [&](std::size_t index, Membership::Owner owner) {
-    if (owner.undecided) return unrouted_.push_back(items[index]);
-    if (!owner.shard) return void(any_unserved = true);
-    assign(items[index], *owner.shard);
-    auto part = std::ranges::find(parts_, owner.shard, &Part::shard);
-    if (part == parts_.end()) part = parts_.insert(part, Part{std::move(owner.shard)});
-    part->queue.push_back(items[index]);
-  };
-  try {
-    const auto key_at = [&](std::size_t index) { return key_of(items[index]); };
-    if (auto change = core->membership->route(gave_up ? 0 : items.size(), first && needs_server_, key_at, place)) {
-      membership_change_.start(std::move(*change), waker());
-    }
-  } catch (const Error& error) {
-    if (error.errc() == Errc::closed && !first) fail(Errc::cancelled, "the store was closed");
-    throw;
+Operation<void> Job::send_part(Part& part) {
+  Membership& membership = core.membership;
+  ServerLink& server = *part.server;
+  if (!server.store) co_await membership.await_store(server, writes_);
+  const std::shared_ptr<OpenStore> store = server.store;
+  if (!store) {
+    obstacle = server.problem.value_or(Error(Errc::connection_lost, "the connection was lost"));
+    const bool has_stand_in = !membership.checks_owner() && !membership.has_left_out_all();
+    if (has_stand_in || !server.problem) co_return;
+    // Only time mends a server that is away. A token that it refuses, or a store that it lacks, stays so.
+    if (writes_ && (obstacle->origin() == Origin::caller || obstacle->errc() == Errc::not_found)) give_up();
+    for (const Item item : part.items) done[item] = !writes_;
+    co_return;
   }
-  if (any_unserved && needs_server_) {
-    fail(Errc::unreachable, "no server of store {} answers: {}", quote(core->names.store),
-         (gave_up && last_loss_ ? *last_loss_ : core->membership->obstacle()).what());
-  }
+  const Result<void> sent = co_await send(server, *store, part.items).as_result();
+  if (sent) co_return;
+  obstacle = sent.error();
+  if (is_stream_busy(*obstacle)) co_return;
+  if (obstacle->origin() == Origin::caller || obstacle->errc() == Errc::handler_failed) throw Error(*obstacle);
+  membership.report_failure(server, *store, *obstacle);
 }
 
-void Job::start_trips(Part& part) {
-  while (!part.queue.empty() && (part.trips == 0 || has_room(part))) {
-    std::list<Trip> started(1);
-    Trip& trip = started.front();
-    trip.part = &part;
-    send(trip);
-    trip.operation.on_ready(waker());
-    ++part.trips;
-    part.bytes += trip.bytes;
-    trips_.splice(trips_.end(), started);
-  }
+void Job::give_up() const {
+  if (is_stream_busy(*obstacle)) throw Error(*obstacle);
+  const bool all = core.membership.has_left_out_all();
+  fail(Errc::unreachable, "{} of store {} {}: {}", all ? "no server" : "the key's server", quote(core.names.store),
+       all ? "answers" : "doesn't take it", obstacle->what());
 }
 
 }  // namespace longarm::store

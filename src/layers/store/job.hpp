@@ -1,77 +1,46 @@
 #pragma once
 
-#include <deque>
-
 #include "store/core.hpp"
 
 namespace longarm::store {
 
-/// One operation on any number of keys: it sends each to its server, all servers at once, and to the next if that
-/// one fails. It ends only when nothing that it started is still running.
-class Job : public StateMachine {
+/// One operation on any number of keys. It sends each to its server, all servers at once, and again if need be.
+class Job {
  public:
-  /// Its results are valid once this has succeeded.
-  Operation<void> start();
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  [[nodiscard]] const Client& client() const { return core.client(); }
+  Operation<void> run();
 
  protected:
   /// A key's index in the job.
   using Item = std::size_t;
 
-  /// The keys of one server.
-  struct Part {
-    std::shared_ptr<Shard> shard;
-    std::deque<Item> queue{};
-    std::size_t trips = 0;
-    std::uint64_t bytes = 0;  ///< Of those trips.
-    bool lost = false;
-  };
-
-  /// One round trip to that server.
-  struct Trip {
-    Part* part = nullptr;
-    std::vector<Item> items{};
-    std::uint64_t bytes = 0;
-    std::vector<Entry> entries{};  ///< For a read to fill.
-    std::string result{};          ///< For a call to fill.
-    std::shared_ptr<void> guard{};
-    Operation<void> operation{};  ///< Last, so that it ends before the rest goes.
-  };
-
-  /// `needs_server` says whether having none is an error, or a miss.
-  Job(std::shared_ptr<Core> its_core, bool needs_server);
-  void add(Item item) { unrouted_.push_back(item); }
+  /// `writes` says whether a key that no server takes is an error, or a miss.
+  Job(Core& its_core, bool writes) : core(its_core), writes_(writes) {}
+  ~Job() = default;
 
   [[nodiscard]] virtual std::string_view key_of(Item item) const = 0;
-  /// Readies an item for a server.
-  virtual void assign(Item item, const Shard& shard) = 0;
-  [[nodiscard]] virtual bool has_room(const Part& part) const = 0;
-  /// Moves items from the part's queue to the trip, and starts its operation.
-  virtual void send(Trip& trip) = 0;
-  /// After that has succeeded. Items that need another trip go back into the queue.
-  virtual void receive(Trip& trip) = 0;
-  /// Once, when no trip is left, however the job has gone.
-  virtual void wind_up() {}
+  /// Takes the items to one server. Those that aren't `done` afterwards are tried again.
+  virtual Operation<void> send(ServerLink& server, OpenStore& store, std::span<const Item> items) = 0;
 
-  const std::shared_ptr<Core> core;
+  Core& core;
+  std::vector<bool> done;         ///< One for each item.
+  std::optional<Error> obstacle;  ///< Why an item was last left undone.
 
  private:
-  void advance() override;
-  void finish_trip(Trip& trip);
-  void route();
-  void start_trips(Part& part);
-  void stop();
+  struct Part {
+    std::shared_ptr<ServerLink> server;
+    std::vector<Item> items{};
+    Operation<void> sending{};
+  };
 
-  const bool needs_server_;
-  const Promise<void> promise_;
-  std::vector<Item> unrouted_;
-  Step<void> membership_change_;
-  std::list<Part> parts_;
-  std::list<Trip> trips_;
-  bool routed_before_ = false;
-  std::size_t shards_lost_ = 0;
-  std::optional<Error> last_loss_;
-  std::optional<Error> failure_;
-  bool ended_ = false;
+  std::vector<Part> split_by_server();
+  Operation<void> send_part(Part& part);
+  [[noreturn]] void give_up() const;
+
+  const bool writes_;
 };
 
 }  // namespace longarm::store

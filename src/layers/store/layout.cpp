@@ -74,7 +74,8 @@ StoreStatus Header::status(std::string_view name) const {
           .max_keys = layout.max_keys,
           .puts = totals.puts,
           .evictions = totals.evictions,
-          .hits = totals.hits};
+          .hits = totals.hits,
+          .immutable = layout.immutable != 0};
 }
 
 }  // namespace longarm::store

@@ -73,6 +73,7 @@ struct Layout {
   std::uint64_t values_offset = 0;
   std::uint64_t capacity = 0;
   std::uint64_t max_keys = 0;
+  std::uint64_t immutable = 0;
 
   /// For a new store. Throws `invalid_argument`.
   static Layout plan(std::uint64_t capacity, std::optional<std::uint64_t> max_keys);
@@ -109,7 +110,7 @@ struct Header {
 
   [[nodiscard]] StoreStatus status(std::string_view name) const;
 };
-static_assert(sizeof(Header) == 104);
+static_assert(sizeof(Header) == 112);
 
 template <class Plain>
 Bytes bytes_of(Plain& object) {

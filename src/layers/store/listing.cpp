@@ -1,22 +1,26 @@
 // Finds a server's stores among its regions.
 
+#include <longarm/coroutine.hpp>
 #include "store/layout.hpp"
 
 namespace longarm {
 
-std::vector<StoreStatus> stores(const Connection& server, WaitOptions options) {
+Operation<std::vector<StoreStatus>> async_stores(Connection server, WaitOptions options) {
+  const OpenOptions opening{.timeout = options.timeout};
+  const std::vector<RegionInfo> regions = co_await server.async_list(options);
   std::vector<StoreStatus> found;
-  for (const RegionInfo& region : server.list(options)) {
-    std::string_view name = region.name;
-    if (!name.ends_with(store::region_suffix) || region.size < sizeof(store::Header)) continue;
+  for (const RegionInfo& listed : regions) {
+    std::string_view name = listed.name;
+    if (!name.ends_with(store::region_suffix) || listed.size < sizeof(store::Header)) continue;
     name.remove_suffix(store::region_suffix.size());
+    const RemoteRegion region = co_await server.async_open(listed.name, opening);
     store::Header header;
-    server.open(region.name, {.timeout = options.timeout}).read(0, store::bytes_of(header), options);
+    co_await region.async_read(0, store::bytes_of(header), options);
     if (header.layout.magic != store::Layout::expected_magic) continue;  // Any region may have such a name.
-    header.layout.check(region);
+    header.layout.check(listed);
     found.push_back(header.status(name));
   }
-  return found;
+  co_return found;
 }
 
 }  // namespace longarm

@@ -1,259 +1,278 @@
 #include "store/membership.hpp"
 
 #include <algorithm>
-#include <map>
 
-#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
+#include "base/waiting.hpp"
 
 namespace longarm::store {
 namespace {
 
-// A listing of the first age is renewed in the background. For one of the second, operations wait.
-constexpr auto listing_refresh = 1s;
-constexpr auto listing_too_old = 5s;
-constexpr auto longest_listing_wait = 200ms;
-
-constexpr auto quick_failure = 250ms;
-constexpr auto pause_after_refusal = 250ms;
-constexpr auto pause_after_silence = 2s;
-// A client that is seldom used makes no progress in the background, so even a silent server is waited for a little.
-constexpr auto patience_with_silent = 50ms;
-
-/// Whether a server that failed like this may simply not be ready yet.
-bool may_pass(Errc code) {
-  return code == Errc::unreachable || code == Errc::timed_out || code == Errc::connection_lost || code == Errc::stale ||
-         code == Errc::registry;
-}
+constexpr Duration upkeep_interval = 100ms;
+/// Operations wait for a new list once theirs is this old,
+constexpr Duration old_list_age = 2s;
+/// but only for this long, since the registry may be down.
+constexpr Duration longest_list_wait = 200ms;
+/// A server that fails within this time can be asked again soon, at little cost.
+constexpr Duration quick_failure = 250ms;
+constexpr Duration pause_after_silence = 2s;
 
 }  // namespace
 
-Membership::Membership(const Client& client, std::string address, Names names, Duration timeout)
-    : client_(client), address_(std::move(address)), names_(std::move(names)), timeout_(timeout) {
-  if (!address_.starts_with('@')) {
-    add_member({.name{}, .addresses = {address_}});
-  } else if (address_.size() == 1) {
-    fail(Errc::invalid_argument, "'@' must be followed by a service's name");
-  } else {
-    watch_.emplace(client, address_.substr(1));
-  }
+ServerLink::~ServerLink() { cancel_in_a_hurry(opening); }
+
+Membership::Membership(const Client& client, std::string_view address, const Names& names, Duration timeout)
+    : service_(client, address), names_(names), timeout_(timeout) {}
+
+// On a shared client, other threads may run its coroutines until they have been dropped.
+Membership::~Membership() {
+  listing_ = {};
+  unlisted_.clear();
+  servers_.clear();
 }
 
-std::shared_ptr<Shard> Membership::settled_owner(std::string_view key) {
-  const std::lock_guard lock(mutex_);
-  return coarse_now() < next_upkeep_ ? owner_of(key).shard : nullptr;
-}
-
-// Rendezvous hashing: each key ranks the members in an order of its own, and takes the first that isn't left out.
-Membership::Owner Membership::owner_of(std::string_view key) const {
-  if (listing_patience_.running()) return {.shard{}, .undecided = true};
-  const Member* best = nullptr;
-  std::uint64_t best_score = 0;
-  for (const Member& member : members_) {
-    if (!member.shard && !member.patience.running()) continue;
-    const std::uint64_t score = members_.size() == 1 ? 0 : quick_hash(key, member.seed);
-    if (best == nullptr || score > best_score) std::tie(best, best_score) = std::pair(&member, score);
-  }
-  return best == nullptr ? Owner() : Owner{best->shard, !best->shard};
-}
-
-void Membership::keep_up(bool insist) {
-  if (closed_) fail(Errc::closed, "this store has been closed");
-  const TimePoint now = coarse_now();
-  insist = insist && !any_up();
-  if (now < next_upkeep_ && !insist) return;
-  if (watch_ && (insist || now >= listed_at_ + listing_refresh)) look_up(now);
-  if (looking_since_ && (insist || now >= listed_at_ + listing_too_old) && !std::exchange(awaited_listing_, true)) {
-    listing_patience_.set(client_, longest_listing_wait, waker());
-  }
-  bool busy = looking_since_.has_value();
-  for (Member& member : members_) {
-    if (!member.shard && !member.probe.started() && (now >= member.next_probe || (insist && !member.silent))) {
-      start_probe(member);
+Operation<void> Membership::open(std::string location) {
+  const ClientOptions& options = client().options();
+  const auto is_up = [](const auto& server) { return server->store != nullptr; };
+  const auto is_undecided = [](const auto& server) { return !server->store && !server->problem; };
+  Duration waited{};
+  Duration waited_for_rest{};
+  bool said_so = false;
+  for (TimePoint next_try;;) {
+    if (Clock::now() >= next_try) {
+      next_try = Clock::now() + upkeep_interval;
+      start_listing();
+      for (const auto& server : servers_) start_opening(*server, true);
     }
-    busy |= member.probe.started();
+    const bool has_heard_all = (list_problem_ || !servers_.empty()) && std::ranges::none_of(servers_, is_undecided);
+    const bool any_up = std::ranges::any_of(servers_, is_up);
+    if (any_up && (has_heard_all || waited_for_rest >= quick_failure)) break;
+    if (!any_up) {
+      const Error why = obstacle();
+      const bool may_pass = why.origin() == Origin::network || why.errc() == Errc::stale;
+      if (has_heard_all && (!may_pass || !options.wait_for_server)) throw Error(why);
+      if (waited >= options.timeout)
+        fail(Errc::timed_out, "timed out after {} opening store {}: {}", format_duration(options.timeout),
+             quote(location), why.what());
+      if (waited > 1s && !std::exchange(said_so, true)) log(LogLevel::info, "waiting for {}: {}", location, why.what());
+    }
+    // Only the time in which the client was run counts.
+    const TimePoint before = Clock::now();
+    co_await changed_.wait(client(), std::min(upkeep_interval, options.timeout));
+    (any_up ? waited_for_rest : waited) +=
+        std::min(upkeep_interval, std::chrono::round<Duration>(Clock::now() - before));
   }
-  next_upkeep_ = now + (busy ? 10ms : 100ms);
+  opened_ = true;
 }
 
-// With no timeout, since nobody may run the client until long after the answer has come.
-void Membership::look_up(TimePoint now) {
-  if (looking_since_) return;
-  watch_->start(waker(), Duration::max());
-  looking_since_ = now;
-}
-
-void Membership::advance() {
-  if (closed_) return;
-  if (watch_ && watch_->collect()) take_listing();
-  for (Member& member : members_) {
-    if (member.probe.ended()) take_probe(member);
+Operation<void> Membership::close() {
+  if (std::exchange(closed_, true)) co_return;
+  note_change();
+  listing_ = {};
+  std::vector<std::shared_ptr<OpenStore>> stores;
+  std::vector<Operation<void>> reports;
+  for (const auto& server : servers_) {
+    if (server->store) reports.push_back(stores.emplace_back(server->store)->report_last_hits());
   }
-  next_upkeep_ = {};
-  for (const Promise<void>& waiter : std::exchange(waiters_, {})) waiter.set_value();
-}
-
-void Membership::take_listing() {
-  listed_at_ = watch_->failure() ? coarse_now() : *looking_since_;
-  looking_since_.reset();
-  awaited_listing_ = false;
-  listing_patience_.stop();
-
-  // A server that restarts keeps its address, and so its keys. Its old entry may linger, and comes first.
-  std::map<std::string, const ServiceInfo*> listed;
-  for (const ServiceInfo& server : watch_->servers()) {
-    if (!server.addresses.empty()) listed[server.addresses.front()] = &server;
+  Operation<void> enough = client().async_sleep(250ms);
+  for (Operation<void>& report : reports) co_await when_any(report, enough);
+  for (const auto& server : servers_) {
+    if (server->connection) server->connection->close();
+    server->opening.cancel();
   }
-  members_.remove_if([&](const Member& member) {
-    const auto found = listed.find(member.info.addresses.front());
-    if (found == listed.end() || found->second->server_id != member.info.server_id) return true;
-    listed.erase(found);
-    return false;
-  });
-  for (const auto& [address, server] : listed) add_member(*server);
+  servers_.clear();
+  unlisted_.clear();
+  note_change();
 }
 
-void Membership::add_member(const ServiceInfo& info) {
-  Member& member = members_.emplace_back();
-  member.info = info;
-  member.seed = quick_hash(info.addresses.front());
+Operation<void> Membership::keep_up() {
+  next_upkeep_ = coarse_now() + upkeep_interval;
+  if (coarse_now() >= listed_at_ + Service::usual_age) start_listing();
+  for (const auto& server : servers_) start_opening(*server, false);
+  decltype(ready_) ready;
+  for (const auto& server : servers_) {
+    if (is_candidate(*server)) ready.emplace_back(server->member, server->store);
+  }
+  std::unique_lock lock(ready_mutex_);
+  ready_.swap(ready);
+  ready_until_ = next_upkeep_;
+  lock.unlock();
+  ready.clear();
+  co_await client().async_sleep(0ms);  // Gets on `local` don't run the client.
 }
 
-void Membership::start_probe(Member& member) {
-  const ConnectOptions once{.timeout = timeout_, .wait_for_server = false};
-  auto connecting = watch_ ? client_.async_connect(member.info, once) : client_.async_connect(address_, once);
-  const auto open = [names = names_, timeout = timeout_](const Connection& server) {
-    return Shard::async_open(server, names, timeout);
-  };
-  member.probe.start(connecting.then(open), waker());
-  member.probed_at = Clock::now();
-  member.patience.set(client_, member.silent ? std::min<Duration>(patience_with_silent, timeout_) : timeout_, waker());
+bool Membership::has_old_list() const {
+  return !service_.name().empty() && !has_waited_for_list_ && coarse_now() >= listed_at_ + old_list_age;
 }
 
-void Membership::take_probe(Member& member) {
-  member.patience.stop();
-  const std::string& address = member.info.addresses.front();
-  try {
-    member.shard = member.probe.take();
-    if (member.problem && opened_) log(LogLevel::info, "store {} uses {} again", quote(names_.store), address);
-    member.problem.reset();
-    member.silent = false;
-  } catch (const Error& error) {
-    const bool silent = error.errc() == Errc::timed_out || Clock::now() - member.probed_at > quick_failure;
-    leave_out(
-        member,
-        error.errc() == Errc::not_found
-            ? make_error(
-                  Errc::not_found,
-                  "{} has no store {} that this client may read; start it with --store {}=SIZE, or check the token",
-                  printable(address), quote(names_.store), printable(names_.store))
-            : error,
-        silent);
+// The look-up that is under way may have been made long ago, by a client that has not been run since.
+Operation<void> Membership::refresh_list() {
+  const TimePoint asked = coarse_now();
+  while (!service_.name().empty() && listed_at_ < asked && !closed_) {
+    const auto left = std::chrono::ceil<Duration>(asked + longest_list_wait - Clock::now());
+    if (left <= 0ms) {
+      has_waited_for_list_ = true;
+      break;
+    }
+    start_listing();
+    co_await changed_.wait(client(), left);
   }
 }
 
-void Membership::leave_out(Member& member, const Error& error, bool silent) {
-  if (!member.problem) {
-    log(opened_ ? LogLevel::warning : LogLevel::debug, "store {} leaves out {}: {}", quote(names_.store),
-        member.info.addresses.front(), error.what());
-  }
-  member.problem = error;
-  member.silent = silent;
-  member.next_probe = coarse_now() + (silent ? pause_after_silence : pause_after_refusal);
+void Membership::start_listing() {
+  if (listing_.done() && !closed_) listing_ = list();
 }
 
-void Membership::report_failure(Shard& shard, const Error& error) {
-  const std::lock_guard lock(mutex_);
-  shard.retire();
-  const auto member = std::ranges::find_if(members_, [&](const Member& each) { return each.shard.get() == &shard; });
-  if (member == members_.end()) return;
-  member->shard.reset();
-  next_upkeep_ = {};
+Operation<void> Membership::list() {
+  const TimePoint asked = coarse_now();
+  Result<std::vector<ServiceInfo>> listed = co_await service_.async_servers(0ms).as_result();
+  listed_at_ = listed ? asked : coarse_now();
+  has_waited_for_list_ = !listed;
+  if (listed) {
+    take_list(listed.value());
+  } else {
+    list_problem_ = listed.error();
+    log(LogLevel::debug, "store {} keeps its list of servers: {}", quote(names_.store), list_problem_->what());
+  }
+  changed_.notify_all();
+}
+
+void Membership::take_list(const std::vector<ServiceInfo>& listed) {
+  const Members members = service_.name().empty() ? Members(1) : members_of(listed, names_.label);
+  checks_owner_ = !service_.name().empty() && !members.empty() && !members.front().label.immutable;
+  list_problem_.reset();
+  if (listed.empty()) {
+    list_problem_ = make_error(Errc::unreachable, "no server is registered as {}", quote(service_.name()));
+  } else if (members.empty()) {
+    list_problem_ = make_error(Errc::not_found, "@{} has no store {}; start it with --store {}=SIZE",
+                               printable(service_.name()), quote(names_.store), printable(names_.store));
+  }
+
+  std::map<std::uint64_t, std::shared_ptr<ServerLink>> known;
+  for (const auto& server : unlisted_) known[server->info.server_id] = server;
+  for (const auto& server : servers_) known[server->info.server_id] = server;
+  const auto before = std::exchange(servers_, {});
+  for (const Member& member : members) {
+    auto server = known.extract(member.server_id);
+    servers_.push_back(server ? std::move(server.mapped()) : std::make_shared<ServerLink>());
+    servers_.back()->info = *std::ranges::find(listed, member.server_id, &ServiceInfo::server_id);
+    servers_.back()->member = member;
+  }
+  if (servers_ == before) return;
+
+  constexpr std::size_t most_unlisted = 64;
+  std::erase_if(unlisted_, [&](const auto& server) { return !known.contains(server->info.server_id); });
+  for (const auto& server : before) {
+    if (known.contains(server->info.server_id) && (server->has_lost_put || server.use_count() > 2))
+      unlisted_.push_back(server);
+  }
+  while (unlisted_.size() > most_unlisted) unlisted_.pop_front();
+  for (const auto& server : servers_) start_opening(*server, false);
+  note_change();
+}
+
+std::shared_ptr<ServerLink> Membership::server_for(std::string_view key) const {
+  if (servers_.size() <= 1) return servers_.empty() ? nullptr : servers_.front();
+  const KeyHash hash = hash_key(key);
+  return *std::ranges::max_element(
+      servers_, {}, [&](const auto& server) { return std::pair(is_candidate(*server), server->member.rank(hash)); });
+}
+
+std::shared_ptr<OpenStore> Membership::ready_store(std::string_view key) {
+  const std::lock_guard lock(ready_mutex_);
+  if (ready_.empty() || coarse_now() >= ready_until_) return nullptr;
+  if (ready_.size() == 1) return ready_.front().second;
+  const KeyHash hash = hash_key(key);
+  return std::ranges::max_element(ready_, {}, [&](const auto& server) { return server.first.rank(hash); })->second;
+}
+
+Operation<void> Membership::await_store(ServerLink& server, bool insist) {
+  start_opening(server, insist);
+  while (!server.opening.done() && !server.store && !server.silent) co_await changed_.wait(client(), upkeep_interval);
+}
+
+void Membership::start_opening(ServerLink& server, bool insist) {
+  if (server.store || !server.opening.done() || closed_) return;
+  if (coarse_now() >= server.retry_at || (insist && !server.silent)) server.opening = open_store(server);
+}
+
+Operation<void> Membership::open_store(ServerLink& server) {
+  const std::string address = server.info.addresses.front();
+  const bool checks_owner = checks_owner_;
+  // A handshake that the client left half done, while it was busy elsewhere, may have been given up by the server.
+  for (int tries_left = 2; !server.store && tries_left-- > 0;) {
+    const TimePoint began = Clock::now();
+    try {
+      if (!server.connection)
+        server.connection =
+            co_await service_.async_connect(server.info, {.timeout = timeout_, .wait_for_server = false});
+      server.store = co_await OpenStore::open(*server.connection, names_, checks_owner, timeout_);
+      if (server.problem && opened_) log(LogLevel::info, "store {} uses {} again", quote(names_.store), address);
+      server.problem.reset();
+      server.silent = false;
+    } catch (const Error& error) {
+      if (error.origin() == Origin::network && error.errc() != Errc::timed_out && tries_left > 0) continue;
+      const bool silent = error.errc() == Errc::timed_out || Clock::now() - began > quick_failure;
+      leave_out(
+          server,
+          error.errc() != Errc::not_found
+              ? error
+              : make_error(
+                    Errc::not_found,
+                    "{} has no store {} that this client may read; start it with --store {}=SIZE, or check the token",
+                    printable(address), quote(names_.store), printable(names_.store)),
+          silent);
+      break;
+    }
+  }
+  note_change();
+}
+
+void Membership::leave_out(ServerLink& server, const Error& error, bool silent) {
+  if (!server.problem) {
+    log(opened_ && !closed_ ? LogLevel::warning : LogLevel::debug, "store {} leaves out {}: {}", quote(names_.store),
+        server.info.addresses.front(), error.what());
+  }
+  server.problem = error;
+  server.silent = silent;
+  server.retry_at = coarse_now() + (silent ? pause_after_silence : quick_failure);
+}
+
+void Membership::report_failure(ServerLink& server, const OpenStore& store, const Error& error) {
+  if (server.store.get() != &store) return;
+  server.store.reset();
   // A connection may break, or a server restart, with the server there all the same. That is found out at once.
   if (error.errc() == Errc::connection_lost || error.errc() == Errc::stale) {
-    member->next_probe = {};
+    server.retry_at = {};
   } else {
-    leave_out(*member, error, error.errc() == Errc::timed_out);
+    leave_out(server, error, error.errc() == Errc::timed_out);
   }
+  note_change();
 }
 
-std::optional<Operation<void>> Membership::await_first_server(bool look_again) {
-  const std::lock_guard lock(mutex_);
-  if (any_up()) {
-    opened_ = true;
-    return std::nullopt;
-  }
-  keep_up(look_again);
-  const auto probing = [](const Member& member) { return member.probe.started(); };
-  if (!looking_since_ && std::ranges::none_of(members_, probing)) {
-    const Error why = find_obstacle();
-    if (!may_pass(why.errc()) || !client_.options().wait_for_server) throw Error(why);
-  }
-  return next_change();
-}
-
-Error Membership::obstacle() {
-  const std::lock_guard lock(mutex_);
-  return find_obstacle();
-}
-
-// One that may pass comes first, since the others don't settle the matter then.
-Error Membership::find_obstacle() const {
-  std::optional<Error> found;
-  for (const Member& member : members_) {
-    if (!member.problem) return make_error(Errc::timed_out, "{} hasn't answered", printable(member.info.addresses[0]));
-    if (!found || may_pass(member.problem->errc())) found = member.problem;
-  }
-  if (found) return *found;
-  if (!watch_) return {Errc::closed, "this store has been closed"};
-  if (watch_->failure()) return *watch_->failure();
-  if (listed_at_ == TimePoint::min()) return {Errc::registry, "the registry hasn't answered"};
-  return make_error(Errc::unreachable, "no server is registered as {}", quote(watch_->name()));
-}
-
-bool Membership::any_up() const {
-  return std::ranges::any_of(members_, [](const Member& member) { return member.shard != nullptr; });
-}
-
-Operation<void> Membership::next_change() {
-  return waiters_.emplace_back(client_, WaitOptions{Duration::max()}).operation();
-}
-
-std::size_t Membership::size() {
-  const std::lock_guard lock(mutex_);
-  return members_.size();
-}
-
-std::vector<StoreServer> Membership::servers() {
-  const std::lock_guard lock(mutex_);
-  std::vector<StoreServer> all;
-  for (const Member& member : members_) {
-    StoreServer& server = all.emplace_back(StoreServer{member.info.addresses.front()});
-    if (member.shard) {
-      server.transport = member.shard->transport;
-    } else {
-      server.problem = member.problem ? member.problem->what() : "it hasn't answered yet";
-    }
-  }
-  std::ranges::sort(all, {}, &StoreServer::address);
-  return all;
-}
-
-std::vector<std::shared_ptr<Shard>> Membership::close() {
-  const std::lock_guard lock(mutex_);
-  closed_ = true;
+void Membership::note_change() {
   next_upkeep_ = {};
-  std::vector<std::shared_ptr<Shard>> shards;
-  for (const Member& member : members_) {
-    if (member.shard) shards.push_back(member.shard);
+  changed_.notify_all();
+  const std::lock_guard lock(ready_mutex_);
+  ready_until_ = {};
+}
+
+bool Membership::has_left_out_all() const {
+  return std::ranges::all_of(servers_, [](const auto& server) { return server->problem.has_value(); });
+}
+
+// A problem that may pass is reported in preference to one that won't, so that the caller goes on waiting.
+Error Membership::obstacle() const {
+  std::optional<Error> found;
+  for (const auto& server : servers_) {
+    if (!server->problem)
+      return make_error(Errc::timed_out, "{} hasn't answered", printable(server->info.addresses[0]));
+    if (!found || server->problem->origin() == Origin::network) found = server->problem;
   }
-  members_.clear();
-  waiters_.clear();
-  if (watch_) watch_->stop();
-  listing_patience_.stop();
-  return shards;
+  return found.value_or(list_problem_.value_or(Error(Errc::registry, "the registry hasn't answered")));
 }
 
 }  // namespace longarm::store

@@ -1,98 +1,100 @@
 #pragma once
 
-#include <list>
+#include <deque>
+#include <longarm/service.hpp>
 
-#include "base/service_watch.hpp"
-#include "store/shard.hpp"
+#include "base/condition.hpp"
+#include "store/open_store.hpp"
+#include "store/ownership.hpp"
 
 namespace longarm::store {
 
-/// Which servers a store has, which of them answer, and which one each key belongs to. Thread-safe.
+/// One of a store's servers, as a client knows it.
+struct ServerLink {
+  ~ServerLink();
+
+  ServiceInfo info;
+  Member member;
+  std::optional<Connection> connection{};
+  std::shared_ptr<OpenStore> store{};
+  std::optional<Error> problem{};  ///< Why it is left out.
+  bool silent = false;             ///< Its last failure took long, so the next may too.
+  bool has_lost_put = false;       ///< A put may still be on its way there.
+  TimePoint retry_at{};
+  Operation<void> opening{};
+};
+
+/// Which servers a store has, which of them answer, and which one to ask for each key. All of that is a guess: the
+/// servers decide what they own. It has no thread and no timer, so operations keep it up to date.
 ///
-/// It has no thread and no regular timer: operations keep it up to date, and wait for it only while that is quick.
-class Membership final : public StateMachine {
+/// Only coroutines may use it, but for `ready_store`.
+class Membership {
  public:
-  /// Where a key goes: to a shard; nowhere; or it isn't known until `next_change`.
-  struct Owner {
-    std::shared_ptr<Shard> shard;
-    bool undecided = false;
-  };
+  Membership(const Client& client, std::string_view address, const Names& names, Duration timeout);
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership();
 
-  Membership(const Client& client, std::string address, Names names, Duration timeout);
+  [[nodiscard]] const Client& client() const { return service_.client(); }
 
-  /// Calls `visit(index, owner)` for each of `count` keys. If any is undecided, returns what ends when that may have
-  /// changed. With `insist`, servers that refused before are asked again if none is left. Throws `closed`.
-  template <class KeyAt, class Visit>
-  std::optional<Operation<void>> route(std::size_t count, bool insist, const KeyAt& key_at, const Visit& visit) {
-    const std::lock_guard lock(mutex_);
-    keep_up(insist);
-    bool undecided = false;
-    for (std::size_t index = 0; index < count; ++index) {
-      Owner owner = owner_of(key_at(index));
-      undecided |= owner.undecided;
-      visit(index, std::move(owner));
-    }
-    return undecided ? std::optional(next_change()) : std::nullopt;
-  }
-  /// The key's shard, if there is nothing else to do first.
-  std::shared_ptr<Shard> settled_owner(std::string_view key);
+  /// Ends once a server has answered, and the others have had a moment.
+  Operation<void> open(std::string location);
+  Operation<void> close();
+  [[nodiscard]] bool is_closed() const { return closed_; }
 
-  /// Leaves a server out, after an operation on it has failed.
-  void report_failure(Shard& shard, const Error& error);
+  [[nodiscard]] bool needs_upkeep() const { return coarse_now() >= next_upkeep_; }
+  /// Starts what is due in the background, and gives that a turn.
+  Operation<void> keep_up();
+  /// Whether operations had better wait for `refresh_list`.
+  [[nodiscard]] bool has_old_list() const;
+  /// Waits briefly for a new list.
+  Operation<void> refresh_list();
 
-  /// Nothing once a server answers; until then, what ends when one may. Throws what no waiting would cure.
-  std::optional<Operation<void>> await_first_server(bool look_again);
+  /// Whether each key has one owner, for which its puts wait.
+  [[nodiscard]] bool checks_owner() const { return checks_owner_; }
+  /// Null if there is no server.
+  [[nodiscard]] std::shared_ptr<ServerLink> server_for(std::string_view key) const;
+  [[nodiscard]] const std::vector<std::shared_ptr<ServerLink>>& servers() const { return servers_; }
+  /// Ends when the server has a `store`, or is left out. With `insist`, one that refused before is asked again.
+  Operation<void> await_store(ServerLink& server, bool insist);
+  void report_failure(ServerLink& server, const OpenStore& store, const Error& error);
+  [[nodiscard]] bool has_left_out_all() const;
   /// Why no server answers.
-  Error obstacle();
+  [[nodiscard]] Error obstacle() const;
 
-  [[nodiscard]] std::size_t size();
-  [[nodiscard]] std::vector<StoreServer> servers();
-  /// Returns the shards, which are the caller's to retire.
-  std::vector<std::shared_ptr<Shard>> close();
+  /// Where a get of the key can go now, unless there is something else to do first. Thread-safe.
+  std::shared_ptr<OpenStore> ready_store(std::string_view key);
 
  private:
-  struct Member {
-    ServiceInfo info;  // With no name if the store is at a plain address.
-    std::uint64_t seed = 0;
-    std::shared_ptr<Shard> shard{};
+  void start_listing();
+  Operation<void> list();
+  void take_list(const std::vector<ServiceInfo>& listed);
+  void start_opening(ServerLink& server, bool insist);
+  Operation<void> open_store(ServerLink& server);
+  void leave_out(ServerLink& server, const Error& error, bool silent);
+  void note_change();
+  [[nodiscard]] bool is_candidate(const ServerLink& server) const { return checks_owner_ || !server.problem; }
 
-    std::optional<Error> problem{};
-    bool silent = false;  // Its last failure took long, so the next may too.
-    TimePoint probed_at{};
-    TimePoint next_probe{};
-    Step<std::shared_ptr<Shard>> probe{};
-    WakeTimer patience{};  // While it runs, the member's keys wait for the probe.
-  };
-
-  void advance() override;
-  void keep_up(bool insist);
-  void look_up(TimePoint now);
-  void take_listing();
-  void add_member(const ServiceInfo& info);
-  void start_probe(Member& member);
-  void take_probe(Member& member);
-  void leave_out(Member& member, const Error& error, bool silent);
-  [[nodiscard]] Owner owner_of(std::string_view key) const;
-  [[nodiscard]] bool any_up() const;
-  [[nodiscard]] Error find_obstacle() const;
-  Operation<void> next_change();
-
-  const Client client_;
-  const std::string address_;
-  const Names names_;
+  const Service service_;
+  const Names& names_;
   const Duration timeout_;
-
   bool opened_ = false;
   bool closed_ = false;
-  std::list<Member> members_;
-  std::vector<Promise<void>> waiters_;
+  bool checks_owner_ = false;
   TimePoint next_upkeep_;
+  Condition changed_;
 
-  std::optional<ServiceWatch> watch_;
-  std::optional<TimePoint> looking_since_;
+  std::vector<std::shared_ptr<ServerLink>> servers_;
+  // If one of these is listed again, its old connection must be used, which has the server drop the lost put first.
+  std::deque<std::shared_ptr<ServerLink>> unlisted_;
   TimePoint listed_at_ = TimePoint::min();
-  bool awaited_listing_ = false;  // The look-up under way has been waited for, or is being.
-  WakeTimer listing_patience_;
+  bool has_waited_for_list_ = false;
+  std::optional<Error> list_problem_;  // Why there are no servers.
+  Operation<void> listing_;
+
+  std::mutex ready_mutex_;
+  std::vector<std::pair<Member, std::shared_ptr<OpenStore>>> ready_;
+  TimePoint ready_until_;
 };
 
 }  // namespace longarm::store

@@ -3,6 +3,7 @@
 #include <longarm/gpu.hpp>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/memory_order.hpp"
 #include "base/text.hpp"
 
@@ -18,8 +19,13 @@ constexpr std::size_t most_gets_in_trip = 512;
 constexpr std::uint64_t enough_bytes_in_trip = 2_MiB;
 
 /// Otherwise the entry is read again after the value, which costs a round trip but no pass over the bytes.
-bool uses_checksum(const Shard& shard, Bytes into, std::uint64_t size) {
-  return size <= longest_checksummed && shard.transport != Transport::local && !is_on_gpu(into);
+bool uses_checksum(const OpenStore& store, Bytes into, std::uint64_t size) {
+  return size <= longest_checksummed && store.transport != Transport::local && !is_on_gpu(into);
+}
+
+Operation<void> report_hits(OpenStore& store) {
+  store.report_hits();
+  co_return;
 }
 
 void clear(Bytes bytes) {
@@ -29,15 +35,14 @@ void clear(Bytes bytes) {
 
 }  // namespace
 
-Reading::Reading(std::shared_ptr<Core> its_core, Goal goal, std::size_t count)
-    : Job(std::move(its_core), false), goal_(goal) {
+Reading::Reading(Core& its_core, Goal goal, std::size_t count) : Job(its_core, false), goal_(goal) {
   gets_.reserve(count);
   if (goal == Goal::string) strings_.resize(count);
 }
 
 void Reading::add_key(std::string_view key, Bytes into) {
   check_key(key);
-  add(gets_.size());
+  done.push_back(false);
   if (gets_.empty()) keys_.reserve(gets_.capacity() * key.size());
   gets_.push_back({keys_.size(), key.size(), into});
   keys_ += key;
@@ -59,19 +64,19 @@ std::vector<std::optional<std::string>> Reading::take_strings() {
   return all;
 }
 
-void Reading::assign(Item item, const Shard& shard) {
+void Reading::assign(Item item, const OpenStore& store) {
   Get& get = gets_[item];
-  get.fingerprint = shard.layout.fingerprint(key_of(get));
+  get.fingerprint = store.layout.fingerprint(key_of(get));
   get.result.reset();
-  get.next = goal_ == Goal::size || shard.transport == Transport::local ? Next::buckets : Next::recall;
-  if (get.next == Next::recall) core->known.expect(get.fingerprint);
+  get.next = goal_ == Goal::size || store.transport == Transport::local ? Next::buckets : Next::recall;
+  if (get.next == Next::recall) core.known.expect(get.fingerprint);
 }
 
-void Reading::recall(Get& get, const Shard& shard) {
+void Reading::recall(Get& get, const OpenStore& store) {
   get.next = Next::buckets;
-  const std::optional<Located> known = core->known.find(get.fingerprint);
-  if (!known || !shard.layout.holds(*known) || !aim(get, *known)) return;
-  get.next = uses_checksum(shard, get.into, known->entry.size()) ? Next::value_and_entry : Next::value;
+  const std::optional<Located> known = core.known.find(get.fingerprint);
+  if (!known || !store.layout.holds(*known) || !aim(get, *known)) return;
+  get.next = uses_checksum(store, get.into, known->entry.size()) ? Next::value_and_entry : Next::value;
 }
 
 bool Reading::aim(Get& get, const Located& found) {
@@ -84,22 +89,44 @@ bool Reading::aim(Get& get, const Located& found) {
   return found.entry.size() <= get.into.size();
 }
 
-bool Reading::has_room(const Part& part) const { return part.trips < most_trips; }
+Operation<void> Reading::send(ServerLink& /*server*/, OpenStore& store, std::span<const Item> items) {
+  // A lease is needed at some moment after the get has started, and before its first read.
+  const LeaseClock::duration lease_left = store.lease_left();
+  if (lease_left <= 0s) {
+    const bool granted = co_await store.renew_lease(core.timeout);
+    for (const Item item : items) done[item] = !granted;
+    if (!granted) co_return;
+  } else if (lease_left < lease_renewal_margin) {
+    store.report_hits();
+  }
 
-void Reading::send(Trip& trip) {
+  for (const Item item : items) assign(item, store);
+  std::vector<Item> stack(items.rbegin(), items.rend());
+  std::array<RoundTrip, most_trips> trips;
+  for (std::size_t started = 0, ended = 0; !stack.empty() || ended < started;) {
+    if (!stack.empty() && started - ended < most_trips) {
+      trips.at(started++ % most_trips) = start_trip(store, stack);
+    } else {
+      RoundTrip& oldest = trips.at(ended++ % most_trips);
+      co_await oldest.read;
+      receive(store, oldest, stack);
+    }
+  }
+}
+
+Reading::RoundTrip Reading::start_trip(const OpenStore& store, std::vector<Item>& stack) {
   const auto entries_for = [](Next next) {
     return next == Next::buckets ? 2 * bucket_slots : next == Next::value ? 0 : 1;
   };
-  std::deque<Item>& queue = trip.part->queue;
-  const Shard& shard = *trip.part->shard;
-  trip.items.reserve(std::min(queue.size(), most_gets_in_trip));
+  RoundTrip trip;
+  trip.items.reserve(std::min(stack.size(), most_gets_in_trip));
   std::size_t entries = 0;
-  for (; !queue.empty() && trip.items.size() < most_gets_in_trip && trip.bytes < enough_bytes_in_trip;
-       queue.pop_front()) {
-    Get& get = gets_[trip.items.emplace_back(queue.front())];
-    if (get.next == Next::recall) recall(get, shard);
+  std::uint64_t bytes = 0;
+  for (; !stack.empty() && trip.items.size() < most_gets_in_trip && bytes < enough_bytes_in_trip; stack.pop_back()) {
+    Get& get = gets_[trip.items.emplace_back(stack.back())];
+    if (get.next == Next::recall) recall(get, store);
     entries += entries_for(get.next);
-    if (get.next == Next::value || get.next == Next::value_and_entry) trip.bytes += get.found.entry.size();
+    if (get.next == Next::value || get.next == Next::value_and_entry) bytes += get.found.entry.size();
   }
   trip.entries.resize(entries);
 
@@ -113,20 +140,20 @@ void Reading::send(Trip& trip) {
     Get& get = gets_[item];
     const Entry& entry = get.found.entry;
     if (get.next == Next::buckets) {
-      for (const Slot first : shard.layout.buckets_of(get.fingerprint)) read_entries(first, bucket_slots);
+      for (const Slot first : store.layout.buckets_of(get.fingerprint)) read_entries(first, bucket_slots);
       continue;
     }
     if (get.next != Next::value) read_entries(get.found.slot, 1);
     if (get.next == Next::entry) continue;
-    extents_.push_back({shard.layout.values_offset + entry.start(), get.into.first(entry.size())});
+    extents_.push_back({store.layout.values_offset + entry.start(), get.into.first(entry.size())});
     get.touched = std::max<std::size_t>(get.touched, entry.size());
   }
   order_loads();
-  trip.operation = shard.region.async_read_many(extents_, {core->timeout});
+  trip.read = store.region.async_read_many(extents_, {core.timeout});
+  return trip;
 }
 
-void Reading::receive(Trip& trip) {
-  Shard& shard = *trip.part->shard;
+void Reading::receive(OpenStore& store, const RoundTrip& trip, std::vector<Item>& stack) {
   const Entry* read = trip.entries.data();
   const auto value_is_right = [](const Get& get) {
     return checksum_of(get.fingerprint, get.into.first(get.found.entry.size())) == get.found.entry.checksum;
@@ -135,41 +162,46 @@ void Reading::receive(Trip& trip) {
     Get& get = gets_[item];
     bool again = true;
     if (get.next == Next::buckets) {
-      again = search(get, shard, {std::exchange(read, read + 2 * bucket_slots), 2 * bucket_slots});
+      again = search(get, store, {std::exchange(read, read + 2 * bucket_slots), 2 * bucket_slots});
     } else if (get.next != Next::value) {
       const Entry& now = *read++;
       const bool right = now == get.found.entry && (get.next == Next::entry || value_is_right(get));
-      again = right ? hit(get, shard) : follow_change(get, shard, now);
-    } else if (uses_checksum(shard, get.into, get.found.entry.size())) {
-      again = value_is_right(get) ? hit(get, shard) : start_again(get);
+      again = right ? hit(get, store) : follow_change(get, store, now);
+    } else if (uses_checksum(store, get.into, get.found.entry.size())) {
+      again = value_is_right(get) ? hit(get, store) : start_again(get);
     } else {
       get.next = Next::entry;
     }
-    if (again) trip.part->queue.push_front(item);
+    if (again) stack.push_back(item);
+    done[item] = !again;
   }
 }
 
-void Reading::wind_up() {
+Reading::~Reading() {
   if (goal_ != Goal::buffer) return;
-  for (const Get& get : gets_) {
-    if (const std::size_t kept = get.result.value_or(0); kept < get.touched)
-      clear(get.into.subspan(kept, get.touched - kept));
+  try {
+    for (const Get& get : gets_) {
+      if (const std::size_t kept = get.result.value_or(0); kept < get.touched)
+        clear(get.into.subspan(kept, get.touched - kept));
+    }
+  } catch (const std::exception& error) {
+    log(LogLevel::error, "cannot clear the rest of a get's buffer: {}", error.what());
   }
 }
 
-bool Reading::search(Get& get, Shard& shard, std::span<const Entry> buckets) {
+bool Reading::search(Get& get, OpenStore& store, std::span<const Entry> buckets) {
   const auto entry = std::ranges::find(buckets, get.fingerprint, &Entry::key);
   if (entry == buckets.end()) return false;
   if (!entry->whole()) return start_again(get);
   const auto index = static_cast<std::size_t>(entry - buckets.begin());
-  return follow(get, shard,
-                {*entry, shard.layout.buckets_of(get.fingerprint)[index / bucket_slots] + index % bucket_slots});
+  return follow(get, store,
+                {*entry, store.layout.buckets_of(get.fingerprint)[index / bucket_slots] + index % bucket_slots});
 }
 
-bool Reading::follow(Get& get, Shard& shard, const Located& current) {
-  if (!shard.layout.holds(current))
-    fail(Errc::protocol, "an entry of store {} points outside it", quote(core->names.store));
-  if (shard.transport != Transport::local) core->known.note(current);
+bool Reading::follow(Get& get, OpenStore& store, const Located& current) {
+  if (!store.layout.holds(current))
+    fail(Errc::protocol, "an entry of store {} points outside it", quote(core.names.store));
+  if (store.transport != Transport::local) core.known.note(current);
   const std::uint64_t size = current.entry.size();
   if (goal_ == Goal::size) {
     get.result = size;
@@ -182,38 +214,38 @@ bool Reading::follow(Get& get, Shard& shard, const Located& current) {
                 false, size);
   }
   get.next = Next::value;
-  return size > 0 || hit(get, shard);
+  return size > 0 || hit(get, store);
 }
 
-bool Reading::follow_change(Get& get, Shard& shard, const Entry& now) {
+bool Reading::follow_change(Get& get, OpenStore& store, const Entry& now) {
   if (now.key != get.fingerprint || !now.whole()) return start_again(get);
-  return ++get.tries < most_tries && follow(get, shard, {now, get.found.slot});
+  return ++get.tries < most_tries && follow(get, store, {now, get.found.slot});
 }
 
 bool Reading::start_again(Get& get) {
-  core->known.forget(get.fingerprint);
+  core.known.forget(get.fingerprint);
   get.next = Next::buckets;
   return ++get.tries < most_tries;
 }
 
-bool Reading::hit(Get& get, Shard& shard) {
+bool Reading::hit(Get& get, OpenStore& store) {
   get.result = get.found.entry.size();
-  if (shard.note_hit(get.found)) shard.report_hits();
+  if (store.note_hit(get.found)) store.report_hits();
   return false;
 }
 
 std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes into) {
   if (is_on_gpu(into) || key.empty() || key.size() > max_key_size) return std::nullopt;
-  const std::shared_ptr<Shard> shard = core.membership->settled_owner(key);
-  if (!shard || shard->transport != Transport::local) return std::nullopt;
-  const Layout& layout = shard->layout;
+  const std::shared_ptr<OpenStore> store = core.membership.ready_store(key);
+  if (!store || store->transport != Transport::local || store->lease_left() < lease_renewal_margin) return std::nullopt;
+  const Layout& layout = store->layout;
   const Fingerprint fingerprint = layout.fingerprint(key);
   Located found;
   Bytes touched;
   try {
     Bucket bucket;
     for (const Slot first : layout.buckets_of(fingerprint)) {
-      shard->region.read(Layout::offset_of(first), bucket);
+      store->region.read(Layout::offset_of(first), bucket);
       const auto* const entry = std::ranges::find(bucket, fingerprint, &Entry::key);
       if (entry == bucket.end()) continue;
       found = {*entry, first + static_cast<std::uint64_t>(entry - bucket.begin())};
@@ -223,18 +255,18 @@ std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes
     if (!found.entry.whole() || !layout.holds(found) || found.entry.size() > into.size()) return std::nullopt;
     order_loads();
     touched = into.first(found.entry.size());
-    shard->region.read(layout.values_offset + found.entry.start(), touched);
+    store->region.read(layout.values_offset + found.entry.start(), touched);
     order_loads();
     Entry now;
-    shard->region.read(Layout::offset_of(found.slot), bytes_of(now));
+    store->region.read(Layout::offset_of(found.slot), bytes_of(now));
     if (now != found.entry) return clear(touched), std::nullopt;
   } catch (const Error&) {
     clear(touched);
     return std::nullopt;
   }
-  if (shard->note_hit(found)) {
-    shard->report_hits();
-    core.client.poll();  // Nothing else runs the client on this path.
+  if (store->note_hit(found)) {
+    report_hits(*store).wait();
+    core.client().poll();  // Nothing else runs the client on this path.
   }
   return found.entry.size();
 }

@@ -9,8 +9,10 @@ class Reading final : public Job {
  public:
   enum class Goal { size, buffer, string };
 
-  Reading(std::shared_ptr<Core> its_core, Goal goal, std::size_t count);
-  /// Before `start`. Throws if the key is no key.
+  Reading(Core& its_core, Goal goal, std::size_t count);
+  /// A read that raced a put may have brought another key's bytes, so this clears all but the values.
+  ~Reading();
+  /// Before `run`. Throws if the key is no key.
   void add_key(std::string_view key, Bytes into = {});
 
   [[nodiscard]] std::vector<Store::Size> sizes() const;
@@ -31,23 +33,29 @@ class Reading final : public Job {
     std::size_t touched = 0;  // How much of `into` has been read into.
   };
 
+  struct RoundTrip {
+    std::vector<Item> items;
+    std::vector<Entry> entries;
+    Operation<void> read;  // Last, so that it ends before the rest goes.
+  };
+
   [[nodiscard]] std::string_view key_of(Item item) const override { return key_of(gets_[item]); }
   [[nodiscard]] std::string_view key_of(const Get& get) const { return {keys_.data() + get.key_start, get.key_size}; }
-  void assign(Item item, const Shard& shard) override;
-  [[nodiscard]] bool has_room(const Part& part) const override;
-  void send(Trip& trip) override;
-  void receive(Trip& trip) override;
-  /// A read that raced a put may have brought another key's bytes, so this clears all but the values.
-  void wind_up() override;
+  Operation<void> send(ServerLink& server, OpenStore& store, std::span<const Item> items) override;
+  void assign(Item item, const OpenStore& store);
+  /// Takes items from the end of the stack.
+  RoundTrip start_trip(const OpenStore& store, std::vector<Item>& stack);
+  /// Items that need another trip go back there.
+  void receive(OpenStore& store, const RoundTrip& trip, std::vector<Item>& stack);
 
-  void recall(Get& get, const Shard& shard);
+  void recall(Get& get, const OpenStore& store);
 
   // These return true if the get needs another trip.
-  bool search(Get& get, Shard& shard, std::span<const Entry> buckets);
-  bool follow(Get& get, Shard& shard, const Located& current);
-  bool follow_change(Get& get, Shard& shard, const Entry& now);
+  bool search(Get& get, OpenStore& store, std::span<const Entry> buckets);
+  bool follow(Get& get, OpenStore& store, const Located& current);
+  bool follow_change(Get& get, OpenStore& store, const Entry& now);
   bool start_again(Get& get);
-  bool hit(Get& get, Shard& shard);
+  bool hit(Get& get, OpenStore& store);
 
   /// Readies the get for the value of `found`. Returns false if that doesn't fit.
   bool aim(Get& get, const Located& found);

@@ -4,75 +4,100 @@
 
 #include "base/error.hpp"
 #include "base/socket_address.hpp"
-#include "base/text.hpp"
 #include "store/reading.hpp"
 #include "store/writing.hpp"
 
 namespace longarm {
 namespace {
 
-using store::Core;
 using store::Reading;
 using store::Writing;
 using Goal = Reading::Goal;
+using CoreRef = std::shared_ptr<store::Core>;
+using Sizes = std::vector<Store::Size>;
 
-/// Runs the job that `make` returns, and ends with `result(job)`.
-template <class Make, class Pick>
-auto run_job(const Core& core, const Make& make, Pick result) {
-  using Made = decltype(make());
-  using Value = decltype(result(*make()));
-  Made job;
-  try {
-    job = make();
-  } catch (const Error& error) {
-    return failed_operation<Value>(core.client, error);
+// These copy their keys before they first await.
+
+template <class Value, class Key>
+Operation<Value> read_keys(CoreRef core, Goal goal, std::span<const Key> keys, Value (*result)(Reading&)) {
+  Reading job(*core, goal, keys.size());
+  for (const Key& key : keys) {
+    if constexpr (std::is_same_v<Key, KeyBuffer>) {
+      job.add_key(key.key, key.into);
+    } else {
+      job.add_key(key);
+    }
   }
-  return job->start().then([job, result] { return result(*job); });
+  co_await job.run();
+  co_return result(job);
 }
 
-template <class Keys, class Pick>
-auto read_keys(const std::shared_ptr<Core>& core, Goal goal, const Keys& keys, Pick result) {
-  const auto make = [&] {
-    auto job = std::make_shared<Reading>(core, goal, keys.size());
-    for (const auto& key : keys) job->add_key(key);
-    return job;
-  };
-  return run_job(*core, make, result);
+Operation<Store::Size> get_into(CoreRef core, std::string_view key, Bytes into) {
+  Reading job(*core, Goal::buffer, 1);
+  job.add_key(key, into);
+  co_await job.run();
+  co_return job.sizes().front();
 }
 
-Operation<void> put_all(const std::shared_ptr<Core>& core, std::vector<KeyValue> items) {
-  try {
-    return std::make_shared<Writing>(core, std::move(items))->start();
-  } catch (const Error& error) {
-    return failed_operation<void>(core->client, error);
+Operation<void> put_all(CoreRef core, std::vector<KeyValue> items) {
+  Writing job(*core, std::move(items));
+  co_await job.run();
+}
+
+Operation<bool> erase_key(CoreRef core, std::string_view key) {
+  Writing job(*core, key);
+  co_await job.run();
+  co_await job.erase_everywhere();
+  co_return job.erased();
+}
+
+Operation<std::vector<StoreServer>> list_servers(CoreRef core) {
+  std::vector<StoreServer> all;
+  for (const auto& server : core->membership.servers()) {
+    StoreServer& shown = all.emplace_back();
+    shown.address = server->info.addresses.front();
+    if (server->store) {
+      shown.transport = server->store->transport;
+    } else {
+      shown.problem = server->problem ? server->problem->what() : "it hasn't answered yet";
+    }
   }
+  std::ranges::sort(all, {}, &StoreServer::address);
+  co_return all;
 }
+
+Operation<CoreRef> open_core(Client client, std::string location, StoreOptions options) {
+  const Location parts = Location::parse(location, "store", "kv");
+  if (options.server_timeout <= Duration::zero()) fail(Errc::invalid_argument, "server_timeout must be above zero");
+  std::string_view name = parts.region;
+  if (name.ends_with('/')) name.remove_suffix(1);
+  CoreRef core = make_process_owned<store::Core>(client, parts.address, name, options);
+  co_await core->membership.open(location);
+  co_return core;
+}
+
+Sizes sizes_of(Reading& job) { return job.sizes(); }
 
 }  // namespace
 
 Store::Store(const Client& client, std::string_view location, const StoreOptions& options)
-    : Store(async_open(client, location, options).wait()) {}
+    : core_(open_core(client, std::string(location), options).wait()) {}
 
 Operation<Store> Store::async_open(const Client& client, std::string_view location, const StoreOptions& options) {
-  try {
-    const Location parts = Location::parse(location, "store", "kv");
-    if (options.server_timeout <= Duration::zero()) fail(Errc::invalid_argument, "server_timeout must be above zero");
-    std::string_view name = parts.region;
-    if (name.ends_with('/')) name.remove_suffix(1);
-    std::shared_ptr<Core> core = make_process_owned<Core>(client, parts.address, name, options);
-    return store::await_store(core, std::string(location)).then([core] { return Store(core); });
-  } catch (const Error& error) {
-    return failed_operation<Store>(client, error);
-  }
+  Operation<CoreRef> opening = open_core(client, std::string(location), options);
+  CoreRef opened = co_await opening;
+  co_return Store(std::move(opened));
 }
 
-const std::shared_ptr<Core>& Store::core() const {
+const CoreRef& Store::core() const {
   if (!core_) fail(Errc::invalid_argument, "this store has been moved from");
   if (forked_since(core_->born)) {
     fail(Errc::invalid_argument, "a store can't be used in a forked child; make a new Client and Store there");
   }
   return core_;
 }
+
+const Client& Store::client() const { return core()->client(); }
 
 void Store::put(std::string_view key, ConstBytes value) const { async_put(key, value).wait(); }
 
@@ -91,33 +116,20 @@ Store::Size Store::get(std::string_view key, Bytes into) const {
   return async_get(key, into).wait();
 }
 
-Operation<Store::Size> Store::async_get(std::string_view key, Bytes into) const {
-  const auto make = [&] {
-    auto job = std::make_shared<Reading>(core_, Goal::buffer, 1);
-    job->add_key(key, into);
-    return job;
-  };
-  return run_job(*core(), make, [](const Reading& job) { return job.sizes().front(); });
-}
+Operation<Store::Size> Store::async_get(std::string_view key, Bytes into) const { return get_into(core(), key, into); }
 
-std::vector<Store::Size> Store::get_many(std::span<const KeyBuffer> items) const {
-  return async_get_many(items).wait();
-}
+Sizes Store::get_many(std::span<const KeyBuffer> items) const { return async_get_many(items).wait(); }
 
-Operation<std::vector<Store::Size>> Store::async_get_many(std::span<const KeyBuffer> items) const {
-  const auto make = [&] {
-    auto job = std::make_shared<Reading>(core_, Goal::buffer, items.size());
-    for (const auto& [key, into] : items) job->add_key(key, into);
-    return job;
-  };
-  return run_job(*core(), make, [](const Reading& job) { return job.sizes(); });
+Operation<Sizes> Store::async_get_many(std::span<const KeyBuffer> items) const {
+  return read_keys(core(), Goal::buffer, items, sizes_of);
 }
 
 std::optional<std::string> Store::get(std::string_view key) const { return async_get(key).wait(); }
 
 Operation<std::optional<std::string>> Store::async_get(std::string_view key) const {
-  return read_keys(core(), Goal::string, std::array{key},
-                   [](Reading& job) { return std::optional(std::move(job.take_strings().front())); });
+  return read_keys(
+      core(), Goal::string, std::span<const std::string_view>(&key, 1),
+      +[](Reading& job) { return std::optional(std::move(job.take_strings().front())); });
 }
 
 std::vector<std::optional<std::string>> Store::get_many(std::span<const std::string> keys) const {
@@ -125,15 +137,14 @@ std::vector<std::optional<std::string>> Store::get_many(std::span<const std::str
 }
 
 Operation<std::vector<std::optional<std::string>>> Store::async_get_many(std::span<const std::string> keys) const {
-  return read_keys(core(), Goal::string, keys, [](Reading& job) { return job.take_strings(); });
+  return read_keys(
+      core(), Goal::string, keys, +[](Reading& job) { return job.take_strings(); });
 }
 
-std::vector<Store::Size> Store::size_many(std::span<const std::string> keys) const {
-  return async_size_many(keys).wait();
-}
+Sizes Store::size_many(std::span<const std::string> keys) const { return async_size_many(keys).wait(); }
 
-Operation<std::vector<Store::Size>> Store::async_size_many(std::span<const std::string> keys) const {
-  return read_keys(core(), Goal::size, keys, [](const Reading& job) { return job.sizes(); });
+Operation<Sizes> Store::async_size_many(std::span<const std::string> keys) const {
+  return read_keys(core(), Goal::size, keys, sizes_of);
 }
 
 std::vector<bool> Store::contains_many(std::span<const std::string> keys) const {
@@ -141,39 +152,34 @@ std::vector<bool> Store::contains_many(std::span<const std::string> keys) const 
 }
 
 Operation<std::vector<bool>> Store::async_contains_many(std::span<const std::string> keys) const {
-  return async_size_many(keys).then([](const std::vector<Size>& sizes) {
-    std::vector<bool> stored;
-    stored.reserve(sizes.size());
-    for (const Size& size : sizes) stored.push_back(size.has_value());
-    return stored;
-  });
+  return read_keys(
+      core(), Goal::size, keys, +[](Reading& job) {
+        std::vector<bool> stored;
+        for (const Size& size : job.sizes()) stored.push_back(size.has_value());
+        return stored;
+      });
 }
 
 std::size_t Store::longest_prefix(std::span<const std::string> keys) const { return async_longest_prefix(keys).wait(); }
 
 Operation<std::size_t> Store::async_longest_prefix(std::span<const std::string> keys) const {
-  return async_size_many(keys).then([](const std::vector<Size>& sizes) {
-    return static_cast<std::size_t>(std::ranges::find(sizes, Size()) - sizes.begin());
-  });
+  return read_keys(
+      core(), Goal::size, keys, +[](Reading& job) {
+        const Sizes sizes = job.sizes();
+        return static_cast<std::size_t>(std::ranges::find(sizes, Size()) - sizes.begin());
+      });
 }
 
 bool Store::erase(std::string_view key) const { return async_erase(key).wait(); }
 
-Operation<bool> Store::async_erase(std::string_view key) const {
-  return run_job(
-      *core(), [&] { return std::make_shared<Writing>(core_, key); }, [](const Writing& job) { return job.erased(); });
-}
+Operation<bool> Store::async_erase(std::string_view key) const { return erase_key(core(), key); }
 
-std::vector<StoreServer> Store::servers() const { return core()->membership->servers(); }
+std::vector<StoreServer> Store::servers() const { return list_servers(core()).wait(); }
 
 void Store::close() const {
   if (!core_ || forked_since(core_->born)) return;
-  const Client client = core_->client;  // A callback may drop this handle.
-  const std::vector<std::shared_ptr<store::Shard>> shards = core_->membership->close();
-  const auto reporting = [](const std::shared_ptr<store::Shard>& shard) { return shard->report_hits(); };
-  const TimePoint deadline = Clock::now() + 250ms;
-  while (std::ranges::count_if(shards, reporting) > 0 && Clock::now() < deadline) client.wait(10ms);
-  for (const auto& shard : shards) shard->retire();
+  const CoreRef core = core_;                            // A callback may drop this handle.
+  static_cast<void>(core->membership.close().result());  // It fails only if the client has been closed.
 }
 
 }  // namespace longarm

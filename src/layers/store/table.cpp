@@ -24,7 +24,8 @@ Table::Table(const Layout& layout, Bytes region)
       index_(reinterpret_cast<Entry*>(region.data() + Layout::index_offset), layout.slots()),
       values_(region.subspan(layout.values_offset, layout.capacity)),
       space_(layout.capacity / unit_size, layout.max_keys),
-      blocks_(layout.slots()) {}
+      blocks_(layout.slots()),
+      hashes_(layout.slots()) {}
 
 std::optional<Table::Reservation> Table::reserve(std::uint64_t size) {
   const std::uint64_t units = units_for(size);
@@ -62,7 +63,7 @@ void Table::move_or_evict(ValueSpace::Id block, std::uint64_t& bytes_to_move) {
   blocks_[slot] = refuge;
 }
 
-Located Table::commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum) {
+Located Table::commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum, KeyHash hash) {
   const std::optional<Slot> known = find(key);
   const Slot slot = known ? *known : slot_for_new(key);
   Totals& totals = header_.totals;
@@ -74,6 +75,7 @@ Located Table::commit(const Reservation& reservation, const Fingerprint& key, st
   if (known) space_.release(blocks_[slot]);
   space_.store(reservation.block, slot);
   blocks_[slot] = reservation.block;
+  hashes_[slot] = hash;
   return {entry, slot};
 }
 
@@ -84,6 +86,15 @@ bool Table::erase(const Fingerprint& key) {
   clear(*slot);
   space_.release(block);
   return true;
+}
+
+void Table::sweep(Slot first, Slot end, const std::function<bool(KeyHash)>& keeps) {
+  for (Slot slot = first; slot < end; ++slot) {
+    const ValueSpace::Id block = blocks_[slot];
+    if (block == ValueSpace::none || keeps(hashes_[slot])) continue;
+    clear(slot);
+    space_.release(block);
+  }
 }
 
 // A slot may have gone to another key since the hit. That key is then new anyway.

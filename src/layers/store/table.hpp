@@ -1,6 +1,7 @@
 #pragma once
 
 #include "store/calls.hpp"
+#include "store/ownership.hpp"
 #include "store/value_space.hpp"
 
 namespace longarm::store {
@@ -25,8 +26,10 @@ class Table {
   std::optional<Reservation> reserve(std::uint64_t size);
   void release(const Reservation& reservation) { space_.release(reservation.block); }
   /// Makes what the reservation holds the key's value.
-  Located commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum);
+  Located commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum, KeyHash hash);
   bool erase(const Fingerprint& key);
+  /// Erases the keys in some slots that `keeps` says no to.
+  void sweep(Slot first, Slot end, const std::function<bool(KeyHash)>& keeps);
   void count(const Hits& hits);
 
   [[nodiscard]] const Header& header() const { return header_; }
@@ -44,6 +47,7 @@ class Table {
   Bytes values_;
   ValueSpace space_;
   std::vector<ValueSpace::Id> blocks_;  // By slot.
+  std::vector<KeyHash> hashes_;         // By slot.
   std::uint64_t last_version_ = 0;
 };
 

@@ -6,6 +6,6 @@
 namespace longarm::weights {
 
 /// Null if the location holds a publisher's files, which may be only one rank's share.
-std::shared_ptr<Loader> open_checkpoint(const Client& client, std::string_view location, const WeightsOptions& options);
+Operation<std::shared_ptr<Loader>> open_checkpoint(Client client, std::string_view location, OpenOptions options);
 
 }  // namespace longarm::weights

@@ -8,7 +8,6 @@
 #include "base/text.hpp"
 #include "weights/dtypes.hpp"
 #include "weights/json_walk.hpp"
-#include "weights/read_batcher.hpp"
 
 namespace longarm::weights {
 
@@ -45,12 +44,12 @@ std::shared_ptr<const LoadPlan> Planner::plan(std::span<const Tensor> targets) {
   return plan;
 }
 
-Loader::Loader(std::shared_ptr<VersionRecord> version, std::shared_ptr<Source> source, Waiter waiter)
+Loader::Loader(std::shared_ptr<VersionRecord> version, FileSource source)
     : version_(std::move(version)),
-      waiter_(std::move(waiter)),
-      transport_(source->transport()),
+      client_(source.reader->client()),
       seed_(random_id()),
-      source_(std::move(source)) {
+      source_(std::move(source)),
+      views_(version_->files.size()) {
   const Files& files = version_->files;
   std::map<std::string_view, std::size_t> givers;
   for (std::size_t file = 0; file < files.size(); ++file) {
@@ -68,46 +67,61 @@ const std::map<std::string, std::string>& Loader::metadata() const {
   return metadata_;
 }
 
-std::vector<std::size_t> Loader::load(std::span<const Tensor> targets, VersionRecord* held,
-                                      const WaitOptions& options) {
-  static_cast<void>(source());
+Operation<std::vector<std::size_t>> Loader::load(std::vector<Tensor> targets, std::shared_ptr<VersionRecord> held,
+                                                 WaitOptions options) {
+  const std::shared_ptr<Loader> alive = shared_from_this();
+  static_cast<void>(reader());
   const std::shared_ptr<const LoadPlan> plan = version_->planner->plan(targets);
-  check_ranks_agree(*plan, options);
-  for (const std::vector<std::size_t>& aliases : plan->aliases()) check_aliases_agree(*plan, aliases, targets, options);
+  co_await check_ranks_agree(*plan, options);
+  for (const std::vector<std::size_t>& aliases : plan->aliases())
+    co_await check_aliases_agree(*plan, aliases, targets, options);
 
   ShardCopies wanted;
-  std::vector<bool> changed(targets.size(), held == nullptr);
-  for (const ShardCopy& piece : plan->pieces()) {
-    if (held != nullptr && is_held(*held, piece, targets[piece.target].bytes)) continue;
-    changed[piece.target] = true;
-    wanted.push_back(&piece);
+  for (const ShardCopy& piece : plan->pieces()) wanted.push_back(&piece);
+  std::vector<bool> changed(targets.size(), !held);
+  if (held) {
+    Operation<void> hashing = client_.async_run([&](const std::atomic<bool>& stopping) {
+      std::erase_if(wanted, [&](const ShardCopy* piece) {
+        return !stopping && is_held(*held, *piece, targets[piece->target].bytes);
+      });
+    });
+    co_await hashing;
+    for (const ShardCopy* piece : wanted) changed[piece->target] = true;
   }
-  read(wanted, targets, options);
+  co_await read(wanted, targets, options);
   version_->load_failed = false;
 
-  for (const ShardCopy* piece : wanted) {
-    const Bytes target = targets[piece->target].bytes;
-    if (digest_of_shard(*piece).empty() || is_whole_shard(*piece)) continue;
-    // Hashing GPU memory takes a copy to the host, which pays only for a part that has stopped changing.
-    if (is_on_gpu(target) && (held == nullptr || !is_same_in(*held, *piece))) continue;
-    version_->part_digests.add(digest_of_shard(*piece), piece->block, digest_of_target(piece->block, target));
+  // A part of a shard has no digest of the publisher's, so the next `changed_since` needs one from here. Hashing GPU
+  // memory takes a copy to the host, which pays only for a part that has stopped changing.
+  std::erase_if(wanted, [&](const ShardCopy* piece) {
+    return digest_of_shard(*piece).empty() || is_whole_shard(*piece) ||
+           (is_on_gpu(targets[piece->target].bytes) && (!held || !is_same_in(*held, *piece)));
+  });
+  if (!wanted.empty()) {
+    Operation<void> hashing = client_.async_run([&](const std::atomic<bool>& stopping) {
+      for (const ShardCopy* piece : wanted) {
+        if (!stopping)
+          version_->part_digests.add(digest_of_shard(*piece), piece->block,
+                                     digest_of_target(piece->block, targets[piece->target].bytes));
+      }
+    });
+    co_await hashing;
   }
 
   std::vector<std::size_t> loaded;
   for (std::size_t target = 0; target < targets.size(); ++target) {
     if (changed[plan->filled_by(target)]) loaded.push_back(target);
   }
-  return loaded;
+  co_return loaded;
 }
 
-void Loader::read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options) {
-  ReadBatcher transfer(transport_, [&](std::span<ReplicaExtent> extents) { fetch(extents, options); });
-  Block block;
+Operation<void> Loader::read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options) {
+  ReadBatcher batcher(transport());
   const auto add = [&](const ShardCopy& piece, std::byte* target) {
     const Place place = choose_place(piece);
-    block = piece.block;
+    Block block = piece.block;
     block.from += offset_of(place);
-    transfer.add(place.file, block, target);
+    batcher.add(place.file, std::move(block), target);
   };
   std::map<std::size_t, ShardCopies> by_way_of_host;
   for (const ShardCopy* piece : pieces) {
@@ -120,39 +134,52 @@ void Loader::read(const ShardCopies& pieces, std::span<const Tensor> targets, co
       add(*piece, target.bytes.data());
     }
   }
-  transfer.finish();
+  co_await drain(batcher, options);
   for (const auto& [index, its_pieces] : by_way_of_host) {
     std::vector<std::byte> on_host(targets[index].bytes.size());
     copy_bytes(on_host, targets[index].bytes);
     for (const ShardCopy* piece : its_pieces) add(*piece, on_host.data());
-    transfer.finish();
+    co_await drain(batcher, options);
     copy_bytes(targets[index].bytes, on_host);
   }
 }
 
-void Loader::fetch(std::span<ReplicaExtent> extents, const WaitOptions& options) {
-  try {
-    source()->read(extents, options);
-  } catch (const Error&) {
-    version_->load_failed = true;
-    throw;
+Operation<void> Loader::drain(ReadBatcher& batcher, WaitOptions options) {
+  while (!batcher.empty()) {
+    co_await fetch(batcher.next_batch(), options);
+    batcher.finish_batch();
+    if (!batcher.empty()) co_await client_.async_sleep(0ms);
   }
-  waiter_.interrupt();
 }
 
-std::vector<std::byte> Loader::read_packed(Tensor target, const WaitOptions& options) {
+Operation<void> Loader::fetch(std::vector<ReplicaExtent> extents, WaitOptions options) {
+  for (ReplicaExtent& extent : extents) extent.region = source_.regions[extent.region];
+  bool has_read = false;
+  const AtExit note([&] { version_->load_failed = version_->load_failed || !has_read; });  // A cancel counts too.
+  const Result<void> read = co_await reader()->read(std::move(extents), options).as_result();
+  has_read = read.ok();
+  if (read) co_return;
+  const Error& error = read.error();
+  if (source_.version_name.empty()) throw Error(error);
+  throw make_error(error.errc(), "cannot read {}: {}{}", source_.version_name, error.what(),
+                   error.errc() == Errc::stale ? "; load a newer version, or raise the publisher's keep" : "")
+      .with_origin(error.origin());
+}
+
+Operation<std::vector<std::byte>> Loader::read_packed(Tensor target, const WaitOptions& options) {
   std::vector<std::byte> packed(size_of(target.shape, bits_of(target.dtype)).value());
   target.bytes = packed;
   target.strides.clear();
-  const LoadPlan plan(catalog(), {&target, 1});
-  check_ranks_agree(plan, options);
+  const std::span<const Tensor> targets(&target, 1);
+  const LoadPlan plan(catalog(), targets);
+  co_await check_ranks_agree(plan, options);
   ShardCopies pieces;
   for (const ShardCopy& piece : plan.pieces()) pieces.push_back(&piece);
-  read(pieces, {&target, 1}, options);
-  return packed;
+  co_await read(pieces, targets, options);
+  co_return packed;
 }
 
-void Loader::check_ranks_agree(const LoadPlan& plan, const WaitOptions& options) {
+Operation<void> Loader::check_ranks_agree(const LoadPlan& plan, const WaitOptions& options) {
   const Files& files = version_->files;
   for (const ShardCopy& piece : plan.pieces()) {
     const std::vector<Place>& places = catalog().shards(piece.tensor)[piece.shard].places;
@@ -160,35 +187,37 @@ void Loader::check_ranks_agree(const LoadPlan& plan, const WaitOptions& options)
     std::string expected;
     for (const Place other : std::span(places).subspan(1)) {
       if (may_differ(*files[places.front().file], *files[other.file], name)) continue;
-      if (expected.empty()) expected = digest_at(places.front(), options);
-      if (digest_at(other, options) != expected)
-        throw disagreement("tensor", name, places.front().file, other.file, files.front()->stamp);
+      if (expected.empty()) expected = co_await digest_at(places.front(), options);
+      std::string found(files[other.file]->digest(other.entry));
+      if (found.empty()) found = co_await digest_at(other, options);
+      if (found != expected) throw disagreement("tensor", name, places.front().file, other.file, files.front()->stamp);
     }
   }
 }
 
-std::string Loader::digest_at(Place place, const WaitOptions& options) {
+Operation<std::string> Loader::digest_at(Place place, const WaitOptions& options) {
   const FileLayout& file = *version_->files[place.file];
-  if (!file.digests.empty()) return std::string(file.digest(place.entry));
+  if (!file.digests.empty()) co_return std::string(file.digest(place.entry));
   const Entry& entry = file.header.entries[place.entry];
   Digest digest;
   std::vector<std::byte> part;
   for (std::uint64_t done = 0; done < entry.end - entry.begin; done += part.size()) {
     part.resize(std::min(entry.end - entry.begin - done, 8_MiB));
-    ReplicaExtent extent{.region = place.file, .offset = offset_of(place) + done, .bytes = part};
-    fetch({&extent, 1}, options);
+    std::vector<ReplicaExtent> extents(1);
+    extents[0] = {.region = place.file, .offset = offset_of(place) + done, .bytes = part};
+    co_await fetch(std::move(extents), options);
     digest.add(part);
   }
-  return digest.text();
+  co_return digest.text();
 }
 
 // It loads them into a copy of their memory, and then looks whether each still holds its own source.
-void Loader::check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
-                                 std::span<const Tensor> targets, const WaitOptions& options) {
+Operation<void> Loader::check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
+                                            std::span<const Tensor> targets, const WaitOptions& options) {
   const auto is_known_right = [&](std::size_t target) {
     return plan.filled_by(target) == aliases.front() && are_known_equal(targets[target], targets[aliases.front()]);
   };
-  if (std::ranges::all_of(aliases, is_known_right)) return;
+  if (std::ranges::all_of(aliases, is_known_right)) co_return;
 
   std::uint64_t reach = 0;
   for (const std::size_t target : aliases)
@@ -202,7 +231,7 @@ void Loader::check_aliases_agree(const LoadPlan& plan, const std::vector<std::si
   };
   std::vector<std::string> digests;
   for (const std::size_t target : aliases) {
-    const std::vector<std::byte> packed = read_packed(targets[target], options);
+    const std::vector<std::byte> packed = co_await read_packed(targets[target], options);
     digests.push_back(digest_of(packed));
     scatter_of(target).copy(packed.data(), trial.data());
   }
@@ -255,20 +284,31 @@ std::shared_ptr<std::byte> Loader::view(std::string_view name) {
   const std::vector<Shard>& shards = catalog().shards(catalog().at(name));
   if (shards.empty()) return nullptr;
   const Place place = shards.front().places.front();
-  std::shared_ptr<std::byte> file = source()->view(place.file);
+  const std::shared_ptr<replica::ReplicaReader> files = reader();
+  if (!source_.version_name.empty())
+    fail(Errc::not_supported, "{} can't be viewed in place, because a publisher reuses its memory; load a copy",
+         source_.version_name);
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<std::byte> file = views_[place.file].lock();
+  if (!file) {
+    lock.unlock();
+    file = files->open(source_.regions[place.file]).view();
+    lock.lock();
+    views_[place.file] = file;
+  }
   return {file, file.get() + offset_of(place)};
 }
 
 void Loader::close() {
-  std::shared_ptr<Source> dropped;  // After the lock has been released.
+  std::shared_ptr<replica::ReplicaReader> dropped;  // After the lock has been released.
   const std::lock_guard lock(mutex_);
-  dropped.swap(source_);
+  dropped.swap(source_.reader);
 }
 
-std::shared_ptr<Source> Loader::source() {
+std::shared_ptr<replica::ReplicaReader> Loader::reader() {
   const std::lock_guard lock(mutex_);
-  if (!source_) fail(Errc::closed, "these weights have been closed; open them again");
-  return source_;
+  if (!source_.reader) fail(Errc::closed, "these weights have been closed; open them again");
+  return source_.reader;
 }
 
 bool Loader::is_same_in(const VersionRecord& other, const ShardCopy& piece) const {

@@ -3,10 +3,10 @@
 #include <atomic>
 #include <mutex>
 
+#include "replica/replica_reader.hpp"
 #include "weights/held_digests.hpp"
 #include "weights/plan.hpp"
-#include "weights/source.hpp"
-#include "weights/waiter.hpp"
+#include "weights/read_batcher.hpp"
 
 namespace longarm::weights {
 
@@ -36,40 +36,52 @@ struct VersionRecord {
   std::atomic<bool> load_failed = false;
 };
 
+/// Where the bytes of a version's files come from.
+struct FileSource {
+  std::shared_ptr<replica::ReplicaReader> reader;
+  std::vector<std::size_t> regions;  ///< For each file, its index among the reader's.
+  Transport transport = Transport::tcp;
+  std::string version_name{};  ///< For messages. Empty for a checkpoint.
+};
+
 /// What stands behind `Weights`. Thread-safe on a shared client.
-class Loader {
+class Loader : public std::enable_shared_from_this<Loader> {
  public:
-  Loader(std::shared_ptr<VersionRecord> version, std::shared_ptr<Source> source, Waiter waiter);
+  Loader(std::shared_ptr<VersionRecord> version, FileSource source);
+
+  [[nodiscard]] const Client& client() const { return client_; }
 
   [[nodiscard]] const std::shared_ptr<VersionRecord>& version() const { return version_; }
   [[nodiscard]] const TensorIndex& catalog() const { return version_->planner->catalog(); }
   /// Throws `corrupt` if the ranks disagree on a value.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
-  [[nodiscard]] Transport transport() const { return transport_; }
+  [[nodiscard]] Transport transport() const { return source_.transport; }
 
   /// `held` may be null.
-  std::vector<std::size_t> load(std::span<const Tensor> targets, VersionRecord* held, const WaitOptions& options);
+  Operation<std::vector<std::size_t>> load(std::vector<Tensor> targets, std::shared_ptr<VersionRecord> held,
+                                           WaitOptions options);
   [[nodiscard]] std::shared_ptr<std::byte> view(std::string_view name);
   void close();
 
  private:
   /// Throws `closed`.
-  [[nodiscard]] std::shared_ptr<Source> source();
+  [[nodiscard]] std::shared_ptr<replica::ReplicaReader> reader();
   using ShardCopies = std::vector<const ShardCopy*>;
 
-  void fetch(std::span<ReplicaExtent> extents, const WaitOptions& options);
-  void read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options);
+  Operation<void> fetch(std::vector<ReplicaExtent> extents, WaitOptions options);
+  Operation<void> drain(ReadBatcher& batcher, WaitOptions options);
+  Operation<void> read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options);
   /// Reads one target into new memory, where it is packed.
-  std::vector<std::byte> read_packed(Tensor target, const WaitOptions& options);
+  Operation<std::vector<std::byte>> read_packed(Tensor target, const WaitOptions& options);
 
   // These throw if the load would be wrong, before it has touched the targets.
-  void check_ranks_agree(const LoadPlan& plan, const WaitOptions& options);
-  void check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
-                           std::span<const Tensor> targets, const WaitOptions& options);
+  Operation<void> check_ranks_agree(const LoadPlan& plan, const WaitOptions& options);
+  Operation<void> check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
+                                      std::span<const Tensor> targets, const WaitOptions& options);
   /// Whether digests show that two tied targets have equal sources.
   [[nodiscard]] bool are_known_equal(const Tensor& one, const Tensor& other) const;
   /// Reads the shard if its publisher's digest wasn't served.
-  std::string digest_at(Place place, const WaitOptions& options);
+  Operation<std::string> digest_at(Place place, const WaitOptions& options);
 
   /// Empty if it isn't known.
   [[nodiscard]] std::string_view digest_of_shard(const ShardCopy& piece) const;
@@ -82,13 +94,13 @@ class Loader {
   [[nodiscard]] std::uint64_t offset_of(Place place) const;
 
   const std::shared_ptr<VersionRecord> version_;
-  const Waiter waiter_;
-  const Transport transport_;
+  const Client client_;
   const std::uint64_t seed_;
   std::map<std::string, std::string> metadata_;
   std::optional<Error> metadata_conflict_;
   std::mutex mutex_;
-  std::shared_ptr<Source> source_;
+  FileSource source_;                            // Its reader is null once this is closed.
+  std::vector<std::weak_ptr<std::byte>> views_;  // The tensors of a file share one mapping.
 };
 
 }  // namespace longarm::weights

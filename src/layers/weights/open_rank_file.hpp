@@ -14,6 +14,6 @@ struct OpenRankFile {
 };
 
 /// Opens the rank's file in a folder that has it, and reads its header and its digests.
-Operation<OpenRankFile> async_open_offer(const Folder& folder, Rank rank, WaitOptions options);
+Operation<OpenRankFile> open_rank_file(Folder folder, Rank rank, WaitOptions options);
 
 }  // namespace longarm::weights

@@ -31,7 +31,7 @@ Publisher::Publisher(Server& server, std::string_view name, const PublisherOptio
       rank_{options.rank, options.world_size},
       keep_(options.keep),
       join_timeout_(options.timeout),
-      waiter_(options.while_waiting),
+      while_waiting_(options.while_waiting),
       id_(random_id()),
       may_differ_(options.may_differ) {
   check_publisher(name, options);
@@ -47,7 +47,7 @@ std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const Pub
   std::unique_lock lock(mutex_);
   if (stamp_.run.empty() && !closed_) {
     lock.unlock();  // Joining runs the program's `while_waiting`.
-    std::string run = join_run(server_, name_, rank_, id_, join_timeout_, waiter_);
+    std::string run = join_run(server_, name_, rank_, id_, join_timeout_, while_waiting_);
     lock.lock();
     if (stamp_.run.empty()) stamp_.run = std::move(run);
   }

@@ -33,7 +33,7 @@ class Publisher {
   const Rank rank_;
   const unsigned keep_;
   const Duration join_timeout_;
-  const Waiter waiter_;
+  const std::function<void()> while_waiting_;
   const std::uint64_t id_;
   const std::vector<std::string> may_differ_;
 

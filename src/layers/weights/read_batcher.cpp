@@ -2,6 +2,7 @@
 
 #include <longarm/gpu.hpp>
 
+#include <utility>
 #include "base/invariant.hpp"
 
 namespace longarm::weights {
@@ -16,25 +17,25 @@ constexpr std::size_t max_extents = 65'536;
 
 }  // namespace
 
-ReadBatcher::ReadBatcher(Transport transport, Read read)
-    : read_cost_(transport == Transport::local ? 64 : 512), read_(std::move(read)) {}
-
-void ReadBatcher::add(std::size_t file, const Block& block, std::byte* target) {
-  const bool on_gpu = is_on_gpu(target);
-  if (block.axes.empty() || (block.fills_target() && (on_gpu || covering_read(block).run == block.run))) {
-    add_extent(file, block, target + block.to);
-  } else if (on_gpu || block.run >= long_run) {
-    block.split(block.run, [&](const Block& run) { add_extent(file, run, target + run.to); });
-  } else {
-    add_through_scratch(file, block, target);
+std::vector<ReplicaExtent> ReadBatcher::next_batch() {
+  while (!waiting_.empty() && extents_.size() < max_extents) {
+    Copy copy = std::move(waiting_.front());
+    waiting_.pop_front();
+    const Block& block = copy.block;
+    const bool on_gpu = is_on_gpu(copy.target);
+    if (block.axes.empty() || (block.fills_target() && (on_gpu || covering_read(block).run == block.run))) {
+      add_extent(copy.file, block, copy.target + block.to);
+    } else if (on_gpu || block.run >= long_run) {
+      block.split(block.run, [&](const Block& run) { add_extent(copy.file, run, copy.target + run.to); });
+    } else if (!add_through_scratch(std::move(copy))) {
+      break;
+    }
   }
-  if (extents_.size() >= max_extents) finish();
+  return std::exchange(extents_, {});
 }
 
-void ReadBatcher::finish() {
-  if (!extents_.empty()) read_(extents_);
+void ReadBatcher::finish_batch() {
   for (const Scatter& scatter : scatters_) scatter.block.copy(scratch_.get(), scatter.target);
-  extents_.clear();
   scatters_.clear();
   scratch_used_ = 0;
 }
@@ -51,21 +52,26 @@ Block ReadBatcher::covering_read(const Block& block) const {
   return read;
 }
 
-void ReadBatcher::add_through_scratch(std::size_t file, const Block& block, std::byte* target) {
-  const Block read = covering_read(block);
+bool ReadBatcher::add_through_scratch(Copy copy) {
+  const Block read = covering_read(copy.block);
   if (read.size() > scratch_part_size) {
-    block.split(block.size() / 2, [&](const Block& part) { add_through_scratch(file, part, target); });
-    return;
+    copy.block.split(copy.block.size() / 2, [&](const Block& part) {
+      waiting_.push_front({copy.file, part, copy.target});
+    });
+    return true;
+  }
+  if (scratch_used_ + read.size() > scratch_size) {
+    waiting_.push_front(std::move(copy));
+    return false;
   }
   if (!scratch_) scratch_.reset(new std::byte[scratch_size]);
-  if (scratch_used_ + read.size() > scratch_size) finish();
-  add_extent(file, read, scratch_.get() + scratch_used_);
-
-  Block& scatter = scatters_.emplace_back(Scatter{block, target}).block;
+  add_extent(copy.file, read, scratch_.get() + scratch_used_);
+  Block& scatter = scatters_.emplace_back(Scatter{std::move(copy.block), copy.target}).block;
   scatter.from = scratch_used_;
   std::uint64_t packed = read.run;
   for (std::size_t d = read.axes.size(); d-- > 0; packed *= read.axes[d].count) scatter.axes[d].from_stride = packed;
   scratch_used_ += read.size();
+  return true;
 }
 
 void ReadBatcher::add_extent(std::size_t file, const Block& block, std::byte* into) {

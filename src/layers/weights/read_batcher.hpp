@@ -3,6 +3,7 @@
 
 #include <longarm/replicas.hpp>
 
+#include <deque>
 #include "weights/block.hpp"
 
 namespace longarm::weights {
@@ -11,19 +12,25 @@ namespace longarm::weights {
 /// together are read with their gaps, and short runs that are apart in the target are read packed.
 class ReadBatcher {
  public:
-  /// Fills the extents, whose `region` is the file, and may change them.
-  using Read = std::function<void(std::span<ReplicaExtent>)>;
-
-  ReadBatcher(Transport transport, Read read);
+  explicit ReadBatcher(Transport transport) : read_cost_(transport == Transport::local ? 64 : 512) {}
 
   /// The CPU can't scatter into GPU memory, so there every run is read into place, which is slow for short ones.
   static bool suits_gpu(const Block& block) { return block.axes.empty() || block.run >= 256; }
 
-  /// It may be carried out at once, or as late as `finish`. The block's source strides decrease, as a shard's do.
-  void add(std::size_t file, const Block& block, std::byte* target);
-  void finish();
+  /// The block's source strides decrease, as a shard's do.
+  void add(std::size_t file, Block block, std::byte* target) { waiting_.push_back({file, std::move(block), target}); }
+  [[nodiscard]] bool empty() const { return waiting_.empty(); }
+  /// The next extents to fill, whose `region` is the file. Call `finish_batch` once they are.
+  std::vector<ReplicaExtent> next_batch();
+  void finish_batch();
 
  private:
+  struct Copy {
+    std::size_t file = 0;
+    Block block;
+    std::byte* target = nullptr;
+  };
+
   struct Scatter {
     Block block;  ///< From the scratch buffer.
     std::byte* target = nullptr;
@@ -31,11 +38,12 @@ class ReadBatcher {
 
   /// The read that covers a block, with its innermost gaps where they are short. Its target is packed.
   [[nodiscard]] Block covering_read(const Block& block) const;
-  void add_through_scratch(std::size_t file, const Block& block, std::byte* target);
+  /// Returns false, and leaves it waiting, if the scratch buffer is full.
+  bool add_through_scratch(Copy copy);
   void add_extent(std::size_t file, const Block& block, std::byte* into);
 
   std::uint64_t read_cost_;  // How many bytes move in the time that one more read takes.
-  Read read_;
+  std::deque<Copy> waiting_;
   std::vector<ReplicaExtent> extents_;
   std::vector<Scatter> scatters_;
   std::unique_ptr<std::byte[]> scratch_;

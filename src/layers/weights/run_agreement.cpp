@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <sstream>
 
+#include <longarm/service.hpp>
+#include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "base/waiting.hpp"
 
 namespace longarm::weights {
 namespace {
@@ -23,49 +26,56 @@ struct FoundHost {
   std::uint64_t started = 0;
 };
 
-std::vector<Operation<Connection>> connect_to_peers(const Client& client, const Server& server, const Waiter& waiter) {
-  std::vector<Operation<Connection>> connections;
-  const std::string& service = server.options().name;
-  if (service.empty()) {
-    connections.push_back(client.async_connect(server.addresses().front(), {answer_time}));
-    return connections;
-  }
-  for (const ServiceInfo& peer : waiter.wait(client.async_services(service))) {
-    if (peer.name == service) connections.push_back(client.async_connect(peer, {answer_time}));
-  }
-  return connections;
+Operation<FoundHost> ask_host(Service peers, const ServiceInfo& peer, const std::string& method) {
+  const Connection connection = co_await peers.async_connect(peer, {answer_time});
+  const Reply reply = co_await connection.async_call(method, {}, {.timeout = answer_time});
+  FoundHost host{connection};
+  std::istringstream(reply.result) >> host.started;
+  co_return host;
 }
 
 /// Sets `obstacle` if a server that may be rank 0's refuses the connection.
-std::optional<FoundHost> find_latest_host(const Client& client, const Server& server, const std::string& method,
-                                          const Waiter& waiter, std::string& obstacle) {
+Operation<std::optional<FoundHost>> find_latest_host(Service peers, const std::string& method, std::string& obstacle) {
+  const std::vector<ServiceInfo> servers = co_await peers.async_servers(0ms);
   std::vector<Operation<FoundHost>> asked;
-  for (Operation<Connection>& connecting : connect_to_peers(client, server, waiter)) {
-    asked.push_back(connecting.then([method](Connection connection) {
-      return connection.async_call(method, {}, {.timeout = answer_time}).then([connection](const Reply& reply) {
-        FoundHost host{connection};
-        std::istringstream(reply.result) >> host.started;
-        return host;
-      });
-    }));
-  }
+  asked.reserve(servers.size());
+  for (const ServiceInfo& peer : servers) asked.push_back(ask_host(peers, peer, method));
   std::optional<FoundHost> latest;
-  for (const TimePoint enough = Clock::now() + wait_for_later; !asked.empty() && !(latest && Clock::now() > enough);) {
-    const auto ended = std::find_if(asked.begin(), asked.end(), std::mem_fn(&Operation<FoundHost>::done));
-    if (ended == asked.end()) {
-      waiter.pause(client);
-      continue;
-    }
-    Result<FoundHost> result = ended->result();
-    asked.erase(ended);
+  Operation<void> enough;
+  for (std::size_t heard = 0; heard < asked.size(); ++heard) {
+    const std::size_t next = co_await when_any(asked, enough);
+    if (next == asked.size()) break;
+    Result<FoundHost> result = asked[next].result();
     if (result) {
+      if (!latest) enough = peers.client().async_sleep(wait_for_later);
       FoundHost host = result.value();
       if (!latest || host.started > latest->started) latest = std::move(host);
     } else if (result.error().errc() == Errc::unauthenticated) {
       obstacle = result.error().what();
     }
   }
-  return latest;
+  for (Operation<FoundHost>& unheard : asked) cancel_in_a_hurry(unheard);
+  co_return latest;
+}
+
+/// Empty, with `obstacle` set, if no rank 0 admits this rank in time.
+Operation<std::string> ask_to_join(Service peers, std::string method, std::string request, Duration timeout,
+                                   std::string& obstacle) {
+  const TimePoint deadline = deadline_after(Clock::now(), timeout);
+  while (true) {
+    const std::optional<FoundHost> host = co_await find_latest_host(peers, method, obstacle);
+    if (host) {
+      Result<Reply> reply = co_await host->connection.async_call(method, request, {.timeout = answer_time}).as_result();
+      if (!reply) {
+        obstacle = reply.error().what();
+      } else if (std::string run = reply.value().result; !run.empty() && is_utf8(run)) {
+        co_return run;
+      }
+    }
+    const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
+    if (left <= 0ms) co_return "";
+    co_await peers.client().async_sleep(std::min<Duration>(left, 200ms));
+  }
 }
 
 }  // namespace
@@ -97,7 +107,7 @@ void RunHost::answer(Call call) {
 }
 
 std::string join_run(const Server& server, std::string_view name, Rank rank, std::uint64_t member, Duration timeout,
-                     const Waiter& waiter) {
+                     const std::function<void()>& while_waiting) {
   const ServerOptions& options = server.options();
   if (server.addresses().empty()) {
     fail(Errc::invalid_argument, "rank {} can't find rank 0 while its server isn't running; start it first",
@@ -105,26 +115,13 @@ std::string join_run(const Server& server, std::string_view name, Rank rank, std
   }
   ClientOptions client_options = server.client_options();
   client_options.wait_for_server = false;
-  const Client client(client_options);
-  const std::string method = join_method(name);
+  const Service peers(Client(client_options), options.name.empty() ? server.addresses().front() : "@" + options.name);
   const std::string request = fmt::format("{} {} {}", rank.index, rank.world_size, member);
   std::string obstacle = options.name.empty()
                              ? "its server has no name; give all ranks' servers one name, or all ranks a run"
                              : fmt::format("no server of @{} has a rank 0", printable(options.name));
-  const TimePoint deadline = deadline_after(Clock::now(), timeout);
-  do {
-    if (const std::optional<FoundHost> host = find_latest_host(client, server, method, waiter, obstacle)) {
-      Operation<Reply> joining = host->connection.async_call(method, request, {.timeout = answer_time});
-      waiter.wait_for_all(std::span(&joining, 1));
-      Result<Reply> reply = joining.result();
-      if (!reply) {
-        obstacle = reply.error().what();
-      } else if (std::string run = reply.value().result; !run.empty() && is_utf8(run)) {
-        return run;
-      }
-    }
-    for (const TimePoint again = std::min(Clock::now() + 200ms, deadline); Clock::now() < again;) waiter.pause(client);
-  } while (Clock::now() < deadline);
+  std::string run = wait_calling(while_waiting, ask_to_join(peers, join_method(name), request, timeout, obstacle));
+  if (!run.empty()) return run;
   fail(Errc::timed_out, "rank {} of {} could not join rank 0 in {}: {}", rank.index, quote(name),
        format_duration(timeout), obstacle);
 }

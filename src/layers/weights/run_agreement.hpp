@@ -9,7 +9,6 @@
 #include <mutex>
 
 #include "weights/rank_file.hpp"
-#include "weights/waiter.hpp"
 
 namespace longarm::weights {
 
@@ -34,6 +33,6 @@ class RunHost {
 /// Finds the rank 0 that started last, on `server` or another of its name, and returns its run. `member` is an ID of
 /// the caller's. Throws `timed_out`.
 std::string join_run(const Server& server, std::string_view name, Rank rank, std::uint64_t member, Duration timeout,
-                     const Waiter& waiter);
+                     const std::function<void()>& while_waiting);
 
 }  // namespace longarm::weights

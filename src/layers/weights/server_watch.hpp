@@ -1,75 +1,62 @@
 #pragma once
 
-#include <longarm/client.hpp>
+#include <longarm/service.hpp>
 #include <map>
 
 #include "base/clock.hpp"
+#include "base/condition.hpp"
 #include "weights/open_rank_file.hpp"
 
 namespace longarm::weights {
 
-/// Keeps up with what one server offers under a publisher's name. Nothing here blocks, so a server that is frozen or
-/// dead holds up no other.
-///
-/// It connects, looks at the folder, opens the ranks' files, and then waits for the folder to change. After a failure
-/// it starts again.
+/// Keeps up with the rank files that one server has under a publisher's name. Only coroutines may use it.
 class ServerWatch {
  public:
-  ServerWatch(std::function<Operation<Connection>()> connect, std::string name, Duration timeout)
-      : connect_(std::move(connect)), name_(std::move(name)), timeout_(timeout) {}
+  /// `changed` is notified whenever what this knows changes.
+  ServerWatch(Service service, ServiceInfo server, std::string name, Condition& changed)
+      : service_(std::move(service)), server_(std::move(server)), name_(std::move(name)), changed_(changed) {}
 
-  /// Takes what has arrived, and starts what comes next. Returns whether anything happened.
-  bool advance();
-  /// Asks afresh, since an answer that arrived while nobody advanced may be old.
-  void look_again();
-  /// Drops its offers and opens them anew, since one may no longer be readable.
-  void reopen();
+  [[nodiscard]] const Client& client() const { return service_.client(); }
 
-  /// Whether it has answered or failed since it was made, or since `look_again`.
+  /// Asks afresh, and then follows the folder until it is cancelled. After a failure it starts again.
+  Operation<void> follow();
+  /// Drops the files, so that they are opened anew.
+  void forget();
+
+  /// Whether it has answered or failed since `follow` began.
   [[nodiscard]] bool has_answered() const { return answered_; }
   /// Whether it hasn't, but has had less than `patience` to.
   [[nodiscard]] bool is_awaited(Duration patience) const { return !answered_ && Clock::now() < asked_at_ + patience; }
-  /// Why there are no offers, if that is a failure.
+  /// Why there are no files, if that is a failure.
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
-
   /// Each rank's newest.
-  [[nodiscard]] const std::vector<OpenRankFile>& offers() const { return offers_; }
-  /// An older version of one of `offers()`. Null until it has been opened, and if it is no longer kept.
+  [[nodiscard]] const std::vector<OpenRankFile>& files() const { return files_; }
+  /// An older version of one of `files()`. Null until it has been opened, and if it is no longer kept.
   const OpenRankFile* kept(const OpenRankFile& newest, std::uint64_t version);
 
  private:
   struct Kept {
     std::uint64_t version = 0;
-    std::optional<Operation<OpenRankFile>> opening{};
-    std::optional<OpenRankFile> offer{};
+    std::optional<OpenRankFile> file{};
+    Operation<void> opening{};
   };
 
-  bool advance_newest();
-  bool advance_kept();
-  void look(bool wait);
-  void take_folder(Result<Folder> result);
-  void take_offers();
-  void start_over(const Error& error);
+  Operation<void> follow_until_failure();
+  /// Returns false if newer files have replaced them meanwhile.
+  Operation<bool> open_files(Folder folder);
+  Operation<void> open_kept(Rank rank, Kept& kept);
 
-  std::function<Operation<Connection>()> connect_;
-  std::string name_;
-  Duration timeout_;
+  const Service service_;
+  const ServiceInfo server_;
+  const std::string name_;
+  Condition& changed_;
 
   std::optional<Connection> connection_;
-  TimePoint connect_at_{};
   std::uint64_t folder_id_ = 0;  // Of the folder that was seen last; 0 if there was none.
-  std::vector<OpenRankFile> offers_;
-  bool answered_ = false;
-  TimePoint asked_at_ = Clock::now();
+  std::vector<OpenRankFile> files_;
+  bool answered_ = true;
+  TimePoint asked_at_;
   std::optional<Error> error_;
-
-  // At most one of these three is in progress.
-  std::optional<Operation<Connection>> connecting_;
-  std::optional<Operation<Folder>> looking_;
-  std::vector<Operation<OpenRankFile>> opening_;
-  bool look_waits_ = false;
-  std::uint64_t opening_id_ = 0;  // Of the folder that `opening_` is in.
-
   std::map<Rank, Kept> kept_;
 };
 

@@ -5,98 +5,83 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "weights/version_source.hpp"
+#include "base/waiting.hpp"
 
 namespace longarm::weights {
 namespace {
 
-constexpr Duration listing_interval = 250ms;
 constexpr Duration retry_pause = 50ms;
 /// How long a complete version is held back for silent servers, which may have a newer one.
 constexpr Duration wait_for_newer = 500ms;
 /// How long silent servers get before a rank is reported missing.
 constexpr Duration wait_for_missing = 5s;
 
-/// Whether trying again can't help.
-bool is_lasting(const Error& error) {
-  constexpr Errc lasting[] = {Errc::invalid_argument, Errc::unauthenticated, Errc::access_denied, Errc::no_device,
-                              Errc::not_supported,    Errc::corrupt,         Errc::closed};
-  return std::find(std::begin(lasting), std::end(lasting), error.errc()) != std::end(lasting);
-}
+/// Whether waiting can't help: the caller has made a mistake, or the files are damaged.
+bool is_lasting(const Error& error) { return error.origin() == Origin::caller || error.errc() == Errc::corrupt; }
 
 }  // namespace
 
-VersionWatch::VersionWatch(Client client, std::string_view location, const WeightsOptions& options)
-    : client_(std::move(client)),
-      location_(Location::parse(location)),
+VersionWatch::VersionWatch(const Client& client, std::string_view location, std::optional<Duration> timeout)
+    : location_(Location::parse(location)),
+      service_(client, location_.address),
       name_(location_.region.substr(0, location_.region.size() - (location_.region.ends_with('/') ? 1 : 0))),
-      timeout_(options.timeout.value_or(client_.options().timeout)),
-      waiter_(options.while_waiting) {
-  if (location_.address.starts_with('@')) return;
-  servers_.try_emplace(
-      0, [this] { return client_.async_connect(location_.address); }, name_, client_.options().timeout);
-  has_listed_ = true;
-}
+      timeout_(timeout.value_or(client.options().timeout)) {}
 
-std::shared_ptr<Loader> VersionWatch::next(bool wait) {
+Operation<std::shared_ptr<Loader>> VersionWatch::next(bool wait) {
+  const std::shared_ptr<VersionWatch> alive = shared_from_this();
+  if (std::exchange(is_in_next_, true)) fail(Errc::invalid_argument, "this follower is waiting for a version already");
+  const AtExit leave([this] { is_in_next_ = false; });
   const TimePoint deadline = deadline_after(Clock::now(), timeout_);
   if (last_record_ && last_record_->load_failed.exchange(false)) {
     offers_last_again_ = true;
-    // A failure that repeats at once must not make the program spin.
-    for (const TimePoint until = std::min(deadline, Clock::now() + retry_pause); Clock::now() < until;)
-      waiter_.pause(client_);
-    for (auto& [id, server] : servers_) server.reopen();
+    for (auto& [id, server] : servers_) server.forget();
+    co_await client().async_sleep(
+        std::min(retry_pause, timeout_));  // A failure that repeats must not make the program spin.
   }
-  for (auto& [id, server] : servers_) server.look_again();
+
+  Operation<void> following = follow_servers();
   while (true) {
-    while (advance() && Clock::now() < deadline) {
-    }
-    const TimePoint now = Clock::now();
+    if (following.done()) co_await following;
+    const bool is_late = Clock::now() >= deadline;
     const std::vector<Run> all = runs();
     const std::optional<Version> version = find_version(all);
-    if (version && (has_heard_all(wait_for_newer) || now >= deadline)) return take(*version);
-
+    if (version && (has_heard_all(wait_for_newer) || is_late)) co_return take(*version);
     throw_if_hopeless();
-    const bool lacks_rank = std::none_of(all.begin(), all.end(), std::mem_fn(&Run::has_all_ranks));
-    if (!wait && lacks_rank && has_heard_all(wait_for_missing)) {
-      fail(Errc::not_found, "{}", describe(all));
+    const bool lacks_rank = std::ranges::none_of(all, &Run::has_all_ranks);
+    if (!wait && lacks_rank && has_heard_all(wait_for_missing)) fail(Errc::not_found, "{}", describe(all));
+    if (is_late) fail(Errc::timed_out, "gave up after {}: {}", format_duration(timeout_), describe(all));
+    co_await changed_.wait(client(), std::min<Duration>(100ms, timeout_));
+  }
+}
+
+Operation<void> VersionWatch::follow_servers() {
+  std::map<std::uint64_t, Operation<void>> following;
+  const AtExit hurry([&] {
+    for (auto& [id, operation] : following) cancel_in_a_hurry(operation, wait_for_newer);
+  });
+  for (auto& [id, server] : servers_) following[id] = server.follow();
+  std::vector<ServiceInfo> listed;
+  for (Operation<std::vector<ServiceInfo>> listing = service_.async_servers(250ms);;) {
+    Result<std::vector<ServiceInfo>> result = co_await listing.as_result();
+    has_listed_ = true;
+    listing_error_ = result ? std::nullopt : std::optional(result.error());
+    if (listing_error_ && is_lasting(*listing_error_)) throw Error(*listing_error_);
+    if (result) listed = result.value();
+    for (const ServiceInfo& server : listed) {
+      const auto [watch, is_new] = servers_.try_emplace(server.server_id, service_, server, name_, changed_);
+      if (is_new) following[server.server_id] = watch->second.follow();
     }
-    if (now >= deadline) fail(Errc::timed_out, "gave up after {}: {}", format_duration(timeout_), describe(all));
-    if (!advance()) waiter_.pause(client_);
+    // An entry is only a hint: a server that still has files stays until it fails.
+    for (auto server = servers_.begin(); server != servers_.end() && !listing_error_;) {
+      const bool stays =
+          !server->second.files().empty() || std::ranges::count(listed, server->first, &ServiceInfo::server_id) > 0;
+      if (!stays) following.erase(server->first);
+      server = stays ? std::next(server) : servers_.erase(server);
+    }
+    changed_.notify_all();
+    if (service_.name().empty()) co_await client().async_sleep(Duration::max());
+    listing = service_.async_wait_for_change(listed, {Duration::max()});
   }
-}
-
-bool VersionWatch::advance() {
-  bool moved = advance_membership();
-  for (auto& [id, server] : servers_) moved = server.advance() || moved;
-  return moved;
-}
-
-bool VersionWatch::advance_membership() {
-  if (!location_.address.starts_with('@')) return false;
-  const std::string_view service = std::string_view(location_.address).substr(1);
-  if (!listing_) {
-    if (has_listed_ && Clock::now() < listed_at_ + listing_interval) return false;
-    listing_ = client_.async_services(service);
-  }
-  if (!listing_->done()) return false;
-  Result<std::vector<ServiceInfo>> result = std::exchange(listing_, {})->result();
-  listed_at_ = Clock::now();
-  has_listed_ = true;
-  listing_error_ = result ? std::nullopt : std::optional(result.error());
-  if (!result) return true;
-
-  std::set<std::uint64_t> listed;
-  for (const ServiceInfo& server : result.value()) {
-    if (server.name != service) continue;
-    listed.insert(server.server_id);
-    servers_.try_emplace(
-        server.server_id, [this, server] { return client_.async_connect(server); }, name_, client_.options().timeout);
-  }
-  // An entry is only a hint: a server that still has offers stays until it fails.
-  std::erase_if(servers_,
-                [&](const auto& server) { return !listed.contains(server.first) && server.second.offers().empty(); });
-  return true;
 }
 
 bool VersionWatch::has_heard_all(Duration patience) const {
@@ -113,7 +98,7 @@ std::uint64_t VersionWatch::Run::newest_of(const std::vector<Holding>& rank) {
 std::vector<VersionWatch::Run> VersionWatch::runs() {
   std::vector<Run> all;
   for (auto& [id, server] : servers_) {
-    for (const OpenRankFile& offer : server.offers()) {
+    for (const OpenRankFile& offer : server.files()) {
       const Stamp& stamp = offer.file->stamp;
       auto run = std::find_if(all.begin(), all.end(), [&](const Run& known) {
         return known.name == stamp.run && known.world_size == offer.rank.world_size;
@@ -189,16 +174,23 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
   const bool same = last_record_ && same_layout(last_record_->files, files);
   last_record_ = std::make_shared<VersionRecord>(
       files, same ? last_record_->planner : std::make_shared<Planner>(TensorIndex::of_ranks(files)));
-  const std::string name = fmt::format("version {} of {}", stamp.version, quote(name_));
-  return std::make_shared<Loader>(
-      last_record_, std::make_shared<VersionSource>(name, regions, client_.options().timeout, waiter_), waiter_);
+  FileSource source{std::make_shared<replica::ReplicaReader>(regions),
+                    {},
+                    Transport::local,
+                    fmt::format("version {} of {}", stamp.version, quote(name_))};
+  for (const std::vector<RemoteRegion>& copies : regions) {
+    source.regions.push_back(source.regions.size());
+    for (const RemoteRegion& copy : copies) {
+      if (source.transport == Transport::local) source.transport = copy.transport();
+    }
+  }
+  return std::make_shared<Loader>(last_record_, std::move(source));
 }
 
 void VersionWatch::throw_if_hopeless() const {
-  if (listing_error_ && is_lasting(*listing_error_)) throw Error(*listing_error_);
   const Error* lasting = nullptr;
   for (const auto& [id, server] : servers_) {
-    if (!server.offers().empty() || !server.has_answered()) return;
+    if (!server.files().empty() || !server.has_answered()) return;
     if (server.error() && is_lasting(*server.error())) lasting = &*server.error();
   }
   if (lasting != nullptr) throw Error(*lasting);

@@ -11,13 +11,15 @@ namespace longarm::weights {
 /// Finds complete versions among what the servers at an address offer. It stands behind `WeightsFollower`.
 ///
 /// A version is put together only from files with the same run, world size and number, each of which says so itself.
-class VersionWatch {
+class VersionWatch : public std::enable_shared_from_this<VersionWatch> {
  public:
-  VersionWatch(Client client, std::string_view location, const WeightsOptions& options);
+  VersionWatch(const Client& client, std::string_view location, std::optional<Duration> timeout);
+
+  [[nodiscard]] const Client& client() const { return service_.client(); }
 
   /// The newest complete version, if it is newer than the last one, or is that one and its last load failed. Unless
   /// `wait` is set, a rank that has published nothing is `not_found`.
-  std::shared_ptr<Loader> next(bool wait);
+  Operation<std::shared_ptr<Loader>> next(bool wait);
 
  private:
   struct Holding {
@@ -38,8 +40,8 @@ class VersionWatch {
   /// For each rank, the offers of its file.
   using Version = std::vector<std::vector<const OpenRankFile*>>;
 
-  bool advance();
-  bool advance_membership();
+  /// Has each listed server followed, until it is cancelled.
+  Operation<void> follow_servers();
   /// Whether each server has answered, or been silent for `patience`.
   [[nodiscard]] bool has_heard_all(Duration patience) const;
   /// The latest to start comes first.
@@ -51,15 +53,14 @@ class VersionWatch {
   void throw_if_hopeless() const;
   [[nodiscard]] std::string describe(const std::vector<Run>& all) const;
 
-  const Client client_;
   const Location location_;
+  const Service service_;
   const std::string name_;
   const Duration timeout_;
-  const Waiter waiter_;
+  Condition changed_;
+  bool is_in_next_ = false;
 
   std::map<std::uint64_t, ServerWatch> servers_;  // By ID.
-  std::optional<Operation<std::vector<ServiceInfo>>> listing_;
-  TimePoint listed_at_{};
   bool has_listed_ = false;
   std::optional<Error> listing_error_;
 

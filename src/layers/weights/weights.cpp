@@ -4,6 +4,7 @@
 
 #include "base/digest.hpp"
 #include "base/fork.hpp"
+#include "base/waiting.hpp"
 #include "weights/checkpoint.hpp"
 #include "weights/publisher.hpp"
 #include "weights/version_watch.hpp"
@@ -21,16 +22,27 @@ std::string WeightsVersion::id() const {
   return digest.text();
 }
 
-Weights::Weights(const Client& client, std::string_view location, const WeightsOptions& options) {
-  try {
-    loader_ = weights::open_checkpoint(client, location, options);
-  } catch (const Error& error) {
-    // A publisher may drop a version while it is being opened, and reset the connection to do so.
-    if (error.errc() != Errc::stale && error.errc() != Errc::connection_lost) throw;
-    loader_ = weights::open_checkpoint(client, location, options);
+Weights::Weights(const Client& client, std::string_view location, const WeightsOptions& options)
+    : Weights(wait_calling(options.while_waiting, async_open(client, location, options))) {}
+
+Operation<Weights> Weights::async_open(const Client& client, std::string_view location, const WeightsOptions& options) {
+  const Client own = client;
+  const std::string where(location);
+  const WeightsOptions given = options;
+  const OpenOptions opening{.wait = options.wait, .timeout = options.timeout};
+  Result<std::shared_ptr<weights::Loader>> found = co_await weights::open_checkpoint(own, where, opening).as_result();
+  // A publisher may drop a version while it is being opened, and reset the connection to do so.
+  if (!found && (found.error().errc() == Errc::stale || found.error().errc() == Errc::connection_lost))
+    found = co_await weights::open_checkpoint(own, where, opening).as_result();
+  std::shared_ptr<weights::Loader> loader = found.value();
+  if (!loader) {
+    const auto watch = std::make_shared<weights::VersionWatch>(own, where, given.timeout);
+    loader = co_await watch->next(given.wait);
   }
-  if (!loader_) loader_ = weights::VersionWatch(client, location, options).next(options.wait);
+  co_return Weights(std::move(loader), given.while_waiting);
 }
+
+const Client& Weights::client() const { return loader_->client(); }
 
 const std::vector<TensorInfo>& Weights::tensors() const { return loader_->catalog().tensors(); }
 
@@ -47,7 +59,12 @@ WeightsVersion Weights::version() const {
 Transport Weights::transport() const { return loader_->transport(); }
 
 std::vector<std::size_t> Weights::load_into(std::span<const Tensor> tensors, const LoadOptions& options) const {
-  return loader_->load(tensors, options.changed_since.record_.get(), {.timeout = options.timeout});
+  return wait_calling(while_waiting_, async_load_into(tensors, options));
+}
+
+Operation<std::vector<std::size_t>> Weights::async_load_into(std::span<const Tensor> tensors,
+                                                             const LoadOptions& options) const {
+  return loader_->load({tensors.begin(), tensors.end()}, options.changed_since.record_, {.timeout = options.timeout});
 }
 
 std::shared_ptr<std::byte> Weights::view(std::string_view name) const { return loader_->view(name); }
@@ -55,9 +72,18 @@ std::shared_ptr<std::byte> Weights::view(std::string_view name) const { return l
 void Weights::close() const { loader_->close(); }
 
 WeightsFollower::WeightsFollower(const Client& client, std::string_view location, const WeightsOptions& options)
-    : watch_(make_process_owned<weights::VersionWatch>(client, location, options)) {}
+    : watch_(make_process_owned<weights::VersionWatch>(client, location, options.timeout)),
+      while_waiting_(options.while_waiting) {}
 
-Weights WeightsFollower::next() { return Weights(watch_->next(true)); }
+const Client& WeightsFollower::client() const { return watch_->client(); }
+
+Weights WeightsFollower::next() { return wait_calling(while_waiting_, async_next()); }
+
+Operation<Weights> WeightsFollower::async_next() {
+  const std::function<void()> while_waiting = while_waiting_;
+  std::shared_ptr<weights::Loader> loader = co_await watch_->next(true);
+  co_return Weights(std::move(loader), while_waiting);
+}
 
 WeightsPublisher::WeightsPublisher(Server& server, std::string_view name, const PublisherOptions& options)
     : publisher_(make_process_owned<weights::Publisher>(server, name, options)) {}

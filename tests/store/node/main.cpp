@@ -1,10 +1,10 @@
 // A server or client of the store @cache/kv in a process of its own, for tests to kill and freeze.
 //
-//   store_node REGISTRY serve LISTEN CAPACITY
+//   store_node REGISTRY serve LISTEN CAPACITY [immutable]
 //   store_node REGISTRY race TRANSPORT SEED     puts, erases and gets for a minute; prints "hits" for each 100 right
 //                                               values, and a line that starts with "WRONG" for any other
 
-#include <unistd.h>
+#include <csignal>
 
 #include <cmath>
 #include <iostream>
@@ -66,15 +66,20 @@ class Racer {
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.at(1) == "serve") {
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &stop, nullptr);
     Server server({.listen = {args.at(2)},
                    .allow_anyone = true,
                    .name = "cache",
                    .registry = args.at(0),
                    .threads = 2,
                    .max_clients = 16});
-    const StoreHost host(server, "kv", std::stoull(args.at(3)));
+    const StoreHost host(server, "kv", std::stoull(args.at(3)), {.immutable = args.size() > 4});
     server.start();
-    pause();
+    int signal = 0;
+    return sigwait(&stop, &signal);
   }
   Racer racer(Client({.transport = parse_transport(args.at(2)), .registry = args.at(0)}), std::stoi(args.at(3)));
   for (const TimePoint end = Clock::now() + 60s; Clock::now() < end;) {

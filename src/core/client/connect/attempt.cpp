@@ -205,6 +205,10 @@ std::string Attempt::progress() const {
 }
 
 void Attempt::on_time() {
+  // The timer is late only if nobody has run the client, and a handshake needs both ends.
+  const Clock::duration absence = Clock::now() - timer_.was_due();
+  if (!succeeded_ && !failure_ && absence > 100ms && !std::exchange(has_forgiven_absence_, true))
+    return timer_.set(Clock::now() + plan_.patience);
   if (!succeeded_ && !failure_) failure_ = {Failure::Kind::silent, Error(Errc::unreachable, progress())};
   std::exchange(on_done_, nullptr)();
 }

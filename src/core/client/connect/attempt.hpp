@@ -70,6 +70,7 @@ class Attempt final : queues::ChannelOwner {
   wire::Hello hello_;
   int challenges_left_ = 2;
   bool succeeded_ = false;
+  bool has_forgiven_absence_ = false;
   std::optional<Failure> failure_;
   loop::Timer timer_;
   std::unique_ptr<fabric::Route> route_;

@@ -141,7 +141,7 @@ void Peer::on_dialed(Result<Established> outcome) {
   calls_until_rings_ = calls_between_tries_ = 2;
   if (!target_.why_only_tcp.empty()) info_.fallback_reason = target_.why_only_tcp;
   connection_id_ = link.answer.connection_id;
-  progress_seen_ = channel_->progress();
+  progress_seen_ = progress();
   last_progress_ = Clock::now();
   while (!connecting_.empty()) connecting_.front().end();
   why_not_local.clear();
@@ -242,8 +242,8 @@ std::vector<PeerTask*> Peer::tasks() const {
 TimePoint Peer::due(const PeerTask& task) const {
   if (task.giving_up) return task.grace_ends;
   TimePoint time = task.deadline();
+  if (task.follows_progress) time = std::max(time, deadline_after(last_progress_, task.timeout));
   if (task.kind < PeerTask::Kind::bound) return time;
-  if (task.kind == PeerTask::Kind::transfer) time = std::max(time, deadline_after(last_progress_, task.timeout));
   return channel_ ? time : std::min(time, std::max(dialing_since_, task.started) + handle_patience);
 }
 
@@ -253,7 +253,7 @@ Error Peer::expiry(const PeerTask& task, TimePoint now) const {
                       dialer_->last_seen());
   }
   std::string seen = dialer_ ? dialer_->last_seen() : task.last_seen();
-  if (seen.empty()) seen = task.kind == PeerTask::Kind::transfer ? "nothing moved" : "the server did not answer";
+  if (seen.empty()) seen = task.follows_progress ? "nothing moved" : "the server did not answer";
   return make_error(Errc::timed_out, "timed out after {} {} {}: {}", format_duration(task.timeout), task.activity(),
                     task.kind == PeerTask::Kind::connect ? name() : "at " + name(), seen);
 }
@@ -261,9 +261,11 @@ Error Peer::expiry(const PeerTask& task, TimePoint now) const {
 void Peer::check_deadlines() {
   if (any_task() == nullptr) return;
   const TimePoint now = Clock::now();
-  if (const std::uint64_t progress = channel_ ? channel_->progress() : progress_seen_; progress != progress_seen_) {
-    progress_seen_ = progress;
-    last_progress_ = now;
+  forgive_absence(now);
+  if (channel_) {
+    const std::uint64_t backlog = channel_->backlog();
+    const bool is_draining = backlog < std::exchange(backlog_seen_, backlog);
+    if (std::exchange(progress_seen_, progress()) != progress() || is_draining) last_progress_ = now;
   }
   if (channel_ && requests_.next_credit_request() != never) channel_->schedule();
   TimePoint next = next_check(now);
@@ -275,11 +277,25 @@ void Peer::check_deadlines() {
   if (next != never) watchdog_.set_no_later_than(std::max(next, now + 2ms));
 }
 
+// The watchdog is late only if nobody has run the client. A server can't finish a handshake or a payload meanwhile.
+void Peer::forgive_absence(TimePoint now) {
+  const Clock::duration absence = now - watchdog_.was_due();
+  if (absence < 2 * longest_tick) return;
+  const auto postpone = [&](TimePoint& time) { time = std::max(time, std::min(now, time + absence)); };
+  for_each_task([&](PeerTask& task) {
+    postpone(task.started);
+    if (task.giving_up)
+      task.grace_ends = std::max(task.grace_ends, std::min(task.grace_ends + absence, now + default_grace));
+  });
+  postpone(last_progress_);
+  postpone(dialing_since_);
+}
+
 TimePoint Peer::next_check(TimePoint now) const {
   TimePoint next = never;
   for_each_task([&](const PeerTask& task) {
     next = std::min(next, due(task));
-    if (task.kind == PeerTask::Kind::transfer && !task.giving_up) {
+    if (!task.giving_up) {
       next = std::min(next, deadline_after(now, task.timeout / samples_per_timeout));
     }
   });

@@ -120,13 +120,15 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, q
   void on_closed() override;
 
   void watch(const PeerTask& task) {
-    // A transfer's timeout needs the connection's progress to be sampled.
+    // Looking often shows the connection's progress, and the times when nobody ran the client.
     watchdog_.set_no_later_than(deadline_after(task.started, task.timeout / samples_per_timeout));
   }
   void dial();
   void on_dialed(Result<Established> outcome);
   void reset(const Error& why);
   void check_deadlines();
+  void forgive_absence(TimePoint now);
+  [[nodiscard]] std::uint64_t progress() const { return channel_->progress() + channel_->served_bytes(); }
   [[nodiscard]] TimePoint next_check(TimePoint now) const;
   void expire(TimePoint now);
   [[nodiscard]] TimePoint due(const PeerTask& task) const;
@@ -171,6 +173,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, q
 
   loop::Timer watchdog_;
   std::uint64_t progress_seen_ = 0;
+  std::uint64_t backlog_seen_ = 0;
   TimePoint last_progress_;
   TimePoint dialing_since_;
 

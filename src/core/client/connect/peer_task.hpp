@@ -20,7 +20,7 @@ class PeerTask : public Task {
     connect,
     request,   ///< Worth sending to whichever server is there after a reconnect.
     bound,     ///< Meant for the server that was there: it fails soon if that can't be reached again.
-    transfer,  ///< Bound likewise. Its timeout starts again whenever the connection makes progress.
+    transfer,  ///< Bound likewise.
   };
 
   /// The derived task keeps the peer alive. With no timeout, it has the client's.
@@ -41,6 +41,7 @@ class PeerTask : public Task {
   Peer* peer;
   Kind kind;
   bool giving_up = false;
+  bool follows_progress = kind == Kind::transfer;  ///< Its timeout starts again whenever the connection makes progress.
   Duration timeout;
   TimePoint started;
   TimePoint grace_ends;  ///< While it is giving up.

@@ -14,6 +14,7 @@ ServicesTask::ServicesTask(Scheduler& scheduler, Network& network, std::string_v
       registry_(network.registry()),
       prefix_(prefix),
       wanted_(options.wait_for),
+      certain_(options.certain),
       timeout_(options.timeout.value_or(network.options().timeout)),
       deadline_(scheduler.loop(),
                 [this] {
@@ -35,7 +36,8 @@ std::string ServicesTask::goal() const {
 void ServicesTask::look() {
   try {
     job_.start(
-        helpers_, scheduler().loop(), [registry = registry_, prefix = prefix_] { return registry->list(prefix); },
+        helpers_, scheduler().loop(),
+        [registry = registry_, prefix = prefix_, certain = certain_] { return registry->list(prefix, certain); },
         [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); });
   } catch (const Error& why) {
     fail(why);

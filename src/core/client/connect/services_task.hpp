@@ -22,10 +22,11 @@ class ServicesTask final : public Task {
   void on_end() override;
   [[nodiscard]] std::string goal() const;
 
-  HelperThreads& helpers_;
+  ThreadPool& helpers_;
   std::shared_ptr<registry::Registry> registry_;
   std::string prefix_;
   std::size_t wanted_;
+  bool certain_;
   Duration timeout_;
   TimePoint started_ = Clock::now();
   bool said_so_ = false;

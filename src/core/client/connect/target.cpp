@@ -42,7 +42,7 @@ std::vector<Candidate> ConnectTarget::locate(registry::Registry* registry) const
 
   std::vector<Candidate> candidates;
   std::optional<Error> unusable;
-  for (const ServiceInfo& entry : needs_registry() ? registry->list(service()) : std::vector{entry_}) {
+  for (const ServiceInfo& entry : needs_registry() ? registry->list(service(), false) : std::vector{entry_}) {
     if (entry.name != service()) continue;
     Candidate candidate{.server_id = entry.server_id, .addresses{}};
     for (const std::string& text : entry.addresses) {

@@ -19,7 +19,11 @@ Task& GpuCall::launch(Peer& peer, std::string_view method, ConstBytes args, cons
 }
 
 GpuCall::GpuCall(Peer& peer, std::string_view method, ConstBytes args, const CallOptions& options)
-    : FencedTask(peer, options.timeout), method_(method), args_(args.text()), given_output_(options.output) {}
+    : FencedTask(peer, options.timeout),
+      method_(method),
+      args_(args.text()),
+      given_output_(options.output),
+      timeout_follows_progress_(options.timeout_follows_progress) {}
 
 void GpuCall::advance() {
   if (phase_ == Phase::waiting) {
@@ -27,7 +31,8 @@ void GpuCall::advance() {
     const Bytes input = on_host(input_);
     sent_ = {.input = input,
              .output = on_host(output_.first(std::min<std::uint64_t>(output_.size(), peer().max_payload()))),
-             .timeout = timeout()};
+             .timeout = timeout(),
+             .timeout_follows_progress = timeout_follows_progress_};
     if (is_on_gpu(input_)) return copy(input, input_);
   }
   if (phase_ == Phase::fetching_input) return call();

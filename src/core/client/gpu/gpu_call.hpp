@@ -33,6 +33,7 @@ class GpuCall final : public FencedTask {
   std::string method_;
   std::string args_;
   Bytes given_output_;
+  bool timeout_follows_progress_;
   Bytes input_;  // These two are settled.
   Bytes output_;
   CallOptions sent_;

@@ -36,7 +36,7 @@ void LocalGpuCopy::stop(const Error& why, Duration /*grace*/) {
 void LocalGpuCopy::copy_with_host_region(const std::atomic<bool>& stopping) {
   region_->check_mapping();
   const LocalMapping& mapping = *region_->local;
-  LocalCopy::copy_all(mapping, opcode_, on_host_, stopping);
+  LocalCopy::copy_all(region_->peer->network().context().copiers(), mapping, opcode_, on_host_, stopping);
   memory::StagedCopy{.to_gpu = reading(),
                      .size = on_gpu_.bytes_left(),
                      .next = parts_of(on_gpu_, stopping),

@@ -15,6 +15,7 @@ CallTask::CallTask(Peer& its_peer, std::string_view method, ConstBytes args, con
       space_(options.output),
       input_(options.input),
       keys_(its_peer.memory().short_lists) {
+  follows_progress = options.timeout_follows_progress;
   method_ = {copies_.data(), method.copy(copies_.data(), method.size())};
   char* const rest = copies_.data() + method.size();
   args_ = {rest, args.text().copy(rest, args.size())};

@@ -2,7 +2,8 @@
 
 #include <longarm/operation.hpp>
 
-#include "base/helper_threads.hpp"
+#include "base/error.hpp"
+#include "base/thread_pool.hpp"
 #include "loop/event_loop.hpp"
 
 namespace longarm::detail {
@@ -15,7 +16,7 @@ class BackgroundJob {
   using OnDone = std::function<void(Result<T>)>;
 
   /// `job` owns all that it uses.
-  void start(HelperThreads& helpers, loop::EventLoop& loop, std::function<T()> job, OnDone on_done) {
+  void start(ThreadPool& helpers, loop::EventLoop& loop, std::function<T()> job, OnDone on_done) {
     on_done_ = std::make_shared<OnDone>(std::move(on_done));
     helpers.run([run = std::move(job), mailbox = loop.mailbox(), waiter = std::weak_ptr(on_done_)] {
       if (waiter.expired()) return;
@@ -30,10 +31,8 @@ class BackgroundJob {
   static Result<T> outcome_of(const std::function<T()>& job) {
     try {
       return job();
-    } catch (const Error& error) {
-      return error;
-    } catch (const std::exception& error) {
-      return Error(Errc::system, error.what());
+    } catch (...) {
+      return current_error("a background job");
     }
   }
 

@@ -48,12 +48,8 @@ void ChainTask::run_program_step() {
       if (&next.engine() != &scheduler().engine()) {
         longarm::fail(Errc::invalid_argument, "the step of `then` returned an operation of another client");
       }
-    } catch (const Error& failure) {
-      thrown = failure;
-    } catch (const std::exception& failure) {
-      thrown = make_error(Errc::system, "the step of `then` failed: {}", printable(failure.what()));
     } catch (...) {
-      thrown.emplace(Errc::system, "the step of `then` threw something that isn't a std::exception");
+      thrown = current_error("the step of `then`");
     }
     if (thrown) next = {};
     step = {};

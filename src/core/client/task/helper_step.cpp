@@ -1,6 +1,7 @@
 #include "client/task/helper_step.hpp"
 
 #include <condition_variable>
+#include "base/error.hpp"
 
 namespace longarm::detail {
 
@@ -16,10 +17,8 @@ struct HelperStep::Job {
     std::optional<Error> failure;
     try {
       work(stopping);
-    } catch (const Error& why) {
-      failure = why;
-    } catch (const std::exception& why) {
-      failure.emplace(Errc::system, why.what());
+    } catch (...) {
+      failure = current_error("a background job");
     }
 
     lock.lock();
@@ -38,7 +37,7 @@ struct HelperStep::Job {
   std::optional<Error> error;
 };
 
-void HelperStep::start(HelperThreads& helpers, loop::EventLoop& loop, Work work, OnDone on_done) {
+void HelperStep::start(ThreadPool& helpers, loop::EventLoop& loop, Work work, OnDone on_done) {
   const auto job = std::make_shared<Job>();
   job->work = std::move(work);
   job->on_done = std::move(on_done);
@@ -50,6 +49,8 @@ void HelperStep::start(HelperThreads& helpers, loop::EventLoop& loop, Work work,
   });
   job_ = job;
 }
+
+void HelperStep::ask_to_stop() { job_->stopping = true; }
 
 std::optional<Error> HelperStep::stop(const Error& why) {
   const std::shared_ptr<Job> job = std::move(job_);

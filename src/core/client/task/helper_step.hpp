@@ -4,7 +4,7 @@
 #include <longarm/error.hpp>
 #include <optional>
 
-#include "base/helper_threads.hpp"
+#include "base/thread_pool.hpp"
 #include "loop/event_loop.hpp"
 
 namespace longarm::detail {
@@ -18,7 +18,9 @@ class HelperStep {
   /// Gets what the work threw, if anything. It runs inside the event loop.
   using OnDone = std::function<void(std::optional<Error>)>;
 
-  void start(HelperThreads& helpers, loop::EventLoop& loop, Work work, OnDone on_done);
+  void start(ThreadPool& helpers, loop::EventLoop& loop, Work work, OnDone on_done);
+  /// Sets `stopping`, and doesn't wait. Only between `start` and the end.
+  void ask_to_stop();
   /// Returns when the work isn't running, and never will be. Gives its own outcome if it had finished, or else `why`.
   /// `on_done` is dropped.
   std::optional<Error> stop(const Error& why);

@@ -138,13 +138,16 @@ std::size_t Pending::wait_any(const std::vector<Pending*>& all) {
   std::optional<std::uint64_t> ended_when_last_looked;
   scheduler->run_until([&] {
     if (std::exchange(ended_when_last_looked, scheduler->tasks_ended()) != scheduler->tasks_ended()) {
-      index = std::ranges::find_if(all,
-                                   [](const Pending* each) { return each->task_ != nullptr && each->task_->ended(); }) -
-              all.begin();
+      index = first_ended(all);
     }
     return index != all.size();
   });
   return index;
+}
+
+std::size_t Pending::first_ended(const std::vector<Pending*>& all) {
+  const auto has_outcome = [](const Pending* each) { return each->task_ != nullptr && each->task_->ended(); };
+  return std::ranges::find_if(all, has_outcome) - all.begin();
 }
 
 void Pending::drop() noexcept {

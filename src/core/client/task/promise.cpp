@@ -17,7 +17,8 @@ struct Settlement {
   std::optional<Error> error;
 
   std::shared_ptr<loop::Mailbox> mailbox;
-  const Scheduler* unshared = nullptr;  ///< Only to compare with. Null for a shared client.
+  const Scheduler* scheduler = nullptr;  ///< Only to compare with.
+  bool is_shared = false;
   const unsigned born = fork_generation();
   PromiseTask* task = nullptr;  ///< While it runs. Under the client's lock.
 };
@@ -98,7 +99,8 @@ PromiseCore::PromiseCore(const Client& client, const WaitOptions& options)
   Scheduler& scheduler = engine.scheduler();
   const Scheduler::Entry entry(scheduler);
   settlement_->mailbox = scheduler.loop().mailbox();
-  if (!scheduler.shared()) settlement_->unshared = &scheduler;
+  settlement_->scheduler = &scheduler;
+  settlement_->is_shared = scheduler.shared();
   Task& task = scheduler.make<PromiseTask>(scheduler, settlement_, options.timeout.value_or(engine.options().timeout));
   operation_ = Pending(task);
   if (scheduler.closed()) task.give_up(closed_error("client"));
@@ -127,7 +129,13 @@ bool PromiseCore::settle(std::unique_ptr<Value> value, std::optional<Error> erro
     if (settlement->task != nullptr) settlement->task->take_outcome();
   };
   loop::Mailbox& mailbox = *settlement_->mailbox;
-  Scheduler::is_delivering(settlement_->unshared) ? mailbox.post_from_inside(finish) : mailbox.post(finish);
+  if (Scheduler::is_in_coroutine(settlement_->scheduler)) {
+    finish();
+  } else if (!settlement_->is_shared && Scheduler::is_delivering(settlement_->scheduler)) {
+    mailbox.post_from_inside(finish);
+  } else {
+    mailbox.post(finish);
+  }
   return true;
 }
 

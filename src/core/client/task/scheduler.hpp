@@ -1,8 +1,8 @@
 #pragma once
 // A client's tasks, the threads that wait for them, and the delivery of their callbacks.
 //
-// The program's code never runs inside the event loop or under the lock. A task that ends there is queued, and its
-// callback runs afterwards; the program's closures and owners are destroyed afterwards too.
+// The program's code never runs inside the event loop, and only its coroutines run under the lock. A task that ends
+// there is queued, and its callback runs afterwards; the program's closures and owners are destroyed afterwards too.
 
 #include <vector>
 
@@ -45,6 +45,18 @@ class Scheduler {
 
    private:
     ClientLock::Released released_;
+  };
+
+  /// Marks a step of a coroutine, which keeps the lock.
+  class InCoroutine {
+   public:
+    explicit InCoroutine(const Scheduler& scheduler) : outer_(std::exchange(running_coroutine, &scheduler)) {}
+    InCoroutine(const InCoroutine&) = delete;
+    InCoroutine& operator=(const InCoroutine&) = delete;
+    ~InCoroutine() { running_coroutine = outer_; }
+
+   private:
+    const Scheduler* outer_;
   };
 
   /// Which of the program's code a wait runs. Cancellations always run, because a task ends only after its own.
@@ -196,12 +208,17 @@ class Scheduler {
 
   /// Whether this thread is inside a callback of that client, which may have gone. It needs no Entry.
   static bool is_delivering(const Scheduler* scheduler);
+  /// The same for a coroutine, so that the thread has the lock and is outside the event loop.
+  static bool is_in_coroutine(const Scheduler* scheduler) {
+    return running_coroutine == scheduler && scheduler->lock_.held_here();
+  }
   [[nodiscard]] bool shared() const { return lock_.shared(); }
 
   static void log_fault(const std::exception& error) noexcept;
 
  private:
   static constexpr auto longest_pause = 100ms;
+  static inline thread_local const Scheduler* running_coroutine = nullptr;
 
   [[noreturn]] static void fail_inherited();
   [[noreturn]] static void fail_second_thread();

@@ -25,7 +25,7 @@ Task& LocalCopy::start() {
     step_.start(
         region_->peer->network().context().copiers(), scheduler().loop(),
         [this](const std::atomic<bool>& stopping) {
-          copy_all(*region_->local, opcode_, extents, stopping);
+          copy_all(region_->peer->network().context().copiers(), *region_->local, opcode_, extents, stopping);
           region_->check_mapping();
         },
         [this](std::optional<Error> failure) {
@@ -39,11 +39,11 @@ Task& LocalCopy::start() {
   return *this;
 }
 
-void LocalCopy::copy_all(const LocalMapping& mapping, fabric::Opcode opcode, ExtentCursor& cursor,
+void LocalCopy::copy_all(ThreadPool& pool, const LocalMapping& mapping, fabric::Opcode opcode, ExtentCursor& cursor,
                          const std::atomic<bool>& stopping) {
   const bool streaming = cursor.bytes_left() >= streamed_size;
   std::mutex taking;
-  share_among_cores(cursor.bytes_left(), [&] {
+  share_among_cores(pool, cursor.bytes_left(), [&] {
     for (std::vector<Extent> parts; !stopping; parts.clear()) {
       std::unique_lock lock(taking);
       cursor.take(slice, parts);

@@ -38,7 +38,7 @@ class LocalCopy final : public Task {
   /// Once it has its extents, which have been checked.
   Task& start();
 
-  static void copy_all(const LocalMapping& mapping, fabric::Opcode opcode, ExtentCursor& cursor,
+  static void copy_all(ThreadPool& pool, const LocalMapping& mapping, fabric::Opcode opcode, ExtentCursor& cursor,
                        const std::atomic<bool>& stopping);
 
   ExtentCursor extents;

@@ -28,6 +28,8 @@ class Connection final : public QueuePair {
   void post_receive(const Receive& receive) noexcept override;
   void add_rings(Mapping memory) noexcept override;
   [[nodiscard]] std::uint64_t progress() const override { return sender_.progress() + receiver_.progress(); }
+  [[nodiscard]] std::uint64_t served_bytes() const override { return sender_.served_bytes(); }
+  [[nodiscard]] std::uint64_t backlog() const override { return socket_.backlog(); }
   [[nodiscard]] std::string handshake_state() const override {
     return close_reason_.detail.empty() ? QueuePair::handshake_state() : close_reason_.detail;
   }

@@ -266,7 +266,7 @@ void Sender::advance(const SendBatch& outgoing, std::size_t sent) {
     cursor_ = latest->cursor;
     responses_.pop_until(cursor_.response);
   }
-  if (cursor_.work != work_before || !cursor_.responding) progress_ += sent;
+  (cursor_.work != work_before || !cursor_.responding ? progress_ : served_bytes_) += sent;
   retire();
 }
 

@@ -142,6 +142,7 @@ class Sender {
 
   /// Grows as this end's requests go out.
   [[nodiscard]] std::uint64_t progress() const { return progress_; }
+  [[nodiscard]] std::uint64_t served_bytes() const { return served_bytes_; }
   /// Frees the queues that are empty.
   void trim();
 
@@ -194,6 +195,7 @@ class Sender {
   std::byte probe_sink_{};
   bool by_ring_ = false;
   std::uint64_t progress_ = 0;
+  std::uint64_t served_bytes_ = 0;
 };
 
 }  // namespace longarm::fabric::tcp

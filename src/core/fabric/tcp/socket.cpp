@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include <sys/ioctl.h>
 #include "base/error.hpp"
 #include "base/log.hpp"
 
@@ -139,6 +140,11 @@ Delivery Socket::delivery() const {
   const std::uint32_t silence = std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
   const bool owed = (info.tcpi_unacked != 0 && info.tcpi_last_data_sent < silence) || info.tcpi_probes >= 3;
   return owed && silence >= suspect_silence_ms ? Delivery::unanswered : Delivery::under_way;
+}
+
+std::uint64_t Socket::backlog() const {
+  int bytes = 0;
+  return ioctl(fd(), TIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
 bool Socket::is_connected_to_itself() const {

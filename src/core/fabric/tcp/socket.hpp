@@ -58,6 +58,8 @@ class Socket {
 
   [[nodiscard]] std::uint32_t segment_size() const;
   [[nodiscard]] Delivery delivery() const;
+  /// Bytes that the peer has not acknowledged. 0 if the socket is closed.
+  [[nodiscard]] std::uint64_t backlog() const;
   /// Nothing listened, and the kernel happened to pick the destination's port as the source.
   [[nodiscard]] bool is_connected_to_itself() const;
 

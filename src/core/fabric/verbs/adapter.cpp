@@ -8,8 +8,8 @@
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
+#include "base/thread_pool.hpp"
 
 namespace longarm::fabric::verbs {
 namespace {

@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
 #include "base/invariant.hpp"
 #include "base/log.hpp"
+#include "base/thread_pool.hpp"
 
 namespace longarm::fabric::verbs {
 namespace {

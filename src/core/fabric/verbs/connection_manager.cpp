@@ -81,7 +81,7 @@ std::unique_ptr<ConnectionManager> VerbsFabric::create_manager(ConnectionManager
 
 namespace longarm::fabric {
 
-std::shared_ptr<Fabric> open_verbs(std::shared_ptr<HelperThreads> helpers) {
+std::shared_ptr<Fabric> open_verbs(std::shared_ptr<ThreadPool> helpers) {
   if (verbs::Adapter::inherited()) {
     fail(Errc::no_device,
          "this process was forked from one that had opened an RDMA device; fork earlier, call exec, or use the tcp "

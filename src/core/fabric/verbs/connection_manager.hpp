@@ -10,18 +10,18 @@ namespace longarm::fabric::verbs {
 
 class VerbsFabric final : public Fabric {
  public:
-  explicit VerbsFabric(std::shared_ptr<HelperThreads> helpers) : helpers_(std::move(helpers)) {}
+  explicit VerbsFabric(std::shared_ptr<ThreadPool> helpers) : helpers_(std::move(helpers)) {}
 
   std::unique_ptr<ConnectionManager> create_manager(ConnectionManager::OnDevice on_device,
                                                     const NetworkOptions& network) override;
-  [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return helpers_; }
+  [[nodiscard]] const std::shared_ptr<ThreadPool>& helpers() const { return helpers_; }
 
   /// The device that the id is bound to, which is opened at first use.
   std::shared_ptr<VerbsDevice> device_of(rdma_cm_id& bound);
   void forget_removed_devices();
 
  private:
-  std::shared_ptr<HelperThreads> helpers_;
+  std::shared_ptr<ThreadPool> helpers_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<VerbsDevice>> devices_;
 };
@@ -46,7 +46,7 @@ class VerbsConnectionManager final : public ConnectionManager {
 
   [[nodiscard]] const NetworkOptions& network() const { return network_; }
   [[nodiscard]] const std::shared_ptr<EventChannel>& events() const { return events_; }
-  [[nodiscard]] const std::shared_ptr<HelperThreads>& helpers() const { return fabric_.helpers(); }
+  [[nodiscard]] const std::shared_ptr<ThreadPool>& helpers() const { return fabric_.helpers(); }
 
   /// The device that the id is bound to. From now on this manager gets the events of the device, and of the id's port.
   std::shared_ptr<VerbsDevice> hand_out(const CmId& id);

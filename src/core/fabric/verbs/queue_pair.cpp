@@ -103,7 +103,7 @@ VerbsQueuePair::~VerbsQueuePair() {
   queue_.drain();
 }
 
-void VerbsQueuePair::connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<HelperThreads> helpers) {
+void VerbsQueuePair::connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<ThreadPool> helpers) {
   if (state_ == State::closed) return;
   std::vector<std::byte> whole = private_data(data, max_connect_data);
   const rdma_conn_param offer = connection_offer(config, whole);
@@ -130,7 +130,7 @@ void VerbsQueuePair::leave_backlog() {
   if (!backlog->waiting.empty()) queue_.mailbox()->wakeup().signal();
 }
 
-void VerbsQueuePair::dial(rdma_conn_param offer, const std::vector<std::byte>& data, HelperThreads& helpers) {
+void VerbsQueuePair::dial(rdma_conn_param offer, const std::vector<std::byte>& data, ThreadPool& helpers) {
   offer.private_data = data.data();
   if (iwarp_) {
     // Soft-iWARP makes its TCP connection inside the call.

@@ -23,7 +23,7 @@ class VerbsQueuePair final : public QueuePair, private QueueMember {
   VerbsQueuePair& operator=(const VerbsQueuePair&) = delete;
   ~VerbsQueuePair() override;
 
-  void connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<HelperThreads> helpers);
+  void connect(const QueuePairConfig& config, ConstBytes data, std::shared_ptr<ThreadPool> helpers);
   void accept(const QueuePairConfig& config, ConstBytes data, const CmEvent& request,
               std::optional<ProbeTarget> peer_probe_target);
 
@@ -39,7 +39,7 @@ class VerbsQueuePair final : public QueuePair, private QueueMember {
 
   // queue_pair.cpp
   void start_handshake() override;
-  void dial(rdma_conn_param offer, const std::vector<std::byte>& data, HelperThreads& helpers);
+  void dial(rdma_conn_param offer, const std::vector<std::byte>& data, ThreadPool& helpers);
   void leave_backlog();
   void shorten_rnr_timer() const;
   [[nodiscard]] std::vector<std::byte> private_data(ConstBytes data, std::size_t most_data) const;

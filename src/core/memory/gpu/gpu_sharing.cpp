@@ -6,9 +6,9 @@
 
 #include <list>
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "base/thread_pool.hpp"
 #include "memory/region_memory.hpp"
 
 namespace longarm::memory {

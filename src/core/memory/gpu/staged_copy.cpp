@@ -91,7 +91,8 @@ class CopyCrew {
 
 void StagedCopy::run() const {
   CopyCrew crew(*this);
-  share_among_cores(size, [&crew] { crew.work(); });
+  static ThreadPool& pool = *new ThreadPool("longarm-copy");  // A forked child can't use CUDA, so it never gets here.
+  share_among_cores(pool, size, [&crew] { crew.work(); });
 }
 
 }  // namespace memory

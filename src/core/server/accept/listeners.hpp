@@ -69,7 +69,7 @@ class Listeners {
   Limits limits_;
   NetworkOptions network_;
   Events events_;
-  std::shared_ptr<HelperThreads> helpers_ = std::make_shared<HelperThreads>();
+  std::shared_ptr<ThreadPool> helpers_ = std::make_shared<ThreadPool>();
   std::optional<queues::ManagerWatch> rdma_;
   std::optional<queues::ManagerWatch> tcp_;
   std::vector<SocketAddress> bound_;  ///< Fixed once constructed.

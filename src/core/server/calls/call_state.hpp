@@ -70,8 +70,8 @@ struct CallState {
   CallOwner* owner = nullptr;
   CallList* list = nullptr;
   CallList::iterator place;
-  JobPool* pool = nullptr;  ///< Of a blocking handler.
-  JobPool::Ticket job = 0;
+  ThreadPool* pool = nullptr;  ///< Of a blocking handler.
+  ThreadPool::JobId job = 0;
   std::uint32_t id = 0;
   std::vector<std::byte> inline_input;
   wire::Spans input_spans;

@@ -12,7 +12,7 @@ namespace longarm::detail {
 
 struct Method {
   Server::Handler handler;
-  JobPool* pool = nullptr;  ///< Where it runs. With none, on the thread of the call's connection.
+  ThreadPool* pool = nullptr;  ///< Where it runs. With none, on the thread of the call's connection.
   bool places_input = false;
   std::string region{};  ///< These two are as in `HandlerOptions`.
   Access access = Access::read_write;

@@ -1,23 +1,53 @@
-#include "server/job_pool.hpp"
+#include "base/thread_pool.hpp"
 
 #include <condition_variable>
 #include <map>
 #include <mutex>
 #include <vector>
 
+#include <csignal>
 #include "base/error.hpp"
-#include "base/helper_threads.hpp"
 #include "base/log.hpp"
 
-namespace longarm::detail {
+namespace longarm {
 namespace {
 
 thread_local const void* pool_of_this_thread = nullptr;
 
+/// A new thread inherits its creator's signal mask.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    if (const int code = pthread_sigmask(SIG_SETMASK, &all, &before_)) throw errno_error("block signals", code);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() {
+    if (pthread_sigmask(SIG_SETMASK, &before_, nullptr) != 0) log(LogLevel::error, "cannot unblock signals");
+  }
+
+ private:
+  sigset_t before_{};
+};
+
 }  // namespace
 
-struct JobPool::Shared {
-  using Jobs = std::map<Ticket, std::function<void()>>;
+std::thread start_thread(const char* name, std::function<void()> body) {
+  const SignalsBlocked blocked;
+  try {
+    return std::thread([name, run = std::move(body)] {
+      if (pthread_setname_np(pthread_self(), name) != 0) log(LogLevel::debug, "cannot name thread {}", name);
+      run();
+    });
+  } catch (const std::system_error& error) {
+    fail(Errc::host_limit, "cannot start a thread: {}; raise `ulimit -u` or TasksMax=", error.what());
+  }
+}
+
+struct ThreadPool::Shared {
+  using Jobs = std::map<JobId, std::function<void()>>;
 
   const char* thread_name = nullptr;
   unsigned most_threads = 0;
@@ -25,7 +55,7 @@ struct JobPool::Shared {
   std::condition_variable job_added;
   std::condition_variable job_ended;
   Jobs jobs;
-  Ticket last_ticket = 0;
+  JobId last_id = 0;
   std::vector<std::thread> threads;
   std::size_t running = 0;
   std::size_t running_finish = 0;  // The running jobs that are inside `finish`.
@@ -49,12 +79,31 @@ struct JobPool::Shared {
   }
 };
 
-JobPool::JobPool(const char* thread_name, unsigned most_threads) : shared_(std::make_shared<Shared>()) {
+ThreadPool::ThreadPool(const char* thread_name, unsigned most_threads, Ending ending)
+    : shared_(std::make_shared<Shared>()), ending_(ending) {
   shared_->thread_name = thread_name;
   shared_->most_threads = most_threads;
 }
 
-JobPool::Ticket JobPool::try_run(std::function<void()>& job) {
+ThreadPool::~ThreadPool() {
+  if (ending_ == Ending::abandon) {
+    withdraw_all();
+    std::unique_lock lock(shared_->mutex);
+    if (!shared_->job_ended.wait_for(lock, 500ms, [&] { return shared_->running == 0; })) {
+      shared_->finished = true;
+      shared_->job_added.notify_all();
+      for (std::thread& thread : shared_->threads) thread.detach();
+      return;
+    }
+  }
+  finish();
+}
+
+void ThreadPool::run(std::function<void()> job) {
+  if (try_run(job) == 0) fail(Errc::host_limit, "cannot start a thread; raise `ulimit -u` or TasksMax=");
+}
+
+ThreadPool::JobId ThreadPool::try_run(std::function<void()>& job) {
   Shared& pool = *shared_;
   const std::lock_guard lock(pool.mutex);
   if (pool.finished) return 0;
@@ -67,27 +116,27 @@ JobPool::Ticket JobPool::try_run(std::function<void()>& job) {
       if (pool.threads.empty()) return 0;
     }
   }
-  pool.jobs[++pool.last_ticket].swap(job);
+  pool.jobs[++pool.last_id].swap(job);
   pool.job_added.notify_one();
-  return pool.last_ticket;
+  return pool.last_id;
 }
 
-bool JobPool::withdraw(Ticket ticket) {
+bool ThreadPool::withdraw(JobId id) {
   Shared::Jobs::node_type dropped;
   const std::lock_guard lock(shared_->mutex);
-  dropped = shared_->jobs.extract(ticket);
+  dropped = shared_->jobs.extract(id);
   shared_->job_ended.notify_all();
   return !dropped.empty();
 }
 
-void JobPool::withdraw_all() {
+void ThreadPool::withdraw_all() {
   Shared::Jobs dropped;
   const std::lock_guard lock(shared_->mutex);
   dropped.swap(shared_->jobs);
   shared_->job_ended.notify_all();
 }
 
-void JobPool::finish() {
+void ThreadPool::finish() {
   Shared& pool = *shared_;
   const bool from_job = pool_of_this_thread == &pool;
   std::unique_lock lock(pool.mutex);
@@ -107,4 +156,4 @@ void JobPool::finish() {
   for (std::thread& thread : threads) from_job ? thread.detach() : thread.join();
 }
 
-}  // namespace longarm::detail
+}  // namespace longarm

@@ -25,6 +25,13 @@ class Relay {
   explicit Relay(std::string target, std::uint64_t trip_at = UINT64_MAX, std::function<void()> on_trip = {});
 
   [[nodiscard]] const std::string& address() const { return address_; }
+  /// While it is held, bytes wait in it. A client's leaving is never passed on once it has been held.
+  void hold(bool held) {
+    held_ = held;
+    was_held_ = true;
+  }
+  /// It pauses for this long before each 64 KiB.
+  void slow_down(std::chrono::milliseconds pause) { pause_ = pause; }
   [[nodiscard]] bool tripped() const { return tripped_; }
   /// The count each time that the direction changed: on a quiet connection, the end of each step.
   [[nodiscard]] std::vector<std::uint64_t> turns() const;
@@ -46,6 +53,9 @@ class Relay {
   Descriptor listener_;
   std::string address_;
   std::atomic<bool> tripped_ = false;
+  std::atomic<bool> held_ = false;
+  std::atomic<bool> was_held_ = false;
+  std::atomic<std::chrono::milliseconds> pause_{};
   std::uint64_t passed_ = 0;
   bool upstream_ = true;
   mutable std::mutex mutex_;

@@ -1,4 +1,4 @@
-#include "faults/relay.hpp"
+#include "support/relay.hpp"
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -36,6 +36,8 @@ Relay::Relay(std::string target, std::uint64_t trip_at, std::function<void()> on
     : target_(std::move(target)), trip_at_(trip_at), on_trip_(std::move(on_trip)), listener_(prompt_socket()) {
   const SocketAddress any_port = numeric_address("127.0.0.1:0");
   check(bind(listener_.get(), any_port.get(), any_port.size()), "bind the relay");
+  const int window = 256 << 10;  // What it has taken, it soon passes on.
+  check(setsockopt(listener_.get(), SOL_SOCKET, SO_RCVBUF, &window, sizeof window), "limit the relay's window");
   check(listen(listener_.get(), 16), "listen");
   sockaddr_in6 bound{};
   socklen_t size = sizeof bound;
@@ -56,6 +58,7 @@ std::string Relay::overheard() const {
 
 void Relay::run(const std::stop_token& stop) {
   std::vector<std::array<Side, 2>> pairs;  // The client's side, then the server's.
+  std::vector<Descriptor> abandoned;
   while (!stop.stop_requested()) {
     std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}};
     for (const auto& pair : pairs) {
@@ -66,7 +69,13 @@ void Relay::run(const std::stop_token& stop) {
       }
     }
     if (poll(watched.data(), watched.size(), 5) <= 0) continue;
-    std::erase_if(pairs, [&](auto& pair) { return !pass(pair[0], pair[1], true) || !pass(pair[1], pair[0], false); });
+    std::this_thread::sleep_for(pause_.load());
+    while (held_ && !stop.stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::erase_if(pairs, [&](auto& pair) {
+      if (pass(pair[0], pair[1], true) && pass(pair[1], pair[0], false)) return false;
+      if (was_held_) abandoned.push_back(std::move(pair[1].socket));
+      return true;
+    });
     if (watched[0].revents == 0) continue;
     Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     Descriptor server = dial(target_);

@@ -1,0 +1,89 @@
+#include "registry/announcement.hpp"
+
+#include <utility>
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "registry/entry.hpp"
+
+namespace longarm::registry {
+
+void Announcement::start(const ServiceInfo& entry) {
+  check_service_name(entry.name);
+  std::unique_lock lock(mutex_);
+  entry_ = {entry.name, entry.server_id, entry.addresses, std::move(entry_.labels)};
+  const auto labels = entry_.labels;
+  lock.unlock();
+  writer_ = registry_->writer_for(entry);
+  registry_->may_be_down() ? write_or_warn() : write();
+  lock.lock();
+  ticker_ = std::make_unique<Ticker>("longarm-renew", renewal_interval, [this] {
+    write_or_warn();
+    return renewal_interval;
+  });
+  if (entry_.labels != labels) ticker_->wake();
+}
+
+void Announcement::stop() {
+  std::unique_lock lock(mutex_);
+  ended_ = true;
+  std::unique_ptr<Ticker> ticker = std::move(ticker_);
+  lock.unlock();
+  ticker.reset();
+  writer_.reset();
+}
+
+void Announcement::set_label(std::string_view key, std::string_view value) {
+  constexpr std::size_t most_bytes = 8_KiB;
+  if (printable(key) != key || printable(value) != value)
+    fail(Errc::invalid_argument, "label {} must be printable UTF-8", quote(key));
+  const std::lock_guard lock(mutex_);
+  auto labels = entry_.labels;
+  labels[std::string(key)] = value;
+  std::size_t bytes = 0;
+  for (const auto& [its_key, its_value] : labels) bytes += encoded_label_size(its_key, its_value);
+  if (bytes > most_bytes)
+    fail(Errc::too_large, "a server's labels would take {} bytes, but the limit is {}", bytes, most_bytes);
+  if (std::exchange(entry_.labels, labels) != labels && ticker_) ticker_->wake();
+}
+
+RegistryLease Announcement::lease() const {
+  const std::lock_guard lock(mutex_);
+  return {lease_.term(), ended_ ? Duration() : std::chrono::floor<Duration>(lease_.left(LeaseClock::now())), ended_};
+}
+
+void Announcement::write() {
+  for (Lease::Write kind = Lease::Write::renew; kind == Lease::Write::renew;) {
+    std::unique_lock lock(mutex_);
+    const ServiceInfo entry = entry_;
+    kind = lease_.begin_write(LeaseClock::now());
+    lock.unlock();
+    if (kind == Lease::Write::create) writer_->create(entry);
+    const bool found = kind == Lease::Write::create || writer_->renew(entry);
+    lock.lock();
+    lease_.end_write(LeaseClock::now(), found);
+    if (lease_.left(LeaseClock::now()) > 0s) return;
+  }
+}
+
+void Announcement::write_or_warn() {
+  try {
+    write();
+    if (std::exchange(failing_, false)) log(LogLevel::info, "service {} is registered again", entry_.name);
+  } catch (const std::exception& error) {
+    if (!std::exchange(failing_, true))
+      log(LogLevel::warning, "cannot keep service {} registered, and will keep trying: {}", entry_.name, error.what());
+  }
+}
+
+}  // namespace longarm::registry
+
+namespace longarm {
+
+void RegistryEntry::set_label(std::string_view key, std::string_view value) const {
+  announcement_->set_label(key, value);
+}
+
+RegistryLease RegistryEntry::lease() const { return announcement_->lease(); }
+
+}  // namespace longarm

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <longarm/server.hpp>
+
+#include "base/ticker.hpp"
+#include "registry/lease.hpp"
+#include "registry/registry.hpp"
+
+namespace longarm::registry {
+
+/// Keeps a server's entry in a registry, from `start` until `stop` or its own end. Thread-safe, but for those two.
+class Announcement {
+ public:
+  explicit Announcement(std::shared_ptr<Registry> registry) : registry_(std::move(registry)) {}
+  Announcement(const Announcement&) = delete;
+  Announcement& operator=(const Announcement&) = delete;
+  ~Announcement() { stop(); }
+
+  /// The labels are those that have been set. A registry that is only down for now is no error.
+  void start(const ServiceInfo& entry);
+  void stop();
+
+  void set_label(std::string_view key, std::string_view value);
+  [[nodiscard]] RegistryLease lease() const;
+
+ private:
+  void write();
+  void write_or_warn();
+
+  const std::shared_ptr<Registry> registry_;
+  std::unique_ptr<EntryWriter> writer_;
+  bool failing_ = false;
+
+  mutable std::mutex mutex_;  // For the rest.
+  ServiceInfo entry_;
+  Lease lease_;
+  bool ended_ = false;
+  std::unique_ptr<Ticker> ticker_;
+};
+
+}  // namespace longarm::registry

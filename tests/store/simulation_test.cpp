@@ -1,0 +1,403 @@
+// A seeded simulation of a store's servers, clients, registry and network. The decisions are made by the real
+// `Ownership`, `Lease` and `Sighting`; what carries their messages is a model. The rules are those of
+// docs/store-consistency.md.
+
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <random>
+
+#include "registry/lease.hpp"
+#include "store/ownership.hpp"
+
+namespace longarm::simulation {
+namespace {
+
+using registry::Lease;
+using store::Verdict;
+using Time = std::chrono::milliseconds;
+
+enum class Rule {
+  none,
+  owner_only,
+  drop_keys,
+  wait_to_join,
+  server_lease,
+  read_lease,
+  new_term,
+  watched_expiry,
+  epoch
+};
+
+constexpr std::size_t key_count = 6;
+constexpr std::size_t host_count = 4;
+constexpr std::size_t client_count = 3;
+const std::string label_name = "store:kv";
+
+store::KeyHash hash_of(std::size_t key) { return store::hash_key(std::to_string(key)); }
+
+struct Process {
+  double clock_rate = 1;
+  Time frozen_until{};
+  Time no_registry_until{};
+  std::map<std::string, registry::Sighting> sightings{};
+  bool alive = true;
+};
+
+struct SimulatedServer : Process {
+  SimulatedServer(std::uint64_t id, std::size_t its_host) : ownership(id), host(its_host) {
+    entry = {"cache", id, {fmt::format("host{}:1", host)}, {{label_name, store::Label().encode()}}};
+  }
+
+  store::Ownership ownership;
+  std::size_t host;
+  ServiceInfo entry;
+  Lease lease;
+  std::string file;
+  std::map<std::size_t, std::uint64_t> values;
+};
+
+struct SimulatedClient : Process {
+  struct Link {
+    store::Epoch epoch = UINT64_MAX;
+    LeaseTime lease_end;
+    std::uint64_t connection = 0;  // A server drops what an earlier one still carries, once it has seen a later one.
+    std::uint64_t latest_seen = 0;
+  };
+  store::Members members;
+  std::map<std::uint64_t, Link> links;
+  std::array<Time, host_count> cut_until{};
+};
+
+class World {
+ public:
+  World(unsigned seed, Rule omitted) : random_(seed), omitted_(omitted), is_etcd_(seed % 2 == 0) {}
+
+  /// Returns whether every get was right.
+  bool run() {
+    for (std::size_t host = 0; host < 2; ++host) start_server(host);
+    for (SimulatedClient& client : clients_) {
+      client.clock_rate = any_rate();
+      keep_listing(client);
+      keep_getting(client);
+    }
+    for (std::size_t key = 0; key < key_count; ++key) start_write(key);
+    keep_disturbing();
+    while (now_ < 300s && right_) {
+      auto event = events_.extract(events_.begin());
+      now_ = event.key();
+      event.mapped()();
+    }
+    return right_;
+  }
+
+  std::uint64_t hits = 0;
+  std::uint64_t writes = 0;
+
+ private:
+  using Action = std::function<void()>;
+
+  bool one_in(unsigned count) { return random_() % count == 0; }
+  Time up_to(Time most) { return Time(random_() % (most.count() + 1)); }
+  double any_rate() { return 0.91 + 0.01 * static_cast<double>(random_() % 19); }
+  Time delay() { return one_in(60) ? up_to(one_in(4) ? 25s : 3s) : up_to(40ms); }
+  [[nodiscard]] LeaseTime clock(const Process& process) const {
+    return LeaseTime(std::chrono::duration_cast<LeaseClock::duration>((now_ + 1h) * process.clock_rate));
+  }
+
+  void after(Time pause, Action action) { events_.emplace(now_ + pause, std::move(action)); }
+  /// Not while the process is frozen, and never once it has ended.
+  void in(Process& process, Time pause, Action action) {
+    after(pause, [this, &process, action = std::move(action)]() mutable {
+      if (!process.alive) return;
+      now_ < process.frozen_until ? in(process, process.frozen_until - now_ + up_to(20ms), std::move(action))
+                                  : action();
+    });
+  }
+
+  // The registry: etcd, or a directory whose clock may be set.
+
+  struct File {
+    ServiceInfo entry;
+    Time stamp;
+    Time written;
+    std::uint64_t joined;
+  };
+
+  [[nodiscard]] bool reaches_registry(const Process& process) const {
+    return now_ >= std::max(process.no_registry_until, outage_until_);
+  }
+
+  void expire_leases() {
+    if (is_etcd_)
+      std::erase_if(files_, [&](const auto& file) { return now_ - file.second.written > registry::lease_time; });
+  }
+
+  /// `then` gets nothing if the registry can't be reached. A directory's files are read some time after its names.
+  void list(Process& reader, bool certain, const std::function<void(std::optional<store::Members>)>& then) {
+    if (!reaches_registry(reader)) return in(reader, 100ms, [then] { then(std::nullopt); });
+    std::set<std::string> names;
+    for (const auto& [name, file] : files_) names.insert(name);
+    for (const auto& [name, sighting] : reader.sightings) names.insert(name);
+    in(reader, delay(), [=, this, &reader]() mutable {
+      expire_leases();
+      std::map<std::pair<std::uint64_t, Time>, ServiceInfo> found;
+      for (const auto& [name, file] : std::map(files_)) {
+        if (is_etcd_ || (names.contains(name) && is_listed(reader, name, certain)))
+          found[{file.joined, file.stamp}] = file.entry;
+      }
+      std::erase_if(reader.sightings, [&](const auto& seen) { return !files_.contains(seen.first); });
+      std::vector<ServiceInfo> servers;
+      for (const auto& [order, entry] : found) servers.push_back(entry);
+      in(reader, delay(), [then, servers] { then(store::members_of(servers, label_name)); });
+    });
+  }
+
+  bool is_listed(Process& reader, const std::string& name, bool certain) {
+    const Time stamp = files_.at(name).stamp;
+    registry::Sighting& sighting = reader.sightings[name];
+    sighting.note(stamp, now_ + clock_step_ - stamp, clock(reader), clock(reader));
+    if (sighting.has_run_out()) after(delay(), [this, name] { files_.erase(name); });
+    return !sighting.has_run_out() && ((certain && omitted_ != Rule::watched_expiry) || sighting.seems_alive());
+  }
+
+  // Servers.
+
+  void start_server(std::size_t host) {
+    if (on_host_.at(host) != nullptr) on_host_.at(host)->alive = false;
+    SimulatedServer& server = servers_.emplace_back(servers_.size() + 1, host);
+    server.clock_rate = any_rate();
+    on_host_.at(host) = &server;
+    keep_renewing(server);
+    keep_following(server);
+  }
+
+  void keep_renewing(SimulatedServer& server) {
+    const bool creates = server.lease.begin_write(clock(server)) == Lease::Write::create;
+    in(server, delay(), [=, this, &server, entry = server.entry] {
+      if (!reaches_registry(server))
+        return in(server, registry::renewal_interval, [this, &server] { keep_renewing(server); });
+      expire_leases();
+      const bool found = creates || files_.contains(server.file);
+      if (creates) files_.erase(std::exchange(server.file, fmt::format("{}.{}", entry.server_id, server.lease.term())));
+      if (found) files_[server.file] = {entry, now_ + clock_step_, now_, entry.server_id};
+      in(server, delay(), [=, this, &server] {
+        server.lease.end_write(clock(server), found);
+        in(server, one_in(3) ? registry::renewal_interval : up_to(500ms), [this, &server] { keep_renewing(server); });
+      });
+    });
+  }
+
+  [[nodiscard]] RegistryLease lease_of(const SimulatedServer& server) const {
+    return {omitted_ == Rule::new_term ? 1 : server.lease.term(),
+            std::chrono::floor<Duration>(server.lease.left(clock(server)))};
+  }
+
+  void publish_label(SimulatedServer& server) {
+    server.entry.labels[label_name] =
+        store::Label{.term = server.ownership.term(), .adopted = server.ownership.adopted()}.encode();
+  }
+
+  void keep_following(SimulatedServer& server) {
+    const auto again = [this, &server] {
+      publish_label(server);
+      in(server, up_to(500ms), [this, &server] { keep_following(server); });
+    };
+    server.ownership.note_term(lease_of(server).term);
+    publish_label(server);
+    if (lease_of(server).left <= 0ms) return again();
+    list(server, true, [=, this, &server](std::optional<store::Members> members) {
+      if (!members) return again();
+      for (store::Member& member : *members) {
+        if (omitted_ == Rule::wait_to_join) member.label.adopted = server.ownership.adopted();
+      }
+      if (!server.ownership.begin_adopting(*members)) return again();
+      in(server, delay(), [=, this, &server] {
+        if (server.ownership.is_changing() && omitted_ != Rule::drop_keys)
+          std::erase_if(server.values,
+                        [&](const auto& value) { return !server.ownership.keeps(hash_of(value.first)); });
+        server.ownership.end_adopting();
+        again();
+      });
+    });
+  }
+
+  store::Answer judge(const SimulatedServer& server, std::size_t key, store::Epoch epoch) {
+    RegistryLease lease = lease_of(server);
+    const auto granted = static_cast<std::uint32_t>(server.ownership.read_lease(lease).count());
+    if (omitted_ == Rule::server_lease) lease.left = 1h;
+    Verdict verdict =
+        server.ownership.judge(hash_of(key), omitted_ == Rule::epoch ? server.ownership.epoch() : epoch, lease);
+    if (verdict == Verdict::not_owner && omitted_ == Rule::owner_only) verdict = Verdict::done;
+    return {verdict, granted, server.ownership.epoch()};
+  }
+
+  // Clients.
+
+  void keep_listing(SimulatedClient& client) {
+    list(client, false, [this, &client](std::optional<store::Members> members) {
+      if (members) client.members = *members;
+      in(client, up_to(one_in(20) ? 20s : 1s), [this, &client] { keep_listing(client); });
+    });
+  }
+
+  SimulatedServer* server_for(const SimulatedClient& client, std::size_t key) {
+    const auto best =
+        std::ranges::max_element(client.members, {}, [&](const auto& member) { return member.rank(hash_of(key)); });
+    if (best == client.members.end()) return nullptr;
+    SimulatedServer& server = servers_.at(best->server_id - 1);
+    return now_ < client.cut_until.at(server.host) ? nullptr : &server;
+  }
+
+  /// A call that has no answer in time is given up, with its connection, and may still arrive.
+  void call(SimulatedClient& client, SimulatedServer& server, std::size_t key, const Action& change,
+            const std::function<void(bool done)>& then) {
+    SimulatedClient::Link& link = client.links[server.entry.server_id];
+    const auto ended = std::make_shared<bool>();
+    in(server, delay(), [=, this, &client, &server, &link, sent = link, asked = clock(client)] {
+      if (sent.connection < link.latest_seen) return;
+      link.latest_seen = sent.connection;
+      const store::Answer answer = judge(server, key, sent.epoch);
+      if (answer.verdict == Verdict::done) change();
+      if (now_ < client.cut_until.at(server.host)) return;
+      in(client, delay(), [=, &link] {
+        if (std::exchange(*ended, true)) return;
+        link.epoch = answer.epoch;
+        link.lease_end = std::max(link.lease_end, asked + Duration(answer.lease_ms));
+        then(answer.verdict == Verdict::done);
+      });
+    });
+    in(client, 1s, [=, &link] {
+      if (std::exchange(*ended, true)) return;
+      ++link.connection;
+      then(false);
+    });
+  }
+
+  void start_write(std::size_t key) {
+    SimulatedClient& client = clients_.at(random_() % client_count);
+    in(client, up_to(1500ms), [=, this, &client, erases = one_in(6)] { write(client, key, erases); });
+  }
+
+  /// Each key has one write at a time, which is tried until it succeeds.
+  void write(SimulatedClient& client, std::size_t key, bool erases) {
+    const Action again = [=, this, &client] { write(client, key, erases); };
+    SimulatedServer* server = server_for(client, key);
+    if (server == nullptr) return in(client, 100ms, again);
+    const std::uint64_t number = acknowledged_.at(key) + 1;
+    const auto change = [=] { erases ? void(server->values.erase(key)) : void(server->values[key] = number); };
+    call(client, *server, key, change, [=, this, &client](bool done) {
+      if (!done) return in(client, up_to(200ms), again);
+      acknowledged_.at(key) = number;
+      ++writes;
+      start_write(key);
+    });
+  }
+
+  /// Gets are one-sided, so they work on a server that is frozen.
+  void keep_getting(SimulatedClient& client) {
+    in(client, up_to(200ms), [this, &client] { keep_getting(client); });
+    const std::size_t key = random_() % key_count;
+    SimulatedServer* server = server_for(client, key);
+    if (server == nullptr || !server->alive) return;
+    const auto left = client.links[server->entry.server_id].lease_end - clock(client);
+    if (left < 4s && one_in(4))
+      call(
+          client, *server, key, [] {}, [](bool) {});
+    if (left <= 0s && omitted_ != Rule::read_lease) return;
+    in(client, delay(), [=, this, least = acknowledged_.at(key)] {
+      const auto found = server->values.find(key);
+      if (!server->alive || found == server->values.end()) return;
+      ++hits;
+      right_ = found->second >= least;
+    });
+  }
+
+  void keep_disturbing() {
+    after(up_to(one_in(3) ? 500ms : 8s), [this] { keep_disturbing(); });
+    const std::size_t host = random_() % host_count;
+    SimulatedClient& client = clients_.at(random_() % client_count);
+    SimulatedServer* server = on_host_.at(host);
+    const Time until = now_ + up_to(one_in(2) ? 25s : 5s);
+    if (server == nullptr || !server->alive) return start_server(host);
+    switch (random_() % 12) {
+      case 0:
+        return start_server(host);
+      case 1:
+        server->alive = false;
+        break;
+      case 2:
+      case 3:
+        server->alive = false;
+        files_.erase(server->file);
+        break;
+      case 4:
+      case 5:
+        server->frozen_until = until;
+        break;
+      case 6:
+        server->no_registry_until = until;
+        break;
+      case 7:
+        client.no_registry_until = until + 10s;
+        break;
+      case 8:
+        client.frozen_until = until;
+        break;
+      case 9:
+        client.cut_until.at(host) = until;
+        break;
+      case 10:
+        outage_until_ = one_in(2) ? until : outage_until_;
+        break;
+      default:
+        clock_step_ += up_to(2h) - 1h;
+    }
+  }
+
+  std::mt19937_64 random_;
+  const Rule omitted_;
+  const bool is_etcd_;
+  Time now_{};
+  std::multimap<Time, Action> events_;
+  bool right_ = true;
+
+  std::map<std::string, File> files_;
+  Time clock_step_{};
+  Time outage_until_{};
+  std::deque<SimulatedServer> servers_;  // By ID, from 1.
+  std::array<SimulatedServer*, host_count> on_host_{};
+  std::array<SimulatedClient, client_count> clients_;
+  std::array<std::uint64_t, key_count> acknowledged_{};
+};
+
+unsigned seed_count() {
+  const char* more = std::getenv("LONGARM_TEST_SEEDS");
+  return more != nullptr ? static_cast<unsigned>(std::stoi(more)) : 200;
+}
+
+TEST(Simulation, NoGetGivesAnOlderValue) {
+  std::uint64_t hits = 0;
+  std::uint64_t writes = 0;
+  for (unsigned seed = 0; seed < seed_count(); ++seed) {
+    World world(seed, Rule::none);
+    ASSERT_TRUE(world.run()) << "seed " << seed;
+    hits += world.hits;
+    writes += world.writes;
+  }
+  EXPECT_GT(hits, 1000U * seed_count()) << "a store that always misses is never wrong";
+  EXPECT_GT(writes, 200U * seed_count());
+}
+
+TEST(Simulation, EveryRuleIsNeeded) {
+  for (int rule = 1; rule <= static_cast<int>(Rule::epoch); ++rule) {
+    unsigned seed = 0;
+    while (seed < 2000 && World(seed, static_cast<Rule>(rule)).run()) ++seed;
+    EXPECT_LT(seed, 2000U) << "rule " << rule;
+    RecordProperty(fmt::format("first_seed_without_rule_{}", rule), static_cast<int>(seed));
+  }
+}
+
+}  // namespace
+}  // namespace longarm::simulation
