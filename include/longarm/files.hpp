@@ -28,8 +28,8 @@ struct SyncResult {
 /// Makes a directory equal to one version of the folder at `ADDRESS/NAME`, fetching only the files that differ.
 ///
 /// No file is replaced until all have arrived, matched their digests and reached the disk. A sync that is cut off
-/// leaves
-/// `.longarm-sync` in the directory, and the next one fetches only the rest. Symbolic links in it are never followed.
+/// leaves `.longarm-sync` in the directory, and the next one fetches only the rest. Symbolic links in it are never
+/// followed.
 LONGARM_API SyncResult sync(const Client& client, std::string_view location, const std::filesystem::path& directory,
                             const SyncOptions& options = {});
 /// The same on a helper thread, which also calls `progress`.

@@ -15,12 +15,13 @@ from . import _native
 from ._client import Client, async_connect, async_open, connect
 from ._client import open as open
 from ._connection import Connection, Folder, Reply
+from ._copies import async_copy_regions, async_sync, copy_regions, sync
 from ._errors import Errc, Error
 from ._handlers import Call
 from ._memory import Buffer, Region
 from ._operation import Operation, wait_all, wait_any
 from ._remote import RemoteRegion
-from ._replicas import Replicas, copy_regions
+from ._replicas import Replicas
 from ._server import Server
 from ._status import (
     ClientStatus,
@@ -39,6 +40,7 @@ from ._status import (
     ServiceInfo,
     StoreServer,
     StoreStatus,
+    SyncResult,
     TokenUse,
     devices,
 )
@@ -79,12 +81,16 @@ __all__ = [
     "StoreHost",
     "StoreServer",
     "StoreStatus",
+    "SyncResult",
     "TokenUse",
     "async_connect",
+    "async_copy_regions",
     "async_open",
+    "async_sync",
     "connect",
     "copy_regions",
     "devices",
+    "sync",
     "wait_all",
     "wait_any",
 ]

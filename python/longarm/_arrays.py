@@ -157,14 +157,20 @@ def _from_torch(torch: Any, tensor: Any, role: str, copy: bool, lasting: bool) -
         whole = False
     if not whole:
         raise _refusal(role, tensor, "has no memory of its own for its elements; for a DTensor, use .to_local()")
-    if lasting and tensor.is_cpu and storage.resizable():
-        # Resizing would free the bytes under the transfer. Taking a numpy view is torch's one way to forbid that.
-        with contextlib.suppress(RuntimeError):  # There is no numpy.
-            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    if lasting:
+        forbid_resizing(storage)
     try:
         return _native.from_dlpack(torch.to_dlpack(tensor), stream)
     except (BufferError, RuntimeError):  # DLPack has no code for its type.
         return _native.from_dlpack(torch.to_dlpack(tensor.detach().reshape(-1).view(torch.uint8)), stream)
+
+
+def forbid_resizing(storage: Any) -> None:
+    """Resizing torch's storage would free the bytes under a transfer. A numpy view is the one way to forbid that."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(storage, torch.UntypedStorage) and storage.device.type == "cpu" and storage.resizable():
+        with contextlib.suppress(RuntimeError):  # There is no numpy.
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
 
 
 def _from_dlpack(data: Any, role: str) -> Any:

@@ -6,7 +6,7 @@ import builtins
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import _native, _process
 from ._arrays import Data, payload, size_of, writable
@@ -15,9 +15,6 @@ from ._memory import Buffer
 from ._operation import Operation
 from ._remote import RemoteRegion
 from ._status import ConnectionInfo, RegionInfo, ServerStatus, ServiceInfo, StoreStatus
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 _T = TypeVar("_T")
 _DEFAULT_OUTPUT_SPACE = 1 << 20
@@ -49,7 +46,9 @@ class Connection(_process.Reopening[_native.Connection]):
     `longarm.connect` and `Client.connect` give one. A `timeout` of None means the client's.
     """
 
-    def __init__(self, client: Client, address: str | ServiceInfo, handle: _native.Connection | None) -> None:
+    def __init__(
+        self, client: _process.Reopening[_native.Client], address: str | ServiceInfo, handle: _native.Connection | None
+    ) -> None:
         self._client = client
         self._address = address
         self._direct: Connection | None = None
@@ -169,8 +168,7 @@ class Connection(_process.Reopening[_native.Connection]):
 
     def stores(self, *, timeout: float | None = None) -> builtins.list[StoreStatus]:
         """The server's stores, by name."""
-        connection = self._live()
-        return _process.interruptible(lambda: _native.stores(connection, timeout))
+        return _native.stores(self._live(), timeout).wait()
 
     def async_server_status(self, *, timeout: float | None = None) -> Operation[ServerStatus]:
         """Starts `server_status`."""

@@ -46,12 +46,16 @@ class Errc(str, enum.Enum):
 class Error(Exception):
     """What Longarm raises. It is also the built-in that fits, such as `TimeoutError` or `FileNotFoundError`.
 
-    `code` says what went wrong. For a call or an atomic, `may_have_run` is False if the server is known not to have
-    run it, so that it is safe to repeat. For `output_too_small`, `needed` is the size that there must be room for.
+    `code` says what went wrong, and `origin` where: with the "caller", so that the same request would fail again; in
+    the "network", so that another try may succeed; or at the "server", which may do it later.
+
+    For a call or an atomic, `may_have_run` is False if the server is known not to have run it, so that it is safe to
+    repeat. For `output_too_small`, `needed` is the size that there must be room for.
     """
 
     __module__ = "longarm"
     code: Errc = Errc.system
+    origin: str = "caller"
     may_have_run: bool = False
     needed: int = 0
 
@@ -86,16 +90,19 @@ _BUILT_INS: dict[Errc, tuple[type[Exception], int | None]] = {
 }
 
 
-def _class_for(code: Errc) -> type[Error]:
+_ORIGINS = ("caller", "network", "server")
+
+
+def _class_for(code: Errc, origin: int) -> type[Error]:
     built_in, number = _BUILT_INS.get(code, (OSError, None))
-    members: dict[str, object] = {"code": code, "__module__": "longarm"}
+    members: dict[str, object] = {"code": code, "origin": _ORIGINS[origin], "__module__": "longarm"}
     if number is not None:
         members["errno"] = number
     return type(code.name.title().replace("_", "") + "Error", (Error, built_in), members)
 
 
-_CLASSES = {code: _class_for(code) for code in Errc}
 _BY_NUMBER = dict(enumerate(Errc, start=1))
+_CLASSES = {code: _class_for(code, _native.usual_origin(number)) for number, code in _BY_NUMBER.items()}
 
 
 def error(code: Errc, message: str, may_have_run: bool = False) -> Error:
@@ -105,8 +112,9 @@ def error(code: Errc, message: str, may_have_run: bool = False) -> Error:
     return made
 
 
-def _from_native(number: int, message: str, may_have_run: bool, needed: int) -> Error:
+def _from_native(number: int, message: str, origin: int, may_have_run: bool, needed: int) -> Error:
     made = error(_BY_NUMBER.get(number, Errc.system), message, may_have_run)
+    made.origin = _ORIGINS[origin]
     made.needed = needed
     return made
 

@@ -55,7 +55,7 @@ class Buffer(_native.Block):
         return f"<longarm.Buffer size={len(self)}>"
 
 
-def _file_name(path: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> bytes:
+def file_name(path: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> bytes:
     name = os.fsencode(path)
     if b"\0" in name:
         raise error(Errc.invalid_argument, f"the path {name!r} has a null byte")
@@ -82,7 +82,7 @@ class Region(Buffer):
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, writable: bool = False) -> Region:
         """A copy of a file, which is itself never changed. A read-only copy has a digest."""
-        name = _file_name(path)
+        name = file_name(path)
         return cls(_process.interruptible(lambda: _native.Region.load(name, bool(writable))))
 
     @classmethod
@@ -91,7 +91,7 @@ class Region(Buffer):
 
         Once the file is changed or cut short, reads of the region fail. The program can't reach its bytes.
         """
-        name = _file_name(path)
+        name = file_name(path)
         return cls(_process.interruptible(lambda: _native.Region.map(name)), readonly=True, hidden=True)
 
     @classmethod
@@ -119,6 +119,11 @@ class Region(Buffer):
             _process.sized(len(self), self._handle.hash)
         else:
             self._handle.set_digest(digest)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its host memory to a file. A kill or a power cut leaves the old file or the new one, whole."""
+        name = file_name(path)
+        _process.interruptible(lambda: self._handle.save(name))
 
     def __repr__(self) -> str:
         return f"<longarm.Region size={len(self)} {'writable' if self.writable else 'read-only'}>"

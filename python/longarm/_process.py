@@ -90,10 +90,10 @@ os.register_at_fork(after_in_child=_after_fork)
 atexit.register(_at_exit)
 
 
-def interruptible(work: Callable[[], _T], meanwhile: Callable[[], object] = lambda: None) -> _T:
+def interruptible(work: Callable[[], _T]) -> _T:
     """Runs a native call that can't be cancelled on another thread, so that Ctrl-C ends the wait for it.
 
-    The call then goes on by itself, so it must not write to the caller's memory. `meanwhile` runs every 20 ms.
+    The call then goes on by itself, so it must not write to the caller's memory.
     """
     values: list[_T] = []
     errors: list[BaseException] = []
@@ -108,8 +108,8 @@ def interruptible(work: Callable[[], _T], meanwhile: Callable[[], object] = lamb
 
     if start_thread("longarm-call", run) is None:
         return work()
-    while not ended.wait(0.02):
-        meanwhile()
+    while not ended.wait(0.02):  # A signal that another thread has caught is seen only between waits.
+        pass
     if errors:
         raise errors.pop()
     return values.pop()

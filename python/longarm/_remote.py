@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from . import _native, _process
 from ._arrays import Data, readable, writable
@@ -12,10 +12,17 @@ from ._memory import Buffer
 from ._operation import Operation
 from ._status import RegionInfo
 
-if TYPE_CHECKING:
-    from ._connection import Connection
-
 Dimensions = Sequence[tuple[int, int]]
+
+
+class _Source(Protocol):
+    """What a region needs of its connection."""
+
+    _client: _process.Reopening[_native.Client]
+
+    def _live(self) -> _native.Connection: ...
+    def _where(self) -> str: ...
+    def _to_this_server(self) -> _Source: ...
 
 
 def _prepared(extents: Iterable[tuple[int, Data]], prepare: Callable[..., Any], lasting: bool) -> list[tuple[int, Any]]:
@@ -30,7 +37,7 @@ class RemoteRegion(_process.Reopening[_native.RemoteRegion]):
     Each `async_` form starts at once, and gives an `Operation` to await.
     """
 
-    def __init__(self, connection: Connection, handle: _native.RemoteRegion) -> None:
+    def __init__(self, connection: _Source, handle: _native.RemoteRegion) -> None:
         self._connection = connection._to_this_server()
         self._info = handle.info()
         self._adopt(handle)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from . import _native, _process
 from ._arrays import Data, writable
 from ._client import Client
 from ._errors import Errc, error
-from ._memory import Region
 from ._operation import Operation
 from ._remote import Dimensions
 from ._status import RegionInfo
@@ -148,38 +147,3 @@ class Replicas(_process.Reopening["_native.Replicas"]):
 
     def __repr__(self) -> str:
         return f"<longarm.Replicas {self._location!r} regions={len(self._regions)}{' closed' * self._closed}>"
-
-
-def copy_regions(
-    client: Client,
-    location: str,
-    *,
-    listen: str | Sequence[str] = (),
-    allow_anyone: bool = False,
-    wait: bool = False,
-    progress: Callable[[int, int], object] | None = None,
-) -> dict[str, Region]:
-    """Copies what `Replicas` finds at `location` into read-only regions, and checks them against their digests.
-
-    Each key is what the region's name adds to NAME: "" for a single region, "/sub/file" in a folder.
-    With `listen`, those who copy the same contents at the same time form a chain, so that the source sends them once.
-    `progress(copied, total)` is called now and then, and what it raises ends the copy.
-    """
-    copy, handle = _native.Copy(), client._live()
-
-    def report() -> None:
-        copied, total = copy.progress()
-        if progress is not None and total:
-            progress(copied, total)
-
-    try:
-        copies = _process.interruptible(
-            lambda: copy.run(handle, location, listen, bool(allow_anyone), bool(wait)), report
-        )
-    finally:
-        copy.stop()
-    regions = {name: Region(region) for name, region in copies.items()}
-    if progress is not None:
-        size = sum(map(len, regions.values()))
-        progress(size, size)
-    return regions

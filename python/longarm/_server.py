@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -10,7 +11,7 @@ from . import _native, _options, _process
 from ._arrays import Data
 from ._errors import Errc, error
 from ._handlers import Dispatcher, Handler
-from ._memory import Buffer, Region
+from ._memory import Buffer, Region, file_name
 from ._status import ServerStatus
 
 if TYPE_CHECKING:
@@ -76,6 +77,17 @@ class Server:
         self._live().publish_folder(name, {key: _as_region(data, writable)._handle for key, data in regions.items()})
         _native.release_memory()
 
+    def publish_directory(
+        self, name: str, path: str | os.PathLike[str], *, writable: bool = False, map: bool = False
+    ) -> None:
+        """Publishes each file under `path` as `name/<its relative path>`, in one step, as `longarm serve` does.
+
+        The files themselves are never changed. `map` serves them from the page cache, instead of loading copies.
+        """
+        server, directory = self._live(), file_name(path)
+        _process.interruptible(lambda: server.publish_directory(name, directory, bool(writable), bool(map)))
+        _native.release_memory()
+
     def unpublish(self, name: str) -> None:
         """Takes a name away. Those who have the region open keep it."""
         self._live().unpublish(name)
@@ -107,7 +119,7 @@ class Server:
         server.handle(method, self._dispatcher.calls)
 
     def allocate(self, size: int) -> Buffer:
-        """Pinned memory, not zeroed, for answers that copy nothing."""
+        """Zeroed, pinned memory, for answers that copy nothing."""
         server = self._live()
         return Buffer(_process.sized(size, lambda: server.allocate(size)))
 

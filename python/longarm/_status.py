@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from . import _native
@@ -194,6 +194,7 @@ class ServiceInfo:
     name: str
     server_id: int
     addresses: list[str]
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @_made_natively
@@ -233,6 +234,7 @@ class StoreStatus:
     puts: int
     evictions: int
     hits: int
+    immutable: bool = False
 
 
 @_made_natively
@@ -243,6 +245,19 @@ class StoreServer:
     address: str
     transport: str | None
     problem: str
+
+
+@_made_natively
+@dataclass(frozen=True)
+class SyncResult:
+    """What `sync` has done. `fetched`, `unchanged` and `deleted` count files, and `bytes` is what was fetched."""
+
+    transport: str
+    fallback_reason: str
+    fetched: int
+    unchanged: int
+    deleted: int
+    bytes: int
 
 
 def devices() -> list[DeviceInfo]:

@@ -60,12 +60,19 @@ class StoreHost:
     """Gives a server a store with room for `capacity` bytes of values. It lasts until the server stops.
 
     Make it before the server starts, so that no client finds the server without it. By default `max_keys` is one for
-    each KiB of capacity, and at least 65,536; each takes 72 bytes more.
+    each KiB of capacity, and at least 65,536; each takes 84 bytes more.
+
+    `immutable` declares that a key always has the same value, as when it is a hash. The store then needs no registry to
+    be up, and puts go to the next server at once when one fails. Give all the store's servers the same.
     """
 
-    def __init__(self, server: Server, name: str, capacity: int, *, max_keys: int | None = None) -> None:
+    def __init__(
+        self, server: Server, name: str, capacity: int, *, max_keys: int | None = None, immutable: bool = False
+    ) -> None:
         handle = server._live()
-        self._handle = _process.sized(capacity, lambda: _native.host_store(handle, name, capacity, max_keys))
+        self._handle = _process.sized(
+            capacity, lambda: _native.host_store(handle, name, capacity, max_keys, bool(immutable))
+        )
         self._name = name
 
     def status(self) -> StoreStatus:
@@ -83,7 +90,10 @@ class Store(_process.Reopening["_native.Store"]):
     """A cache at `ADDRESS/STORE`. With `@service`, its keys are spread over every server of that name.
 
     A key is 1 to 250 bytes, or a string, which stands for its UTF-8. A value is any array or bytes of up to 256 MiB, on
-    the host or a GPU. None is a miss, as the keys of a dead server are; its puts go to the next server.
+    the host or a GPU. None is a miss.
+
+    Once a put or an erase has succeeded, no get that starts later gives an older value. So the keys of a server that
+    doesn't answer are misses, and their puts wait until it answers or the registry has dropped it.
 
     A server that is silent for `server_timeout` seconds is left out until it answers again. The places of
     `remembered_keys` keys are remembered, and a get of such a key takes one round trip. The store makes a client of its

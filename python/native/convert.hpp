@@ -6,6 +6,7 @@
 #include <longarm/status.hpp>
 #include <longarm/store.hpp>
 
+#include "base/fields.hpp"
 #include "gil.hpp"
 
 namespace longarm::python {
@@ -33,24 +34,37 @@ nb::object to_python(std::string_view text);
 nb::object to_python(Transport transport);
 inline nb::object to_python(std::uint64_t number) { return checked(PyLong_FromUnsignedLongLong(number)); }
 
-// These give the classes of the same names in longarm/_status.py.
-nb::object to_python(const RegionInfo& region);
-nb::object to_python(const LinkInfo& link);
-nb::object to_python(const ConnectionInfo& connection);
-nb::object to_python(const ResourceUse& use);
-nb::object to_python(const DeviceStatus& device);
-nb::object to_python(const ListenerInfo& listener);
-nb::object to_python(const ServerCounters& counters);
-nb::object to_python(const TokenUse& token);
-nb::object to_python(const RegionUse& use);
-nb::object to_python(const HeldRegion& held);
-nb::object to_python(const ServerStatus& status);
-nb::object to_python(const ClientStatus& status);
-nb::object to_python(const ServiceInfo& service);
-nb::object to_python(const PortInfo& port);
-nb::object to_python(const DeviceInfo& device);
-nb::object to_python(const StoreStatus& store);
-nb::object to_python(const StoreServer& server);
+inline nb::object to_python(std::same_as<bool> auto flag) { return nb::bool_(flag); }
+nb::object to_python(const Limits& limits);
+nb::object to_python(const std::map<std::string, std::string>& texts);
+/// As seconds.
+template <class Count, class Unit>
+nb::object to_python(std::chrono::duration<Count, Unit> time) {
+  return nb::float_(std::chrono::duration<double>(time).count());
+}
+inline nb::object to_python(std::chrono::system_clock::time_point time) { return to_python(time.time_since_epoch()); }
+inline nb::object to_python(std::optional<Transport> transport) {
+  return transport ? to_python(*transport) : nb::none();
+}
+
+template <class Item>
+nb::object to_python(const std::vector<Item>& items);
+
+/// Calls the maker that the package has registered for `type`.
+nb::object make_record(const char* type, const nb::dict& keywords);
+
+/// Gives the class of the same name in longarm/_status.py.
+nb::object to_python(const Report auto& report) {
+  nb::dict keywords;
+  const char* type = fields(report, [&]<class Field>(const char* name, const Field& field, const auto&...) {
+    if constexpr (std::is_same_v<Field, Access>) {
+      keywords["writable"] = field == Access::read_write;
+    } else {
+      keywords[name] = to_python(field);
+    }
+  });
+  return make_record(type, keywords);
+}
 
 template <class Item>
 nb::object to_python(const std::vector<Item>& items) {

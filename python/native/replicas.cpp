@@ -41,35 +41,43 @@ nb::object read_many_replicas(const HeldReplicas& replicas, const nb::list& item
   return launch([&] { return replicas->async_read_many(extents, options); }, std::move(held));
 }
 
-/// One `copy_regions`, which a thread runs while another watches it and may stop it.
-class Copy {
+/// Where a helper thread leaves its counts of bytes, for Python to look at.
+class Progress {
  public:
-  nb::dict run(const Held<Client>& client, nb::handle location, nb::handle listen, bool allow_anyone, bool wait) {
-    const std::string text = to_text(location, "a location");
-    const CopyOptions options{.listen = to_texts(listen, "listen"),
-                              .allow_anyone = allow_anyone,
-                              .wait = wait,
-                              .progress = [this](std::uint64_t copied, std::uint64_t total) { note(copied, total); }};
-    nb::dict copies;
-    for (auto& [name, region] : without_gil([&] { return copy_regions(*client, text, options); })) {
-      copies[to_python(name)] = hold(std::move(region));
-    }
-    return copies;
+  [[nodiscard]] auto recorder() const {
+    return [counts = counts_](std::uint64_t done, std::uint64_t total) {
+      counts->total = total;
+      counts->done = done;
+    };
   }
-  [[nodiscard]] nb::tuple progress() const { return nb::make_tuple(copied_.load(), total_.load()); }
-  void stop() { stopped_ = true; }
+  [[nodiscard]] nb::tuple counts() const { return nb::make_tuple(counts_->done.load(), counts_->total.load()); }
 
  private:
-  void note(std::uint64_t copied, std::uint64_t total) {
-    if (stopped_) fail(Errc::cancelled, "the copy was given up");
-    total_ = total;
-    copied_ = copied;
-  }
-
-  std::atomic<std::uint64_t> copied_ = 0;
-  std::atomic<std::uint64_t> total_ = 0;
-  std::atomic<bool> stopped_ = false;
+  struct Counts {
+    std::atomic<std::uint64_t> done;
+    std::atomic<std::uint64_t> total;
+  };
+  std::shared_ptr<Counts> counts_ = std::make_shared<Counts>();
 };
+
+nb::object start_copy(const Held<Client>& client, nb::handle location, nb::handle listen, bool allow_anyone, bool wait,
+                      const Progress& progress) {
+  const std::string text = to_text(location, "a location");
+  const CopyOptions options{to_texts(listen, "listen"), allow_anyone, wait, progress.recorder()};
+  return launch([&] { return async_copy_regions(*client, text, options); },
+                [](const std::map<std::string, Region>& regions) -> nb::object {
+                  nb::dict copies;
+                  for (const auto& [name, region] : regions) copies[to_python(name)] = hold(region);
+                  return copies;
+                });
+}
+
+nb::object start_sync(const Held<Client>& client, nb::handle location, nb::handle directory, bool delete_others,
+                      bool wait, const Progress& progress) {
+  const std::string text = to_text(location, "a location");
+  const std::string path = to_text(directory, "a directory");
+  return launch([&] { return async_sync(*client, text, path, {delete_others, wait, progress.recorder()}); }, as_python);
+}
 
 }  // namespace
 
@@ -85,11 +93,9 @@ void bind_replicas(nb::module_& module) {
       .def("read_many", read_many_replicas, nb::arg(), any)
       .def("close", [](const HeldReplicas& self) { without_gil([&] { self->close(); }); });
 
-  nb::class_<Copy>(module, "Copy")
-      .def(nb::init<>())
-      .def("run", &Copy::run, nb::arg(), any, any, nb::arg(), nb::arg())
-      .def("progress", &Copy::progress)
-      .def("stop", &Copy::stop);
+  nb::class_<Progress>(module, "Progress").def(nb::init<>()).def("counts", &Progress::counts);
+  module.def("copy_regions", start_copy, nb::arg(), any, any, nb::arg(), nb::arg(), nb::arg());
+  module.def("sync", start_sync, nb::arg(), any, any, nb::arg(), nb::arg(), nb::arg());
 }
 
 }  // namespace longarm::python

@@ -143,6 +143,8 @@ void bind_regions(nb::module_& module) {
                   })
       .def_static("wrap", wrap_region)
       .def("block", region_block)
+      .def("save", [](const HeldMemory& self,
+                      nb::handle path) { without_gil([&, file = to_text(path, "a path")] { self->save(file); }); })
       .def("writable", [](const HeldMemory& self) { return self->access() == Access::read_write; })
       .def("digest", [](const HeldMemory& self) { return to_python(self->digest()); })
       .def("hash", [](const HeldMemory& self) { without_gil([&] { self->set_digest(); }); })
@@ -175,6 +177,12 @@ void bind_server(nb::module_& module) {
              without_gil([&, text = to_text(name, "a name")] { self->publish(text, *region); });
            })
       .def("publish_folder", publish_folder)
+      .def("publish_directory",
+           [](HeldServer& self, nb::handle name, nb::handle path, bool writable, bool map) {
+             without_gil([&, text = to_text(name, "a name"), from = to_text(path, "a path")] {
+               self->publish_directory(text, from, {to_access(writable), map});
+             });
+           })
       .def("unpublish",
            [](HeldServer& self, nb::handle name) {
              without_gil([&, text = to_text(name, "a name")] { self->unpublish(text); });

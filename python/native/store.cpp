@@ -77,17 +77,17 @@ nb::object erase_key(const HeldStore& store, nb::handle object) {
   return launch([&] { return store->async_erase(key); }, [](bool erased) -> nb::object { return nb::bool_(erased); });
 }
 
-nb::object host_store(Held<Server>& server, nb::handle name, nb::handle capacity, nb::handle max_keys) {
+nb::object host_store(Held<Server>& server, nb::handle name, nb::handle capacity, nb::handle max_keys, bool immutable) {
   const std::string text = to_text(name, "a name");
   const std::uint64_t bytes = to_u64(capacity, "capacity");
-  StoreHostOptions options;
+  StoreHostOptions options{.immutable = immutable};
   if (!max_keys.is_none()) options.max_keys = to_u64(max_keys, "max_keys");
   return hold(without_gil([&] { return StoreHost(*server, text, bytes, options); }));
 }
 
 nb::object list_stores(const Held<Connection>& server, nb::handle timeout) {
   const WaitOptions options = to_wait(timeout);
-  return to_python(without_gil([&] { return stores(*server, options); }));
+  return launch([&] { return async_stores(*server, options); }, as_python);
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ nb::object list_stores(const Held<Connection>& server, nb::handle timeout) {
 void bind_store(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("open_store", open_store, nb::arg(), any, any, any);
-  module.def("host_store", host_store, nb::arg(), any, any, any);
+  module.def("host_store", host_store, nb::arg(), any, any, any, nb::arg());
   module.def("stores", list_stores, nb::arg(), any);
   nb::class_<HeldStore>(module, "Store")
       .def("put", put_values)

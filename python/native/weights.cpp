@@ -1,4 +1,4 @@
-// longarm._native.weights. Its calls block, so the caller's frame keeps alive the tensors whose addresses it gives.
+// longarm._native.weights. Tensors come as addresses, so whoever gives one keeps its memory alive.
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
@@ -11,12 +11,12 @@
 
 #include "bindings.hpp"
 #include "convert.hpp"
-#include "memory.hpp"
+#include "operation.hpp"
 
 namespace longarm::python {
 namespace {
 
-/// Lets Ctrl-C end a wait. Only the main thread handles signals, so no other takes the GIL here.
+/// Lets Ctrl-C end a publisher's wait for rank 0. Only the main thread handles signals, so no other takes the GIL here.
 void handle_signals_while_waiting() {
   if (gettid() != getpid()) return;
   static std::chrono::steady_clock::time_point due;
@@ -46,10 +46,6 @@ std::vector<AnyTensor> to_tensors(const nb::list& described) {
   return tensors;
 }
 
-WeightsOptions to_weights_options(bool wait, nb::handle timeout) {
-  return {.wait = wait, .timeout = to_wait(timeout).timeout, .while_waiting = handle_signals_while_waiting};
-}
-
 void bind_weights_reader(nb::module_& module) {
   using Self = const Held<Weights>&;
   nb::class_<WeightsVersion>(module, "Version")
@@ -74,13 +70,14 @@ void bind_weights_reader(nb::module_& module) {
       .def("transport", [](Self self) { return to_python(self->transport()); })
       .def(
           "load_into",
-          [](Self self, const nb::list& described, nb::handle since) {
+          [](Self self, const nb::list& described, nb::handle since, const nb::object& owner) {
             const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
             const LoadOptions options{.changed_since =
                                           since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since)};
-            return without_gil([&] { return self->load_into(tensors, options); });
+            return launch([&] { return self->async_load_into(tensors, options); },
+                          [owner](const std::vector<std::size_t>& loaded) { return to_python(loaded); });
           },
-          nb::arg(), nb::arg().none())
+          nb::arg(), nb::arg().none(), nb::arg())
       .def("view",
            [](Self self, const std::string& name) {
              const std::shared_ptr<std::byte> start = without_gil([&] { return self->view(name); });
@@ -88,20 +85,16 @@ void bind_weights_reader(nb::module_& module) {
            })
       .def("close", [](Self self) { without_gil([&] { self->close(); }); });
 
-  module.def(
-      "open",
-      [](const Held<Client>& client, nb::handle location, bool wait, nb::handle timeout) {
-        const std::string text = to_text(location, "location");
-        const WeightsOptions options = to_weights_options(wait, timeout);
-        return hold(without_gil([&] { return Weights(*client, text, options); }));
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("open", [](const Held<Client>& client, nb::handle location, bool wait) {
+    const std::string text = to_text(location, "location");
+    return launch([&] { return Weights::async_open(*client, text, {.wait = wait}); }, as_held);
+  });
 
   nb::class_<Held<WeightsFollower>>(module, "Follower").def("next", [](Held<WeightsFollower>& self) {
-    return hold(without_gil([&] { return self->next(); }));
+    return launch([&] { return self->async_next(); }, as_held);
   });
   module.def("follow", [](const Held<Client>& client, nb::handle location, nb::handle timeout) {
-    return hold(WeightsFollower(*client, to_text(location, "location"), to_weights_options(true, timeout)));
+    return hold(WeightsFollower(*client, to_text(location, "location"), {.timeout = to_wait(timeout).timeout}));
   });
 }
 

@@ -62,7 +62,8 @@ def test_mistakes_in_arguments_are_named(remote):
             action()
 
 
-def test_no_argument_crashes_the_interpreter(server, address, memory, transport):
+def test_no_argument_crashes_the_interpreter(server, address, memory, transport, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     released = memoryview(b"")
     released.release()
     client = longarm.Client(transport=transport, timeout=0.05)
@@ -85,12 +86,14 @@ def test_no_argument_crashes_the_interpreter(server, address, memory, transport)
                 result.wait()
         except (longarm.Error, TypeError, ValueError, AttributeError, BufferError, RuntimeWarning):
             pass
-    assert node.server_status(timeout=30).id == server.status().id
+        if method == server.set_tokens:
+            server.set_tokens(None)
+    assert longarm.connect(address).server_status().id == server.status().id
 
 
 def members(header, name):
     body = re.search(rf"(?:struct|enum class) {name} {{(.*?)\n}};", (HEADERS / header).read_text(), re.S)[1]
-    return re.findall(r"(\w+)(?: = [^;,]*|\{\})?[;,]$", re.sub(r" *//.*", "", body), re.M)
+    return re.findall(r"(\w+)(?: = [^;,]*|\{\})?[;,]$", re.sub(r" *//.*|.*operator==.*", "", body), re.M)
 
 
 def test_codes_reports_and_options_keep_up_with_cpp():
@@ -139,3 +142,17 @@ def test_everything_public_has_a_docstring():
             for member, value in vars(item).items():
                 if member[0] != "_" and member not in ("send", "throw") and not inspect.ismemberdescriptor(value):
                     assert inspect.getdoc(getattr(item, member)), (name, member)
+
+
+def test_an_error_says_where_it_arose(address, remote):
+    closed = longarm.Server("127.0.0.1:0")
+    with closed:
+        nobody = closed.addresses[0]
+    for origin, action in {
+        "caller": lambda: remote.read(1 << 40, 1),
+        "server": lambda: longarm.open(f"{address}/none"),
+        "network": lambda: longarm.connect(nobody, wait_for_server=False),
+    }.items():
+        with pytest.raises(longarm.Error) as raised:
+            action()
+        assert raised.value.origin == pickle.loads(pickle.dumps(raised.value)).origin == origin

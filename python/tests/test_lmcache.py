@@ -65,8 +65,9 @@ def prefetch(manager, torch, keys):
     return manager.query_prefetch_status(handle)
 
 
-def test_one_manager_loads_the_prefix_that_another_stored(start_manager, serve, torch, transport, wait_until):
-    served = serve("--store", "kv=32M", "--name", "cache")
+@pytest.mark.parametrize("store", ["kv=32M", "kv=32M,immutable"])
+def test_one_manager_loads_the_prefix_that_another_stored(start_manager, serve, torch, transport, wait_until, store):
+    served = serve("--store", store, "--name", "cache")
     writer, reader = start_manager(transport=transport), start_manager(transport=transport)
     keys = chunk_keys(8)
     write(writer, torch, keys[:5])

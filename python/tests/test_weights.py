@@ -1,5 +1,6 @@
 """longarm.weights with small tensors, against what safetensors and the frameworks' own indexing give."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -218,3 +219,35 @@ def test_a_wait_for_a_version_ends_by_timeout_ctrl_c_or_close(address):
         next(versions)
     threading.Timer(0.2, versions.close).start()
     assert list(versions) == []
+
+
+def test_asyncio_opens_loads_and_follows(server, address, transport):
+    publisher = longarm.weights.Publisher(server, "policy")
+    into = {"w": numpy.zeros(1 << 18, numpy.float32)}
+
+    async def publish_later(value):
+        await asyncio.sleep(0.05)
+        publisher.publish({"w": numpy.full(1 << 18, value, numpy.float32)})
+
+    async def main():
+        location = f"{address}/policy"
+        opening = longarm.weights.async_open(location, "np", wait=True, transport=transport)
+        weights, _ = await asyncio.gather(opening, publish_later(1))
+        assert await weights.async_load_into(into) == ["w"] and (into["w"] == 1).all()
+        with pytest.raises(FileNotFoundError, match="nearest"):
+            await weights.async_load_into({"x": into["w"]})
+
+        with longarm.weights.follow(location, "np", transport=transport) as versions:
+            async for weights in versions:
+                await weights.async_load_into(into)
+                assert (into["w"] == weights.version).all()
+                if weights.version == 1:
+                    with pytest.raises(asyncio.TimeoutError):
+                        await asyncio.wait_for(anext(versions), 0.05)
+                    publishing = asyncio.create_task(publish_later(2))
+                else:
+                    versions.close()
+        await publishing
+
+    asyncio.run(main())
+    assert (into["w"] == 2).all()

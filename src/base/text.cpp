@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 
+#include <openssl/asn1.h>
 #include <algorithm>
-#include <bit>
 
 #include "base/error.hpp"
 
@@ -14,18 +14,11 @@ struct Character {
 };
 
 Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) return {1, lead};
-  if (length == 1 || length > 4 || length > text.size()) return {};
-  char32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((static_cast<unsigned char>(byte) & 0xc0U) != 0x80U) return {};
-    code = code << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
-  }
-  const bool overlong = code < 0x80 || (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  if (overlong || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return {};
-  return {length, code};
+  unsigned long code = 0;
+  const int length =
+      UTF8_getc(reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.substr(0, 4).size()), &code);
+  if (length <= 0 || code > 0x10ffff) return {};
+  return {static_cast<std::size_t>(length), static_cast<char32_t>(code)};
 }
 
 // C0 and C1 controls, line separators, and the marks that reorder text.

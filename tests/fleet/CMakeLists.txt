@@ -8,7 +8,7 @@ target_link_libraries(fleet_test PRIVATE test_support)
 target_compile_definitions(fleet_test PRIVATE FLEET_NODE="$<TARGET_FILE:fleet_node>")
 add_dependencies(fleet_test fleet_node)
 
-add_test(NAME fleet_replicas COMMAND fleet_test --gtest_filter=Spreading.*:Copying.*)
+add_test(NAME fleet_replicas COMMAND fleet_test --gtest_filter=Spreading.*:Copying.*:Services.*:Directories.*)
 add_test(NAME fleet_reads COMMAND fleet_test --gtest_filter=ReplicaReads.*:Window.*)
 add_test(NAME fleet_faults COMMAND fleet_test --gtest_filter=SpreadingFaults.*:CopyingFaults.*:ReplicaReadFaults.*)
 add_test(NAME fleet_names COMMAND fleet_test --gtest_filter=Names.*)

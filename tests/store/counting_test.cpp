@@ -176,15 +176,21 @@ TEST_F(CountingPastLeases, WhileAServerIsFrozenAndTheRegistrysClockIsSetForward)
 // Rule 4.
 TEST_F(CountingPastLeases, WhileAServerAndAClientAreCutOffFromTheRegistry) {
   start(0);
-  const Store blind = open("blind", 500ms);
+  const Store blind(Client({.transport = Transport::tcp, .timeout = 1s, .registry = route("blind")}), "@cache/kv");
   count_up_on(0, blind);
   cut_off("blind");
   cut_off(address(0));
+  nodes[0]->freeze();
 
   start(1);
   const Store store = open("store");
   count_up_on(1, store);
   EXPECT_EQ(count_up(store), key_count);
+  // It wakes up with puts waiting, before it can have noticed anything.
+  std::jthread thawing([&] {
+    std::this_thread::sleep_for(600ms);
+    nodes[0]->thaw();
+  });
   EXPECT_EQ(count_up(blind), 0U);
   EXPECT_EQ(check(store), key_count);
   EXPECT_EQ(check(blind), 0U);

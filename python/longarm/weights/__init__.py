@@ -1,7 +1,7 @@
 """Model weights: load any slice of a served checkpoint, publish a trainer's versions, and follow them."""
 
 from ._publisher import Publisher
-from ._reader import Follower, TensorSlice, Weights, follow, open
+from ._reader import Follower, TensorSlice, Weights, async_open, follow, open
 from ._versions import Version
 
-__all__ = ["Follower", "Publisher", "TensorSlice", "Version", "Weights", "follow", "open"]
+__all__ = ["Follower", "Publisher", "TensorSlice", "Version", "Weights", "async_open", "follow", "open"]

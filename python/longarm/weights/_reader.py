@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .. import _process
-from .._arrays import note_write
+from .._arrays import forbid_resizing, note_write
 from .._client import Client
 from .._errors import Errc, Error, error
 from .._native import weights as _native
+from .._operation import Operation
 from . import _indexing, _modules, _versions
 from ._frameworks import PACKED_BITS, Framework, packed_shape
 from ._tensors import Described, describe, describe_all, refusal
@@ -19,10 +21,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     from .._options import ClientOptions
-
-
-# After one of these, the same load may succeed on the next version, or on this one again.
-_PASSING = (Errc.stale, Errc.connection_lost, Errc.timed_out, Errc.unreachable, Errc.server_full)
 
 
 class _Outcome:
@@ -48,7 +46,7 @@ class Weights(_process.Reopening[_native.Weights]):
         number = self._version
         for location in ([f"{self._location}@{number}"] if number else []) + [self._location]:
             try:
-                handle = _native.open(self._client._live(), location, False, None)
+                handle = _native.open(self._client._live(), location, False).wait()
             except FileNotFoundError:
                 continue
             if handle.version().id == self._id:
@@ -84,7 +82,8 @@ class Weights(_process.Reopening[_native.Weights]):
         if not copy and 0 not in shape:
             return self._framework.make(name, dtype, shape, handle.view(name))
         tensor = self._framework.make(name, dtype, shape)
-        handle.load_into([describe(name, tensor, [], writable=True)._replace(dtype=dtype, shape=shape)], None)
+        target = describe(name, tensor, [], writable=True)._replace(dtype=dtype, shape=shape)
+        handle.load_into([target], None, tensor).wait()
         return tensor
 
     def get_tensors(self) -> dict[str, Any]:
@@ -110,36 +109,54 @@ class Weights(_process.Reopening[_native.Weights]):
         Names, types, shapes and ties are checked before a tensor is touched. After any other error the contents are
         unspecified.
         """
+        with self._loading(tensors, slices, changed_since, lasting=False) as load:
+            return load.wait()
+
+    async def async_load_into(
+        self, tensors: Any, *, slices: Mapping[str, Any] | None = None, changed_since: int | None = None
+    ) -> list[str]:
+        """As `load_into`, for asyncio. Leave the tensors untouched until it has ended."""
+        with self._loading(tensors, slices, changed_since, lasting=True) as load:
+            return await load
+
+    @contextlib.contextmanager
+    def _loading(
+        self, into: Any, slices: Mapping[str, Any] | None, since: int | None, *, lasting: bool
+    ) -> Iterator[Operation[list[str]]]:
         try:
-            if _modules.is_module(tensors):
-                state = _modules.ModuleState(tensors)
-                loaded = self._load(state.tensors, slices, changed_since)
+            state = _modules.ModuleState(into) if _modules.is_module(into) else None
+            if isinstance(into, Mapping):
+                _modules.refuse_copies(into)
+            yield from self._load(state.tensors if state else into, slices, since, lasting)
+            if state:
                 state.hand_back()
-            else:
-                if isinstance(tensors, Mapping):
-                    _modules.refuse_copies(tensors)
-                loaded = self._load(tensors, slices, changed_since)
         except Error as raised:
-            if raised.code not in _PASSING:
+            if raised.origin == "caller" or raised.code is Errc.corrupt:
                 self._outcome.mistake = (raised.code, str(raised))
             raise
         self._outcome.succeeded = True
-        return loaded
 
-    def _load(self, tensors: Mapping[str, Any], slices: Mapping[str, Any] | None, since: int | None) -> list[str]:
+    def _load(
+        self, tensors: Mapping[str, Any], slices: Mapping[str, Any] | None, since: int | None, lasting: bool
+    ) -> Generator[Operation[list[str]], None, None]:
         handle, keep = self._live(), list[Any]()
         targets = [
             self._place(handle, tensor, index) for tensor, index in describe_all(tensors, slices, keep, writable=True)
         ]
-        written = [target.name for target in targets]
+        for memory in keep if lasting else ():
+            forbid_resizing(memory)
+        names = written = [target.name for target in targets]
+        native = handle.load_into(targets, _versions.record_of(self._location, since), keep)
+        load = Operation(native, self._client._live(), lambda loaded: [names[at] for at in loaded])
         try:
-            written = [written[at] for at in handle.load_into(targets, _versions.record_of(self._location, since))]
+            yield load
+            written = load.wait()
         finally:
+            load.close()
             for name in written:
                 note_write(tensors[name])
                 note_write(getattr(tensors[name], "_local_tensor", None))
         _versions.note_loaded(self._location, self._version)
-        return written
 
     @staticmethod
     def _place(handle: _native.Weights, tensor: Described, index: Any) -> Described:
@@ -197,7 +214,7 @@ class TensorSlice:
             raise refusal(name, f"is {dtype}, so its rows can be cut only into runs of whole bytes")
         tensor = self._weights._framework.make(name, dtype, chosen.result)
         target = describe(name, tensor, [], writable=True)._replace(dtype=dtype, shape=chosen.result)
-        self._weights._live().load_into([_indexing.as_target(target, chosen)], None)
+        self._weights._live().load_into([_indexing.as_target(target, chosen)], None, tensor).wait()
         return tensor
 
 
@@ -209,22 +226,34 @@ def open(
     `framework`, "pt" or "np", and `device` are for what `get_tensor` and `get_slice` give. `wait` waits, up to the
     timeout, for the weights to be published. The other options are `longarm.Client`'s.
     """
-    maker = Framework(framework, device)
-    client = Client(**options)
-    weights = Weights(client, location, maker, _native.open(client._live(), location, bool(wait), None))
-    weights._private_client = client
-    return weights
+    return _start_opening(location, Framework(framework, device), wait, Client(**options)).wait()
+
+
+async def async_open(
+    location: str, framework: str = "pt", device: Any = "cpu", *, wait: bool = False, **options: Unpack[ClientOptions]
+) -> Weights:
+    """As `open`, for asyncio."""
+    return await _start_opening(location, Framework(framework, device), wait, Client(**options))
+
+
+def _start_opening(location: str, framework: Framework, wait: bool, client: Client) -> Operation[Weights]:
+    def finish(handle: _native.Weights) -> Weights:
+        weights = Weights(client, location, framework, handle)
+        weights._private_client = client
+        return weights
+
+    return Operation(_native.open(client._live(), location, bool(wait)), client._live(), finish)
 
 
 class Follower:
-    """What `follow` returns. After an error, such as `TimeoutError`, it can be iterated further."""
+    """What `follow` returns, for `for` or `async for`. After an error, such as `TimeoutError`, it can be iterated further."""
 
     def __init__(self, client: Client, location: str, framework: Framework, timeout: float) -> None:
         self._client = client
         self._location = location
         self._framework = framework
         self._process = _process.current
-        self._idle: list[_native.Follower] = [_native.follow(client._live(), location, timeout)]
+        self._handle = _native.follow(client._live(), location, timeout)
         self._last = _Outcome()
         self._closed = False
 
@@ -235,28 +264,40 @@ class Follower:
         return self
 
     def __next__(self) -> Weights:
-        if self._closed:
-            raise StopIteration
+        with self._unless_closed():
+            return self._start_next().wait()
+        raise StopIteration
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Weights:
+        with self._unless_closed():
+            return await self._start_next()
+        raise StopAsyncIteration
+
+    @contextlib.contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            if not self._closed:
+                raise
+
+    def _start_next(self) -> Operation[Weights]:
         if self._process is not _process.current:
             raise error(Errc.invalid_argument, "this follower is of the process that forked this one; follow again")
         # A loop that goes on after every error would otherwise load nothing for ever, and say nothing.
         last, self._last = self._last, _Outcome()
         if last.mistake is not None and not last.succeeded:
             raise error(*last.mistake)
-        try:
-            handle = self._idle.pop()
-        except IndexError:
-            raise error(Errc.invalid_argument, "another thread is using this follower; give each its own") from None
-        try:
-            weights = Weights(self._client, self._location, self._framework, handle.next())
+
+        def finish(handle: _native.Weights) -> Weights:
+            weights = Weights(self._client, self._location, self._framework, handle)
             self._last = weights._outcome
             return weights
-        except ValueError:
-            if self._closed:
-                raise StopIteration from None
-            raise
-        finally:
-            self._idle.append(handle)
+
+        return Operation(self._handle.next(), self._client._live(), finish)
 
     def close(self) -> None:
         """Ends the iteration, from any thread, and closes the connections that its `Weights` read through."""

@@ -211,7 +211,9 @@ std::optional<std::size_t> TensorIndex::find(std::string_view name) const {
 
 std::size_t TensorIndex::at(std::string_view name) const {
   if (const auto found = find(name)) return *found;
-  if (tensors_.empty()) fail(Errc::not_found, "there is no tensor {}, nor any other", quote_briefly(name));
+  if (tensors_.empty())
+    throw make_error(Errc::not_found, "there is no tensor {}, nor any other", quote_briefly(name))
+        .with_origin(Origin::caller);
   // The usual cause is a prefix, such as "model.", on one side only.
   auto near = std::find_if(tensors_.begin(), tensors_.end(), [&](const TensorInfo& tensor) {
     return tensor.name.ends_with(name) || name.ends_with(tensor.name);
@@ -219,8 +221,9 @@ std::size_t TensorIndex::at(std::string_view name) const {
   if (near == tensors_.end()) {
     near = std::partition_point(tensors_.begin(), tensors_.end() - 1, [&](const auto& t) { return t.name < name; });
   }
-  fail(Errc::not_found, "there is no tensor {}; the nearest of the {} names is {}", quote_briefly(name),
-       tensors_.size(), quote_briefly(near->name));
+  throw make_error(Errc::not_found, "there is no tensor {}; the nearest of the {} names is {}", quote_briefly(name),
+                   tensors_.size(), quote_briefly(near->name))
+      .with_origin(Origin::caller);
 }
 
 bool same_layout(const Files& a, const Files& b) {
