@@ -1,23 +1,13 @@
 // Three ways to have several operations in flight on one thread: waiting for all, callbacks and coroutines.
 // It takes no arguments, and starts a server of its own.
 
+#include <array>
 #include <iostream>
 #include <longarm/longarm.hpp>
 
 using namespace longarm;
 
 namespace {
-
-/// The least that a coroutine needs. Any coroutine library's task type can await an Operation too.
-struct Detached {
-  struct promise_type {
-    Detached get_return_object() { return {}; }
-    std::suspend_never initial_suspend() { return {}; }
-    std::suspend_never final_suspend() noexcept { return {}; }
-    void return_void() {}
-    void unhandled_exception() { std::terminate(); }
-  };
-};
 
 void write_two_at_once(const RemoteRegion& board) {
   auto first = board.async_write(64, "long");
@@ -36,17 +26,11 @@ void read_with_a_callback(const Client& client, const RemoteRegion& board) {
 }
 
 /// Takes its handle by value, since it goes on after its caller's statement has ended.
-Detached take_a_ticket(Connection node, int& running) {
-  try {
-    const RemoteRegion board = co_await node.async_open("board");
-    const std::uint64_t ticket = co_await board.async_fetch_add(0, 1);
-    const std::string number = std::to_string(ticket);
-    const Reply reply = co_await node.async_call("greet", number);
-    std::cout << reply.result << '\n';
-  } catch (const Error& error) {
-    std::cout << "no ticket: " << error.what() << '\n';
-  }
-  --running;
+Operation<std::string> take_a_ticket(Connection node) {
+  const RemoteRegion board = co_await node.async_open("board");
+  const std::string number = std::to_string(co_await board.async_fetch_add(0, 1));
+  const Reply reply = co_await node.async_call("greet", number);
+  co_return reply.result;
 }
 
 }  // namespace
@@ -63,10 +47,8 @@ int main() try {
   write_two_at_once(board);
   read_with_a_callback(client, board);
 
-  constexpr int coroutines = 3;
-  int running = coroutines;
-  for (int count = 0; count < coroutines; ++count) take_a_ticket(node, running);
-  while (running > 0) client.wait();  // NOLINT(bugprone-infinite-loop): the coroutines run inside it.
+  std::array tickets{take_a_ticket(node), take_a_ticket(node), take_a_ticket(node)};
+  for (Operation<std::string>& ticket : tickets) std::cout << ticket.wait() << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

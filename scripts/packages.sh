@@ -3,7 +3,7 @@
 
 build_packages=(
   g++ cmake ninja-build pkg-config libibverbs-dev librdmacm-dev ibverbs-providers libfmt-dev libspdlog-dev
-  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev libisal-dev libxxhash-dev libcpp-httplib-dev libssl-dev
+  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev libisal-dev libxxhash-dev libcpp-httplib-dev
   libssl-dev zlib1g-dev libbrotli-dev prometheus-cpp-dev dpkg-dev file
 )
 

@@ -6,7 +6,7 @@
 namespace longarm {
 
 namespace detail {
-struct Settlement;
+struct PromiseState;
 
 /// The untyped half of `Promise<T>`.
 class LONGARM_API PromiseCore {
@@ -20,7 +20,7 @@ class LONGARM_API PromiseCore {
   bool settle(std::unique_ptr<Value> value, std::optional<Error> error);
 
  private:
-  std::shared_ptr<Settlement> settlement_;
+  std::shared_ptr<PromiseState> state_;
   Pending operation_;
 };
 }  // namespace detail

@@ -1,5 +1,5 @@
 #pragma once
-// A cache of keys and values, spread over servers, whose gets are one-sided. docs/store.md is its manual.
+// A cache of keys and values, spread over servers, whose gets are one-sided. docs/guides/store.md is its manual.
 
 #include <longarm/client.hpp>
 #include <longarm/server.hpp>

@@ -1,4 +1,4 @@
-"""A store as the second tier of LMCache, which loads this module as a plug-in. See docs/store.md."""
+"""A store as the second tier of LMCache, which loads this module as a plug-in. See docs/guides/store.md."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import pytest
 
 import longarm
 
-MANUAL = pathlib.Path(__file__).parents[2] / "docs/gpu.md"
+MANUAL = pathlib.Path(__file__).parents[2] / "docs/guides/gpu.md"
 
 
 @pytest.fixture(autouse=True)

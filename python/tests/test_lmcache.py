@@ -11,7 +11,7 @@ import pytest
 import longarm
 
 os.environ["DO_NOT_TRACK"] = "1"
-MANUAL = pathlib.Path(__file__).parents[2] / "docs/store.md"
+MANUAL = pathlib.Path(__file__).parents[2] / "docs/guides/store.md"
 
 
 @pytest.fixture

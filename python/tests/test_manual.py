@@ -1,4 +1,4 @@
-"""The Python examples of the README and the manual run, and the C in docs/c.md is from the example."""
+"""The Python examples of the README and the manual run, and its C is from the example."""
 
 import os
 import pathlib
@@ -19,7 +19,15 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gpu.md", "docs/store.md"])
+# test_weights_model.py runs the other two, with a real model.
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    if "```python" in page.read_text() and page.name not in ("checkpoints.md", "trainer.md")
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_run_one_after_another(page, torch, tmp_path):
     (tmp_path / "model.bin").write_bytes(os.urandom(100_000))
     (tmp_path / "page.py").write_text(PRELUDE + "\n".join(blocks(page, "python")))
@@ -32,5 +40,5 @@ def test_the_c_is_taken_from_the_example():
     def lines(text):
         return "".join(f"\n{line.strip()}" for line in text.splitlines() if line.strip()) + "\n"
 
-    for block in blocks("docs/c.md", "c"):
+    for block in blocks("docs/guides/c.md", "c"):
         assert lines(block) in lines((ROOT / "examples/c_tour.c").read_text())

@@ -16,7 +16,7 @@ import safetensors
 import longarm
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
-MANUAL = (SOURCE / "docs/weights.md").read_text()
+MANUAL = "".join((SOURCE / f"docs/guides/{page}.md").read_text() for page in ("checkpoints", "trainer"))
 
 
 def download(model):

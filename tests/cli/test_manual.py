@@ -12,7 +12,7 @@ import unittest
 from harness import BUILD, MIB, SOURCE, Case, noise
 from test_usage import COMMANDS
 
-PAGES = sorted([*SOURCE.glob("*.md"), *SOURCE.glob("*/README.md"), *SOURCE.glob("docs/*.md")])
+PAGES = sorted([*SOURCE.glob("*.md"), *SOURCE.glob("*/README.md"), *SOURCE.glob("docs/**/*.md")])
 HEADER = b'{"bias":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}'
 ONE_TENSOR = len(HEADER).to_bytes(8, "little") + HEADER + bytes(4)
 

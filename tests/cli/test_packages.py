@@ -69,7 +69,7 @@ class Packages(Case):
         self.assertIn(b"libibverbs1", self.succeeds("dpkg-deb", "-f", debs[2], "Depends", "Recommends"))
         usr = self.folder / "root/usr"
         for file in ("share/man/man1/longarm.1", "share/bash-completion/completions/longarm",
-                     "share/doc/longarm/command.md", "share/longarm/longarm.toml"):
+                     "share/doc/longarm/reference/command.md", "share/longarm/longarm.toml"):
             self.assertTrue((usr / file).is_file(), file)
 
         demo = self.succeeds(SOURCE / "scripts/demo", "model.bin", env={**self.env, "LONGARM": f"{usr}/bin/longarm"})

@@ -25,7 +25,7 @@ class Help(Case):
     def test_the_man_page_and_the_manual_have_every_option(self):
         options = {option for command in COMMANDS for option in re.findall(r"--[a-z-]+", self.help(command))}
         self.assertGreater(len(options), 25)
-        for page in ("packaging/longarm.1", "docs/command.md"):
+        for page in ("packaging/longarm.1", "docs/reference/command.md"):
             text = (SOURCE / page).read_text().replace("\\-", "-")
             self.assertEqual(options - set(re.findall(r"--[a-z-]+", text)), set(), page)
 

@@ -69,6 +69,11 @@ prints "the sum is 1000" 09_threads
 [[ $("$bin/11_teams") == "inference sees llama/config" ]]
 echo "ok: 11_teams"
 
+mkdir site && cp model.bin site
+[[ $("$bin/12_directories" site mirror) == *"fetched 1 files" ]]
+cmp mirror/model.bin model.bin
+echo "ok: 12_directories"
+
 mkfifo ready
 "$bin/07_replicas" mirror "$listen" >ready &
 exec 3<ready

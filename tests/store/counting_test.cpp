@@ -1,5 +1,5 @@
 // Real servers and clients count a number up under each key, and no get may give a lower one than was acknowledged.
-// The rules are those of docs/store-consistency.md. scripts/store-mutants shows that these tests need each of them.
+// The rules are those of docs/internals/store-consistency.md. scripts/store-mutants shows that these tests need each of them.
 
 #include <mutex>
 #include <random>
@@ -128,7 +128,7 @@ TEST_F(Counting, WhileServersComeAndGoAtRandom) {
   }
   std::mt19937 random(22);
   for (int round = 0; round < 24; ++round) {
-    const unsigned number = 1 + random() % 3;
+    const auto number = static_cast<unsigned>(1 + random() % 3);
     std::optional<Program>& node = nodes[number];
     if (!node || random() % 3 == 0) {
       start(number);  // It kills the one that was there.
@@ -159,6 +159,8 @@ TEST_F(CountingPastLeases, WhileAServerIsFrozenAndTheRegistrysClockIsSetForward)
   std::filesystem::last_write_time(only_entry(), std::filesystem::file_time_type::clock::now() - 1h);
 
   start(1);
+  count_up(open("hasty", 1s));
+  check(blind);
   const Store store = open("store");
   count_up_on(1, store);
   EXPECT_EQ(keys_on(1), key_count);

@@ -1,6 +1,6 @@
 // A seeded simulation of a store's servers, clients, registry and network. The decisions are made by the real
 // `Ownership`, `Lease` and `Sighting`; what carries their messages is a model. The rules are those of
-// docs/store-consistency.md.
+// docs/internals/store-consistency.md.
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>

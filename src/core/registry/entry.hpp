@@ -1,5 +1,5 @@
 #pragma once
-// The stored form of an entry, which all registries share. See docs/fleet.md.
+// The stored form of an entry, which all registries share. See docs/reference/registries.md.
 
 #include <longarm/status.hpp>
 #include <optional>

@@ -1,5 +1,5 @@
 #pragma once
-// The two sides of an entry's lease, with no I/O. docs/store-consistency.md says what rests on them.
+// The two sides of an entry's lease, with no I/O. docs/internals/store-consistency.md says what rests on them.
 
 #include <cstdint>
 

@@ -21,19 +21,19 @@ struct AdmittedClient {
 };
 
 /// What a session needs of the whole server. Thread-safe.
-class Neighbours {
+class SessionHost {
  public:
   virtual wire::LinksReply links() = 0;
   /// Has each thread drop those of these sessions that it has. `done` is let go of once all have.
   virtual void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) = 0;
 
  protected:
-  ~Neighbours() = default;
+  ~SessionHost() = default;
 };
 
 /// What the sessions of one thread share.
 struct SessionContext {
-  Neighbours& server;
+  SessionHost& server;
   Catalog& catalog;
   Tickets* tickets;    ///< Null if the local transport is turned off.
   std::uint64_t host;  ///< The server's `local::host_identity`.

@@ -5,7 +5,7 @@
 
 namespace longarm::detail {
 
-Worker::Worker(ServerState& state, Neighbours& server, const Budget& budget,
+Worker::Worker(ServerState& state, SessionHost& server, const Budget& budget,
                const std::vector<TenantDomain>& tenant_domains)
     : reclaimer_(*state.reclaimer),
       policy_(state.policy()),

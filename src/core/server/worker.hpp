@@ -9,7 +9,8 @@ namespace longarm::detail {
 class Worker {
  public:
   /// Makes and fills its queues on the calling thread, so that what can't be had is thrown from here.
-  Worker(ServerState& state, Neighbours& server, const Budget& budget, const std::vector<TenantDomain>& tenant_domains);
+  Worker(ServerState& state, SessionHost& server, const Budget& budget,
+         const std::vector<TenantDomain>& tenant_domains);
   ~Worker();
 
   /// Drops an earlier attempt that names the same predecessor, if that is still waiting.

@@ -17,13 +17,13 @@ constexpr Duration shun_time = 5s;
 
 }  // namespace
 
-std::shared_ptr<Source> ReplicaReader::choose_source(std::size_t region) {
+std::shared_ptr<ReplicaSource> ReplicaReader::choose_source(std::size_t region) {
   if (!is_spread(region)) return origin_ ? origin_ : sources_[region].front();
   const TimePoint now = Clock::now();
-  const auto rank = [&](const Source& source) {
+  const auto rank = [&](const ReplicaSource& source) {
     return std::tuple(now < source.resting_until, !source.has_room(true), source.load(), source.last_turn);
   };
-  std::shared_ptr<Source> best;
+  std::shared_ptr<ReplicaSource> best;
   for (const auto& source : sources_of(region)) {
     if (!source->dismissed && source->has(region) && (!best || rank(*source) < rank(*best))) best = source;
   }
@@ -31,7 +31,7 @@ std::shared_ptr<Source> ReplicaReader::choose_source(std::size_t region) {
 }
 
 // The end of each read waits for the slowest source, so one that is far behind sits out most of the time.
-void ReplicaReader::note_success(Source& source, std::size_t region) {
+void ReplicaReader::note_success(ReplicaSource& source, std::size_t region) {
   const TimePoint now = Clock::now();
   const Clock::duration pace = source.pace();
   std::size_t windows = 0;
@@ -45,7 +45,7 @@ void ReplicaReader::note_success(Source& source, std::size_t region) {
   wanted_in_flight_ = std::clamp(windows, source.window(), TransferWindow::largest);
 }
 
-void ReplicaReader::dismiss(Source& source, std::size_t region, const Error& error) {
+void ReplicaReader::dismiss(ReplicaSource& source, std::size_t region, const Error& error) {
   if (std::exchange(source.dismissed, true)) return;
   if (service_) shun(source.server_id(), error);
   for (const auto& other : sources_of(region)) other->resting_until = {};
@@ -66,7 +66,7 @@ void ReplicaReader::recruit(std::optional<std::size_t> stranded_region) {
 
 Operation<void> ReplicaReader::look_for_replicas(std::optional<std::size_t> stranded_region) {
   Sources& sources = sources_.front();
-  const auto in_use = [&] { return std::ranges::count(sources, false, &Source::dismissed) + joining_.size(); };
+  const auto in_use = [&] { return std::ranges::count(sources, false, &ReplicaSource::dismissed) + joining_.size(); };
   std::erase_if(joining_, [](const auto& server) { return server.second.done(); });
   if (!stranded_region && in_use() >= most_replicas) co_return;
   std::vector<ServiceInfo> servers = co_await service_->async_servers(0ms);
@@ -93,7 +93,7 @@ Operation<void> ReplicaReader::look_for_replicas(std::optional<std::size_t> stra
 Operation<void> ReplicaReader::join(ServiceInfo server) {
   try {
     const Connection connection = co_await client_.async_connect(server, {.timeout = replica_patience});
-    std::shared_ptr<Source> source = co_await Source::join(connection, *contents_);
+    std::shared_ptr<ReplicaSource> source = co_await ReplicaSource::join(connection, *contents_);
     sources_.front().push_back(std::move(source));
     source_joined_.notify_all();
     if (!line_.empty()) line_.front().notify_all();

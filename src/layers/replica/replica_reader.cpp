@@ -27,7 +27,7 @@ constexpr unsigned most_resets = 4;
 
 ReplicaReader::ReplicaReader(Contents contents)
     : client_(contents.origin.connection.client()), contents_(std::move(contents)) {
-  origin_ = std::make_shared<Source>(*contents_, contents_->origin, std::vector(regions().size(), true));
+  origin_ = std::make_shared<ReplicaSource>(*contents_, contents_->origin, std::vector(regions().size(), true));
   sources_.push_back({origin_});
   const auto has_digest = [](const RegionInfo& region) { return !region.digest.empty(); };
   if (!contents_->service.empty() && std::ranges::any_of(regions(), has_digest))
@@ -39,7 +39,7 @@ ReplicaReader::ReplicaReader(const std::vector<std::vector<RemoteRegion>>& copie
   for (const std::vector<RemoteRegion>& of_one : copies) {
     regions_.push_back(of_one.at(0).info());
     Sources& sources = sources_.emplace_back();
-    for (const RemoteRegion& copy : of_one) sources.push_back(std::make_shared<Source>(copy));
+    for (const RemoteRegion& copy : of_one) sources.push_back(std::make_shared<ReplicaSource>(copy));
   }
 }
 
@@ -89,7 +89,7 @@ Operation<void> ReplicaReader::read(std::vector<ReplicaExtent> extents, WaitOpti
       check_open();
       for (; !pieces.empty() && pieces.front().done(); pieces.pop_front()) co_await pieces.front();
       const bool spread = is_spread(cutter.region());
-      const std::shared_ptr<Source> source = choose_source(cutter.region());
+      const std::shared_ptr<ReplicaSource> source = choose_source(cutter.region());
       if (place != line_.begin() || (source ? !source->has_room(spread) : !pieces.empty())) {
         co_await place->wait(client_);
         since_turn = 0;
@@ -123,9 +123,10 @@ Operation<void> ReplicaReader::read_piece(Piece piece, Duration timeout) {
     const auto time_taken = [&] {
       return std::min(std::chrono::ceil<Duration>(Clock::now() - began), replica_patience);
     };
-    if (const std::shared_ptr<Source> source = choose_source(piece.region)) {
+    if (const std::shared_ptr<ReplicaSource> source = choose_source(piece.region)) {
       source->last_turn = ++turn_;
-      const bool has_stand_in = service_ || std::ranges::count(sources_of(piece.region), false, &Source::dismissed) > 1;
+      const bool has_stand_in =
+          service_ || std::ranges::count(sources_of(piece.region), false, &ReplicaSource::dismissed) > 1;
       const Duration patience =
           hurried && has_stand_in ? std::clamp(timeout / 3, Duration(1), replica_patience) : timeout;
       const Result<void> read = co_await source->read(piece, patience).as_result();

@@ -34,7 +34,7 @@ class ReplicaReader : public std::enable_shared_from_this<ReplicaReader> {
   Operation<void> close();
 
  private:
-  using Sources = std::vector<std::shared_ptr<Source>>;
+  using Sources = std::vector<std::shared_ptr<ReplicaSource>>;
 
   Operation<void> read_piece(Piece piece, Duration timeout);
   void check_open() const;
@@ -43,9 +43,9 @@ class ReplicaReader : public std::enable_shared_from_this<ReplicaReader> {
 
   Sources& sources_of(std::size_t region) { return sources_[contents_ ? 0 : region]; }
   /// The least loaded of those that have the region. Null if none has.
-  std::shared_ptr<Source> choose_source(std::size_t region);
-  void note_success(Source& source, std::size_t region);
-  void dismiss(Source& source, std::size_t region, const Error& error);
+  std::shared_ptr<ReplicaSource> choose_source(std::size_t region);
+  void note_success(ReplicaSource& source, std::size_t region);
+  void dismiss(ReplicaSource& source, std::size_t region, const Error& error);
   /// Looks for more replicas, now and then. For a region that has none left it hurries, and forgives those that failed.
   void recruit(std::optional<std::size_t> stranded_region);
   Operation<void> look_for_replicas(std::optional<std::size_t> stranded_region);
@@ -56,7 +56,7 @@ class ReplicaReader : public std::enable_shared_from_this<ReplicaReader> {
   const std::optional<Contents> contents_;
   std::vector<RegionInfo> regions_;
   std::optional<Service> service_;  // If any region can come from its other servers.
-  std::shared_ptr<Source> origin_;
+  std::shared_ptr<ReplicaSource> origin_;
   std::vector<Sources> sources_;  // For contents one list, and else one for each region.
   std::size_t turn_ = 0;
   std::atomic<std::size_t> wanted_in_flight_ = 3 * piece_size;

@@ -20,14 +20,14 @@ constexpr std::size_t most_open = 2 * most_pieces;
 
 }  // namespace
 
-Source::Source(const Contents& contents, Holding holding, std::vector<bool> has)
+ReplicaSource::ReplicaSource(const Contents& contents, Holding holding, std::vector<bool> has)
     : client_(holding.connection.client()),
       contents_(&contents),
       holding_(std::move(holding)),
       server_id_(holding_->connection.info().server_id),
       has_(std::move(has)) {}
 
-Operation<std::shared_ptr<Source>> Source::join(Connection server, const Contents& contents) {
+Operation<std::shared_ptr<ReplicaSource>> ReplicaSource::join(Connection server, const Contents& contents) {
   Holding holding{server};
   const OpenOptions options{.timeout = replica_patience};
   std::vector<bool> has;
@@ -43,14 +43,14 @@ Operation<std::shared_ptr<Source>> Source::join(Connection server, const Content
     has.push_back(same_contents(holding.first->info(), contents.regions[0]));
   }
   if (std::ranges::count(has, true) == 0) fail_other_contents(server, contents.name);
-  co_return std::make_shared<Source>(contents, std::move(holding), std::move(has));
+  co_return std::make_shared<ReplicaSource>(contents, std::move(holding), std::move(has));
 }
 
-bool Source::has_room(bool within_window) const {
+bool ReplicaSource::has_room(bool within_window) const {
   return pieces_ < most_pieces && (!within_window || in_flight_ < window());
 }
 
-Operation<void> Source::read(const Piece& piece, Duration timeout) {
+Operation<void> ReplicaSource::read(const Piece& piece, Duration timeout) {
   ++pieces_;
   in_flight_ += piece.size;
   const AtExit unload([&] {
@@ -64,7 +64,7 @@ Operation<void> Source::read(const Piece& piece, Duration timeout) {
   note_arrival(piece.size, started);
 }
 
-Operation<RemoteRegion> Source::open(std::size_t index, Duration timeout) {
+Operation<RemoteRegion> ReplicaSource::open(std::size_t index, Duration timeout) {
   while (opened_.contains(index)) {
     if (opened_[index]) co_return *opened_[index];
     co_await one_opened_.wait(client_);
@@ -85,7 +85,7 @@ Operation<RemoteRegion> Source::open(std::size_t index, Duration timeout) {
   co_return region;
 }
 
-void Source::note_arrival(std::size_t size, TimePoint started) {
+void ReplicaSource::note_arrival(std::size_t size, TimePoint started) {
   const TimePoint now = Clock::now();
   window_.note(size, started, now);
   if (size > piece_size / 2) {
@@ -99,7 +99,7 @@ void Source::note_arrival(std::size_t size, TimePoint started) {
   last_arrival_ = now;
 }
 
-void Source::disconnect() const {
+void ReplicaSource::disconnect() const {
   if (holding_) holding_->connection.close();
 }
 

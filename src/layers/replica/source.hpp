@@ -13,14 +13,14 @@ namespace longarm::replica {
 inline constexpr Duration replica_patience = 3s;
 
 /// One server that has some of a reader's regions, and how fast it is sending them. Only coroutines may use it.
-class Source {
+class ReplicaSource {
  public:
   /// One that holds some of the contents: those for which `has` is true.
-  Source(const Contents& contents, Holding holding, std::vector<bool> has);
+  ReplicaSource(const Contents& contents, Holding holding, std::vector<bool> has);
   /// One that has a single region, which is open.
-  explicit Source(RemoteRegion region) : client_(region.client()), only_(std::move(region)) {}
+  explicit ReplicaSource(RemoteRegion region) : client_(region.client()), only_(std::move(region)) {}
   /// Throws unless the server has any of the contents.
-  static Operation<std::shared_ptr<Source>> join(Connection server, const Contents& contents);
+  static Operation<std::shared_ptr<ReplicaSource>> join(Connection server, const Contents& contents);
 
   [[nodiscard]] const Client& client() const { return client_; }
   [[nodiscard]] std::uint64_t server_id() const { return server_id_; }

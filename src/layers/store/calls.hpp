@@ -1,5 +1,5 @@
 #pragma once
-// The calls that change a store. They are part of the wire format; see docs/protocol.md.
+// The calls that change a store. They are part of the wire format; see docs/internals/protocol.md.
 
 #include "store/layout.hpp"
 

@@ -45,6 +45,18 @@ LeaseClock::duration OpenStore::lease_left() const {
   return end == LeaseTime::max() ? LeaseClock::duration::max() : end - LeaseClock::now();
 }
 
+// `LeaseClock` has no coarse form. The coarse wall clock also moves while the host is suspended, so until it has
+// changed, in either direction, no more than a tick has passed.
+bool OpenStore::has_ample_lease() {
+  timespec wall{};
+  const bool has_tick = clock_gettime(CLOCK_REALTIME_COARSE, &wall) == 0;
+  const std::int64_t tick = wall.tv_sec * 1'000'000'000 + wall.tv_nsec;
+  if (has_tick && tick == ample_at_.load(std::memory_order_relaxed)) return true;
+  if (lease_left() < lease_renewal_margin) return false;
+  ample_at_.store(tick, std::memory_order_relaxed);
+  return true;
+}
+
 Operation<bool> OpenStore::renew_lease(Duration timeout) {
   const LeaseTime asked = LeaseClock::now();
   Operation<Reply> call =

@@ -27,6 +27,8 @@ class OpenStore {
 
   /// How much longer a get may start here. Thread-safe.
   [[nodiscard]] LeaseClock::duration lease_left() const;
+  /// Whether more than `lease_renewal_margin` is left, give or take a tick. It is cheaper. Thread-safe.
+  [[nodiscard]] bool has_ample_lease();
   /// Reports the hits so far. Returns whether the server has granted a lease.
   Operation<bool> renew_lease(Duration timeout);
   /// The same in the background. It does nothing while one is unanswered, so a server that is stopped costs gets
@@ -54,6 +56,7 @@ class OpenStore {
   const std::string hits_method_;
   Epoch epoch_;
   std::atomic<LeaseTime> lease_end_;
+  std::atomic<std::int64_t> ample_at_ = -1;  // The wall clock's tick in which `has_ample_lease` last looked.
 
   std::mutex mutex_;  // For the next three.
   Hits hits_{};

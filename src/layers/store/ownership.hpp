@@ -1,6 +1,6 @@
 #pragma once
 // Which server owns a key, and when it may act on that. There is no I/O here, so that a simulation can run it.
-// docs/store-consistency.md has the argument, and names its rules.
+// docs/internals/store-consistency.md has the argument, and names its rules.
 
 #include <longarm/server.hpp>
 #include <set>

@@ -237,7 +237,7 @@ bool Reading::hit(Get& get, OpenStore& store) {
 std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes into) {
   if (is_on_gpu(into) || key.empty() || key.size() > max_key_size) return std::nullopt;
   const std::shared_ptr<OpenStore> store = core.membership.ready_store(key);
-  if (!store || store->transport != Transport::local || store->lease_left() < lease_renewal_margin) return std::nullopt;
+  if (!store || store->transport != Transport::local || !store->has_ample_lease()) return std::nullopt;
   const Layout& layout = store->layout;
   const Fingerprint fingerprint = layout.fingerprint(key);
   Located found;

@@ -1,5 +1,5 @@
 #pragma once
-// Gets. docs/store.md says why their checks are enough.
+// Gets. docs/internals/store-consistency.md says why their checks are enough.
 
 #include "store/job.hpp"
 

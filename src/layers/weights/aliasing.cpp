@@ -54,8 +54,8 @@ bool mark(std::vector<bool>& cells, std::uint64_t cell_size, std::uint64_t start
 
 }  // namespace
 
-std::vector<Neighbourhood> find_neighbourhoods(std::span<const Tensor> targets) {
-  std::vector<Neighbourhood> found(targets.size());
+std::vector<OverlapGroup> find_overlap_groups(std::span<const Tensor> targets) {
+  std::vector<OverlapGroup> found(targets.size());
   std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
   by_address.reserve(targets.size());
   for (std::size_t target = 0; target < targets.size(); ++target) {

@@ -10,14 +10,14 @@
 namespace longarm::weights {
 
 /// Where a target lies among those whose ranges of addresses meet its own. It doesn't depend on the addresses.
-struct Neighbourhood {
+struct OverlapGroup {
   std::size_t first = 0;     ///< The target that starts lowest.
   std::uint64_t offset = 0;  ///< From that one's start.
-  bool operator==(const Neighbourhood&) const = default;
+  bool operator==(const OverlapGroup&) const = default;
 };
 
 /// One for each target.
-std::vector<Neighbourhood> find_neighbourhoods(std::span<const Tensor> targets);
+std::vector<OverlapGroup> find_overlap_groups(std::span<const Tensor> targets);
 
 struct PlacedSlice {
   const Slice* slice;  ///< Checked, and with elements.

@@ -58,7 +58,7 @@ std::optional<Block> intersect(const Grid& grid, const Shape& start, const Shape
 }  // namespace
 
 LoadPlan::LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets)
-    : neighbourhoods_(find_neighbourhoods(targets)), filled_by_(targets.size()) {
+    : overlap_groups_(find_overlap_groups(targets)), filled_by_(targets.size()) {
   std::iota(filled_by_.begin(), filled_by_.end(), 0);
   slices_.reserve(targets.size());
   std::vector<std::optional<std::size_t>> tensors;
@@ -81,13 +81,13 @@ LoadPlan::LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets)
 bool LoadPlan::fits(std::span<const Tensor> targets) const {
   return std::equal(slices_.begin(), slices_.end(), targets.begin(), targets.end(),
                     [](const Slice& slice, const Tensor& target) { return slice.describes(target); }) &&
-         neighbourhoods_ == find_neighbourhoods(targets);
+         overlap_groups_ == find_overlap_groups(targets);
 }
 
 void LoadPlan::find_aliases(const std::vector<std::optional<std::size_t>>& tensors) {
   std::map<std::size_t, std::vector<std::size_t>> groups;
   for (std::size_t target = 0; target < slices_.size(); ++target) {
-    if (const std::size_t first = neighbourhoods_[target].first; first != target) {
+    if (const std::size_t first = overlap_groups_[target].first; first != target) {
       groups.try_emplace(first, 1, first).first->second.push_back(target);
     }
   }
@@ -99,7 +99,7 @@ void LoadPlan::find_aliases(const std::vector<std::optional<std::size_t>>& tenso
     std::vector<PlacedSlice> placed;
     for (const std::size_t target : group) {
       const Slice& slice = slices_[target];
-      const std::uint64_t offset = neighbourhoods_[target].offset;
+      const std::uint64_t offset = overlap_groups_[target].offset;
       filled_by_[target] = fillers.try_emplace({offset, slice.dtype, slice.shape, slice.strides}, target).first->second;
       if (!tensors[target] || has_no_elements(slice.shape)) continue;
       served.push_back(target);

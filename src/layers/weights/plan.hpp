@@ -26,7 +26,7 @@ class LoadPlan {
   [[nodiscard]] const std::vector<ShardCopy>& pieces() const { return pieces_; }
   /// Sets of served targets that have bytes in common. A load is right only if their sources agree there.
   [[nodiscard]] const std::vector<std::vector<std::size_t>>& aliases() const { return aliases_; }
-  [[nodiscard]] std::uint64_t offset_among_aliases(std::size_t target) const { return neighbourhoods_[target].offset; }
+  [[nodiscard]] std::uint64_t offset_among_aliases(std::size_t target) const { return overlap_groups_[target].offset; }
   /// The target whose pieces fill this one: itself, unless they are tied.
   [[nodiscard]] std::size_t filled_by(std::size_t target) const { return filled_by_[target]; }
 
@@ -35,7 +35,7 @@ class LoadPlan {
   void add_pieces(const TensorIndex& catalog, std::size_t target, std::size_t tensor);
 
   std::vector<Slice> slices_;
-  std::vector<Neighbourhood> neighbourhoods_;
+  std::vector<OverlapGroup> overlap_groups_;
   std::vector<std::vector<std::size_t>> aliases_;
   std::vector<std::size_t> filled_by_;
   std::vector<ShardCopy> pieces_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/connect/dialer.hpp"
-#include "client/gpu/piece_line.hpp"
+#include "client/gpu/piece_quota.hpp"
 #include "client/open_folder.hpp"
 #include "client/request/request_queue.hpp"
 #include "client/transfer/transfer_memory.hpp"
@@ -43,7 +43,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, q
   RequestQueue& requests() { return requests_; }
   IntrusiveList<OpenRegion>& regions() { return regions_; }
   IntrusiveList<OpenFolder>& folders() { return folders_; }
-  PieceLine& gpu_pieces() { return gpu_pieces_; }
+  PieceQuota& gpu_pieces() { return gpu_pieces_; }
   IntrusiveList<Task>& gpu_calls() { return gpu_calls_; }
 
   /// Only while it is connected.
@@ -160,7 +160,7 @@ class Peer final : public ListHook, public std::enable_shared_from_this<Peer>, q
   RequestQueue requests_;
   IntrusiveList<OpenRegion> regions_;
   IntrusiveList<OpenFolder> folders_;
-  PieceLine gpu_pieces_;
+  PieceQuota gpu_pieces_;
   IntrusiveList<Task> gpu_calls_;
 
   std::uint64_t calls_until_rings_ = 0;  // From 0 it wraps, and so never gets there.

@@ -42,7 +42,7 @@ class StagedTransfer final : public GpuTransfer {
 
   std::list<Slot> slots_;
   std::set<memory::Gpu*> written_by_card_;
-  PieceLine::Waiter place_in_line_;
+  PieceQuota::Waiter place_in_line_;
   std::uint64_t progress_seen_ = 0;
   TimePoint last_progress_ = started();
   bool begun_ = false;

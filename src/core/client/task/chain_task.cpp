@@ -42,7 +42,7 @@ void ChainTask::run_program_step() {
   std::optional<Error> thrown;
   step_thread_ = pthread_self();
   {
-    const Scheduler::Outside outside(scheduler());
+    const Scheduler::Unlocked outside(scheduler());
     try {
       step(next);
       if (&next.engine() != &scheduler().engine()) {

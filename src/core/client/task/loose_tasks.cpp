@@ -31,10 +31,12 @@ class JobTask final : public Task {
  public:
   JobTask(Scheduler& scheduler, ThreadPool& pool, HelperStep::Work job)
       : Task(scheduler), job_(std::make_unique<HelperStep::Work>(std::move(job))) {
-    step_.start(pool, scheduler.loop(), std::cref(*job_), [this](std::optional<Error> thrown) {
-      if (!error) error = std::move(thrown);
-      end();
-    });
+    step_.start(
+        pool, scheduler.loop(), [job = job_.get()](const std::atomic<bool>& stopping) { (*job)(stopping); },
+        [this](std::optional<Error> thrown) {
+          if (!error) error = std::move(thrown);
+          end();
+        });
     scheduler.loose_tasks().push_back(*this);
   }
 

@@ -10,7 +10,7 @@ namespace longarm::detail {
 class PromiseTask;
 
 /// What a promise and its task share. Whichever of them claims it first decides the outcome.
-struct Settlement {
+struct PromiseState {
   std::mutex mutex;
   std::atomic<bool> claimed = false;  ///< Set under the mutex.
   std::unique_ptr<Value> value;
@@ -25,23 +25,23 @@ struct Settlement {
 
 class PromiseTask final : public Task {
  public:
-  PromiseTask(Scheduler& scheduler, std::shared_ptr<Settlement> settlement, Duration timeout)
-      : Task(scheduler), settlement_(std::move(settlement)), deadline_(scheduler.loop(), [this, timeout] {
+  PromiseTask(Scheduler& scheduler, std::shared_ptr<PromiseState> state, Duration timeout)
+      : Task(scheduler), state_(std::move(state)), deadline_(scheduler.loop(), [this, timeout] {
           give_up(make_error(Errc::timed_out, "timed out after {} waiting for a promise to be set",
                              format_duration(timeout)));
         }) {
     deadline_.set(deadline_after(Clock::now(), timeout));
-    settlement_->task = this;
+    state_->task = this;
     scheduler.loose_tasks().push_back(*this);
   }
   ~PromiseTask() override {
     if (value_) scheduler().retire_owner(std::move(value_));
   }
 
-  /// After the promise has claimed the settlement.
+  /// After the promise has claimed the state.
   void take_outcome() {
-    value_ = std::move(settlement_->value);
-    error = settlement_->error;
+    value_ = std::move(state_->value);
+    error = state_->error;
     end();
   }
 
@@ -51,8 +51,8 @@ class PromiseTask final : public Task {
   void stop(const Error& why, Duration grace) override {
     grace_ = std::min(grace_, grace);
     if (error) return;  // Its cancellation is queued, or running.
-    std::unique_lock lock(settlement_->mutex);
-    const bool was_set = settlement_->claimed.exchange(true);
+    std::unique_lock lock(state_->mutex);
+    const bool was_set = state_->claimed.exchange(true);
     lock.unlock();
     if (was_set) return take_outcome();
     error = why;
@@ -64,7 +64,7 @@ class PromiseTask final : public Task {
     step_thread_ = pthread_self();
     {
       const GraceLimit limit(grace_);  // For the operations that it stops in turn.
-      const Scheduler::Outside outside(scheduler());
+      const Scheduler::Unlocked outside(scheduler());
       try {
         Pending none;
         cancel(none);
@@ -82,56 +82,55 @@ class PromiseTask final : public Task {
 
   void on_end() override {
     deadline_.cancel();
-    settlement_->task = nullptr;
+    state_->task = nullptr;
     if (on_cancel.function) scheduler().retire(on_cancel);
   }
 
-  std::shared_ptr<Settlement> settlement_;
+  std::shared_ptr<PromiseState> state_;
   loop::Timer deadline_;
   std::unique_ptr<Value> value_;
   std::optional<pthread_t> step_thread_;
   Duration grace_ = Duration::max();
 };
 
-PromiseCore::PromiseCore(const Client& client, const WaitOptions& options)
-    : settlement_(std::make_shared<Settlement>()) {
+PromiseCore::PromiseCore(const Client& client, const WaitOptions& options) : state_(std::make_shared<PromiseState>()) {
   Engine& engine = Internal::engine(client).get();
   Scheduler& scheduler = engine.scheduler();
   const Scheduler::Entry entry(scheduler);
-  settlement_->mailbox = scheduler.loop().mailbox();
-  settlement_->scheduler = &scheduler;
-  settlement_->is_shared = scheduler.shared();
-  Task& task = scheduler.make<PromiseTask>(scheduler, settlement_, options.timeout.value_or(engine.options().timeout));
+  state_->mailbox = scheduler.loop().mailbox();
+  state_->scheduler = &scheduler;
+  state_->is_shared = scheduler.shared();
+  Task& task = scheduler.make<PromiseTask>(scheduler, state_, options.timeout.value_or(engine.options().timeout));
   operation_ = Pending(task);
   if (scheduler.closed()) task.give_up(closed_error("client"));
 }
 
 PromiseCore::~PromiseCore() {
-  if (!settlement_->claimed) settle(nullptr, Error(Errc::cancelled, "the promise was dropped with nothing set"));
+  if (!state_->claimed) settle(nullptr, Error(Errc::cancelled, "the promise was dropped with nothing set"));
 }
 
 Pending PromiseCore::take_operation(Callback&& on_cancel) {
   Scheduler& scheduler = Internal::task(operation_).scheduler();
   const Scheduler::Entry entry(scheduler);
-  if (settlement_->task != nullptr) settlement_->task->on_cancel = scheduler.hold(std::move(on_cancel), 0);
+  if (state_->task != nullptr) state_->task->on_cancel = scheduler.hold(std::move(on_cancel), 0);
   return std::move(operation_);
 }
 
 bool PromiseCore::settle(std::unique_ptr<Value> value, std::optional<Error> error) {
-  if (forked_since(settlement_->born)) return false;
+  if (forked_since(state_->born)) return false;
   {
-    const std::lock_guard lock(settlement_->mutex);
-    if (settlement_->claimed.exchange(true)) return false;
-    settlement_->value = std::move(value);
-    settlement_->error = std::move(error);
+    const std::lock_guard lock(state_->mutex);
+    if (state_->claimed.exchange(true)) return false;
+    state_->value = std::move(value);
+    state_->error = std::move(error);
   }
-  const auto finish = [settlement = settlement_] {
-    if (settlement->task != nullptr) settlement->task->take_outcome();
+  const auto finish = [state = state_] {
+    if (state->task != nullptr) state->task->take_outcome();
   };
-  loop::Mailbox& mailbox = *settlement_->mailbox;
-  if (Scheduler::is_in_coroutine(settlement_->scheduler)) {
+  loop::Mailbox& mailbox = *state_->mailbox;
+  if (Scheduler::is_in_coroutine(state_->scheduler)) {
     finish();
-  } else if (!settlement_->is_shared && Scheduler::is_delivering(settlement_->scheduler)) {
+  } else if (!state_->is_shared && Scheduler::is_delivering(state_->scheduler)) {
     mailbox.post_from_inside(finish);
   } else {
     mailbox.post(finish);

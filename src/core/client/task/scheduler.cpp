@@ -89,7 +89,7 @@ bool Scheduler::is_delivering(const Scheduler* scheduler) { return scheduler != 
 
 void Scheduler::destroy_retired() {
   std::vector<Callback> retired = std::exchange(retired_, {});
-  const Outside outside(*this);
+  const Unlocked outside(*this);
   retired.clear();
 }
 
@@ -129,7 +129,7 @@ bool Scheduler::deliver_one(Task& task) {
     return false;
   }
   Callback released = release(task.callback_);
-  const Outside outside(*this);
+  const Unlocked outside(*this);
   Pending owner = detached ? Pending(task) : Pending();
   Callback callback = std::move(released);  // Destroyed before the lock is taken again.
   callback(owner);

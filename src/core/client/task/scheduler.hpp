@@ -39,9 +39,9 @@ class Scheduler {
   };
 
   /// Releases the lock while the program's code runs.
-  class Outside {
+  class Unlocked {
    public:
-    explicit Outside(Scheduler& scheduler) : released_((scheduler.notify_waiters(), scheduler.lock_)) {}
+    explicit Unlocked(Scheduler& scheduler) : released_((scheduler.notify_waiters(), scheduler.lock_)) {}
 
    private:
     ClientLock::Released released_;

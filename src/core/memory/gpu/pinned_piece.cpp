@@ -7,7 +7,7 @@ namespace longarm::memory {
 namespace {
 
 /// Its pieces are never freed, since that would make the driver wait for all the program's work.
-struct PiecePool {
+struct PinnedPiecePool {
   std::vector<detail::Pin*>& idle_of(std::size_t size) { return size == PinnedPiece::small ? idle_small : idle_large; }
 
   std::mutex mutex;
@@ -17,9 +17,9 @@ struct PiecePool {
   std::size_t pinned = 0;
 };
 
-PiecePool& piece_pool() {
+PinnedPiecePool& piece_pool() {
   const ForkGuard guard;
-  static auto* const pool = new PiecePool();
+  static auto* const pool = new PinnedPiecePool();
   return *pool;
 }
 
@@ -28,7 +28,7 @@ PiecePool& piece_pool() {
 PinnedPiece::PinnedPiece(Gpu& gpu, std::uint64_t wanted, bool needed) {
   const cuda::Driver& driver = cuda::driver();
   const std::size_t size = wanted <= small ? small : large;
-  PiecePool& pool = piece_pool();
+  PinnedPiecePool& pool = piece_pool();
   std::unique_lock lock(pool.mutex);
   if (std::vector<detail::Pin*>& idle = pool.idle_of(size); !idle.empty()) {
     pin_.reset(idle.back());
@@ -55,7 +55,7 @@ PinnedPiece::PinnedPiece(Gpu& gpu, std::uint64_t wanted, bool needed) {
 
 void PinnedPiece::GiveBack::operator()(detail::Pin* pin) const noexcept {
   if (cuda::inherited()) return;
-  PiecePool& pool = piece_pool();
+  PinnedPiecePool& pool = piece_pool();
   const std::lock_guard lock(pool.mutex);
   pool.idle_of(pin->bytes().size()).push_back(pin);
 }

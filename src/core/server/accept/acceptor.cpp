@@ -37,7 +37,7 @@ Acceptor::Acceptor(ServerState& state)
   state_.clients.open(budget_);
   if (state_.offers_local()) local_listener_.emplace(loop_, state.tickets, state.catalog.status_page());
   while (workers_.size() < budget_.threads)
-    workers_.push_back(std::make_unique<Worker>(state_, static_cast<Neighbours&>(*this), budget_, tenant_domains_));
+    workers_.push_back(std::make_unique<Worker>(state_, static_cast<SessionHost&>(*this), budget_, tenant_domains_));
 }
 
 Acceptor::~Acceptor() { stop_other_threads(); }

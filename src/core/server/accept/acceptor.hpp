@@ -7,7 +7,7 @@
 namespace longarm::detail {
 
 /// A running server: the thread that answers connection requests and hands clients to workers, and those workers.
-class Acceptor final : Neighbours {
+class Acceptor final : SessionHost {
  public:
   /// Listens and makes every queue, but answers nobody yet.
   explicit Acceptor(ServerState& state);

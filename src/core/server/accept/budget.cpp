@@ -19,7 +19,7 @@ constexpr std::uint64_t locked_per_entry = 64;
 constexpr std::uint64_t locked_per_queue_pair = 16_KiB;
 
 /// The most clients that one limit allows.
-struct Ceiling {
+struct ClientLimit {
   std::uint64_t clients;
   Errc code;
   std::string reason;
@@ -36,7 +36,7 @@ std::uint64_t locked_for_queues(const Budget& budget, const Domains& domains) {
   return bytes * budget.threads;
 }
 
-void add_device_ceilings(std::vector<Ceiling>& ceilings, const memory::Domain& domain, unsigned threads) {
+void add_device_ceilings(std::vector<ClientLimit>& ceilings, const memory::Domain& domain, unsigned threads) {
   const fabric::Capabilities& device = domain.capabilities();
   ceilings.push_back({device.max_qp, Errc::device_limit,
                       fmt::format("device {} has {} queue pairs (max_qp)", domain.name(), device.max_qp)});
@@ -100,14 +100,14 @@ Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
   if (budget.threads > most_threads) {
     fail(Errc::invalid_argument, "threads is {}, but the limit is {}", budget.threads, most_threads);
   }
-  std::vector<Ceiling> ceilings;
+  std::vector<ClientLimit> ceilings;
   for (const auto& domain : domains) {
     if (options.read_depth) check_read_depth(*options.read_depth, *domain);
     add_device_ceilings(ceilings, *domain, budget.threads);
   }
-  const Ceiling& lowest = *std::min_element(ceilings.begin(), ceilings.end(), [](const auto& left, const auto& right) {
-    return left.clients < right.clients;
-  });
+  const ClientLimit& lowest =
+      *std::min_element(ceilings.begin(), ceilings.end(),
+                        [](const auto& left, const auto& right) { return left.clients < right.clients; });
   if (lowest.clients < budget.max_clients) {
     if (options.max_clients || lowest.clients == 0) {
       fail(lowest.code, "max_clients is {}, but only {} fit: {}", budget.max_clients, lowest.clients, lowest.reason);
@@ -120,9 +120,9 @@ Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
 }
 
 void Budget::check_device(const memory::Domain& domain) const {
-  std::vector<Ceiling> ceilings;
+  std::vector<ClientLimit> ceilings;
   add_device_ceilings(ceilings, domain, threads);
-  for (const Ceiling& ceiling : ceilings) {
+  for (const ClientLimit& ceiling : ceilings) {
     if (ceiling.code == Errc::device_limit && ceiling.clients < max_clients) {
       fail(ceiling.code, "max_clients is {}, but only {} fit: {}", max_clients, ceiling.clients, ceiling.reason);
     }

@@ -30,17 +30,17 @@ Mapping OfferedRings::take() {
   return std::move(memory_);
 }
 
-std::uint64_t Tickets::issue(Prize prize) {
+std::uint64_t Tickets::issue(Redemption redemption) {
   const std::uint64_t ticket = random_id();
   const std::lock_guard lock(mutex_);
-  issued_.emplace(ticket, std::move(prize));
+  issued_.emplace(ticket, std::move(redemption));
   return ticket;
 }
 
-Tickets::Prize Tickets::redeem(std::uint64_t ticket) {
+Tickets::Redemption Tickets::redeem(std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
   const auto entry = issued_.extract(ticket);
-  return entry ? entry.mapped() : Prize();
+  return entry ? entry.mapped() : Redemption();
 }
 
 LocalListener::LocalListener(loop::EventLoop& loop, Tickets& tickets, const StatusPage& status)
@@ -83,10 +83,10 @@ bool LocalListener::serve(int socket) {
   const std::optional<std::uint64_t> ticket = local::receive_ticket(socket);
   if (!ticket) return false;
   try {
-    const Tickets::Prize prize = tickets_.redeem(*ticket);
-    if (const auto rings = prize.rings.lock()) local::send_descriptors(socket, rings->make().get(), status_.fd());
-    const ServedRegionRef region = prize.region.lock();
-    const std::shared_ptr<const Grant> grant = prize.grant.lock();
+    const Tickets::Redemption redemption = tickets_.redeem(*ticket);
+    if (const auto rings = redemption.rings.lock()) local::send_descriptors(socket, rings->make().get(), status_.fd());
+    const ServedRegionRef region = redemption.region.lock();
+    const std::shared_ptr<const Grant> grant = redemption.grant.lock();
     if (!region || !grant) return true;
     region->holders().unless_closed([&] {
       const RegionMemory& memory = region->memory();

@@ -29,7 +29,7 @@ class OfferedRings {
 class Tickets {
  public:
   /// A region with its grant, or else rings.
-  struct Prize {
+  struct Redemption {
     std::weak_ptr<ServedRegion> region{};
     std::weak_ptr<Grant> grant{};
     std::weak_ptr<OfferedRings> rings{};
@@ -38,15 +38,15 @@ class Tickets {
   /// The random name of the listener's socket.
   [[nodiscard]] std::uint64_t socket_name() const { return socket_name_; }
 
-  std::uint64_t issue(Prize prize);
+  std::uint64_t issue(Redemption redemption);
   /// A ticket works once. An unknown one gets nothing.
-  Prize redeem(std::uint64_t ticket);
+  Redemption redeem(std::uint64_t ticket);
 
  private:
   const std::uint64_t socket_name_ = random_id();
 
   std::mutex mutex_;
-  std::unordered_map<std::uint64_t, Prize> issued_;
+  std::unordered_map<std::uint64_t, Redemption> issued_;
 };
 
 class LocalListener {

@@ -53,10 +53,10 @@ std::uint64_t BufferPool::bytes() const {
 
 Buffer BufferPool::take(std::uint64_t block_size) {
   std::unique_lock lock(mutex_);
-  if (Shelf& shelf = shelves_[block_size]; !shelf.idle.empty()) {
-    Buffer block = std::move(shelf.idle.back());
-    shelf.idle.pop_back();
-    shelf.untouched = std::min(shelf.untouched, shelf.idle.size());
+  if (SizeClass& size_class = size_classes_[block_size]; !size_class.idle.empty()) {
+    Buffer block = std::move(size_class.idle.back());
+    size_class.idle.pop_back();
+    size_class.untouched = std::min(size_class.untouched, size_class.idle.size());
     idle_ -= block_size;
     idle_after_sweep_ = std::min(idle_after_sweep_, idle_);
     return block;
@@ -76,7 +76,7 @@ Buffer BufferPool::take(std::uint64_t block_size) {
   total_ += slab_size;
   idle_ += slab_size - block_size;
   for (std::uint64_t offset = block_size; offset < slab_size; offset += block_size) {
-    shelves_[block_size].idle.push_back(slab.slice(offset, block_size));
+    size_classes_[block_size].idle.push_back(slab.slice(offset, block_size));
   }
   return slab.slice(0, block_size);
 }
@@ -84,15 +84,16 @@ Buffer BufferPool::take(std::uint64_t block_size) {
 void BufferPool::give_back(Buffer block) {
   const std::lock_guard lock(mutex_);
   idle_ += block.size();
-  shelves_[block.size()].idle.push_back(std::move(block));
+  size_classes_[block.size()].idle.push_back(std::move(block));
 }
 
 // A slab is freed whole, so an idle block stays for reuse while any other block of its slab does.
 std::vector<Buffer> BufferPool::take_idle(bool everything) {
   std::vector<Buffer> dropped;
   const std::lock_guard lock(mutex_);
-  for (auto& [block_size, shelf] : shelves_) {
-    const std::span candidates = std::span(shelf.idle).first(everything ? shelf.idle.size() : shelf.untouched);
+  for (auto& [block_size, size_class] : size_classes_) {
+    const std::span candidates =
+        std::span(size_class.idle).first(everything ? size_class.idle.size() : size_class.untouched);
     std::unordered_map<const Pin*, std::uint64_t> idle_in_slab;
     for (const Buffer& block : candidates) ++idle_in_slab[Internal::pin(block).get()];
     for (Buffer& block : candidates) {
@@ -101,8 +102,8 @@ std::vector<Buffer> BufferPool::take_idle(bool everything) {
       total_ -= block_size;
       idle_ -= block_size;
     }
-    std::erase_if(shelf.idle, [](const Buffer& block) { return block.empty(); });
-    shelf.untouched = shelf.idle.size();
+    std::erase_if(size_class.idle, [](const Buffer& block) { return block.empty(); });
+    size_class.untouched = size_class.idle.size();
   }
   last_sweep_ = Clock::now();
   if (everything) idle_after_sweep_ = idle_;

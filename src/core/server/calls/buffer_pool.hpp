@@ -32,7 +32,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   [[nodiscard]] std::uint64_t bytes() const;
 
  private:
-  struct Shelf {
+  struct SizeClass {
     std::vector<Buffer> idle;
     std::size_t untouched = 0;  // How many at its bottom have not been taken since the last sweep.
   };
@@ -46,7 +46,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   std::uint64_t target_;
   std::shared_ptr<Reclaimer> reclaimer_;
   mutable std::mutex mutex_;
-  std::map<std::uint64_t, Shelf> shelves_;
+  std::map<std::uint64_t, SizeClass> size_classes_;
   std::uint64_t total_ = 0;
   std::uint64_t idle_ = 0;
   std::uint64_t idle_after_sweep_ = 0;  // What the last sweep of everything could not free.

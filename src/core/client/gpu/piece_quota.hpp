@@ -7,7 +7,7 @@ namespace longarm::detail {
 
 /// One connection's share of the pinned pieces, which its transfers take in turn. A connection can always have one, so
 /// none waits for another's server.
-class PieceLine {
+class PieceQuota {
  public:
   struct Waiter : ListHook {
     std::function<void()> wake;  ///< It only takes note.

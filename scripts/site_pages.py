@@ -1,0 +1,39 @@
+"""MkDocs hooks. They bring into the site what the manual links to outside docs/, and the Python reference."""
+
+import pathlib
+import posixpath
+import re
+from typing import Any
+
+from mkdocs.structure.files import File, Files
+
+ROOT = pathlib.Path(__file__).parents[1]
+LANGUAGES = {".c": "c", ".cpp": "cpp", ".py": "python"}
+
+
+def on_files(files: Files, config: Any) -> Files:
+    pages = {name: (ROOT / name).read_text() for name in ("CHANGELOG.md", "CONTRIBUTING.md", "examples/README.md")}
+    for path in (ROOT / "examples").rglob("*"):
+        if path.suffix in LANGUAGES:
+            code = f"# {path.name}\n\n```{LANGUAGES[path.suffix]}\n{path.read_text()}```\n"
+            pages[f"{path.relative_to(ROOT)}.md"] = code
+    pages["reference/python.md"] = "# Python\n\n::: longarm\n\n::: longarm.open\n\n::: longarm.weights\n"
+    for name, content in pages.items():
+        files.append(File.generated(config, name, content=content))
+    return files
+
+
+def on_page_markdown(markdown: str, page: Any, **_: object) -> str:
+    """Links are written for the repository, where docs/ is a directory. In the site, it is the root."""
+    name = page.file.src_uri
+    in_docs = (ROOT / "docs" / name).exists()
+    if not in_docs and not (ROOT / name).exists():
+        return markdown
+    here = posixpath.dirname(name)
+
+    def for_the_site(link: re.Match[str]) -> str:
+        target = posixpath.normpath(posixpath.join("docs" if in_docs else "", here, link[1])).removeprefix("docs/")
+        target += ".md" if posixpath.splitext(target)[1] in LANGUAGES else ""
+        return "](" + posixpath.relpath(target, here or ".")
+
+    return re.sub(r"\]\(([^):#]+)(?=[)#])", for_the_site, markdown)
