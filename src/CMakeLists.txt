@@ -1,4 +1,4 @@
-pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libsodium libisal libxxhash cpp-httplib libcrypto)
+pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libsodium libisal libxxhash cpp-httplib libssl libcrypto)
 pkg_check_modules(longarm_rdma REQUIRED libibverbs librdmacm)  # Headers only: the libraries are loaded at run time.
 find_package(nlohmann_json REQUIRED)
 

@@ -39,6 +39,11 @@ struct ServiceOptions {
   /// Leaves a server out only once its `RegistryEntry::lease` has certainly run out, whatever the hosts' clocks say.
   /// In a directory, that takes a client 10 s from when it first sees the entry.
   bool certain = false;
+  /// Matches only the servers whose whole name is the prefix.
+  bool exact = false;
+  /// Waits, up to the timeout, until the servers differ from these, in any field. A hosted registry tells of that at
+  /// once, and others are asked twice a second.
+  std::optional<std::vector<ServiceInfo>> other_than{};
 };
 
 /// Connections on shared queues. Copies share it.

@@ -96,11 +96,13 @@ typedef struct longarm_server_options {
   uint32_t threads;
   uint32_t max_clients;
   uint64_t max_payload;
-  uint64_t flags;  ///< LONGARM_ALLOW_ANYONE, or 0.
+  uint64_t flags;  ///< LONGARM_ALLOW_ANYONE and LONGARM_HOST_REGISTRY, or 0.
 } longarm_server_options;
 
 /// With no token, lets in every user of this host, and allows listening beyond loopback.
 #define LONGARM_ALLOW_ANYONE 1U
+/// Makes the server a registry, which others name as `longarm://ADDRESS`.
+#define LONGARM_HOST_REGISTRY 2U
 
 longarm_errc longarm_server_new(const longarm_server_options* options, longarm_server** server);
 longarm_errc longarm_server_publish(longarm_server* server, const char* name, const longarm_region* region);

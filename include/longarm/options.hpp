@@ -17,6 +17,16 @@ enum class Transport { automatic, local, rdma, tcp };
 /// "auto", "local", "rdma" or "tcp".
 LONGARM_API std::string_view to_string(Transport transport);
 
+/// Which connections use TLS 1.3, keyed by the token. One is encrypted if either end asks for that.
+enum class Encrypt {
+  automatic,  ///< With a token, every `tcp` connection between hosts. RDMA is as the card sends it.
+  always,     ///< On one host too. It needs a token, and RDMA is not used.
+  never,
+};
+
+/// "auto", "always" or "never".
+LONGARM_API std::string_view to_string(Encrypt encrypt);
+
 /// What clients may do with a region.
 enum class Access { read, read_write };
 
@@ -54,6 +64,7 @@ struct NamedToken {
   std::vector<std::string> read{};   ///< Regions, folders and stores.
   std::vector<std::string> write{};  ///< The same. They may be read too.
   std::vector<std::string> call{};   ///< Methods.
+  std::vector<std::string> register_as{};  ///< Service names, in the registry that this server hosts.
 };
 
 /// By name: 1 to 64 letters, digits, `-` and `_`.
@@ -69,13 +80,14 @@ struct ServerOptions {
   bool allow_anyone = false;
   /// The service name to register under once the server is ready.
   std::string name{};
-  /// A directory, `etcd://...` or `etcds://...`. Empty means LONGARM_REGISTRY, or else a private directory.
+  /// `longarm://HOST,...`, a directory, `etcd://...` or `etcds://...`. Empty means LONGARM_REGISTRY; or else this
+  /// server, if it hosts one; or else a private directory.
   std::string registry{};
   /// Unset means LONGARM_TRANSPORT, or else `automatic`.
   std::optional<Transport> transport{};
   /// Threads that serve clients. Unset means one for every two cores, from 1 to 4.
   std::optional<unsigned> threads{};
-  /// Unset means 4096, or as many as the host and the devices allow. A number that can't be had fails `start`.
+  /// Unset means 4096 (16384 with `host_registry`), or as many as the host and the devices allow. A number that can't be had fails `start`.
   std::optional<unsigned> max_clients{};
   /// The most READs that one client may have on the wire. Unset means what the device gives, up to 128.
   std::optional<unsigned> read_depth{};
@@ -95,6 +107,10 @@ struct ServerOptions {
   NetworkOptions network{};
   /// Further tokens, with fewer rights. Each has queues and a protection domain of its own on each device.
   NamedTokens tokens{};
+  /// Unset means LONGARM_ENCRYPT, or else `automatic`.
+  std::optional<Encrypt> encrypt{};
+  /// Makes this server a registry, which others name as `longarm://ADDRESS`.
+  bool host_registry = false;
 };
 
 struct HandlerOptions {
@@ -138,6 +154,8 @@ struct ClientOptions {
   /// On `tcp`, the connections on each link that share large transfers, from 1 to 16. Each beyond the first has a
   /// thread. Unset means up to 4, as far as this host has cores to spare and the server has threads.
   std::optional<unsigned> streams{};
+  /// Unset means LONGARM_ENCRYPT, or else `automatic`.
+  std::optional<Encrypt> encrypt{};
 };
 
 struct ConnectOptions {

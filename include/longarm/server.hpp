@@ -33,6 +33,8 @@ class LONGARM_API RegistryEntry {
   /// text, of 8 KiB in all.
   void set_label(std::string_view key, std::string_view value) const;
   [[nodiscard]] RegistryLease lease() const;
+  /// What `Server::client_options` gives, once the server has started.
+  [[nodiscard]] ClientOptions client_options() const;
 
  private:
   friend class Server;
@@ -105,7 +107,8 @@ class LONGARM_API Server {
   [[nodiscard]] std::vector<std::string> addresses() const;
   /// As given, with the token, the transport and the default address filled in. `set_tokens` doesn't change it.
   [[nodiscard]] const ServerOptions& options() const;
-  /// For a client that is to reach this server's peers: its present token, and its registry, transport and network.
+  /// For a client that is to reach this server's peers: its present token, and its registry, transport, network and
+  /// `encrypt`. A server that is its own registry knows that location only while it is running.
   [[nodiscard]] ClientOptions client_options() const;
   /// Throws `invalid_argument` unless the server has a name.
   [[nodiscard]] RegistryEntry registry_entry() const;

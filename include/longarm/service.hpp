@@ -8,7 +8,7 @@ namespace longarm {
 /// threads. It asks the registry only when it is asked itself.
 class LONGARM_API Service {
  public:
-  /// Clients that keep up with a service list it about this often.
+  /// How old a list may be, by default.
   static constexpr Duration usual_age{500};
 
   /// `address` is `@name`. Any other stands for one server, whose entry has no name and an ID of 0.
@@ -23,7 +23,8 @@ class LONGARM_API Service {
   [[nodiscard]] std::vector<ServiceInfo> servers(Duration max_age = usual_age) const;
   Operation<std::vector<ServiceInfo>> async_servers(Duration max_age = usual_age) const;
 
-  /// Gives the servers once they differ from `known`, in any field. It outlasts a registry that is down.
+  /// Gives the servers once they differ from `known`, in any field. It outlasts a registry that is down. A hosted
+  /// registry tells of the change at once, and others are asked twice a second.
   [[nodiscard]] std::vector<ServiceInfo> wait_for_change(std::vector<ServiceInfo> known,
                                                          WaitOptions options = {}) const;
   Operation<std::vector<ServiceInfo>> async_wait_for_change(std::vector<ServiceInfo> known,

@@ -51,6 +51,8 @@ struct ConnectionInfo {
   bool shared_memory = false;     ///< Both ends are on one host, and rings in shared memory have replaced the socket.
   std::vector<LinkInfo> links{};  ///< At the client, while large transfers are spread: this connection, and the others.
   std::string token{};            ///< At the server, as `Call::token`.
+  bool encrypted = false;  ///< With TLS. RDMA never is.
+  bool same_host = false;  ///< The other end has one of this host's addresses.
 };
 
 struct ResourceUse {
@@ -138,6 +140,10 @@ struct ServerStatus {
   std::uint64_t buffer_bytes = 0;  ///< Memory in the server's pinned buffers: in calls, kept by the program, or idle.
   std::vector<TokenUse> tokens{};
   std::vector<RegionUse> use{};
+  Encrypt encrypt = Encrypt::automatic;
+  bool hosts_registry = false;
+  std::uint64_t registry_entries = 0;   ///< The servers that it lists.
+  std::uint64_t registry_watchers = 0;  ///< Requests that wait for a change.
 };
 
 struct ClientStatus {

@@ -26,7 +26,8 @@ class Client(_process.Reopening[_native.Client]):
         token: the shared secret; by default, the contents of the file that LONGARM_TOKEN_FILE names.
         transport: "auto", "local", "rdma" or "tcp". A named one never falls back.
         timeout: seconds for a whole connect, open or call, and for a transfer without progress; 30 by default.
-        registry: where `@service` is looked up: a directory, or an etcd URL.
+        registry: where `@service` is looked up: `longarm://HOST`, a directory, or an etcd URL.
+        encrypt: "auto" (tcp between hosts, with a token), "always" or "never".
         wait_for_server: if False, a refused connection is an error at once.
         all_links: if False, large transfers keep to the address that was named.
         streams, read_depth, queue_depth, call_depth, max_keys: as in C++.

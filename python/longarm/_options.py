@@ -30,11 +30,13 @@ class NamedToken(TypedDict, total=False):
     read: str | Sequence[str]
     write: str | Sequence[str]
     call: str | Sequence[str]
+    register: str | Sequence[str]
 
 
 class _CommonOptions(TypedDict, total=False):
     token: str | bytes | None
     transport: str | None
+    encrypt: str | None
     registry: str | os.PathLike[str] | None
     read_depth: int | None
     limits: Limits | None
@@ -54,6 +56,7 @@ class ClientOptions(_CommonOptions, total=False):
 class ServerOptions(_CommonOptions, total=False):
     tokens: dict[str, NamedToken] | None
     allow_anyone: bool
+    host_registry: bool
     name: str | None
     threads: int | None
     blocking_threads: int | None

@@ -39,10 +39,13 @@ class Server:
         listen: `host`, `host:port` or `[ipv6]:port`, or a list of them; port 0 picks a free one.
             By default, 127.0.0.1:7471.
         token: the shared secret; by default, the contents of the file that LONGARM_TOKEN_FILE names.
-        tokens: further tokens by name, each a dictionary of `secrets` and of `read`, `write` and `call` patterns.
+        tokens: further tokens by name, each a dictionary of `secrets` and of the patterns `read`, `write`, `call` and
+            `register`.
         allow_anyone: allows listening beyond loopback with no token.
         name, registry: the service name to register under, and where.
+        host_registry: makes this server a registry, which others name as `longarm://ADDRESS`.
         transport: "auto", "local", "rdma" or "tcp".
+        encrypt: "auto" (tcp between hosts, with a token), "always" or "never".
         blocking_threads: the most threads that run plain handlers at once; 64 by default.
         threads, max_clients, read_depth, max_payload, client_quota, total_quota, payload_timeout: as in C++.
         limits, network: dictionaries with the fields of C++'s `Limits` and `NetworkOptions`.

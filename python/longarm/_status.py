@@ -62,6 +62,8 @@ class ConnectionInfo:
     shared_memory: bool
     links: list[LinkInfo]
     token: str
+    encrypted: bool
+    same_host: bool
 
 
 @_made_natively
@@ -175,6 +177,10 @@ class ServerStatus:
     buffer_bytes: int
     tokens: list[TokenUse]
     use: list[RegionUse]
+    encrypt: str
+    hosts_registry: bool
+    registry_entries: int
+    registry_watchers: int
 
 
 @_made_natively

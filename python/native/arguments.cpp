@@ -45,6 +45,7 @@ class Keywords {
   static void parse(nb::handle value, const char* name, Transport& option) {
     option = parse_transport(to_text(value, name));
   }
+  static void parse(nb::handle value, const char* name, Encrypt& option) { option = parse_encrypt(to_text(value, name)); }
   static void parse(nb::handle value, const char* name, std::vector<std::string>& option) {
     option = to_texts(value, name);
   }
@@ -84,6 +85,7 @@ class Keywords {
       inner.get("read", token.read);
       inner.get("write", token.write);
       inner.get("call", token.call);
+      inner.get("register", token.register_as);
       inner.refuse_others();
     }
   }
@@ -166,6 +168,7 @@ ClientOptions to_client_options(const nb::dict& keywords) {
   Keywords given(keywords, "a client");
   given.get("token", options.token);
   given.get("transport", options.transport);
+  given.get("encrypt", options.encrypt);
   given.get("timeout", options.timeout);
   given.get("registry", options.registry);
   given.get("wait_for_server", options.wait_for_server);
@@ -191,6 +194,8 @@ ServerOptions to_server_options(const nb::dict& keywords) {
   given.get("name", options.name);
   given.get("registry", options.registry);
   given.get("transport", options.transport);
+  given.get("encrypt", options.encrypt);
+  given.get("host_registry", options.host_registry);
   given.get("threads", options.threads);
   given.get("blocking_threads", options.blocking_threads);
   given.get("max_clients", options.max_clients);

@@ -32,6 +32,7 @@ ServerOptions to_server_options(const nb::dict& keywords);
 
 nb::object to_python(std::string_view text);
 nb::object to_python(Transport transport);
+nb::object to_python(Encrypt encrypt);
 inline nb::object to_python(std::uint64_t number) { return checked(PyLong_FromUnsignedLongLong(number)); }
 
 inline nb::object to_python(std::same_as<bool> auto flag) { return nb::bool_(flag); }

@@ -37,6 +37,8 @@ nb::object to_python(std::string_view text) {
 
 nb::object to_python(Transport transport) { return to_python(to_string(transport)); }
 
+nb::object to_python(Encrypt encrypt) { return to_python(to_string(encrypt)); }
+
 nb::object to_python(const Limits& limits) {
   nb::dict all;
   for (const LimitField& limit : limit_fields()) all[to_python(limit.name)] = (limits.*limit.field).value_or(0);

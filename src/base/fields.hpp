@@ -58,6 +58,8 @@ const char* fields(Is<ConnectionInfo> auto& of, const auto& visit) {
   visit("shared_memory", of.shared_memory);
   visit("links", of.links);
   visit("token", of.token);
+  visit("encrypted", of.encrypted);
+  visit("same_host", of.same_host);
   return "ConnectionInfo";
 }
 
@@ -156,6 +158,10 @@ const char* fields(Is<ServerStatus> auto& of, const auto& visit) {
   visit("buffer_bytes", of.buffer_bytes, Metric{"buffer_bytes", "Memory in the buffers of calls, in use or idle."});
   visit("tokens", of.tokens);
   visit("use", of.use);
+  visit("encrypt", of.encrypt);
+  visit("hosts_registry", of.hosts_registry);
+  visit("registry_entries", of.registry_entries, Metric{"registry_entries", "Servers in the hosted registry."});
+  visit("registry_watchers", of.registry_watchers, Metric{"registry_watchers", "Requests that wait for it to change."});
   return "ServerStatus";
 }
 

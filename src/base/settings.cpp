@@ -16,12 +16,26 @@ namespace longarm {
 namespace {
 
 constexpr std::array<std::string_view, 4> transport_names{"auto", "local", "rdma", "tcp"};
+constexpr std::array<std::string_view, 3> encrypt_names{"auto", "always", "never"};
+
+template <class Choice>
+Choice chosen_or_inherited(std::optional<Choice> chosen, const char* variable, Choice (*parse)(std::string_view)) {
+  if (chosen) return *chosen;
+  const std::string name = environment(variable);
+  try {
+    return name.empty() ? Choice::automatic : parse(name);
+  } catch (const Error& error) {
+    fail(error.errc(), "{}: {}", variable, error.what());
+  }
+}
 
 }  // namespace
 
 std::string_view version() { return LONGARM_VERSION; }
 
 std::string_view to_string(Transport transport) { return transport_names.at(static_cast<std::size_t>(transport)); }
+
+std::string_view to_string(Encrypt encrypt) { return encrypt_names.at(static_cast<std::size_t>(encrypt)); }
 
 std::string environment(const char* name) {
   const char* value = secure_getenv(name);
@@ -37,13 +51,26 @@ Transport parse_transport(std::string_view text) {
 }
 
 Transport effective_transport(std::optional<Transport> chosen) {
-  if (chosen) return *chosen;
-  const std::string name = environment("LONGARM_TRANSPORT");
-  try {
-    return name.empty() ? Transport::automatic : parse_transport(name);
-  } catch (const Error& error) {
-    fail(error.errc(), "LONGARM_TRANSPORT: {}", error.what());
-  }
+  return chosen_or_inherited(chosen, "LONGARM_TRANSPORT", parse_transport);
+}
+
+Encrypt parse_encrypt(std::string_view text) {
+  const auto* found = std::find(encrypt_names.begin(), encrypt_names.end(), lower_case(trim(text)));
+  if (found == encrypt_names.end())
+    fail(Errc::invalid_argument, "{} doesn't say when to encrypt; choose auto, always or never", quote(text));
+  return static_cast<Encrypt>(found - encrypt_names.begin());
+}
+
+Encrypt effective_encrypt(std::optional<Encrypt> chosen) {
+  return chosen_or_inherited(chosen, "LONGARM_ENCRYPT", parse_encrypt);
+}
+
+void check_encrypt(Encrypt encrypt, Transport transport, bool has_token) {
+  if (encrypt != Encrypt::always) return;
+  if (!has_token)
+    fail(Errc::invalid_argument, "encrypt is always, but the key comes from the token; make one with `longarm token`");
+  if (transport == Transport::rdma)
+    fail(Errc::invalid_argument, "encrypt is always, but RDMA can't be encrypted; choose another transport");
 }
 
 std::string read_token_file(const std::string& path) {

@@ -15,6 +15,13 @@ Transport parse_transport(std::string_view text);
 /// `chosen`, or else LONGARM_TRANSPORT, or else `automatic`.
 Transport effective_transport(std::optional<Transport> chosen);
 
+/// In any letter case. Throws `invalid_argument`.
+Encrypt parse_encrypt(std::string_view text);
+/// `chosen`, or else LONGARM_ENCRYPT, or else `automatic`.
+Encrypt effective_encrypt(std::optional<Encrypt> chosen);
+/// Throws `invalid_argument` if `always` can't be kept.
+void check_encrypt(Encrypt encrypt, Transport transport, bool has_token);
+
 /// The file's one line, without a byte order mark or white space around it. Errors never show the contents.
 std::string read_token_file(const std::string& path);
 /// `chosen`, trimmed, or else the contents of LONGARM_TOKEN_FILE, or else nothing.

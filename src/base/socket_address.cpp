@@ -149,6 +149,10 @@ std::optional<SocketAddress> routed_source(const SocketAddress& peer) {
   return local_address_of(probe.get()).with_port(0);
 }
 
+bool is_this_host(const SocketAddress& address) {
+  return address.is_loopback() || address.is_wildcard() || routed_source(address) == address.with_port(0);
+}
+
 bool InterfaceAddress::reaches(const SocketAddress& other) const {
   if (other.family() != address.family() || netmask.family() != address.family()) return false;
   const ConstBytes own = host_bytes(address);

@@ -64,6 +64,9 @@ SocketAddress local_address_of(int fd);
 /// The address, with port 0, that this host would send to `peer` from. Nothing if no route leads there.
 std::optional<SocketAddress> routed_source(const SocketAddress& peer);
 
+/// Whether what is sent to the address stays on this host. Only the host's own routes decide that.
+bool is_this_host(const SocketAddress& address);
+
 struct InterfaceAddress {
   std::string interface;
   SocketAddress address;

@@ -31,13 +31,14 @@ Server& server_of(longarm_server* handle) { return required(handle, "server")->s
 
 ServerOptions to_server_options(const longarm_server_options* pointer) {
   const auto given = read_options(pointer, "longarm_server_options");
-  check_flags(given.flags, LONGARM_ALLOW_ANYONE);
+  check_flags(given.flags, LONGARM_ALLOW_ANYONE | LONGARM_HOST_REGISTRY);
   ServerOptions options;
   for (std::size_t index = 0; index < given.listen_count; ++index) {
     options.listen.emplace_back(required(required(given.listen, "listen")[index], "an address in listen"));
   }
   options.token = or_empty(given.token);
   options.allow_anyone = (given.flags & LONGARM_ALLOW_ANYONE) != 0;
+  options.host_registry = (given.flags & LONGARM_HOST_REGISTRY) != 0;
   options.name = or_empty(given.name);
   options.registry = or_empty(given.registry);
   options.transport = to_transport(given.transport);

@@ -18,6 +18,10 @@ add_test(NAME conformance.streams COMMAND conformance_test --gtest_brief=1 --gte
 set_tests_properties(conformance.streams PROPERTIES
   TIMEOUT 400 ENVIRONMENT LONGARM_TEST_STREAMS=3 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
 
+add_test(NAME conformance.encrypted COMMAND conformance_test --gtest_brief=1 --gtest_filter=*/tcp)
+set_tests_properties(conformance.encrypted PROPERTIES LABELS "sanitize;asan_only"
+  TIMEOUT 400 ENVIRONMENT LONGARM_TEST_ENCRYPT=1 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
+
 add_executable(waiting_bench ${PROJECT_SOURCE_DIR}/bench/waiting.cpp)
 target_link_libraries(waiting_bench PRIVATE longarm::longarm fmt::fmt)
 add_executable(names_bench ${PROJECT_SOURCE_DIR}/bench/names.cpp)

@@ -6,6 +6,7 @@
 #include "base/descriptor.hpp"
 #include "support/checks.hpp"
 #include "support/shell.hpp"
+#include "support/relay.hpp"
 
 // ThreadSanitizer's, and null without it.
 extern "C" [[gnu::weak]] void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
@@ -58,8 +59,7 @@ class TwoHosts : public testing::Test {
 
   void connect(unsigned max_clients = 16) {
     on_far_host([&] {
-      server.emplace(
-          ServerOptions{.listen = {"0.0.0.0:7471"}, .allow_anyone = true, .threads = 2, .max_clients = max_clients});
+      server.emplace(ServerOptions{.listen = {"0.0.0.0:7471"}, .token = options.token, .allow_anyone = true, .threads = 2, .max_clients = max_clients, .encrypt = server_encrypts});
       server->publish("data", region);
       server->start();
     });
@@ -86,6 +86,7 @@ class TwoHosts : public testing::Test {
   }
 
   ClientOptions options{.timeout = 15s, .streams = 1};
+  Encrypt server_encrypts = Encrypt::automatic;
   Region region = Region::create(size);
   std::vector<std::byte> buffer = std::vector<std::byte>(size);
   std::optional<Server> server;
@@ -246,6 +247,39 @@ TEST_F(TwoHosts, LinksLetGoOfARegionWithItsHandle) {
   EXPECT_EQ(server->status().held.at(0).holders.size(), 2U);
   remote.reset();
   EXPECT_TRUE(eventually(*client, [&] { return server->status().held.empty(); }));
+}
+
+TEST_F(TwoHosts, EncryptEveryLinkUnlessBothSayNever) {
+  options.token = "shared";
+  for (const Encrypt at_server : {Encrypt::automatic, Encrypt::never}) {
+    for (const Encrypt at_client : {Encrypt::automatic, Encrypt::never}) {
+      server.reset();
+      server_encrypts = at_server;
+      options.encrypt = at_client;
+      connect();
+      read_until_both_carry();
+      const bool expected = at_server != Encrypt::never || at_client != Encrypt::never;
+      EXPECT_EQ(connection->info().encrypted, expected);
+      const std::vector<ConnectionInfo> links = server->status().clients;
+      EXPECT_EQ(links.size(), 2U);
+      for (const ConnectionInfo& link : links) EXPECT_TRUE(link.encrypted == expected && !link.same_host) << link.peer;
+      client->close();
+    }
+  }
+}
+
+// The server sees a client of its own host, and would let it in without TLS.
+TEST_F(TwoHosts, CannotBeTalkedDownToPlainTextByARelay) {
+  options.token = "shared";
+  connect();
+  std::optional<Relay> relay;
+  on_far_host([&] { relay.emplace("10.7.0.2:7471", UINT64_MAX, nullptr, "10.7.0.2"); });
+  EXPECT_TRUE(client->connect(relay->address()).info().encrypted);
+  relay->edit_with([](std::string& piece, bool upstream) {
+    if (upstream && piece.starts_with('\x16')) piece = std::string(piece.size(), 'x');
+  });
+  EXPECT_TRUE(fails(Errc::timed_out, [&] { return client->connect(relay->address(), {.timeout = 2s}); }, {"TLS"}));
+  EXPECT_EQ(server->status().counters.connections_accepted, 2U);
 }
 
 }  // namespace

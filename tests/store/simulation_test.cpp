@@ -1,5 +1,6 @@
 // A seeded simulation of a store's servers, clients, registry and network. The decisions are made by the real
-// `Ownership`, `Lease` and `Sighting`; what carries their messages is a model. The rules are those of
+// `Ownership`, `Lease` and `Sighting`, and a hosted registry's `Table`, `Mirror` and `Merger`; what carries their
+// messages is a model. The rules are those of
 // docs/internals/store-consistency.md.
 
 #include <fmt/format.h>
@@ -10,10 +11,13 @@
 
 #include "registry/lease.hpp"
 #include "store/ownership.hpp"
+#include "registry/hosted/mirror.hpp"
+#include "registry/hosted/table.hpp"
 
 namespace longarm::simulation {
 namespace {
 
+namespace hosted = registry::hosted;
 using registry::Lease;
 using store::Verdict;
 using Time = std::chrono::milliseconds;
@@ -27,8 +31,12 @@ enum class Rule {
   read_lease,
   new_term,
   watched_expiry,
-  epoch
+  epoch,
+  old_hosts,
+  most_hosts
 };
+
+enum class Kind { directory, etcd, one_host, three_hosts };
 
 constexpr std::size_t key_count = 6;
 constexpr std::size_t host_count = 4;
@@ -42,6 +50,9 @@ struct Process {
   Time frozen_until{};
   Time no_registry_until{};
   std::map<std::string, registry::Sighting> sightings{};
+  std::array<hosted::Mirror, 3> mirrors{};
+  hosted::Merger merger{};
+  std::array<Time, 3> no_head_until{};
   bool alive = true;
 };
 
@@ -55,6 +66,7 @@ struct SimulatedServer : Process {
   ServiceInfo entry;
   Lease lease;
   std::string file;
+  hosted::Record record;
   std::map<std::size_t, std::uint64_t> values;
 };
 
@@ -72,10 +84,12 @@ struct SimulatedClient : Process {
 
 class World {
  public:
-  World(unsigned seed, Rule omitted) : random_(seed), omitted_(omitted), is_etcd_(seed % 2 == 0) {}
+  World(unsigned seed, Rule omitted, Kind kind)
+      : random_(seed), omitted_(omitted), is_etcd_(kind == Kind::etcd), heads_(kind == Kind::three_hosts ? 3 : kind == Kind::one_host ? 1 : 0) {}
 
   /// Returns whether every get was right.
   bool run() {
+    for (Head& head : heads_) restart(head);
     for (std::size_t host = 0; host < 2; ++host) start_server(host);
     for (SimulatedClient& client : clients_) {
       client.clock_rate = any_rate();
@@ -136,6 +150,7 @@ class World {
 
   /// `then` gets nothing if the registry can't be reached. A directory's files are read some time after its names.
   void list(Process& reader, bool certain, const std::function<void(std::optional<store::Members>)>& then) {
+    if (!heads_.empty()) return list_heads(reader, certain, then);
     if (!reaches_registry(reader)) return in(reader, 100ms, [then] { then(std::nullopt); });
     std::set<std::string> names;
     for (const auto& [name, file] : files_) names.insert(name);
@@ -162,6 +177,88 @@ class World {
     return !sighting.has_run_out() && ((certain && omitted_ != Rule::watched_expiry) || sighting.seems_alive());
   }
 
+  // A hosted registry.
+
+  struct Head : Process {
+    std::optional<hosted::Table> table;
+  };
+
+  void restart(Head& head) {
+    head.clock_rate = any_rate();
+    head.table.emplace(++last_head_id_, clock(head));
+  }
+
+  /// Runs `act` at each head that the process reaches, and then, if its answer is in time, what that returns.
+  void ask_heads(Process& asker, const std::function<Action(std::size_t)>& act, const Action& then) {
+    const auto ended = std::make_shared<bool>();
+    for (std::size_t index = 0; index < heads_.size(); ++index) {
+      if (!reaches_registry(asker) || now_ < asker.no_head_until.at(index)) continue;
+      in(heads_[index], delay(), [=, this, &asker] {
+        heads_[index].table->expire(clock(heads_[index]));
+        in(asker, delay(), [ended, take = act(index)] {
+          if (!*ended) take();
+        });
+      });
+    }
+    in(asker, 60ms + up_to(one_in(10) ? 2s : 200ms), [=] {
+      *ended = true;
+      then();
+    });
+  }
+
+  void list_heads(Process& reader, bool certain, const std::function<void(std::optional<store::Members>)>& then) {
+    const auto answers = std::make_shared<std::vector<const hosted::Mirror*>>();
+    const auto act = [=, this, &reader, known = positions(reader)](std::size_t index) -> Action {
+      std::string records;
+      hosted::Summary summary = heads_[index].table->read({"", known.at(index)}, clock(heads_[index]), records);
+      if (omitted_ == Rule::old_hosts) summary.age = 1h;
+      return [=, &reader] {
+        reader.mirrors.at(index).apply(summary, records);
+        answers->push_back(&reader.mirrors.at(index));
+      };
+    };
+    ask_heads(reader, act, [=, this, &reader] {
+      if (!hosted::is_enough(*answers, voting_heads(), certain)) return then(std::nullopt);
+      then(store::members_of(reader.merger.merge(*answers), label_name));
+    });
+  }
+
+  static std::array<hosted::Position, 3> positions(const Process& reader) {
+    return {reader.mirrors[0].position(), reader.mirrors[1].position(), reader.mirrors[2].position()};
+  }
+
+  [[nodiscard]] std::size_t voting_heads() const { return omitted_ == Rule::most_hosts ? 1 : heads_.size(); }
+
+  void write_to_heads(SimulatedServer& server) {
+    hosted::Record& record = server.record;
+    if (std::string text = registry::encode_entry({server.entry}); text != record.text)
+      record = {registry::entry_key(server.entry), record.revision + 1, server.entry.server_id, {}, std::move(text)};
+    const auto receipts = std::make_shared<std::size_t>();
+    const auto act = [this, receipts, record](std::size_t index) -> Action {
+      heads_[index].table->write("", record, clock(heads_[index]));
+      return [receipts] { ++*receipts; };
+    };
+    ask_heads(server, act, [this, receipts, &server] {
+      if (*receipts >= hosted::quorum_of(voting_heads())) server.lease.end_write(clock(server), true);
+      in(server, one_in(3) ? registry::renewal_interval : up_to(500ms), [this, &server] { keep_renewing(server); });
+    });
+  }
+
+  void withdraw_from_heads(SimulatedServer& server) {
+    ++server.record.revision;
+    server.record.state = hosted::Record::State::withdrawn;
+    for (Head& head : heads_) {
+      if (!one_in(4)) head.table->write("", server.record, clock(head));
+    }
+  }
+
+  void disturb_heads(SimulatedServer& server, Time until) {
+    Head& head = heads_[random_() % heads_.size()];
+    if (one_in(3)) restart(head);
+    if (one_in(4)) head.frozen_until = until;
+    for (Time& cut : server.no_head_until) cut = one_in(2) ? until : cut;
+  }
+
   // Servers.
 
   void start_server(std::size_t host) {
@@ -175,6 +272,7 @@ class World {
 
   void keep_renewing(SimulatedServer& server) {
     const bool creates = server.lease.begin_write(clock(server)) == Lease::Write::create;
+    if (!heads_.empty()) return write_to_heads(server);
     in(server, delay(), [=, this, &server, entry = server.entry] {
       if (!reaches_registry(server))
         return in(server, registry::renewal_interval, [this, &server] { keep_renewing(server); });
@@ -321,6 +419,7 @@ class World {
     SimulatedServer* server = on_host_.at(host);
     const Time until = now_ + up_to(one_in(2) ? 25s : 5s);
     if (server == nullptr || !server->alive) return start_server(host);
+    if (!heads_.empty() && one_in(3)) return disturb_heads(*server, until);
     switch (random_() % 12) {
       case 0:
         return start_server(host);
@@ -331,6 +430,7 @@ class World {
       case 3:
         server->alive = false;
         files_.erase(server->file);
+        withdraw_from_heads(*server);
         break;
       case 4:
       case 5:
@@ -359,6 +459,8 @@ class World {
   std::mt19937_64 random_;
   const Rule omitted_;
   const bool is_etcd_;
+  std::vector<Head> heads_;
+  std::uint64_t last_head_id_ = 0;
   Time now_{};
   std::multimap<Time, Action> events_;
   bool right_ = true;
@@ -374,14 +476,14 @@ class World {
 
 unsigned seed_count() {
   const char* more = std::getenv("LONGARM_TEST_SEEDS");
-  return more != nullptr ? static_cast<unsigned>(std::stoi(more)) : 200;
+  return more != nullptr ? static_cast<unsigned>(std::stoi(more)) : 300;
 }
 
 TEST(Simulation, NoGetGivesAnOlderValue) {
   std::uint64_t hits = 0;
   std::uint64_t writes = 0;
   for (unsigned seed = 0; seed < seed_count(); ++seed) {
-    World world(seed, Rule::none);
+    World world(seed, Rule::none, static_cast<Kind>(seed % 4));
     ASSERT_TRUE(world.run()) << "seed " << seed;
     hits += world.hits;
     writes += world.writes;
@@ -391,9 +493,11 @@ TEST(Simulation, NoGetGivesAnOlderValue) {
 }
 
 TEST(Simulation, EveryRuleIsNeeded) {
-  for (int rule = 1; rule <= static_cast<int>(Rule::epoch); ++rule) {
+  for (int rule = 1; rule <= static_cast<int>(Rule::most_hosts); ++rule) {
+    const auto omitted = static_cast<Rule>(rule);
+    const unsigned first_kind = omitted > Rule::epoch ? 2 : 0;
     unsigned seed = 0;
-    while (seed < 2000 && World(seed, static_cast<Rule>(rule)).run()) ++seed;
+    while (seed < 2000 && World(seed, omitted, static_cast<Kind>(first_kind + (seed + 1) % 2)).run()) ++seed;
     EXPECT_LT(seed, 2000U) << "rule " << rule;
     RecordProperty(fmt::format("first_seed_without_rule_{}", rule), static_cast<int>(seed));
   }

@@ -32,9 +32,9 @@ bool send_all(const Descriptor& socket, ConstBytes bytes) {
   return send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
 }
 
-Relay::Relay(std::string target, std::uint64_t trip_at, std::function<void()> on_trip)
+Relay::Relay(std::string target, std::uint64_t trip_at, std::function<void()> on_trip, const std::string& host)
     : target_(std::move(target)), trip_at_(trip_at), on_trip_(std::move(on_trip)), listener_(prompt_socket()) {
-  const SocketAddress any_port = numeric_address("127.0.0.1:0");
+  const SocketAddress any_port = numeric_address(host + ":0");
   check(bind(listener_.get(), any_port.get(), any_port.size()), "bind the relay");
   const int window = 256 << 10;  // What it has taken, it soon passes on.
   check(setsockopt(listener_.get(), SOL_SOCKET, SO_RCVBUF, &window, sizeof window), "limit the relay's window");
@@ -100,6 +100,7 @@ bool Relay::pass(Side& from, Side& to, bool upstream) {
     if (std::exchange(upstream_, upstream) != upstream) turns_.push_back(passed_);
     if (overheard_.size() < 4096) overheard_ += to.unsent;
     passed_ += count;
+    if (edit_) edit_(to.unsent, upstream);
   }
   const ssize_t sent = send(to.socket.get(), to.unsent.data(), to.unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent < 0) return errno == EAGAIN;

@@ -22,7 +22,7 @@ bool send_all(const Descriptor& socket, ConstBytes bytes);
 class Relay {
  public:
   /// When exactly `trip_at` bytes have passed and more are waiting, `on_trip` runs, on the relay's thread.
-  explicit Relay(std::string target, std::uint64_t trip_at = UINT64_MAX, std::function<void()> on_trip = {});
+  explicit Relay(std::string target, std::uint64_t trip_at = UINT64_MAX, std::function<void()> on_trip = {}, const std::string& host = "127.0.0.1");
 
   [[nodiscard]] const std::string& address() const { return address_; }
   /// While it is held, bytes wait in it. A client's leaving is never passed on once it has been held.
@@ -32,6 +32,11 @@ class Relay {
   }
   /// It pauses for this long before each 64 KiB.
   void slow_down(std::chrono::milliseconds pause) { pause_ = pause; }
+  /// Lets `edit` see and change each piece that passes from now on. It runs on the relay's thread.
+  void edit_with(std::function<void(std::string& piece, bool upstream)> edit) {
+    const std::lock_guard lock(mutex_);
+    edit_ = std::move(edit);
+  }
   [[nodiscard]] bool tripped() const { return tripped_; }
   /// The count each time that the direction changed: on a quiet connection, the end of each step.
   [[nodiscard]] std::vector<std::uint64_t> turns() const;
@@ -61,6 +66,7 @@ class Relay {
   mutable std::mutex mutex_;
   std::vector<std::uint64_t> turns_;
   std::string overheard_;
+  std::function<void(std::string&, bool)> edit_;
   std::jthread thread_;
 };
 

@@ -30,7 +30,8 @@ class Trial {
       step_ = "connect";
       const Connection connection = client_.emplace(options_).connect(server);
       const ConnectionInfo info = connection.info();
-      text_ = fmt::format("connected on {}, read depth {} and {} back, queue depth {}", info.device, info.read_depth,
+      text_ = fmt::format("connected on {}, {}, read depth {} and {} back, queue depth {}", info.device,
+ info.encrypted ? "encrypted" : "not encrypted", info.read_depth,
                           info.server_read_depth, info.queue_depth);
       steps(*this, connection);
       return true;
@@ -119,15 +120,17 @@ ClientOptions trial_options(const Arguments& arguments) {
 }
 
 bool is_wanted(Transport transport, const Arguments& arguments) {
+  if (transport == Transport::rdma && effective_encrypt(arguments.encrypt) == Encrypt::always) return false;
   const Transport named = effective_transport(arguments.transport);
   return named == Transport::automatic || named == transport;
 }
 
 void try_loopback(DoctorReport& report, const Arguments& arguments, Transport transport, const std::string& subject,
-                  const std::string& host, std::optional<unsigned> gpu) {
+                  const std::string& host, std::optional<unsigned> gpu, Encrypt encrypt = Encrypt::automatic) {
   if (!is_wanted(transport, arguments)) return;
   ClientOptions options = trial_options(arguments);
   options.token = format_id(random_id()) + format_id(random_id());  // The port is open to the network for a moment.
+  options.encrypt = encrypt;
   std::optional<Server> server;
   const auto start = [&] {
     server.emplace(ServerOptions{.listen = {HostAndPort{host, 0}.to_string()},
@@ -135,7 +138,7 @@ void try_loopback(DoctorReport& report, const Arguments& arguments, Transport tr
                                  .transport = transport,
                                  .threads = 1,
                                  .max_clients = 2,
-                                 .limits = arguments.limits});
+                                 .limits = arguments.limits, .encrypt = encrypt});
     server->publish("doctor", Region::create(large_transfer / 2));
     server->start();
     return server->addresses().at(0);
@@ -189,6 +192,7 @@ void probe_server(Trial& trial, const Connection& connection, Transport transpor
 
 void examine_loopback(DoctorReport& report, const Arguments& arguments) {
   try_connections(report, arguments, std::nullopt);
+  try_loopback(report, arguments, Transport::tcp, "encrypted tcp", "127.0.0.1", std::nullopt, Encrypt::always);
   try_loopback(report, arguments, Transport::local, "local", "127.0.0.1", std::nullopt);
 }
 

@@ -60,7 +60,9 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.timeout = to_duration(text); }},
     {"token-file", Kind::path, "FILE", "The shared secret, as made by `longarm token`",
      [](Arguments& to, Text text) { to.token_file = to_path(text); }},
-    {"registry", Kind::path, "URL", "Where services are listed: a folder, etcd://HOST:PORT or etcds://HOST:PORT",
+    {"encrypt", Kind::value, "WHEN", "auto (the default: tcp between hosts, with a token), always or never",
+     [](Arguments& to, Text text) { to.encrypt = parse_encrypt(text); }},
+    {"registry", Kind::path, "URL", "Where services are listed: longarm://HOST, a folder, etcd://HOST or etcds://HOST",
      [](Arguments& to, Text text) { to.registry = to_path(text); }},
     {"read-depth", Kind::value, "N", "READs on the wire per connection (default: what the devices give)",
      [](Arguments& to, Text text) { to.read_depth = to_count(text); }},
@@ -96,7 +98,7 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.mapped.emplace_back(trim(text)); }},
     {"threads", Kind::value, "N", "Threads that serve clients (default: one for every two cores, up to 4)",
      [](Arguments& to, Text text) { to.server.threads = to_count(text, 1024); }},
-    {"max-clients", Kind::value, "N", "Clients at one time (default 4096)",
+    {"max-clients", Kind::value, "N", "Clients at one time (default 4096, or 16384 with --host-registry)",
      [](Arguments& to, Text text) { to.server.max_clients = to_count(text); }},
     {"max-payload", Kind::value, "SIZE", "The largest input or output of a call (default 256MiB)",
      [](Arguments& to, Text text) { to.server.max_payload = to_size(text); }},
@@ -104,6 +106,8 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.server.allow_anyone = to_flag(text); }},
     {"name", Kind::value, "SERVICE", "Register as @SERVICE once ready",
      [](Arguments& to, Text text) { to.server.name = trim(text); }},
+    {"host-registry", Kind::flag, "", "Be a registry, which others name as longarm://HOST",
+     [](Arguments& to, Text text) { to.server.host_registry = to_flag(text); }},
     {"metrics", Kind::value, "ADDRESS", "Serve /metrics and /ready over HTTP (default port 9471)",
      [](Arguments& to, Text text) { to.metrics = to_address(text); }},
     {"config", Kind::path, "FILE", "A TOML file of these options; flags override it",
@@ -252,7 +256,8 @@ ClientOptions Arguments::client_options() const {
           .wait_for_server = !no_wait,
           .network = network,
           .all_links = !one_link,
-          .streams = streams};
+          .streams = streams,
+.encrypt = encrypt};
 }
 
 ServerOptions Arguments::server_options() const {
@@ -264,6 +269,7 @@ ServerOptions Arguments::server_options() const {
   options.read_depth = read_depth;
   options.limits = limits;
   options.network = network;
+  options.encrypt = encrypt;
   return options;
 }
 

@@ -53,6 +53,7 @@ struct Arguments : files::SourcesConfig {
   std::string output;  ///< Empty or "-" for standard output.
 
   std::optional<Transport> transport;
+  std::optional<Encrypt> encrypt;
   std::optional<Duration> timeout;
   std::string token_file;
   std::string registry;

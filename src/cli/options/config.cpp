@@ -66,7 +66,7 @@ bool has(const Keys& keys, const std::string& name) { return std::ranges::find(k
 
 const Keys table_keys{"regions", "stores", "tokens", "limits"};
 const Keys region_keys{"file", "writable", "save-every", "size", "map"};
-const Keys token_keys{"files", "read", "write", "call"};
+const Keys token_keys{"files", "read", "write", "call", "register"};
 /// These are refused as a region's name. A stored configuration may have a region that is named like any other option.
 const Keys first_options{"transport",   "timeout",     "token-file",   "registry", "read-depth",
                          "log-level",   "json",        "listen",       "writable", "threads",
@@ -240,6 +240,7 @@ class ConfigFile {
       if (name == "read") token.rights.read = as_patterns(value);
       if (name == "write") token.rights.write = as_patterns(value);
       if (name == "call") token.rights.call = as_patterns(value);
+      if (name == "register") token.rights.register_as = as_patterns(value);
     });
     if (token.files.empty()) fail(Errc::invalid_argument, R"(it has no secret; add files = ["{}.token"])", token_name);
     if (!arguments_.tokens.emplace(token_name, token).second) fail(Errc::invalid_argument, "it is set twice");

@@ -25,7 +25,7 @@ template <class T>
 Json encode(const T& value)
   requires(!Report<T>)
 {
-  if constexpr (std::is_same_v<T, Transport>) {
+  if constexpr (std::is_same_v<T, Transport> || std::is_same_v<T, Encrypt>) {
     return to_string(value);
   } else if constexpr (std::is_same_v<T, Access>) {
     return name_of(value);

@@ -30,11 +30,12 @@ std::string listeners_text(const ServerStatus& status) {
 }
 
 std::string clients_text(const std::vector<ConnectionInfo>& clients) {
-  Table rows{{"CLIENT", "TRANSPORT", "DEVICE", "READ DEPTH", "SERVER READ DEPTH", "QUEUE DEPTH", "CREDITS"}};
+  Table rows{{"CLIENT", "TRANSPORT", "ENCRYPTED", "DEVICE", "READ DEPTH", "SERVER READ DEPTH", "QUEUE DEPTH", "CREDITS"}};
   if (std::ranges::any_of(clients, [](const auto& client) { return !client.token.empty(); }))
     rows[0].emplace_back("TOKEN");
   for (const ConnectionInfo& client : clients) {
-    rows.push_back({client.peer, std::string(to_string(client.transport)), client.device,
+    rows.push_back({client.peer, std::string(to_string(client.transport)),
+ client.encrypted ? "yes" : client.same_host ? "no: this host" : "no", client.device,
                     std::to_string(client.read_depth), std::to_string(client.server_read_depth),
                     std::to_string(client.queue_depth), std::to_string(client.credits), client.token});
   }
@@ -157,15 +158,22 @@ std::string as_text(const std::vector<ServiceInfo>& services) {
   return format_table(rows);
 }
 
+std::string encryption_text(const ServerStatus& status) {
+  if (!status.needs_token) return "none, since there is no token";
+  if (status.encrypt == Encrypt::always) return "always";
+  return status.encrypt == Encrypt::never ? "only for clients that ask for it" : "tcp between hosts; not RDMA";
+}
+
 std::string as_text(const StatusReport& report) {
   const ServerStatus& status = report.server;
   const ServerCounters& total = status.counters;
-  const Table summary{
+  Table summary{
       {"server", format_id(status.id) + (status.name.empty() ? "" : " of @" + status.name)},
       {"version", status.version},
       {"up for", format_duration(status.uptime)},
       {"threads", std::to_string(status.threads)},
       {"token", status.needs_token ? "needed" : "not needed"},
+      {"encryption", encryption_text(status)},
       {"clients", fmt::format("{} of {}; {} accepted, {} dropped", status.clients.size(), status.max_clients,
                               total.connections_accepted, total.clients_dropped)},
       {"refused", fmt::format("{} when full, {} unauthenticated, {} for other reasons", total.refused_full,
@@ -175,6 +183,10 @@ std::string as_text(const StatusReport& report) {
                             format_size(status.call_input.used), format_size(status.call_input.limit))},
       {"buffers", format_size(status.buffer_bytes)},
       {"atomics", std::to_string(total.atomics)}};
+  if (status.hosts_registry) {
+    summary.push_back({"registry", fmt::format("{}, {}", counted(status.registry_entries, "server"),
+                                               counted(status.registry_watchers, "watcher"))});
+  }
   return fmt::format("{}\n{}\n{}\n{}{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
                      stores_text(report.stores) + held_text(status.held) + tokens_text(status) + use_text(status.use),
                      devices_text(status.devices) + gpu_text(status), clients_text(status.clients));
@@ -182,7 +194,9 @@ std::string as_text(const StatusReport& report) {
 
 std::string as_text(const ServeReport& report) {
   const ServerStatus& status = report.status.server;
-  std::string text = status.regions.empty() ? "no regions: only calls are answered\n" : as_text(status.regions);
+  std::string text = status.regions.empty() ? "" : as_text(status.regions);
+  if (status.hosts_registry) text += "hosting a registry: set LONGARM_REGISTRY=longarm://ADDRESS for its users\n";
+  if (text.empty()) text = "no regions: only calls are answered\n";
   for (const StoreStatus& store : report.status.stores) {
     text += fmt::format("store {} holds {}, in up to {}\n", printable(store.name), format_size(store.capacity),
                         counted(store.max_keys, "key"));

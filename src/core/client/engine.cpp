@@ -35,7 +35,7 @@ void Engine::shut_down(const Error& why) {
   scheduler_.refuse_new_work();
   for (Peer& peer : peers_) peer.close(why);
   while (!scheduler_.loose_tasks().empty()) scheduler_.loose_tasks().pop_front().give_up(why);
-  network_.close();
+  if (std::shared_ptr<void> rest = network_.close()) scheduler_.retire_owner(std::move(rest));
   // They are waited for outside the lock, since one may be releasing an owner of the program's.
   if (rail_threads_) scheduler_.retire_owner(std::move(rail_threads_));
 }

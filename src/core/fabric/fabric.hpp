@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <sys/types.h>
+#include <array>
 #include "base/socket_address.hpp"
 #include "base/thread_pool.hpp"
 #include "fabric/queues.hpp"
@@ -20,6 +21,18 @@ inline constexpr std::size_t max_connect_data = 56;
 inline constexpr std::size_t max_accept_data = 196;
 inline constexpr std::size_t max_reject_data = 148;
 
+/// What both ends of an encrypted connection know beforehand.
+struct PresharedKey {
+  using Identity = std::array<std::byte, 32>;
+  using Key = std::array<unsigned char, 32>;
+
+  Identity identity{};  ///< Tells the accepting end which key it is. It travels in clear.
+  Key key{};
+};
+
+/// It runs under a `ForkGuard`.
+using FindKey = std::function<std::optional<PresharedKey::Key>(const PresharedKey::Identity&)>;
+
 struct QueuePairConfig {
   CompletionQueue* completions = nullptr;
   SharedReceiveQueue* shared_receives = nullptr;  ///< Null for a receive queue of its own.
@@ -29,6 +42,7 @@ struct QueuePairConfig {
   std::uint32_t initiator_depth = 0;    ///< READs that this end issues; a power of two.
   std::uint32_t responder_depth = 0;    ///< READs that this end serves; a power of two.
   void* owner = nullptr;
+  const PresharedKey* encrypt_with = nullptr;  ///< Only for connecting, and only on `tcp`.
 };
 
 /// A peer that asks to connect. It has no queue pair yet, and may be handed to another thread.
@@ -41,6 +55,8 @@ class ConnectRequest {
   [[nodiscard]] virtual const SocketAddress& local_address() const = 0;
   /// The user that the peer runs as, if it is on this host and the kernel can tell.
   [[nodiscard]] virtual std::optional<uid_t> peer_user() const { return std::nullopt; }
+  /// Of the key that the connection is encrypted with. Empty if it isn't.
+  [[nodiscard]] virtual ConstBytes key_identity() const { return {}; }
   /// It may be padded with zeros.
   [[nodiscard]] virtual ConstBytes data() const = 0;
 
@@ -97,6 +113,8 @@ class ConnectionManager {
 
   /// The address of this host that its routes start from. Unset, the kernel chooses.
   std::optional<SocketAddress> source;
+  /// For peers that encrypt. Unset, they are turned away.
+  FindKey find_key;
 };
 
 /// The devices of one kind, with protection domains that no other Fabric shares. Thread-safe.

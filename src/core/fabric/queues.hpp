@@ -57,6 +57,7 @@ struct CloseReason {
     refused,      ///< While connecting: a reject, or nobody listening. `peer_data` has what came with it.
     unreachable,  ///< While connecting: no answer, or another fault that is worth a retry.
     foreign,      ///< While connecting: the peer answered in some other protocol.
+    no_tls,  ///< While connecting: the peer didn't complete the TLS handshake, for a reason that it can't be asked.
     left,         ///< The peer disconnected.
     broken,       ///< A transport error, a bad key, or a peer that no longer answers.
   };

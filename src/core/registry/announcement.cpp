@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "registry/entry.hpp"
+#include "registry/hosted/writer.hpp"
 
 namespace longarm::registry {
 
@@ -14,12 +15,17 @@ void Announcement::start(const ServiceInfo& entry) {
   entry_ = {entry.name, entry.server_id, entry.addresses, std::move(entry_.labels)};
   const auto labels = entry_.labels;
   lock.unlock();
-  writer_ = registry_->writer_for(entry);
-  registry_->may_be_down() ? write_or_warn() : write();
+  writer_ = registry_ ? registry_->writer_for(entry) : hosted::make_writer(entry, [this] { return client_options(); });
+  try {
+    write();
+  } catch (const Error& error) {
+    if (error.errc() != Errc::registry || (registry_ && !registry_->may_be_down())) throw;
+    warn(error);
+  }
   lock.lock();
-  ticker_ = std::make_unique<Ticker>("longarm-renew", renewal_interval, [this] {
+  ticker_ = std::make_unique<Ticker>("longarm-renew", writer_->pause(), [this] {
     write_or_warn();
-    return renewal_interval;
+    return writer_->pause();
   });
   if (entry_.labels != labels) ticker_->wake();
 }
@@ -52,6 +58,16 @@ RegistryLease Announcement::lease() const {
   return {lease_.term(), ended_ ? Duration() : std::chrono::floor<Duration>(lease_.left(LeaseClock::now())), ended_};
 }
 
+void Announcement::set_client_options(ClientOptions options) {
+  const std::lock_guard lock(mutex_);
+  client_options_ = std::move(options);
+}
+
+ClientOptions Announcement::client_options() const {
+  const std::lock_guard lock(mutex_);
+  return client_options_;
+}
+
 void Announcement::write() {
   for (Lease::Write kind = Lease::Write::renew; kind == Lease::Write::renew;) {
     std::unique_lock lock(mutex_);
@@ -71,9 +87,13 @@ void Announcement::write_or_warn() {
     write();
     if (std::exchange(failing_, false)) log(LogLevel::info, "service {} is registered again", entry_.name);
   } catch (const std::exception& error) {
-    if (!std::exchange(failing_, true))
-      log(LogLevel::warning, "cannot keep service {} registered, and will keep trying: {}", entry_.name, error.what());
+    warn(error);
   }
+}
+
+void Announcement::warn(const std::exception& error) {
+  if (!std::exchange(failing_, true))
+    log(LogLevel::warning, "cannot keep service {} registered, and will keep trying: {}", entry_.name, error.what());
 }
 
 }  // namespace longarm::registry
@@ -85,5 +105,7 @@ void RegistryEntry::set_label(std::string_view key, std::string_view value) cons
 }
 
 RegistryLease RegistryEntry::lease() const { return announcement_->lease(); }
+
+ClientOptions RegistryEntry::client_options() const { return announcement_->client_options(); }
 
 }  // namespace longarm

@@ -11,6 +11,7 @@ namespace longarm::registry {
 /// Keeps a server's entry in a registry, from `start` until `stop` or its own end. Thread-safe, but for those two.
 class Announcement {
  public:
+  /// With no `registry`, it is the hosted one in the client options.
   explicit Announcement(std::shared_ptr<Registry> registry) : registry_(std::move(registry)) {}
   Announcement(const Announcement&) = delete;
   Announcement& operator=(const Announcement&) = delete;
@@ -22,10 +23,13 @@ class Announcement {
 
   void set_label(std::string_view key, std::string_view value);
   [[nodiscard]] RegistryLease lease() const;
+  void set_client_options(ClientOptions options);
+  [[nodiscard]] ClientOptions client_options() const;
 
  private:
   void write();
   void write_or_warn();
+  void warn(const std::exception& error);
 
   const std::shared_ptr<Registry> registry_;
   std::unique_ptr<EntryWriter> writer_;
@@ -33,6 +37,7 @@ class Announcement {
 
   mutable std::mutex mutex_;  // For the rest.
   ServiceInfo entry_;
+  ClientOptions client_options_;
   Lease lease_;
   bool ended_ = false;
   std::unique_ptr<Ticker> ticker_;

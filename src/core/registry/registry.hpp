@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 #include <vector>
+#include <optional>
+#include "registry/lease.hpp"
 
 namespace longarm::registry {
 
@@ -17,9 +19,25 @@ class EntryWriter {
   virtual void create(const ServiceInfo& entry) = 0;
   /// Brings the entry up to date, and lets it last for another `lease_time`. Returns false if it has gone.
   virtual bool renew(const ServiceInfo& entry) = 0;
+  /// Until the next write.
+  [[nodiscard]] virtual Duration pause() const { return renewal_interval; }
 };
 
-/// Thread-safe. Each method blocks for a few seconds at most, and throws `Errc::registry`.
+/// What a client asks of a registry.
+struct Query {
+  std::string prefix;
+  bool exact = false;  ///< These two are as in `ServiceOptions`.
+  bool certain = false;
+  /// A list that may lack servers will do, unless it is empty.
+  bool any_will_do = false;
+  /// What the client has heard already. A registry that can tell of changes waits until the answer differs.
+  std::optional<std::vector<ServiceInfo>> known{};
+
+  /// Those of `servers` that it asks for.
+  [[nodiscard]] std::vector<ServiceInfo> matching(std::vector<ServiceInfo> servers) const;
+};
+
+/// A directory or etcd. Thread-safe. Each method blocks for a few seconds at most, and throws `Errc::registry`.
 class Registry {
  public:
   virtual ~Registry() = default;
@@ -34,8 +52,10 @@ class Registry {
   [[nodiscard]] virtual bool may_be_down() const = 0;
 };
 
-/// Empty means LONGARM_REGISTRY, or else the user's private directory. It doesn't block.
-/// Throws `invalid_argument` for a location that makes no sense.
+/// `location`, or else LONGARM_REGISTRY.
+std::string effective_location(std::string_view location);
+/// As `effective_location`, or else the user's private directory. Null for a hosted registry, which has the classes in
+/// hosted/. It doesn't block. Throws `invalid_argument` for a location that makes no sense.
 std::shared_ptr<Registry> open(std::string_view location);
 
 /// Throws `invalid_argument`, naming the rule that is broken.

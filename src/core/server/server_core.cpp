@@ -10,6 +10,7 @@
 #include "base/thread_pool.hpp"
 #include "server/rights/status_view.hpp"
 #include "wire/reports.hpp"
+#include "base/socket_address.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -34,9 +35,22 @@ ServerCore::ServerCore(ServerOptions options)
             "file by renaming another over it",
             quote(memory.file_name));
       }) {
-  if (!state_.options.name.empty())
-    announcement_ = make_process_owned<registry::Announcement>(registry::open(state_.options.registry));
+  if (!state_.options.name.empty()) {
+    announcement_ = make_process_owned<registry::Announcement>(is_own_registry() ? nullptr : registry::open(state_.options.registry));
+  }
   add_built_in_methods();
+  if (state_.options.host_registry) host_registry();
+}
+
+bool ServerCore::is_own_registry() const { return state_.options.host_registry && state_.registry.empty(); }
+
+void ServerCore::host_registry() {
+  registry_host_.emplace(state_.id);
+  state_.handlers.set(wire::services_method, {[this](Call call) { registry_host_->answer_services(std::move(call)); }});
+  state_.handlers.set(wire::register_method, {[this](Call call) {
+    const std::shared_ptr<const Tenant> tenant = tenant_of(call);
+    registry_host_->answer_register(std::move(call), [&](std::string_view name) { tenant->check_may_register(name); });
+  }});
 }
 
 void ServerCore::add_built_in_methods() {
@@ -144,14 +158,23 @@ void ServerCore::set_tokens(std::string_view token, const NamedTokens& tokens) {
   const Reclaimer::Scope under_lock;
   const std::lock_guard lock(lifecycle_);
   acceptor_ ? acceptor_->change_policy(policy) : state_.set_policy(policy);
+  if (announcement_) announcement_->set_client_options(client_options());
 }
 
 ClientOptions ServerCore::client_options() const {
   const ServerOptions& own = state_.options;
+  std::string registry = state_.registry;
+  if (const std::vector<std::string> bound = is_own_registry() ? addresses() : std::vector<std::string>(); !bound.empty()) {
+    HostAndPort address = HostAndPort::parse(bound.front());
+    if (const SocketAddress numeric = *address.numeric(); numeric.is_wildcard())
+      address.host = numeric.family() == AF_INET ? "127.0.0.1" : "::1";
+    registry = "longarm://" + address.to_string();
+  }
   return {.token = state_.policy()->own_token(),
           .transport = own.transport,
-          .registry = own.registry,
-          .network = own.network};
+          .registry = registry,
+          .network = own.network,
+          .encrypt = own.encrypt};
 }
 
 void ServerCore::start() {
@@ -161,10 +184,13 @@ void ServerCore::start() {
   if (stopped_ || acceptor_) fail(Errc::invalid_argument, "a server starts only once");
   try {
     set_acceptor(std::make_unique<Acceptor>(state_));
+    if (registry_host_) registry_host_->start();
     acceptor_->open();
+    if (announcement_) announcement_->set_client_options(client_options());
     if (announcement_) announcement_->start({state_.options.name, state_.id, acceptor_->listeners().advertised()});
   } catch (...) {
     set_acceptor(nullptr);
+    if (registry_host_) registry_host_->stop();
     throw;
   }
 }
@@ -182,6 +208,7 @@ void ServerCore::shut_down() {
     set_acceptor(nullptr);
     // Only now: once the entry has gone, others take it that no client can read here.
     if (announcement_) announcement_->stop();
+    if (registry_host_) registry_host_->stop();
   }
   files_.stop();
   reports_.finish();
@@ -243,6 +270,8 @@ ServerStatus ServerCore::status() const {
   const std::shared_ptr<const Policy> policy = state_.policy();
   status.needs_token = policy->needs_token();
   for (const auto& [name, tenant] : policy->tenants()) status.tokens.push_back({name, {}});
+  status.encrypt = *state_.options.encrypt;
+  if (registry_host_) registry_host_->describe(status);
   status.use = state_.catalog.use();
   status.call_input.limit = state_.options.total_quota;
   status.regions = state_.catalog.list();

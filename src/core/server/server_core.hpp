@@ -4,6 +4,7 @@
 #include "registry/registry.hpp"
 #include "server/accept/acceptor.hpp"
 #include "server/file_monitor.hpp"
+#include "registry/hosted/host.hpp"
 
 namespace longarm::detail {
 
@@ -44,6 +45,8 @@ class ServerCore {
 
  private:
   void add_built_in_methods();
+  void host_registry();
+  [[nodiscard]] bool is_own_registry() const;
   /// Throws `access_denied` if its token has just gone.
   [[nodiscard]] std::shared_ptr<const Tenant> tenant_of(const Call& call) const;
   bool cut_off(const Catalog::Revoked& revoked);
@@ -54,6 +57,7 @@ class ServerCore {
 
   const unsigned born_;
   ServerState state_;
+  std::optional<registry::hosted::Host> registry_host_;
   ThreadPool blocking_handlers_;
   std::shared_ptr<ServerCore> kept_for_good_;  // Itself, if its last thread can't be ended.
   ThreadPool reports_{

@@ -29,6 +29,7 @@ struct ServerState {
   }
 
   ServerOptions options;
+  std::string registry;  ///< That of the options, or else of the environment.
   std::uint64_t id;
   std::shared_ptr<Reclaimer> reclaimer = std::make_shared<Reclaimer>();
   Catalog catalog{reclaimer};

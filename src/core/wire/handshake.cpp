@@ -86,6 +86,12 @@ Hello Hello::decode(ConstBytes data) {
   return hello;
 }
 
+fabric::PresharedKey::Identity Hello::key_identity() const {
+  fabric::PresharedKey::Identity identity{};
+  std::ranges::copy(proof, std::ranges::copy(nonce, identity.begin()).out);
+  return identity;
+}
+
 std::string Answer::encode() const {
   return frame(fabric::max_reject_data, [&](Writer& out) {
     out.put(verdict, pack_flags(autonomous, has_rdma), pack_depths(read_depth, server_read_depth), server_id, service,
@@ -128,6 +134,22 @@ Proof Secret::prove(const Hello& hello, std::uint64_t server_id) const {
 
 Proof Secret::prove(const Answer& answer, const Hello& hello) const {
   return sign("server" + hello.encode() + without_proof(answer.encode()));
+}
+
+bool Secret::has_identity(const fabric::PresharedKey::Identity& identity) const {
+  Nonce nonce{};
+  Proof named{};
+  Reader in(identity);
+  get_array(in, nonce);
+  get_array(in, named);
+  return same(named, hint(nonce));
+}
+
+fabric::PresharedKey::Key Secret::tls_key() const {
+  fabric::PresharedKey::Key derived{};
+  if (crypto_kdf_derive_from_key(derived.data(), derived.size(), 1, "larm-tls", key_.data()) != 0)
+    fail(Errc::system, "cannot derive a key from the token");
+  return derived;
 }
 
 bool Secret::same(const Proof& left, const Proof& right) {

@@ -4,8 +4,10 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <longarm/options.hpp>
 
 #include "wire/codec.hpp"
+#include "fabric/fabric.hpp"
 
 namespace longarm::wire {
 
@@ -35,6 +37,8 @@ struct Hello {
   [[nodiscard]] std::string encode() const;
   /// For data of our version. Throws `protocol`.
   static Hello decode(ConstBytes data);
+  /// Of a first request's TLS key: its nonce and its hint.
+  [[nodiscard]] fabric::PresharedKey::Identity key_identity() const;
 };
 
 struct Answer {
@@ -50,6 +54,7 @@ struct Answer {
     wrong_version,  ///< Or a hello that makes no sense.
     no_resources,   ///< The server could not make the queue pair; its log says why.
     other_user,     ///< The server has no token, and the client isn't of its user, whose ID is in `value`.
+    needs_encryption,
   };
 
   Verdict verdict = Verdict::welcome;
@@ -58,7 +63,7 @@ struct Answer {
   std::uint32_t read_depth = 1;
   std::uint32_t server_read_depth = 1;
   std::uint64_t server_id = 0;
-  std::uint64_t service = 0;  ///< `service_hash` of the server's name.
+  std::uint64_t service = 0;  ///< In a welcome, `service_hash` of the server's name.
   std::uint64_t connection_id = 0;
   std::uint64_t value = 0;
   Proof proof{};
@@ -69,6 +74,11 @@ struct Answer {
 };
 
 std::uint64_t service_hash(std::string_view name);
+
+/// Whether an end that has a token insists on TLS, for a connection that doesn't join two RDMA devices.
+inline bool wants_encryption(Encrypt encrypt, bool same_host) {
+  return encrypt == Encrypt::always || (encrypt == Encrypt::automatic && !same_host);
+}
 
 /// Makes and checks proofs. Each covers every field before it, and is good for one side only.
 class Secret {
@@ -84,6 +94,9 @@ class Secret {
   [[nodiscard]] Proof prove(const Hello& hello, std::uint64_t server_id) const;
   /// The server's, good for one hello.
   [[nodiscard]] Proof prove(const Answer& answer, const Hello& hello) const;
+  /// Whether `Hello::key_identity` names this secret.
+  [[nodiscard]] bool has_identity(const fabric::PresharedKey::Identity& identity) const;
+  [[nodiscard]] fabric::PresharedKey::Key tls_key() const;
   /// In constant time.
   static bool same(const Proof& left, const Proof& right);
   bool operator==(const Secret& other) const = default;

@@ -247,9 +247,13 @@ inline constexpr std::string_view discard_method = "longarm.discard";
 /// Its args are a folder ID (`u64`), and its output is as that of `list_method`, with names within the folder.
 inline constexpr std::string_view folder_method = "longarm.folder";
 
+/// A server that hosts a registry has these too. See registry/hosted/protocol.hpp.
+inline constexpr std::string_view register_method = "longarm.register";
+inline constexpr std::string_view services_method = "longarm.services";
+
 /// Whether a method only describes the server. Its calls are left out of the counters.
 inline bool is_report(std::string_view method) {
-  return method == list_method || method == status_method || method == folder_method;
+  return method == list_method || method == status_method || method == folder_method || method == services_method;
 }
 
 }  // namespace longarm::wire

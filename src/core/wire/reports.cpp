@@ -38,6 +38,7 @@ struct ReportReader {
   void get(Transport& transport) {
     transport = in.get<Transport>() == Transport::rdma ? Transport::rdma : Transport::tcp;
   }
+  void get(Encrypt& encrypt) { encrypt = static_cast<Encrypt>(in.get<std::uint32_t>() % 3); }
   /// Each item takes some bytes, so a false count runs out of them.
   template <class Item>
   void get(std::vector<Item>& items) {

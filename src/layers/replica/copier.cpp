@@ -98,7 +98,8 @@ class Copier {
             .threads = 1,
             .max_clients = 32,
             .limits = own.limits,
-            .network = own.network};
+            .network = own.network,
+.encrypt = own.encrypt};
   }
 
   /// Copies the parts from `first` on. Returns the one to start again from, or their count if all are right.

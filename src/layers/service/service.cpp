@@ -17,10 +17,10 @@ struct Service::State {
     const TimePoint asked = Clock::now();
     if (self->name.empty() || (self->asked_at && asked < deadline_after(*self->asked_at, max_age)))
       co_return self->servers;
-    const ServiceOptions options{.timeout = 10s, .certain = self->certain};
+    const ServiceOptions options{.timeout = 10s, .certain = self->certain, .exact = true};
     Servers listed = co_await self->client().async_services(self->name, options);
     if (asked < self->asked_at) co_return self->servers;
-    std::erase_if(listed, [&](const ServiceInfo& server) { return server.name != self->name; });
+    
     std::erase_if(self->connections, [&](const auto& known) {
       return std::ranges::count(listed, known.first, &ServiceInfo::server_id) == 0;
     });
@@ -29,20 +29,23 @@ struct Service::State {
     co_return listed;
   }
 
-  // Changes come in bursts, so it looks often at first.
+  // It lists once more after a change, so that `servers` never gives an older list than this does.
   static Operation<Servers> wait_for_change(std::shared_ptr<State> self, Servers known, Duration timeout) {
     const TimePoint deadline = deadline_after(Clock::now(), timeout);
-    for (Duration pause = 20ms;; pause = std::min(2 * pause, usual_age)) {
-      Result<Servers> listed = co_await list(self, pause / 2).as_result();
-      if (listed || listed.error().origin() == Origin::caller) {
-        if (Servers servers = listed.value(); servers != known) co_return servers;
-      }
-      const Duration left = std::chrono::ceil<Duration>(deadline - Clock::now());
-      if (left <= 0ms) {
-        fail(Errc::timed_out, "the servers of @{} did not change in {}{}{}", printable(self->name),
-             format_duration(timeout), listed ? "" : ": ", listed ? "" : listed.error().what());
-      }
-      co_await self->client().async_sleep(std::min(pause, left));
+    if (self->name.empty()) {
+      if (self->servers != known) co_return self->servers;
+      co_await self->client().async_sleep(timeout);
+      fail(Errc::timed_out, "timed out after {} waiting for a change: an address stands for one server", format_duration(timeout));
+    }
+    for (;;) {
+      const ServiceOptions options{.timeout = std::chrono::ceil<Duration>(deadline - Clock::now()),
+                                   .certain = self->certain,
+                                   .exact = true,
+                                   .other_than = known};
+      co_await self->client().async_services(self->name, options);
+      Result<Servers> listed = co_await list(self, 0ms).as_result();
+      if (!listed && listed.error().origin() != Origin::caller) continue;
+      if (Servers servers = listed.value(); servers != known) co_return servers;
     }
   }
 

@@ -32,6 +32,8 @@ class Host : public std::enable_shared_from_this<Host> {
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host() {
+    const std::lock_guard lock(service_mutex_);
+    stopping_ = true;
     if (service_) service_->client().close();  // So that the ticker doesn't wait for the registry.
   }
 
@@ -49,7 +51,7 @@ class Host : public std::enable_shared_from_this<Host> {
         names_.hits, [self](Call call) { self->count_hits(std::move(call)); }, for_readers);
     server.publish(names_.region, region_);
     if (entry_) entry_->set_label(names_.label, label_.encode());
-    if (service_) ticker_.emplace("longarm-store", 0ms, [this] { return follow_registry(); });
+    if (checks_owner()) ticker_.emplace("longarm-store", 0ms, [this] { return follow_registry(); });
   }
 
   [[nodiscard]] StoreStatus status() const {
@@ -95,10 +97,22 @@ class Host : public std::enable_shared_from_this<Host> {
     check(gethostname(host_name.data(), host_name.size() - 1), "find this host's name");
     label_ = {.immutable = layout_.immutable != 0, .host = quick_hash(std::string_view(host_name.data()))};
     entry_ = server.registry_entry();
-    if (label_.immutable) return;
-    ClientOptions options = server.client_options();
+    service_name_ = "@" + server.options().name;
+  }
+
+  [[nodiscard]] bool checks_owner() const { return entry_ && layout_.immutable == 0; }
+
+  /// A hosted registry takes only the server's present token, so a new token takes a new client.
+  void keep_client_current() {
+    ClientOptions options = entry_->client_options();
+    if (service_ && service_->client().options().token == options.token) return;
+    // With several hosts, a new client could see an older label than the last one did, until that write has ended.
+    if (service_ && options.registry.find(',') != std::string::npos) no_listing_before_ = Clock::now() + 10s;
+    change_ = {};
     options.shared = true;
-    service_.emplace(Client(options), "@" + server.options().name, true);
+    const std::lock_guard lock(service_mutex_);
+    if (stopping_) fail(Errc::closed, "the store is stopping");
+    service_.emplace(Client(options), service_name_, true);
   }
 
   /// One round of keeping up with the registry. Returns the pause before the next.
@@ -110,9 +124,16 @@ class Host : public std::enable_shared_from_this<Host> {
     if (ownership_.note_term(lease.term)) pause_ = shortest_pause;
     lock.unlock();
     publish_label();
-    if (lease.left > 0ms) adopt(members_of(service_->servers(0ms), names_.label));
+    keep_client_current();
+    if (lease.left <= 0ms || Clock::now() < no_listing_before_) return 100ms;
+    if (ownership_.is_settled() && !change_.wait_for(Service::usual_age)) return 0ms;
+    change_ = {};
+    const std::vector<ServiceInfo> servers = service_->servers(0ms);
+    adopt(members_of(servers, names_.label));
     publish_label();
-    return std::exchange(pause_, std::min(pause_ * 2, ownership_.is_settled() ? Service::usual_age : 100ms));
+    if (!ownership_.is_settled()) return std::exchange(pause_, std::min(pause_ * 2, 100ms));
+    change_ = service_->async_wait_for_change(servers, {Duration::max()});
+    return 0ms;
   } catch (const std::exception& error) {
     log(LogLevel::debug, "store {} cannot list its servers: {}", quote(names_.store), error.what());
     return Service::usual_age;
@@ -145,7 +166,7 @@ class Host : public std::enable_shared_from_this<Host> {
 
   /// Under the lock.
   [[nodiscard]] Answer judge(const Key& key) const {
-    if (key.epoch == no_epoch || !service_) return {};
+    if (key.epoch == no_epoch || !checks_owner()) return {};
     const RegistryLease lease = entry_->lease();
     return {ownership_.judge(key.hash, key.epoch, lease),
             static_cast<std::uint32_t>(ownership_.read_lease(lease).count()), ownership_.epoch()};
@@ -257,7 +278,12 @@ class Host : public std::enable_shared_from_this<Host> {
   Ownership ownership_;
 
   std::optional<RegistryEntry> entry_;
-  std::optional<Service> service_;  // Unless the store is immutable, or its server has no name.
+  std::string service_name_;
+  std::mutex service_mutex_;  // For the next two, which only the destructor shares with the ticker.
+  bool stopping_ = false;
+  std::optional<Service> service_;
+  Operation<std::vector<ServiceInfo>> change_;
+  TimePoint no_listing_before_;  // Unless the store is immutable, or its server has no name.
   Label label_;
   Duration pause_ = shortest_pause;
   std::optional<Ticker> ticker_;

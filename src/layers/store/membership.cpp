@@ -19,6 +19,8 @@ constexpr Duration longest_list_wait = 200ms;
 /// A server that fails within this time can be asked again soon, at little cost.
 constexpr Duration quick_failure = 250ms;
 constexpr Duration pause_after_silence = 2s;
+/// A store that isn't used stops watching the registry within this time.
+constexpr Duration longest_watch = 30s;
 
 }  // namespace
 
@@ -29,6 +31,7 @@ Membership::Membership(const Client& client, std::string_view address, const Nam
 
 // On a shared client, other threads may run its coroutines until they have been dropped.
 Membership::~Membership() {
+  watching_ = {};
   listing_ = {};
   unlisted_.clear();
   servers_.clear();
@@ -71,6 +74,7 @@ Operation<void> Membership::open(std::string location) {
 Operation<void> Membership::close() {
   if (std::exchange(closed_, true)) co_return;
   note_change();
+  watching_ = {};
   listing_ = {};
   std::vector<std::shared_ptr<OpenStore>> stores;
   std::vector<Operation<void>> reports;
@@ -90,6 +94,7 @@ Operation<void> Membership::close() {
 
 Operation<void> Membership::keep_up() {
   next_upkeep_ = coarse_now() + upkeep_interval;
+  if (!watching_.done() && coarse_now() < listed_at_ + old_list_age) listed_at_ = coarse_now();
   if (coarse_now() >= listed_at_ + Service::usual_age) start_listing();
   for (const auto& server : servers_) start_opening(*server, false);
   decltype(ready_) ready;
@@ -132,12 +137,22 @@ Operation<void> Membership::list() {
   listed_at_ = listed ? asked : coarse_now();
   has_waited_for_list_ = !listed;
   if (listed) {
-    take_list(listed.value());
+    std::vector<ServiceInfo> servers = listed.value();
+    take_list(servers);
+    if (watching_.done() && !service_.name().empty()) watching_ = watch(std::move(servers));
   } else {
     list_problem_ = listed.error();
     log(LogLevel::debug, "store {} keeps its list of servers: {}", quote(names_.store), list_problem_->what());
   }
   changed_.notify_all();
+}
+
+Operation<void> Membership::watch(std::vector<ServiceInfo> known) {
+  for (const TimePoint end = Clock::now() + longest_watch;;) {
+    const WaitOptions options{std::chrono::ceil<Duration>(end - Clock::now())};
+    known = co_await service_.async_wait_for_change(known, options);
+    take_list(known);
+  }
 }
 
 void Membership::take_list(const std::vector<ServiceInfo>& listed) {

@@ -25,7 +25,7 @@ struct ServerLink {
 };
 
 /// Which servers a store has, which of them answer, and which one to ask for each key. All of that is a guess: the
-/// servers decide what they own. It has no thread and no timer, so operations keep it up to date.
+/// servers decide what they own. It has no thread, so it hears of changes only while the client is run.
 ///
 /// Only coroutines may use it, but for `ready_store`.
 class Membership {
@@ -68,6 +68,7 @@ class Membership {
  private:
   void start_listing();
   Operation<void> list();
+  Operation<void> watch(std::vector<ServiceInfo> known);
   void take_list(const std::vector<ServiceInfo>& listed);
   void start_opening(ServerLink& server, bool insist);
   Operation<void> open_store(ServerLink& server);
@@ -91,6 +92,7 @@ class Membership {
   bool has_waited_for_list_ = false;
   std::optional<Error> list_problem_;  // Why there are no servers.
   Operation<void> listing_;
+  Operation<void> watching_;
 
   std::mutex ready_mutex_;
   std::vector<std::pair<Member, std::shared_ptr<OpenStore>>> ready_;

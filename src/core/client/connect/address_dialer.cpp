@@ -4,6 +4,14 @@
 
 namespace longarm::detail {
 
+namespace {
+
+bool may_try_rdma(const ClientOptions& options, const Attempt::Plan& plan) {
+  return !plan.only_tcp && options.transport != Transport::tcp && options.encrypt != Encrypt::always;
+}
+
+}  // namespace
+
 AddressDialer::AddressDialer(Network& network, std::string target_name, const Attempt::Plan& plan, TimePoint deadline,
                              std::function<void()> on_done)
     : network_(network),
@@ -11,9 +19,8 @@ AddressDialer::AddressDialer(Network& network, std::string target_name, const At
       plan_(plan),
       deadline_(deadline),
       on_done_(std::move(on_done)),
-      may_fall_back_(!plan.only_tcp && (network.options().transport == Transport::automatic ||
-                                        network.options().transport == Transport::local)) {
-  start_attempt(plan.only_tcp || network.options().transport == Transport::tcp ? Transport::tcp : Transport::rdma);
+      may_fall_back_(may_try_rdma(network.options(), plan) && network.options().transport != Transport::rdma) {
+  start_attempt(may_try_rdma(network.options(), plan) ? Transport::rdma : Transport::tcp);
 }
 
 void AddressDialer::start_attempt(Transport transport) {
@@ -40,6 +47,8 @@ void AddressDialer::on_attempt() {
       return start_attempt(Transport::rdma);
     }
     explain_fallback(link);
+  } else if (network_.options().encrypt == Encrypt::always && network_.options().transport != Transport::tcp) {
+    attempt_->link().info.fallback_reason = "encrypt is always";
   }
   std::exchange(on_done_, nullptr)();
 }

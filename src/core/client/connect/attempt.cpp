@@ -20,6 +20,14 @@ Attempt::Attempt(Network& network, const Plan& plan, std::function<void()> on_do
     hello_.proof = network.secret()->hint(hello_.nonce);
   }
   timer_.set(Clock::now() + plan.patience);
+  try {
+    same_host_ = is_this_host(plan.address);
+  } catch (const Error& error) {
+    give_up(error);
+    return;
+  }
+  wants_encryption_ = network.secret() != nullptr && wire::wants_encryption(*network.options().encrypt, same_host_);
+  encrypts_ = wants_encryption_ && plan.transport == Transport::tcp;
   find_route();
 }
 
@@ -46,7 +54,14 @@ void Attempt::connect() {
                                      .most_receives = network_.options().call_depth + 2};
     link_.channel = std::make_unique<queues::Channel>(
         shared_queues, static_cast<ChannelOwner&>(*this), shape,
-        [&](const fabric::QueuePairConfig& config) { return route_->connect(config, hello_.encode()); });
+        [&](fabric::QueuePairConfig config) {
+          fabric::PresharedKey key;
+          if (encrypts_) {
+            key = {hello_.key_identity(), network_.secret()->tls_key()};
+            config.encrypt_with = &key;
+          }
+          return route_->connect(config, hello_.encode());
+        });
   } catch (const Error& error) {
     give_up(error);
   }
@@ -88,7 +103,7 @@ std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
   }
   try {
     const wire::Answer answer = wire::Answer::decode(data);
-    const bool same_service = plan_.service == 0 || answer.service == plan_.service;
+    const bool same_service = plan_.service == 0 || answer.verdict != Verdict::welcome || answer.service == plan_.service;
     if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && same_service)) return answer;
     give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} now belongs to another server", where_));
   } catch (const Error&) {
@@ -103,14 +118,21 @@ bool Attempt::proves_token(const wire::Answer& answer) const {
   return network_.secret() != nullptr && wire::Secret::same(answer.proof, network_.secret()->prove(answer, hello_));
 }
 
+/// Although this end insists on encryption.
+bool Attempt::would_be_plain_tcp(const wire::Answer& answer) const {
+  return wants_encryption_ && !encrypts_ && !(hello_.autonomous && answer.autonomous);
+}
+
 void Attempt::on_established() {
   const std::optional<wire::Answer> answer = read_answer(link_.channel->queue_pair().peer_data());
   if (!answer) return;
-  if (network_.secret() != nullptr && (hello_.stage != wire::Hello::Stage::proving || !proves_token(*answer))) {
+  const bool has_proved = encrypts_ || hello_.stage == wire::Hello::Stage::proving;
+  if (network_.secret() != nullptr && (!has_proved || !proves_token(*answer))) {
     return give_up(Failure::Kind::refused,
                    make_error(Errc::unauthenticated,
                               "the server at {} did not prove that it has the token; check the address", where_));
   }
+  if (would_be_plain_tcp(*answer)) return give_up_on_iwarp();
   if (answer->verdict != Verdict::welcome || answer->read_depth > hello_.read_depth ||
       answer->server_read_depth > hello_.served_depth) {
     return give_up(Failure::Kind::refused,
@@ -126,6 +148,8 @@ void Attempt::on_established() {
   info.server_read_depth = answer->server_read_depth;
   info.max_payload = answer->value;
   info.server_id = answer->server_id;
+  info.encrypted = encrypts_;
+  info.same_host = same_host_;
   succeeded_ = true;
   timer_.set(TimePoint());
 }
@@ -140,18 +164,40 @@ void Attempt::on_closed() {
   route_.reset();
   if (failure_) return;
   if (close_reason.cause != Cause::foreign && data.find_first_not_of('\0') == std::string::npos) {
-    return give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} by {}: {}", where_,
-                                                     to_string(plan_.transport), close_reason.detail));
+    const Error absence = make_error(Errc::unreachable, "{} by {}: {}", where_, to_string(plan_.transport), close_reason.detail);
+    if (close_reason.cause != Cause::no_tls) return give_up(Failure::Kind::absent, absence);
+    tls_failure_ = absence;
+    encrypts_ = false;
+    return find_route();
   }
-  const std::optional<wire::Answer> answer = read_answer(data);
-  if (!answer) return;
-  if (answer->verdict != Verdict::challenge || !proves_token(*answer) || challenges_left_-- == 0) {
-    return give_up(Failure::Kind::refused, explain_refusal(*answer));
+  if (const std::optional<wire::Answer> answer = read_answer(data)) follow_refusal(*answer);
+}
+
+void Attempt::follow_refusal(const wire::Answer& answer) {
+  const bool goes_on = answer.verdict == Verdict::challenge || answer.verdict == Verdict::needs_encryption;
+  if (!goes_on || encrypts_ || !proves_token(answer) || challenges_left_-- == 0)
+    return give_up(Failure::Kind::refused, explain_refusal(answer));
+  if (answer.verdict == Verdict::needs_encryption || would_be_plain_tcp(answer)) {
+    if (hello_.autonomous || answer.autonomous) return give_up_on_iwarp();
+    if (tls_failure_) return give_up(Failure::Kind::absent, *tls_failure_);
+    encrypts_ = wants_encryption_ = true;
+    hello_.stage = wire::Hello::Stage::first;
+    hello_.proof = network_.secret()->hint(hello_.nonce);
+  } else {
+    link_.answer = answer;
+    hello_.stage = wire::Hello::Stage::proving;
+    hello_.challenge = answer.value;
   }
-  link_.answer = *answer;
-  hello_.stage = wire::Hello::Stage::proving;
-  hello_.challenge = answer->value;
   find_route();
+}
+
+/// One end is an iWARP device and the other is `tcp`.
+void Attempt::give_up_on_iwarp() {
+  give_up(hello_.autonomous ? Failure::Kind::local : Failure::Kind::refused,
+          make_error(Errc::not_supported,
+                     "the connection to {} must be encrypted, which the {}'s iWARP device can't do; use transport tcp "
+                     "there, or set encrypt to never at both ends",
+                     where_, hello_.autonomous ? "client" : "server"));
 }
 
 Error Attempt::explain_refusal(const wire::Answer& answer) const {

@@ -53,11 +53,14 @@ class Attempt final : queues::ChannelOwner {
   void on_established() override;
   void on_closed() override;
 
+  void follow_refusal(const wire::Answer& answer);
+  void give_up_on_iwarp();
   void find_route();
   void connect();
   void choose_depths(const memory::Domain& domain);
   std::optional<wire::Answer> read_answer(ConstBytes data);
   [[nodiscard]] bool proves_token(const wire::Answer& answer) const;
+  [[nodiscard]] bool would_be_plain_tcp(const wire::Answer& answer) const;
   [[nodiscard]] Error explain_refusal(const wire::Answer& answer) const;
   void give_up(Failure::Kind kind, const Error& error);
   void give_up(const Error& error);
@@ -68,6 +71,11 @@ class Attempt final : queues::ChannelOwner {
   std::string where_;
   std::function<void()> on_done_;
   wire::Hello hello_;
+  bool same_host_ = false;
+  bool wants_encryption_ = false;
+  bool encrypts_ = false;  // The present request does.
+  /// Set while it asks a server in clear why TLS has failed. That request can't lead to a connection.
+  std::optional<Error> tls_failure_;
   int challenges_left_ = 2;
   bool succeeded_ = false;
   bool has_forgiven_absence_ = false;

@@ -5,11 +5,10 @@
 
 namespace longarm::detail {
 
-/// Pauses between tries: jittered, doubling, and short enough that what becomes ready is seen within 250 ms.
+/// Pauses between tries: jittered, doubling, and by default short enough that what becomes ready is seen within 250 ms.
 class Backoff {
  public:
-  TimePoint next() {
-    constexpr std::chrono::microseconds longest = 170ms;
+  TimePoint next(std::chrono::microseconds longest = 170ms) {
     pause_ = std::min(pause_ * 2, longest);
     return Clock::now() + pause_ - std::chrono::microseconds(random_id() % (pause_.count() / 3));
   }

@@ -25,7 +25,8 @@ Dialer::Dialer(Network& network, const ConnectTarget& target, const Plan& plan, 
                     latest.trying_rdma() && Clock::now() < until ? head_start_.set(Clock::now() + tcp_head_start)
                                                                  : start_next();
                   }),
-      notice_(network.loop(), [this] { log(LogLevel::info, "waiting for {}: {}", target_.name(), last_seen()); }) {
+      notice_(network.loop(), [this] { log(LogLevel::info, "waiting for {}: {}", target_.name(), last_seen()); }),
+  listing_(network, [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); }) {
   notice_.set(Clock::now() + 1s);
   start_round();
 }
@@ -40,11 +41,34 @@ std::string Dialer::last_seen() const {
 
 void Dialer::start_round() {
   if (auto candidate = target_.at_hand()) return try_candidates(std::vector{std::move(*candidate)});
+  if (!target_.needs_registry()) return locate({});
+  registry::Query query{.prefix = target_.service(), .exact = true, .any_will_do = true};
+  if (found_none_) query.known.emplace();
   try {
-    const auto registry = target_.needs_registry() ? network_.registry() : nullptr;
+    listing_.start(query);
+  } catch (const Error& error) {
+    try_candidates(error);
+  }
+}
+
+void Dialer::on_listing(Result<std::vector<ServiceInfo>> listing) {
+  found_none_ = false;
+  if (!listing) {
+    const Errc code = listing.error().errc();
+    return code == Errc::unauthenticated || code == Errc::not_supported ? finish(listing.error()) : try_candidates(listing.error());
+  }
+  std::vector<ServiceInfo> listed = listing.value();
+  if (!listed.empty()) return locate(std::move(listed));
+  found_none_ = true;
+  try_candidates(make_error(Errc::unreachable, "no server is registered as {} in {}", quote(target_.service()),
+                            network_.registry_location()));
+}
+
+void Dialer::locate(std::vector<ServiceInfo> listed) {
+  try {
     look_up_.start(
         network_.context().helpers(), network_.loop(),
-        [target = target_, registry] { return target.locate(registry.get()); },
+        [target = target_, servers = std::move(listed)] { return target.locate(servers); },
         [this](Result<std::vector<Candidate>> found) { try_candidates(std::move(found)); });
   } catch (const Error& error) {
     try_candidates(error);

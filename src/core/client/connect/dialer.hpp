@@ -6,6 +6,7 @@
 #include "client/connect/backoff.hpp"
 #include "client/connect/target.hpp"
 #include "client/task/background_job.hpp"
+#include "client/connect/registry_lookup.hpp"
 
 namespace longarm::detail {
 
@@ -46,6 +47,8 @@ class Dialer {
   };
 
   void start_round();
+  void on_listing(Result<std::vector<ServiceInfo>> listing);
+  void locate(std::vector<ServiceInfo> listed);
   void try_candidates(Result<std::vector<Candidate>> found);
   void start_next();
   void on_address(std::list<Running>::iterator ended);
@@ -66,6 +69,8 @@ class Dialer {
   loop::Timer pause_;
   loop::Timer head_start_;
   loop::Timer notice_;
+  bool found_none_ = false;  // In the latest listing.
+  RegistryLookup listing_;
   BackgroundJob<std::vector<Candidate>> look_up_;
   std::list<Running> running_;
 };

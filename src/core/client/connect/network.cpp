@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "client/rails/link_plan.hpp"
+#include "registry/hosted/protocol.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -23,6 +24,8 @@ ClientOptions checked(ClientOptions options) {
   queues::check_network_options(options.network);
   options.transport = effective_transport(options.transport);
   options.token = effective_token(options.token);
+  options.encrypt = effective_encrypt(options.encrypt);
+  check_encrypt(*options.encrypt, *options.transport, !options.token.empty());
   return options;
 }
 
@@ -34,8 +37,22 @@ Network::Network(loop::EventLoop& loop, std::shared_ptr<ContextCore> context, Cl
 }
 
 const std::shared_ptr<registry::Registry>& Network::registry() {
-  if (!registry_) registry_ = registry::open(options_.registry);
+  if (registry_ || !registry_hosts_.empty()) return registry_;
+  registry_ = registry::open(options_.registry);
+  registry_hosts_ = registry::hosted::hosts_in(registry::effective_location(options_.registry));
   return registry_;
+}
+
+registry::hosted::Reader& Network::hosted_registry() {
+  if (!hosted_registry_watch_) {
+    hosted_registry_ = std::make_shared<registry::hosted::Reader>(registry_hosts_, options_);
+    hosted_registry_watch_.emplace(loop_, hosted_registry_->client().fd(), [this] { hosted_registry_->client().poll(); });
+  }
+  return *hosted_registry_;
+}
+
+std::string Network::registry_location() {
+  return printable(registry() ? registry_->location() : fmt::format("longarm://{}", fmt::join(registry_hosts_, ",")));
 }
 
 fabric::ConnectionManager& Network::manager(Transport transport) {
@@ -70,9 +87,11 @@ void Network::on_device(const fabric::Device& device, fabric::DeviceEvent event)
   }
 }
 
-void Network::close() {
+std::shared_ptr<void> Network::close() {
   devices_.clear();
   managers_.clear();
+  hosted_registry_watch_.reset();
+  return std::move(hosted_registry_);
 }
 
 }  // namespace longarm::detail

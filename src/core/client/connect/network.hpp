@@ -7,6 +7,7 @@
 #include "queues/manager_watch.hpp"
 #include "registry/registry.hpp"
 #include "wire/handshake.hpp"
+#include "registry/hosted/reader.hpp"
 
 namespace longarm::detail {
 
@@ -24,12 +25,17 @@ class Network {
   [[nodiscard]] loop::EventLoop& loop() const { return loop_; }
 
   // Each is made on first use.
+  /// Null if the registry is a hosted one.
   const std::shared_ptr<registry::Registry>& registry();
+  registry::hosted::Reader& hosted_registry();
   fabric::ConnectionManager& manager(Transport transport);
   DeviceQueues& queues(Transport transport, const std::shared_ptr<fabric::Device>& device);
 
-  /// Once no connection is left.
-  void close();
+  /// For messages.
+  [[nodiscard]] std::string registry_location();
+
+  /// Once no connection or look-up is left. Drop the result outside the client's lock.
+  [[nodiscard]] std::shared_ptr<void> close();
 
   /// As that of `fabric::ConnectionManager`. It is set before the first connection.
   std::optional<SocketAddress> source;
@@ -42,6 +48,9 @@ class Network {
   ClientOptions options_;
   std::unique_ptr<wire::Secret> secret_;
   std::shared_ptr<registry::Registry> registry_;
+  std::vector<std::string> registry_hosts_;
+  std::shared_ptr<registry::hosted::Reader> hosted_registry_;
+  std::optional<loop::Watch> hosted_registry_watch_;  // Runs its client.
   std::map<Transport, queues::ManagerWatch> managers_;
   std::vector<std::unique_ptr<DeviceQueues>> devices_;
 };

@@ -58,7 +58,7 @@ ConnectionInfo Peer::info() const {
 
 void Peer::ask_for_rings() {
   calls_until_rings_ = 0;
-  if (!channel_ || info_.shared_memory || !domain()->capabilities().takes_rings ||
+  if (!channel_ || info_.shared_memory || info_.encrypted || !domain()->capabilities().takes_rings ||
       network_.options().transport == Transport::tcp) {
     return;
   }

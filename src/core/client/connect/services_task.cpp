@@ -3,42 +3,41 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "wire/messages.hpp"
 
 namespace longarm::detail {
 
 ServicesTask::ServicesTask(Scheduler& scheduler, Network& network, std::string_view prefix,
                            const ServiceOptions& options)
     : Task(scheduler),
-      helpers_(network.context().helpers()),
-      registry_(network.registry()),
-      prefix_(prefix),
-      wanted_(options.wait_for),
-      certain_(options.certain),
+      options_(options),
+      location_(network.registry_location()),
+      query_{.prefix = std::string(prefix), .exact = options.exact, .certain = options.certain},
       timeout_(options.timeout.value_or(network.options().timeout)),
       deadline_(scheduler.loop(),
                 [this] {
                   fail(make_error(Errc::timed_out, "timed out after {} waiting for {}: {}", format_duration(timeout_),
                                   goal(), last_seen_));
                 }),
-      pause_(scheduler.loop(), [this] { look(); }) {
-  deadline_.set(deadline_after(started_, timeout_));
+      pause_(scheduler.loop(), [this] { look(); }),
+      notice_(scheduler.loop(), [this] { log(LogLevel::info, "waiting for {}: {}", goal(), last_seen_); }),
+      lookup_(network, [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); }) {
+  deadline_.set(deadline_after(Clock::now(), timeout_));
+  if (options.wait_for > 0) notice_.set(Clock::now() + 1s);
   scheduler.loose_tasks().push_back(*this);
 }
 
 std::string ServicesTask::goal() const {
-  const std::string servers =
-      wanted_ == 0 ? "the servers" : fmt::format("{} server{}", wanted_, wanted_ == 1 ? "" : "s");
-  return fmt::format("{}{} in {}", servers, prefix_.empty() ? "" : " named " + quote(prefix_ + "*"),
-                     printable(registry_->location()));
+  const std::size_t count = options_.wait_for;
+  const std::string servers = count > 0             ? fmt::format("{} server{}", count, count == 1 ? "" : "s")
+                              : options_.other_than ? "a change in the servers"
+                                                    : "the servers";
+  return fmt::format("{}{} in {}", servers,
+                     query_.prefix.empty() ? "" : " named " + quote(query_.prefix + (query_.exact ? "" : "*")), location_);
 }
 
 void ServicesTask::look() {
   try {
-    job_.start(
-        helpers_, scheduler().loop(),
-        [registry = registry_, prefix = prefix_, certain = certain_] { return registry->list(prefix, certain); },
-        [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); });
+    lookup_.start(query_);
   } catch (const Error& why) {
     fail(why);
   }
@@ -46,25 +45,24 @@ void ServicesTask::look() {
 
 void ServicesTask::on_listing(Result<std::vector<ServiceInfo>> listing) {
   if (listing) {
-    found_ = listing.value();
-    if (!prefix_.starts_with(wire::reserved_prefix)) {
-      std::erase_if(found_, [](const ServiceInfo& entry) { return entry.name.starts_with(wire::reserved_prefix); });
-    }
-    if (found_.size() >= wanted_) return end();
-    last_seen_ = fmt::format("found {}", found_.size());
+    query_.known = listing.value();
+    if (query_.known->size() >= options_.wait_for && query_.known != options_.other_than) return end();
+    last_seen_ = fmt::format("found {}", query_.known->size());
+    if (lookup_.waits_for_changes()) return look();
   } else {
-    if (wanted_ == 0) return fail(listing.error());
+    const bool waits = options_.wait_for > 0 || options_.other_than;
+    if (!waits || listing.error().origin() == Origin::caller) return fail(listing.error());
+    query_.known.reset();
     last_seen_ = listing.error().what();
   }
-  if (Clock::now() - started_ >= 1s && !std::exchange(said_so_, true))
-    log(LogLevel::info, "waiting for {}: {}", goal(), last_seen_);
-  pause_.set(backoff_.next());
+  pause_.set(options_.other_than ? backoff_.next(500ms) : backoff_.next());
 }
 
 void ServicesTask::on_end() {
   deadline_.cancel();
   pause_.cancel();
-  job_.cancel();
+  notice_.cancel();
+  lookup_.cancel();
 }
 
 }  // namespace longarm::detail

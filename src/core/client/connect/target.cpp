@@ -37,13 +37,12 @@ std::optional<Candidate> ConnectTarget::at_hand() const {
   return Candidate{entry_.server_id, {*address}};
 }
 
-std::vector<Candidate> ConnectTarget::locate(registry::Registry* registry) const {
+std::vector<Candidate> ConnectTarget::locate(const std::vector<ServiceInfo>& listed) const {
   if (!host_.host.empty()) return {{.addresses = host_.resolve()}};
 
   std::vector<Candidate> candidates;
   std::optional<Error> unusable;
-  for (const ServiceInfo& entry : needs_registry() ? registry->list(service(), false) : std::vector{entry_}) {
-    if (entry.name != service()) continue;
+  for (const ServiceInfo& entry : needs_registry() ? listed : std::vector{entry_}) {
     Candidate candidate{.server_id = entry.server_id, .addresses{}};
     for (const std::string& text : entry.addresses) {
       try {
@@ -57,9 +56,8 @@ std::vector<Candidate> ConnectTarget::locate(registry::Registry* registry) const
     candidates.push_back(std::move(candidate));
     std::swap(candidates.back(), candidates[random_id() % candidates.size()]);
   }
-  if (!candidates.empty()) return candidates;
-  if (unusable) throw Error(*unusable);
-  fail(Errc::unreachable, "no server is registered as {} in {}", quote(service()), printable(registry->location()));
+  if (candidates.empty()) throw Error(unusable.value());
+  return candidates;
 }
 
 }  // namespace longarm::detail

@@ -31,8 +31,9 @@ class ConnectTarget {
 
   /// The one candidate, if finding it takes no look-up.
   [[nodiscard]] std::optional<Candidate> at_hand() const;
-  /// Blocks on DNS and the registry. Never empty: it throws why there is none.
-  [[nodiscard]] std::vector<Candidate> locate(registry::Registry* registry) const;
+  /// Blocks on DNS. `listed` is the service's servers, at least one, if it `needs_registry`. The result is never empty:
+  /// it throws why there is none.
+  [[nodiscard]] std::vector<Candidate> locate(const std::vector<ServiceInfo>& listed) const;
 
   /// Unless it is empty, rdma is not tried.
   std::string why_only_tcp;

@@ -30,6 +30,7 @@ void Connection::start(std::uint32_t read_depth, bool peer_autonomous) {
   guarded([&] {
     sender_.set_limits(std::max(1U, std::min(read_depth, peer_read_depth_)),
                        peer_autonomous ? payload_within(socket_.segment_size()) : max_frame_payload);
+    if (socket_.tls() != nullptr) sender_.copy_files();
     // The passive side may send nothing until it has had a frame.
     if (active_) sender_.enqueue_empty_write();
     // Soft-iWARP overlooks bytes that come just after its Reply, until more come.
@@ -79,14 +80,41 @@ void Connection::set_polled_directly(bool directly) noexcept {
   guarded([&] { polled_directly_ = directly; });
 }
 
+void Connection::note_receive_error(ssize_t result) {
+  if (result != -EAGAIN) close_for_errno(result == 0 ? ECONNRESET : static_cast<int>(-result));
+}
+
+std::size_t Connection::receive_encrypted(Tls& tls) {
+  std::size_t total = 0;
+  ssize_t result = Tls::fill_size;
+  while (result == Tls::fill_size && total < poller_.outgoing().limit) {
+    result = tls.fill();
+    heard_ = heard_ || result > 0;
+    for (bool has_more = result > 0; has_more;) {
+      const Bytes landing = receiver_.landing();
+      const Bytes scratch = receiver_.in_bulk() ? Bytes(poller_.scratch().first(bulk_lookahead)) : poller_.scratch();
+      const ssize_t count = tls.decrypt(landing, scratch);
+      if (count < 0) result = count;
+      if (count <= 0) break;
+      take_in(count, landing, scratch);
+      total += count;
+      has_more = count == std::ssize(landing) + std::ssize(scratch);
+    }
+  }
+  stream_.keys.gpu().finish();
+  if (result <= 0) note_receive_error(result);
+  return total;
+}
+
 std::size_t Connection::receive() {
+  if (Tls* const tls = socket_.tls()) return receive_encrypted(*tls);
   std::size_t total = 0;
   while (total < poller_.outgoing().limit) {
     const Bytes landing = receiver_.landing();
     const Bytes scratch = receiver_.in_bulk() ? Bytes(poller_.scratch().first(bulk_lookahead)) : poller_.scratch();
     const ssize_t result = socket_.receive(landing, scratch);
     if (result <= 0) {
-      if (result != -EAGAIN) close_for_errno(result == 0 ? ECONNRESET : static_cast<int>(-result));
+      note_receive_error(result);
       break;
     }
     const std::size_t count = rings_ ? without_doorbells(result) : result;
@@ -111,8 +139,11 @@ std::size_t Connection::transmit() {
   if (!wants_to_send()) return 0;
   if (uses_rings()) return transmit_by_ring();
   SendBatch& outgoing = poller_.outgoing();
-  sender_.prepare(outgoing, outgoing.limit);
-  const ssize_t result = outgoing.size() == 0 ? 0 : socket_.send(outgoing.parts(), outgoing.is_cut_short());
+  ssize_t result = socket_.unsent() == 0 ? 0 : socket_.tls()->flush();
+  if (result == 0) {
+    sender_.prepare(outgoing, outgoing.limit);
+    if (outgoing.size() != 0) result = socket_.send(outgoing.parts(), outgoing.is_cut_short());
+  }
   if (result >= 0) {
     socket_bytes_sent_ += result;
     sender_.advance(outgoing, static_cast<std::size_t>(result));

@@ -80,11 +80,13 @@ class Connection final : public QueuePair {
   void change_watch(std::uint32_t events);
 
   std::size_t receive();
+  std::size_t receive_encrypted(Tls& tls);
+  void note_receive_error(ssize_t result);
   void take_in(std::size_t count, Bytes landing, Bytes scratch);
   std::size_t transmit();
   [[nodiscard]] bool waits_for_socket() const { return wants_to_send() && !uses_rings(); }
   [[nodiscard]] bool wants_to_send() const {
-    return sender_.has_output() && !peer_gone_ && (active_ || receiver_.has_seen_frame());
+    return (sender_.has_output() || socket_.unsent() != 0) && !peer_gone_ && (active_ || receiver_.has_seen_frame());
   }
   void note_traffic();
   void check_on_peer(TimePoint now);

@@ -16,6 +16,9 @@ constexpr int accepts_per_service = 32;
 /// A pending connection is kept for at least this long, so that in a burst of real clients none displaces another.
 constexpr std::chrono::milliseconds pending_grace(50);
 
+/// One that has named a key needs another round trip, and some work at the client.
+constexpr std::chrono::seconds keyed_grace(2);
+
 void check_private_data(ConstBytes data, std::size_t limit) {
   if (data.size() > limit) fail(Errc::too_large, "{} bytes of private data are more than {}", data.size(), limit);
 }
@@ -36,6 +39,9 @@ class SoftRequest final : public ConnectRequest {
   [[nodiscard]] std::optional<uid_t> peer_user() const override { return owner_of_socket(peer_, local_address()); }
   [[nodiscard]] const SocketAddress& local_address() const override { return local_; }
   [[nodiscard]] ConstBytes data() const override { return request_.data; }
+  [[nodiscard]] ConstBytes key_identity() const override {
+    return socket_.tls() != nullptr ? socket_.tls()->identity() : ConstBytes();
+  }
 
   std::unique_ptr<QueuePair> accept(const QueuePairConfig& config, ConstBytes data) override {
     check_private_data(data, max_accept_data);
@@ -201,12 +207,18 @@ void SoftConnectionManager::accept_from(SoftListener& listener, TimePoint now) {
   }
 }
 
-/// Drops the oldest pending connection, if its grace has passed.
+/// Drops the oldest pending connection whose grace has passed.
 bool SoftConnectionManager::make_room(TimePoint now) {
-  if (pending_.empty() || now < pending_.front().since + pending_grace) return false;
-  read_request(pending_.front());
-  drop(pending_.begin());
-  return true;
+  const auto is_overdue = [now](const Pending& pending) {
+    const Tls* const tls = pending.socket.tls();
+    return now >= pending.since + (tls != nullptr && !tls->identity().empty() ? keyed_grace : pending_grace);
+  };
+  for (auto pending = pending_.begin(); pending != pending_.end(); ++pending) {
+    if (!is_overdue(*pending) || (!read_request(*pending) && !is_overdue(*pending))) continue;
+    drop(pending);
+    return true;
+  }
+  return false;
 }
 
 void SoftConnectionManager::pause_accepting(TimePoint until) {
@@ -216,6 +228,17 @@ void SoftConnectionManager::pause_accepting(TimePoint until) {
 
 /// Reads what a pending connection has sent. Returns true if there is nothing more to wait for.
 bool SoftConnectionManager::read_request(Pending& pending) {
+  if (!pending.has_spoken) {
+    std::byte first{};
+    if (const ssize_t count = pending.socket.peek(first); count <= 0) return count != -EAGAIN;
+    pending.has_spoken = true;
+    try {
+      if (first == Tls::first_byte) pending.socket.start_tls(find_key);
+    } catch (const Error& error) {
+      log(LogLevel::warning, "dropped a connection from {}: {}", pending.address.to_string(), error.what());
+      return true;
+    }
+  }
   int error = 0;
   const auto state = pending.socket.receive_mpa_frame(pending.parser, error);
   if (state == MpaParser::State::incomplete) return error != EAGAIN;

@@ -35,6 +35,7 @@ class SoftConnectionManager final : public ConnectionManager {
     TimePoint since;
     MpaParser parser{MpaFrame::Kind::request};
     bool watched = false;
+    bool has_spoken = false;
   };
   using PendingList = std::list<Pending>;
 

@@ -14,7 +14,7 @@ constexpr std::size_t ring_lookahead = 4096;
 }  // namespace
 
 void Connection::add_rings(Mapping memory) noexcept {
-  if (state_ != State::running || rings_) return;
+  if (state_ != State::running || rings_ || socket_.tls() != nullptr) return;
   poller_.stop_polling_directly();
   guarded([&] {
     rings_ = std::make_unique<Rings>(std::move(memory), active_);

@@ -38,7 +38,7 @@ Connection::~Connection() {
 void Connection::connect(const SocketAddress& address, const std::optional<SocketAddress>& source,
                          const NetworkOptions& network, const QueuePairConfig& config, ConstBytes data) {
   active_ = true;
-  dialer_ = std::make_unique<Dialer>(address, source, network.traffic_class,
+  dialer_ = std::make_unique<Dialer>(address, source, network.traffic_class, config.encrypt_with,
                                      MpaFrame{.crc = network.crc,
                                               .reads_served = config.responder_depth,
                                               .reads_issued = config.initiator_depth,
@@ -127,6 +127,7 @@ void Connection::close_for_exception() noexcept {
 
 void Connection::close_for_errno(int error) {
   if (error == ECONNRESET || error == EPIPE) return close(CloseReason::Cause::left, "the peer closed the connection");
+  if (error == EBADMSG) return close(CloseReason::Cause::broken, "its encrypted bytes were changed on the way");
   close(CloseReason::Cause::broken,
         error == ETIMEDOUT ? "the peer no longer answers" : lower_case(describe_errno(error)));
 }

@@ -9,12 +9,17 @@ Dialer::Step Dialer::dial(Socket& socket, CloseReason& outcome) {
   if (request_.revision == 2) outcome = {CloseReason::Cause::unreachable, "no answer to the TCP connection request"};
   unsent_ = encode(request_);
   if (const int error = socket.connect(address_, traffic_class_, source_); error != 0) return give_up(error, outcome);
+  if (key_) socket.start_tls(*key_);
   return advance(socket, outcome);  // On loopback it is connected already.
 }
 
 Dialer::Step Dialer::advance(const Socket& socket, CloseReason& outcome) {
   if (unsent_.empty()) return read_reply(socket, outcome);
   const ssize_t count = socket.send(unsent_);
+  if (count == -EAGAIN && key_ && socket.unsent() == 0) {
+    outcome.detail = "TCP connected, but no TLS reply: is it a Longarm server?";
+    return Step::await_readable;
+  }
   if (count == -EAGAIN) return Step::await_writable;
   if (count < 0) return give_up(static_cast<int>(-count), outcome);
   unsent_.erase(unsent_.begin(), unsent_.begin() + count);
@@ -41,6 +46,10 @@ Dialer::Step Dialer::read_reply(const Socket& socket, CloseReason& outcome) {
 Dialer::Step Dialer::give_up(int error, CloseReason& outcome) {
   if (error == ECONNREFUSED) {
     outcome = {CloseReason::Cause::refused, "connection refused: nothing listens there"};
+    return Step::failed;
+  }
+  if (key_ && (error == EPROTO || error == EBADMSG || error == ECONNRESET || error == EPIPE)) {
+    outcome = {CloseReason::Cause::no_tls, "TCP connected, but the TLS handshake failed"};
     return Step::failed;
   }
   if (error != ECONNRESET && error != EPIPE) {

@@ -17,8 +17,8 @@ class Dialer {
   };
 
   Dialer(const SocketAddress& address, const std::optional<SocketAddress>& source,
-         std::optional<unsigned> traffic_class, MpaFrame request)
-      : address_(address), source_(source), traffic_class_(traffic_class), request_(std::move(request)) {}
+         std::optional<unsigned> traffic_class, const PresharedKey* key, MpaFrame request)
+      : address_(address), source_(source), traffic_class_(traffic_class), key_(key != nullptr ? std::optional(*key) : std::nullopt), request_(std::move(request)) {}
 
   /// Until the handshake ends, both keep `outcome` as it would be if the caller gave up now.
   Step dial(Socket& socket, CloseReason& outcome);
@@ -34,6 +34,7 @@ class Dialer {
   SocketAddress address_;
   std::optional<SocketAddress> source_;
   std::optional<unsigned> traffic_class_;
+  std::optional<PresharedKey> key_;
   MpaFrame request_;
   std::vector<std::byte> unsent_;
   MpaParser parser_{MpaFrame::Kind::reply};

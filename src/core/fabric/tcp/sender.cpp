@@ -75,7 +75,7 @@ std::byte* SendBatch::Writer::add_gpu_frame(GpuStaging& staging, ConstBytes payl
 
 std::byte* SendBatch::Writer::add_file_frame(const MappedFile& file, ConstBytes payload, bool last) {
   const auto length = static_cast<std::uint32_t>(payload.size());
-  if (!last && length >= pack_below && !crc_ && !outgoing_.for_ring_) {
+  if (!last && length >= pack_below && !crc_ && !outgoing_.copies_files_) {
     if (std::exchange(outgoing_.referred_file_, &file) == nullptr) outgoing_.first_file_part_ = outgoing_.parts_.size();
     return add_frame(tagged_header_size, payload.data(), length);
   }
@@ -223,7 +223,7 @@ inline void Sender::frame_work(SendBatch::Writer& writer, SendCursor& at) const 
 
 void Sender::prepare(SendBatch& outgoing, std::uint32_t limit) {
   outgoing.clear();
-  outgoing.for_ring_ = by_ring_;
+  outgoing.copies_files_ = copies_files_;
   if (!rest_.empty())
     return outgoing.refer(outgoing.packed_end_, rest_.data(), static_cast<std::uint32_t>(rest_.size()));
 

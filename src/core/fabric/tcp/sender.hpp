@@ -87,7 +87,7 @@ class SendBatch {
   std::byte* packed_end_ = packed_.get();
   std::uint32_t referred_ = 0;
   std::uint32_t gpu_frames_ = 0;
-  bool for_ring_ = false;  ///< This process copies the parts, so none may refer to a file.
+  bool copies_files_ = false;  ///< This process copies the parts, so none may refer to a file.
   /// A file's READ must not complete unless the file is unchanged after all its bytes were taken. So its last frame is
   /// always copied, and checked before it is sent, and never shares a send batch with frames that refer to the file.
   const MappedFile* copied_file_ = nullptr;    ///< A last frame was copied from it, and is not yet checked.
@@ -110,8 +110,10 @@ class Sender {
 
   void use_ring(std::uint32_t frame_payload) {
     frame_payload_ = frame_payload;
-    by_ring_ = true;
+    copy_files();
   }
+  /// For a stream whose bytes this process reads itself, which a file that is cut short would answer with SIGBUS.
+  void copy_files() { copies_files_ = true; }
   void set_probe_target(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
 
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
@@ -193,7 +195,7 @@ class Sender {
   std::vector<std::byte> rest_;
   std::optional<ProbeTarget> probe_target_;
   std::byte probe_sink_{};
-  bool by_ring_ = false;
+  bool copies_files_ = false;
   std::uint64_t progress_ = 0;
   std::uint64_t served_bytes_ = 0;
 };

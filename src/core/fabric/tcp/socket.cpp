@@ -33,7 +33,7 @@ Descriptor open_socket(int family, std::optional<unsigned> traffic_class) {
   return socket;
 }
 
-ssize_t count_or_error(ssize_t result) { return result >= 0 ? result : errno == EINTR ? -EAGAIN : -errno; }
+
 
 }  // namespace
 
@@ -70,11 +70,15 @@ void Socket::tune_for(const SocketAddress& peer) const {
   set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+ssize_t Socket::peek(std::byte& next) const { return count_or_error(recv(fd(), &next, 1, MSG_PEEK)); }
+
 ssize_t Socket::send(ConstBytes bytes) const {
-  return count_or_error(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  return send({&part, 1}, false);
 }
 
 ssize_t Socket::send(std::span<iovec> parts, bool more_follows) const {
+  if (tls_) return tls_->send(parts, more_follows);
   const int flags = MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0);
   if (parts.size() == 1) return count_or_error(::send(fd(), parts[0].iov_base, parts[0].iov_len, flags));
   msghdr message{};
@@ -85,6 +89,7 @@ ssize_t Socket::send(std::span<iovec> parts, bool more_follows) const {
 
 ssize_t Socket::receive(Bytes first, Bytes second) const {
   if (first.empty()) std::swap(first, second);
+  if (tls_) return tls_->receive(first);
   if (second.empty()) return count_or_error(recv(fd(), first.data(), first.size(), 0));
   std::array parts{iovec{first.data(), first.size()}, iovec{second.data(), second.size()}};
   msghdr message{};
@@ -117,6 +122,7 @@ void Socket::close_gracefully() noexcept {
 }
 
 void Socket::reset() noexcept {
+  tls_.reset();
   if (!descriptor_) return;
   // Connecting to no address is how Linux aborts a connection for every holder of the socket.
   const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
@@ -144,7 +150,7 @@ Delivery Socket::delivery() const {
 
 std::uint64_t Socket::backlog() const {
   int bytes = 0;
-  return ioctl(fd(), TIOCOUTQ, &bytes) == 0 ? bytes : 0;
+  return ioctl(fd(), TIOCOUTQ, &bytes) == 0 ? bytes + unsent() : 0;
 }
 
 bool Socket::is_connected_to_itself() const {

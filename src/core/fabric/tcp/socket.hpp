@@ -4,10 +4,12 @@
 #include <sys/uio.h>
 
 #include <span>
+#include <cerrno>
 
 #include "base/descriptor.hpp"
 #include "base/socket_address.hpp"
 #include "fabric/tcp/mpa_frame.hpp"
+#include "fabric/tcp/tls.hpp"
 
 namespace longarm::fabric::tcp {
 
@@ -17,6 +19,9 @@ enum class Delivery : std::uint8_t {
   under_way,   ///< They are moving, or wait at the closed window of a peer that answers probes.
   unanswered,  ///< The peer owes an answer, and has been silent for too long.
 };
+
+/// A system call's count, or else minus errno.
+inline ssize_t count_or_error(ssize_t result) { return result >= 0 ? result : errno == EINTR ? -EAGAIN : -errno; }
 
 /// A connection that is reset when dropped. That discards what is unsent, leaves no TIME_WAIT,
 /// and works even if a forked child holds a copy of the descriptor.
@@ -28,6 +33,7 @@ class Socket {
   Socket& operator=(Socket&& other) noexcept {
     reset();
     descriptor_ = std::move(other.descriptor_);
+    tls_ = std::move(other.tls_);
     return *this;
   }
   ~Socket() { reset(); }
@@ -40,6 +46,15 @@ class Socket {
 
   [[nodiscard]] int fd() const { return descriptor_.get(); }
   explicit operator bool() const { return static_cast<bool>(descriptor_); }
+
+  /// From here on, all that is sent and received goes through TLS. `key` is a `PresharedKey` or a `FindKey`.
+  void start_tls(const auto& key) { tls_ = std::make_unique<Tls>(fd(), key); }
+  /// Null unless it is encrypted.
+  [[nodiscard]] Tls* tls() const { return tls_.get(); }
+  /// Bytes that count as sent, but that the kernel has had no room for.
+  [[nodiscard]] std::size_t unsent() const { return tls_ ? tls_->unsent() : 0; }
+  /// The next byte to be received, if one has come.
+  [[nodiscard]] ssize_t peek(std::byte& next) const;
 
   /// These return a count, or minus errno. Only a read at the end of the stream gives 0.
   [[nodiscard]] ssize_t send(ConstBytes bytes) const;
@@ -65,6 +80,7 @@ class Socket {
 
  private:
   Descriptor descriptor_;
+  std::unique_ptr<Tls> tls_;
 };
 
 /// Its connections inherit the traffic class. Throws `no_device` and `address_in_use`.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/settings.hpp"
 
 namespace longarm::detail {
 
@@ -25,7 +26,8 @@ Acceptor::Acceptor(ServerState& state)
       listeners_(loop_, state.options, state.policy()->needs_token(),
                  {.on_request = [this](auto request, memory::Domain& domain) { answer(std::move(request), domain); },
                   .on_removed = [this](const memory::Domain& domain) { drop_device(domain); },
-                  .on_added = [this](const auto& domain) { add_device(domain); }}),
+                  .on_added = [this](const auto& domain) { add_device(domain); },
+                  .find_key = [this](const auto& identity) { return find_key(identity); }}),
       sweep_(loop_, [this] { sweep_buffers(); }) {
   devices_ = listeners_.domains();
   // Regions come first: the queues are sized by the locked memory that they leave.
@@ -92,6 +94,7 @@ void Acceptor::change_policy(const std::shared_ptr<const Policy>& policy) {
   if (!policy->needs_token() && listeners_.is_beyond_loopback() && !state_.options.allow_anyone) {
     fail(Errc::invalid_argument, "with no token left, anyone could connect; keep one, or start with --allow-anyone");
   }
+  check_encrypt(*state_.options.encrypt, *state_.options.transport, policy->needs_token());
   const std::lock_guard lock(domains_mutex_);
   const std::shared_ptr<const Policy> earlier = state_.policy();
   const auto drop_all_beyond = [&](const Policy& kept, const Policy& other) {
@@ -153,7 +156,7 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
   AdmittedClient admission{.request = std::move(request), .hello{}, .answer{}, .slot{}};
   wire::Answer& answer = admission.answer;
   answer.server_id = state_.id;
-  answer.service = wire::service_hash(state_.options.name);
+  answer.autonomous = domain.capabilities().autonomous;
   try {
     admission.hello = wire::Hello::decode(admission.request->data());
     judge(admission, domain);
@@ -169,10 +172,22 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
   admission.request->reject(answer.encode());
 }
 
+std::optional<fabric::PresharedKey::Key> Acceptor::find_key(const fabric::PresharedKey::Identity& identity) const {
+  const Credential found = state_.policy()->find([&](const wire::Secret& secret) { return secret.has_identity(identity); });
+  return found.secret ? std::optional(found.secret->tls_key()) : std::nullopt;
+}
+
 void Acceptor::judge(AdmittedClient& admission, const memory::Domain& domain) {
   wire::Answer& answer = admission.answer;
   const fabric::Capabilities& device = domain.capabilities();
-  admission.credential = authenticator_.judge(*state_.policy(), admission.hello, answer, Clock::now());
+  const ConstBytes key_identity = admission.request->key_identity();
+  admission.credential = authenticator_.judge(*state_.policy(), admission.hello, answer, Clock::now(), key_identity);
+  const bool same_host = is_this_host(admission.request->peer_address());
+  const bool is_plain_tcp = key_identity.empty() && !(device.autonomous && admission.hello.autonomous);
+  if (admission.credential.secret && is_plain_tcp && wire::wants_encryption(*state_.options.encrypt, same_host)) {
+    answer.verdict = Verdict::needs_encryption;
+    answer.value = 0;
+  }
   if (answer.verdict == Verdict::welcome && !admission.credential.secret && !state_.options.allow_anyone) {
     const std::optional<uid_t> user = admission.request->peer_user();
     if (user != geteuid() && user != 0U) {
@@ -196,7 +211,9 @@ void Acceptor::judge(AdmittedClient& admission, const memory::Domain& domain) {
                                         .credits = wire::initial_credits,
                                         .max_payload = state_.options.max_payload,
                                         .server_id = state_.id,
-                                        .token = admission.credential.tenant->name},
+                                        .token = admission.credential.tenant->name,
+   .encrypted = !key_identity.empty(),
+   .same_host = same_host},
                                        admission.hello.extra);
   if (!admission.slot) {
     answer.verdict = Verdict::full;
@@ -205,7 +222,7 @@ void Acceptor::judge(AdmittedClient& admission, const memory::Domain& domain) {
   }
   answer.connection_id = admission.slot->id();
   answer.value = state_.options.max_payload;
-  answer.autonomous = device.autonomous;
+  answer.service = wire::service_hash(state_.options.name);
   answer.has_rdma = listeners_.has_rdma_at(admission.request->local_address());
 }
 
@@ -237,6 +254,7 @@ void Acceptor::note_refusal(const AdmittedClient& admission) {
   switch (admission.answer.verdict) {
     case Verdict::welcome:
     case Verdict::challenge:
+    case Verdict::needs_encryption:
       return;
     case Verdict::full:
       if (admission.hello.extra) return;

@@ -34,6 +34,7 @@ class Acceptor final : SessionHost {
   void answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain);
   void judge(AdmittedClient& admission, const memory::Domain& domain);
   void agree_depths(const wire::Hello& hello, const fabric::Capabilities& device, wire::Answer& answer) const;
+  [[nodiscard]] std::optional<fabric::PresharedKey::Key> find_key(const fabric::PresharedKey::Identity& identity) const;
   void note_refusal(const AdmittedClient& admission);
   void add_device(const std::shared_ptr<memory::Domain>& domain);
   void drop_device(const memory::Domain& domain);

@@ -1,8 +1,9 @@
 #include "server/accept/authenticator.hpp"
+#include <algorithm>
 
 namespace longarm::detail {
 
-Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now) {
+Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now, ConstBytes key_identity) {
   using Stage = wire::Hello::Stage;
   using Verdict = wire::Answer::Verdict;
   if (!policy.needs_token()) {
@@ -20,7 +21,14 @@ Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, 
   };
   Credential credential = policy.find(fits);
   answer.verdict = Verdict::bad_proof;
-  if (credential.tenant) challenge(hello, answer, now);
+  if (!credential.tenant) return {};
+  if (key_identity.empty()) {
+    challenge(hello, answer, now);
+  } else if (hello.stage == Stage::first && std::ranges::equal(key_identity, hello.key_identity())) {
+    answer.verdict = Verdict::welcome;
+  } else {
+    return {};
+  }
   return credential;
 }
 

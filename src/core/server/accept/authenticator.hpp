@@ -17,7 +17,9 @@ class Authenticator {
 
   /// Sets the verdict, and the challenge if it is one. Returns the token to prove the answer with, which is the
   /// client's own if it is welcome. With no token, it welcomes whoever doesn't ask for a proof.
-  Credential judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now);
+  /// `key_identity` is that of the connection's TLS key, if it has one. That handshake has proved the token already.
+  Credential judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now,
+                   ConstBytes key_identity = {});
 
  private:
   /// For a hello whose hint or proof is right.

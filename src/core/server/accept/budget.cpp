@@ -11,6 +11,8 @@ namespace {
 using Domains = std::vector<std::shared_ptr<memory::Domain>>;
 
 constexpr unsigned default_max_clients = 4096;
+/// Every server and client of the cluster connects to it.
+constexpr unsigned default_max_clients_of_registry = 16384;
 constexpr unsigned most_threads = 1024;
 constexpr std::uint32_t deep_credits = 2 * wire::max_credits;  // A request gets at most half of the pool.
 constexpr std::uint64_t entries_for_probes = 256;
@@ -96,7 +98,7 @@ void check_read_depth(unsigned depth, const memory::Domain& domain) {
 
 Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
   Budget budget{.threads = options.threads.value_or(std::clamp(usable_cores() / 2, 1U, 4U)),
-                .max_clients = options.max_clients.value_or(default_max_clients)};
+                .max_clients = options.max_clients.value_or(options.host_registry ? default_max_clients_of_registry : default_max_clients)};
   if (budget.threads > most_threads) {
     fail(Errc::invalid_argument, "threads is {}, but the limit is {}", budget.threads, most_threads);
   }

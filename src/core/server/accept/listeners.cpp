@@ -33,7 +33,7 @@ std::vector<SocketAddress> own_addresses_of(const std::string& text) {
 
 Listeners::Listeners(loop::EventLoop& loop, const ServerOptions& options, bool has_token, Events events)
     : loop_(loop),
-      transport_(*options.transport),
+      transport_(options.encrypt == Encrypt::always ? Transport::tcp : *options.transport),
       limits_(options.limits),
       network_(options.network),
       events_(std::move(events)),
@@ -51,6 +51,7 @@ Listeners::Listeners(loop::EventLoop& loop, const ServerOptions& options, bool h
   }
   if (transport_ != Transport::rdma) {
     tcp_.emplace(loop, fabric::open_tcp(), network_, std::bind_front(&Listeners::on_device, this));
+    tcp_->manager().find_key = events_.find_key;
   }
   try {
     if (transport_ != Transport::tcp) open_rdma_fabric();

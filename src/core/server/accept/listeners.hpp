@@ -17,6 +17,7 @@ class Listeners {
     /// A device has come, or come back, since the constructor. It is among `domains`, and has had no request.
     /// If this throws Error, `on_removed` follows, and the device is tried again later.
     std::function<void(const std::shared_ptr<memory::Domain>&)> on_added{};
+    fabric::FindKey find_key{};
   };
 
   /// Resolves the addresses and listens on all of them, or throws.

@@ -29,7 +29,7 @@ void Handlers::View::catch_up() {
 }
 
 bool Handlers::View::allows(std::string_view method, const Tenant& tenant) {
-  if (tenant.has_every_right() || wire::is_report(method)) return true;
+  if (tenant.has_every_right() || wire::is_report(method) || method == wire::register_method) return true;
   if (edition_ != handlers_.edition_) catch_up();
   const auto found = table_.find(method);
   if (found == table_.end()) return tenant.call.spell_out(method);

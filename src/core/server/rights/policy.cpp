@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
+#include "wire/messages.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -50,6 +51,13 @@ std::optional<Access> Tenant::access_to_any(const std::vector<std::string>& regi
   return most;
 }
 
+// Any token may take Longarm's own names, under which those that copy the same contents find each other.
+void Tenant::check_may_register(std::string_view service) const {
+  if (has_every_right() || register_as.match(service) || service.starts_with(wire::reserved_prefix)) return;
+  fail(Errc::access_denied, "token {} may not register as {}; its `register` patterns are {}", quote(name),
+       quote(service.substr(0, 128)), register_as.text());
+}
+
 Policy::Policy(const std::string& token, const NamedTokens& tokens) : own_token_(token) {
   if (!token.empty() || tokens.empty()) add({}, token.empty() ? std::vector<std::string>() : std::vector{token});
   std::size_t secrets = token.empty() ? 0 : 1;
@@ -65,6 +73,7 @@ Policy::Policy(const std::string& token, const NamedTokens& tokens) : own_token_
       for (const std::string& pattern : given.write) tenant.read.add(pattern);
       for (const std::string& pattern : given.write) tenant.write.add(pattern);
       for (const std::string& pattern : given.call) tenant.call.add(pattern);
+      for (const std::string& pattern : given.register_as) tenant.register_as.add(pattern);
       add(std::move(tenant), given.secrets);
     } catch (const Error& error) {
       fail(error.errc(), "token {}: {}", quote(name), error.what());

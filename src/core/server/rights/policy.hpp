@@ -36,12 +36,15 @@ struct Tenant {
   Patterns read;                                             ///< With those of `write`.
   Patterns write;
   Patterns call;
+  Patterns register_as;
 
   [[nodiscard]] bool has_every_right() const { return name.empty(); }
   /// What it may do with a name, if the region there allows that.
   [[nodiscard]] std::optional<Access> access_to(std::string_view region) const;
   /// The same for a region that has or had these names.
   [[nodiscard]] std::optional<Access> access_to_any(const std::vector<std::string>& regions) const;
+  /// Throws `access_denied`.
+  void check_may_register(std::string_view service) const;
 };
 
 /// A client's token, and the secret that it proved, if any.
