@@ -57,16 +57,10 @@ def read(part, folder, started, finished):
     started.wait()
 
     loaded = 0
-    for weights in longarm.weights.follow("@trainer/policy", timeout=120):
-        try:
-            weights.load_into(tensors, slices=slices)
-        except longarm.Error as error:
-            if error.code != "stale":
-                raise
-            continue  # The trainer has dropped that version, so a newer one is there.
-        loaded += 1
-        if weights.version == STEPS:
-            break
+    with longarm.weights.Subscriber("@trainer/policy", tensors, slices=slices) as updates:
+        while updates.version != STEPS:
+            updates.apply(wait=True, timeout=120)
+            loaded += 1
 
     finished.wait()
     for name, tensor in torch.load(f"{folder}/trained-0.pt").items():

@@ -55,16 +55,10 @@ def train(steps, pause):
 
 def follow(steps):
     model = make_model()
-    for weights in longarm.weights.follow("@trainer/policy", timeout=120):
-        try:
-            weights.load_into(model)
-        except longarm.Error as error:
-            if error.code != "stale":
-                raise
-            continue  # The trainer has dropped that version, so a newer one is there.
-        print(f"version {weights.version} sums to {checksum(model.state_dict().values())}", flush=True)
-        if weights.version >= steps:
-            break
+    with longarm.weights.Subscriber("@trainer/policy", model) as updates:
+        while (updates.version or 0) < steps:
+            version = updates.apply(wait=True, timeout=120)
+            print(f"version {version} sums to {checksum(model.state_dict().values())}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ namespace longarm {
 namespace weights {
 class Loader;
 class Publisher;
+class Subscriber;
 class VersionWatch;
 struct VersionRecord;
 }  // namespace weights
@@ -57,6 +58,7 @@ class LONGARM_API WeightsVersion {
 
  private:
   friend class Weights;
+  friend class WeightsSubscriber;
   std::shared_ptr<weights::VersionRecord> record_;
 };
 
@@ -75,6 +77,9 @@ struct LoadOptions {
   WeightsVersion changed_since{};
   /// Bounds the time without progress. Unset means the client's timeout.
   std::optional<Duration> timeout{};
+  /// Lets a target have another floating-point type than its tensor. The values are rounded as torch does, and
+  /// `changed_since` never skips them.
+  bool convert = false;
 };
 
 /// A served checkpoint, or one version of a trainer's weights. Copies share it. On a shared client it works from any
@@ -145,10 +150,41 @@ class LONGARM_API WeightsFollower {
   std::function<void()> while_waiting_;
 };
 
+struct SubscriberOptions {
+  bool convert = false;  ///< As in `LoadOptions`.
+  /// The program calls `forget` after anything else has written the tensors. Otherwise `apply` hashes them all to find
+  /// out, which takes about as long as copying them.
+  bool reports_writes = false;
+};
+
+/// Keeps tensors up with a trainer. It fetches on a thread and a client of its own, by patches where it can, and tries
+/// again after any failure of a server or the network. Only `apply` touches the tensors. Every method is thread-safe.
+class LONGARM_API WeightsSubscriber {
+ public:
+  /// It takes the client's options. Neither the trainer nor its servers need exist yet.
+  WeightsSubscriber(const Client& client, std::string_view location, std::span<const Tensor> tensors,
+                    const SubscriberOptions& options = {});
+
+  /// Returns whether `apply` has something to do or to throw, as soon as it has.
+  [[nodiscard]] bool wait(Duration timeout) const;
+  /// Puts the version that has arrived into the tensors, whole, with no need of the network. If there is none, it leaves
+  /// them as they are and gives nothing. It throws a mistake that the thread has found, such as a wrong name or type.
+  std::optional<WeightsVersion> apply() const;
+  /// For tensors that may have moved. If they have, everything is read again.
+  void set_tensors(std::span<const Tensor> tensors) const;
+  /// Says that the tensors no longer hold their version, so that everything is read again.
+  void forget() const;
+  void close() const;
+
+ private:
+  std::shared_ptr<weights::Subscriber> subscriber_;
+};
+
 struct PublisherOptions {
   unsigned rank = 0;
   unsigned world_size = 1;
-  /// How many versions stay readable. It takes the memory of that many, and of two at least.
+  /// How many versions stay readable. It takes the memory of that many, and of two at least. A slow subscriber may hold
+  /// one more, and the patches take up to half of one.
   unsigned keep = 2;
   /// Text that all ranks share, and that is new each time the trainer starts. If it is empty, rank 0 makes one up,
   /// and the others ask for it in their first `publish`.
@@ -160,6 +196,10 @@ struct PublisherOptions {
   /// Tensors and metadata keys that each rank may have its own value for, such as running statistics. Readers get the
   /// lowest rank's. `*` and `?` work as in a shell.
   std::vector<std::string> may_differ{};
+  /// Floats of 16 bits and more are cast to this type as they are copied. Empty leaves each as it is.
+  std::string dtype{};
+  /// Finds the elements that differ from the previous version, so that subscribers need read only those.
+  bool patches = true;
 };
 
 struct PublishOptions {

@@ -70,14 +70,14 @@ void bind_weights_reader(nb::module_& module) {
       .def("transport", [](Self self) { return to_python(self->transport()); })
       .def(
           "load_into",
-          [](Self self, const nb::list& described, nb::handle since, const nb::object& owner) {
+          [](Self self, const nb::list& described, nb::handle since, const nb::object& owner, bool convert) {
             const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
             const LoadOptions options{.changed_since =
-                                          since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since)};
+                                          since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since), .convert = convert};
             return launch([&] { return self->async_load_into(tensors, options); },
                           [owner](const std::vector<std::size_t>& loaded) { return to_python(loaded); });
           },
-          nb::arg(), nb::arg().none(), nb::arg())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg() = false)
       .def("view",
            [](Self self, const std::string& name) {
              const std::shared_ptr<std::byte> start = without_gil([&] { return self->view(name); });
@@ -98,6 +98,29 @@ void bind_weights_reader(nb::module_& module) {
   });
 }
 
+void bind_weights_subscriber(nb::module_& module) {
+  using Self = const Held<WeightsSubscriber>&;
+  nb::class_<Held<WeightsSubscriber>>(module, "Subscriber")
+      .def("wait", [](Self self, nb::handle timeout) {
+             const Duration limit = to_duration(timeout, "timeout");
+             return without_gil([&] { return self->wait(limit); });
+           })
+      .def("apply", [](Self self) -> nb::object {
+             const std::optional<WeightsVersion> version = without_gil([&] { return self->apply(); });
+             return version ? nb::cast(*version) : nb::none();
+           })
+      .def("set_tensors", [](Self self, const nb::list& described) {
+             const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
+             without_gil([&] { self->set_tensors(tensors); });
+           })
+      .def("forget", [](Self self) { without_gil([&] { self->forget(); }); })
+      .def("close", [](Self self) { without_gil([&] { self->close(); }); });
+
+  module.def("subscribe", [](const Held<Client>& client, nb::handle location, const nb::list& described, bool convert, bool reports_writes) {
+    return hold(WeightsSubscriber(*client, to_text(location, "location"), to_tensors<Tensor>(described), {convert, reports_writes}));
+  });
+}
+
 void bind_weights_publisher(nb::module_& module) {
   using Self = Held<WeightsPublisher>&;
   nb::class_<Held<WeightsPublisher>>(module, "Publisher")
@@ -112,7 +135,7 @@ void bind_weights_publisher(nb::module_& module) {
   module.def(
       "publisher",
       [](Held<Server>& server, nb::handle name, nb::handle rank, nb::handle world_size, nb::handle keep, nb::handle run,
-         nb::handle timeout, std::vector<std::string> may_differ) {
+         nb::handle timeout, std::vector<std::string> may_differ, std::string dtype, bool patches) {
         const auto to_count = [](nb::handle number, const char* what) {
           return static_cast<unsigned>(std::min<std::uint64_t>(to_u64(number, what), UINT32_MAX));
         };
@@ -123,7 +146,7 @@ void bind_weights_publisher(nb::module_& module) {
                                        .run = to_text(run, "run"),
                                        .timeout = to_duration(timeout, "timeout"),
                                        .while_waiting = handle_signals_while_waiting,
-                                       .may_differ = std::move(may_differ)};
+                                       .may_differ = std::move(may_differ), .dtype = std::move(dtype), .patches = patches};
         return hold(without_gil([&] { return WeightsPublisher(*server, text, options); }));
       },
       nb::keep_alive<0, 1>());
@@ -133,6 +156,7 @@ void bind_weights_publisher(nb::module_& module) {
 
 void bind_weights(nb::module_& module) {
   bind_weights_reader(module);
+  bind_weights_subscriber(module);
   bind_weights_publisher(module);
 }
 

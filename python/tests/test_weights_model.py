@@ -88,10 +88,11 @@ def test_the_manuals_python_runs(torch, host, tmp_path, monkeypatch):
     follow = longarm.weights.follow
     monkeypatch.setattr(longarm.weights, "follow", lambda location: itertools.islice(follow(location, timeout=60), 1))
     norm = torch.nn.ModuleDict({"ln_f": torch.nn.LayerNorm(768)})
-    names = {"model": torch.nn.ModuleDict({"transformer": norm}), "rank": 0, "world_size": 1}
+    names = {"model": torch.nn.ModuleDict({"transformer": norm}), "rank": 0, "world_size": 1,
+             "requests": range(3), "answer": lambda request: None}
     for block in re.findall(r"^```python\n(.*?)^```", MANUAL, re.M | re.S):
         exec(block.replace("node1", host).replace("0.0.0.0", "127.0.0.1"), names)
-    assert names["held"] == 1
+    assert names["held"] == names["updates"].version == 1
     names["server"].stop()
 
 

@@ -61,5 +61,30 @@ TEST_P(GpuWeights, ColumnShardsOnAGpuAreLoadedInAnyLayout) {
   }
 }
 
+TEST_P(GpuWeights, AreCastAndPatchedIntoInterleavedViews) {
+  std::vector<double> trained(rows * columns);
+  const Bytes source = gpu_memory(trained.size() * sizeof(double));
+  WeightsPublisher publisher(server(), "policy", {.dtype = "F16"});
+  const Bytes fused = gpu_memory(trained.size() * sizeof(float));
+  std::vector<Tensor> halves;
+  for (const std::uint64_t first : {std::uint64_t{0}, columns / 2}) {
+    halves.push_back({.name = "w", .dtype = "F32", .shape = {rows, columns / 2}, .bytes = fused.subspan(first * 4, fused.size() - columns * 2), .strides = {columns * 4, 4}, .start = {0, first}});
+  }
+  const WeightsSubscriber subscriber(client(), address() + "/policy", halves, {.convert = true});
+  for (std::size_t step = 1; step <= 3; ++step) {
+    for (std::size_t at = step; at < trained.size(); at += 100) trained[at] = static_cast<double>(at % 1000 + step);
+    copy_bytes(source, trained);
+    publisher.publish(std::array{ConstTensor{"w", "F64", {rows, columns}, source}});
+    ASSERT_TRUE(subscriber.wait(60s));
+    EXPECT_EQ(subscriber.apply().value().number(), step);
+    EXPECT_EQ(values_of(fused), std::vector<float>(trained.begin(), trained.end()));
+  }
+  EXPECT_EQ(connection().open_folder("policy@3").regions().size(), 3U) << "one is the patch";
+
+  clear(fused);
+  Weights(client(), address() + "/policy").load_into(halves, {.convert = true});
+  EXPECT_EQ(values_of(fused), std::vector<float>(trained.begin(), trained.end()));
+}
+
 }  // namespace
 }  // namespace longarm::test

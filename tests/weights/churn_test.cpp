@@ -33,7 +33,7 @@ class Churn : public testing::Test {
   }
 
   void start_reader(std::size_t part) {
-    readers_[part].emplace(std::vector<std::string>{WEIGHTS_NODE, registry_, "reader", std::to_string(part)},
+    readers_[part].emplace(std::vector<std::string>{WEIGHTS_NODE, registry_, part < 3 ? "reader" : "subscriber", std::to_string(part % 3)},
                            log_of(part));
   }
   [[nodiscard]] std::string log_of(std::size_t part) const { return scratch_ / fmt::format("reader-{}", part); }
@@ -118,7 +118,7 @@ class Churn : public testing::Test {
   Client client_{ClientOptions{.transport = Transport::tcp, .registry = registry_}};
   std::set<std::uint64_t> known_servers_;
   std::array<RankProcess, 2> ranks_;
-  std::array<std::optional<test::Program>, 3> readers_;
+  std::array<std::optional<test::Program>, 6> readers_;
   Dice dice_{1};
   std::uint64_t generation_ = 1;
   std::uint64_t version_ = 0;
@@ -134,11 +134,11 @@ TEST_F(Churn, NoReaderLoadsAMixtureAndTheTrainersMemoryStaysBounded) {
 
   while (published_ < 500) {
     if (published_ >= 150 + 100 * generation_) {
-      // A rank's share is 128 KiB, so keeping all of these 240 versions would take 30 MiB.
+      // A rank's share is 192 KiB, so keeping all of these 240 versions would take 45 MiB.
       if (generation_ == 1) {
         EXPECT_LT(memory_of(ranks_[0]), memory_at_first + 4096);
       }
-      EXPECT_EQ(ranks_[0].connection->list().size(), 6U);
+      EXPECT_LE(ranks_[0].connection->list().size(), 8U + 16) << "the newest, two kept, one held, and the patches";
       ASSERT_NO_FATAL_FAILURE(restart_trainer());
     }
     step_all(3);

@@ -2,6 +2,7 @@
 
 from ._publisher import Publisher
 from ._reader import Follower, TensorSlice, Weights, async_open, follow, open
+from ._subscriber import Subscriber
 from ._versions import Version
 
-__all__ = ["Follower", "Publisher", "TensorSlice", "Version", "Weights", "async_open", "follow", "open"]
+__all__ = ["Follower", "Publisher", "Subscriber", "TensorSlice", "Version", "Weights", "async_open", "follow", "open"]

@@ -79,6 +79,10 @@ class ModuleState:
         own = {self._memory_of(tensor) for tensor in (*module.parameters(), *module.buffers())}
         self._copies = [name for name, tensor in self.tensors.items() if self._memory_of(tensor) not in own]
 
+    @property
+    def has_copies(self) -> bool:
+        return bool(self._copies)
+
     @staticmethod
     def _memory_of(tensor: Any) -> object:
         try:

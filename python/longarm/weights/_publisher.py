@@ -12,7 +12,7 @@ from .._errors import Errc, error
 from .._native import weights as _native
 from .._server import Server
 from . import _indexing, _modules
-from ._tensors import describe_all
+from ._tensors import describe_all, dtype_named
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -22,7 +22,10 @@ class Publisher:
     """Publishes one rank's share of each version of a model. The ranks' servers all have one `name`.
 
     Options:
-        keep: how many versions stay readable. It takes the memory of that many, and of two at least.
+        dtype: a floating-point type, such as `torch.bfloat16`, that floats of 16 bits and more are cast to.
+        patches: whether to find the elements that differ from the previous version, for subscribers.
+        keep: how many versions stay readable. It takes the memory of that many, and of two at least. A slow subscriber
+            may hold one more, and the patches take up to half of one.
         run: text that all ranks share, and that is new each time the trainer starts. By default rank 0 makes one up,
             and the others ask for it in their first `publish`.
         timeout: how many seconds that waits for rank 0.
@@ -37,6 +40,8 @@ class Publisher:
         *,
         rank: int = 0,
         world_size: int = 1,
+        dtype: Any = None,
+        patches: bool = True,
         keep: int = 2,
         run: str | None = None,
         timeout: float = 60,
@@ -48,7 +53,10 @@ class Publisher:
         self._description = f"{name!r} rank {rank} of {world_size}"
         self._process = _process.current
         patterns = [may_differ] if isinstance(may_differ, str) else list(may_differ)
-        self._handle = _native.publisher(server._live(), name, rank, world_size, keep, run or "", timeout, patterns)
+        cast = "" if dtype is None else dtype_named(dtype)
+        self._handle = _native.publisher(
+            server._live(), name, rank, world_size, keep, run or "", timeout, patterns, cast, bool(patches)
+        )
 
     def publish(
         self,

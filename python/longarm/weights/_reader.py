@@ -8,14 +8,15 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .. import _process
-from .._arrays import forbid_resizing, note_write
+from .._arrays import forbid_resizing
 from .._client import Client
 from .._errors import Errc, Error, error
 from .._native import weights as _native
 from .._operation import Operation
 from . import _indexing, _modules, _versions
-from ._frameworks import PACKED_BITS, Framework, packed_shape
-from ._tensors import Described, describe, describe_all, refusal
+from ._frameworks import PACKED_BITS, Framework
+from ._targets import Targets
+from ._tensors import describe, refusal
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -98,38 +99,57 @@ class Weights(_process.Reopening[_native.Weights]):
         return TensorSlice(self, name)
 
     def load_into(
-        self, tensors: Any, *, slices: Mapping[str, Any] | None = None, changed_since: int | None = None
+        self,
+        tensors: Any,
+        *,
+        slices: Mapping[str, Any] | None = None,
+        sources: Mapping[str, str] | None = None,
+        convert: bool = False,
+        changed_since: int | None = None,
     ) -> list[str]:
         """Fills a torch module, or a dict of tensors that exist, and returns the names that were loaded.
 
         `slices` gives the index, as for `get_slice`, of those that are a part of the served tensor; a DTensor needs
-        none. `changed_since` is a `version` that was loaded before: tensors that are the same in both, and that still
-        hold it, are skipped.
+        none. `sources` gives the served name of those whose key is another. `convert` converts between floating-point
+        types, as torch does. `changed_since` is a `version` that was loaded before: tensors that are the same in both,
+        and that still hold it, are skipped.
 
         Names, types, shapes and ties are checked before a tensor is touched. After any other error the contents are
         unspecified.
         """
-        with self._loading(tensors, slices, changed_since, lasting=False) as load:
+        with self._loading(tensors, slices, sources, convert, changed_since, lasting=False) as load:
             return load.wait()
 
     async def async_load_into(
-        self, tensors: Any, *, slices: Mapping[str, Any] | None = None, changed_since: int | None = None
+        self,
+        tensors: Any,
+        *,
+        slices: Mapping[str, Any] | None = None,
+        sources: Mapping[str, str] | None = None,
+        convert: bool = False,
+        changed_since: int | None = None,
     ) -> list[str]:
         """As `load_into`, for asyncio. Leave the tensors untouched until it has ended."""
-        with self._loading(tensors, slices, changed_since, lasting=True) as load:
+        with self._loading(tensors, slices, sources, convert, changed_since, lasting=True) as load:
             return await load
 
     @contextlib.contextmanager
     def _loading(
-        self, into: Any, slices: Mapping[str, Any] | None, since: int | None, *, lasting: bool
+        self,
+        into: Any,
+        slices: Mapping[str, Any] | None,
+        sources: Mapping[str, str] | None,
+        convert: bool,
+        since: int | None,
+        *,
+        lasting: bool,
     ) -> Iterator[Operation[list[str]]]:
         try:
-            state = _modules.ModuleState(into) if _modules.is_module(into) else None
             if isinstance(into, Mapping):
                 _modules.refuse_copies(into)
-            yield from self._load(state.tensors if state else into, slices, since, lasting)
-            if state:
-                state.hand_back()
+            targets = Targets(into, slices, sources)
+            yield from self._load(targets, bool(convert), since, lasting)
+            targets.hand_back()
         except Error as raised:
             if raised.origin == "caller" or raised.code is Errc.corrupt:
                 self._outcome.mistake = (raised.code, str(raised))
@@ -137,42 +157,22 @@ class Weights(_process.Reopening[_native.Weights]):
         self._outcome.succeeded = True
 
     def _load(
-        self, tensors: Mapping[str, Any], slices: Mapping[str, Any] | None, since: int | None, lasting: bool
+        self, targets: Targets, convert: bool, since: int | None, lasting: bool
     ) -> Generator[Operation[list[str]], None, None]:
-        handle, keep = self._live(), list[Any]()
-        targets = [
-            self._place(handle, tensor, index) for tensor, index in describe_all(tensors, slices, keep, writable=True)
-        ]
-        for memory in keep if lasting else ():
+        handle = self._live()
+        placed = targets.placed(handle.tensor)
+        for memory in targets.memory if lasting else ():
             forbid_resizing(memory)
-        names = written = [target.name for target in targets]
-        native = handle.load_into(targets, _versions.record_of(self._location, since), keep)
+        names = written = targets.keys
+        native = handle.load_into(placed, _versions.record_of(self._location, since), targets.memory, convert)
         load = Operation(native, self._client._live(), lambda loaded: [names[at] for at in loaded])
         try:
             yield load
             written = load.wait()
         finally:
             load.close()
-            for name in written:
-                note_write(tensors[name])
-                note_write(getattr(tensors[name], "_local_tensor", None))
+            targets.note_writes(written)
         _versions.note_loaded(self._location, self._version)
-
-    @staticmethod
-    def _place(handle: _native.Weights, tensor: Described, index: Any) -> Described:
-        if index is None and tensor.dtype not in ("U8", "F4"):
-            return tensor
-        try:
-            dtype, whole = handle.tensor(tensor.name)
-        except FileNotFoundError:
-            return tensor  # It may be tied to another, which the library looks for.
-        chosen = None if index is None else _indexing.select(tensor.name, whole, index)
-        shape = whole if chosen is None else chosen.result
-        if dtype in PACKED_BITS and tensor.dtype in ("U8", dtype) and shape:
-            in_bytes = tensor.shape if tensor.dtype == "U8" else packed_shape(dtype, tensor.shape)
-            if list(in_bytes) == packed_shape(dtype, shape):
-                tensor = tensor._replace(dtype=dtype, shape=shape)
-        return tensor if chosen is None else _indexing.as_target(tensor, chosen)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())

@@ -74,6 +74,12 @@ def _dtype_of(kind: object) -> str | None:
     return _DTYPES.get(str(kind).removeprefix("torch."))
 
 
+def dtype_named(kind: object) -> str:
+    """As safetensors names a type of torch's or numpy's, or the name of one."""
+    name = str(getattr(kind, "__name__", kind))
+    return _dtype_of(name.lower()) or name.upper()
+
+
 def _dtype_or_refuse(name: str, kind: object) -> str:
     dtype = _dtype_of(kind)
     if dtype is None:

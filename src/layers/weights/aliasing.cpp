@@ -9,11 +9,7 @@
 namespace longarm::weights {
 namespace {
 
-/// The same for all streams that one GPU's memory is named with.
-std::uintptr_t plain_address(ConstBytes bytes) {
-  if (!is_on_gpu(bytes)) return reinterpret_cast<std::uintptr_t>(bytes.data());
-  return reinterpret_cast<std::uintptr_t>(gpu_address(bytes)) | std::uintptr_t{1} << 63U;
-}
+
 
 /// The runs of memory that a slice covers, with the widest stride outermost.
 Block runs_of(const PlacedSlice& placed) {
@@ -53,6 +49,11 @@ bool mark(std::vector<bool>& cells, std::uint64_t cell_size, std::uint64_t start
 }
 
 }  // namespace
+
+std::uintptr_t plain_address(ConstBytes bytes) {
+  if (!is_on_gpu(bytes)) return reinterpret_cast<std::uintptr_t>(bytes.data());
+  return reinterpret_cast<std::uintptr_t>(gpu_address(bytes)) | std::uintptr_t{1} << 63U;
+}
 
 std::vector<OverlapGroup> find_overlap_groups(std::span<const Tensor> targets) {
   std::vector<OverlapGroup> found(targets.size());

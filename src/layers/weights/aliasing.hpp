@@ -16,6 +16,9 @@ struct OverlapGroup {
   bool operator==(const OverlapGroup&) const = default;
 };
 
+/// The same for all streams that one GPU's memory is named with.
+std::uintptr_t plain_address(ConstBytes bytes);
+
 /// One for each target.
 std::vector<OverlapGroup> find_overlap_groups(std::span<const Tensor> targets);
 

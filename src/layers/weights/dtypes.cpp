@@ -1,6 +1,7 @@
 #include "weights/dtypes.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace longarm::weights {
 
@@ -27,6 +28,10 @@ std::optional<std::uint64_t> size_of(const Shape& shape, unsigned bits) {
 }
 
 bool has_no_elements(const Shape& shape) { return std::find(shape.begin(), shape.end(), 0U) != shape.end(); }
+
+std::uint64_t count_of(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies());
+}
 
 Shape packed_strides(const Shape& shape, std::uint64_t element_size) {
   Shape strides(shape.size());

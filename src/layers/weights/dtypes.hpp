@@ -17,6 +17,9 @@ std::optional<std::uint64_t> size_of(const Shape& shape, unsigned bits);
 
 bool has_no_elements(const Shape& shape);
 
+/// The elements of a shape that has a size.
+std::uint64_t count_of(const Shape& shape);
+
 /// In row-major order.
 Shape packed_strides(const Shape& shape, std::uint64_t element_size);
 

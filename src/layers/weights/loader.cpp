@@ -8,6 +8,9 @@
 #include "base/text.hpp"
 #include "weights/dtypes.hpp"
 #include "weights/json_walk.hpp"
+#include "weights/convert.hpp"
+#include "weights/tensor_memory.hpp"
+#include "base/mapping.hpp"
 
 namespace longarm::weights {
 
@@ -28,15 +31,15 @@ Error disagreement(std::string_view kind, std::string_view name, std::size_t ran
 
 }  // namespace
 
-std::shared_ptr<const LoadPlan> Planner::plan(std::span<const Tensor> targets) {
+std::shared_ptr<const LoadPlan> Planner::plan(std::span<const Tensor> targets, bool convert) {
   constexpr std::size_t plans_kept = 4;
   std::unique_lock lock(mutex_);
   const std::vector<std::shared_ptr<const LoadPlan>> known = plans_;
   lock.unlock();
   for (const auto& plan : known) {
-    if (plan->fits(targets)) return plan;
+    if ((convert || !plan->may_convert()) && plan->fits(targets)) return plan;
   }
-  auto plan = std::make_shared<const LoadPlan>(catalog_, targets);
+  auto plan = std::make_shared<const LoadPlan>(catalog_, targets, convert);
   if (targets.size() < 2) return plan;  // Not worth the place of one for a whole model.
   lock.lock();
   if (plans_.size() == plans_kept) plans_.pop_back();
@@ -67,17 +70,28 @@ const std::map<std::string, std::string>& Loader::metadata() const {
   return metadata_;
 }
 
-Operation<std::vector<std::size_t>> Loader::load(std::vector<Tensor> targets, std::shared_ptr<VersionRecord> held,
-                                                 WaitOptions options) {
-  const std::shared_ptr<Loader> alive = shared_from_this();
-  static_cast<void>(reader());
-  const std::shared_ptr<const LoadPlan> plan = version_->planner->plan(targets);
-  co_await check_ranks_agree(*plan, options);
-  for (const std::vector<std::size_t>& aliases : plan->aliases())
-    co_await check_aliases_agree(*plan, aliases, targets, options);
+Loader::ShardCopies Loader::all_pieces(const LoadPlan& plan) {
+  ShardCopies pieces;
+  for (const ShardCopy& piece : plan.pieces()) pieces.push_back(&piece);
+  return pieces;
+}
 
-  ShardCopies wanted;
-  for (const ShardCopy& piece : plan->pieces()) wanted.push_back(&piece);
+Operation<std::shared_ptr<const LoadPlan>> Loader::check(std::span<const Tensor> targets, const Request& request) {
+  static_cast<void>(reader());
+  std::shared_ptr<const LoadPlan> plan = version_->planner->plan(targets, request.convert);
+  co_await check_ranks_agree(*plan, targets, request.waiting);
+  for (const std::vector<std::size_t>& aliases : plan->aliases())
+    co_await check_aliases_agree(*plan, aliases, targets, request.waiting);
+  co_return plan;
+}
+
+Operation<std::vector<std::size_t>> Loader::load(std::vector<Tensor> targets, Request request) {
+  const std::shared_ptr<Loader> alive = shared_from_this();
+  const std::shared_ptr<const LoadPlan> plan = co_await check(targets, request);
+  const std::shared_ptr<VersionRecord>& held = request.held;
+  const WaitOptions& options = request.waiting;
+
+  ShardCopies wanted = all_pieces(*plan);
   std::vector<bool> changed(targets.size(), !held);
   if (held) {
     Operation<void> hashing = client_.async_run([&](const std::atomic<bool>& stopping) {
@@ -89,12 +103,14 @@ Operation<std::vector<std::size_t>> Loader::load(std::vector<Tensor> targets, st
     for (const ShardCopy* piece : wanted) changed[piece->target] = true;
   }
   co_await read(wanted, targets, options);
+  co_await read_converted(*plan, targets, options);
+  for (const std::size_t target : plan->conversions()) changed[target] = true;
   version_->load_failed = false;
 
   // A part of a shard has no digest of the publisher's, so the next `changed_since` needs one from here. Hashing GPU
   // memory takes a copy to the host, which pays only for a part that has stopped changing.
   std::erase_if(wanted, [&](const ShardCopy* piece) {
-    return digest_of_shard(*piece).empty() || is_whole_shard(*piece) ||
+    return !request.may_be_held_later || digest_of_shard(*piece).empty() || is_whole_shard(*piece) ||
            (is_on_gpu(targets[piece->target].bytes) && (!held || !is_same_in(*held, *piece)));
   });
   if (!wanted.empty()) {
@@ -144,6 +160,41 @@ Operation<void> Loader::read(const ShardCopies& pieces, std::span<const Tensor> 
   }
 }
 
+Operation<void> Loader::read_converted(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options) {
+  constexpr std::uint64_t elements_at_once = 4 << 20;
+  std::vector<Tensor> boxes;
+  for (const std::size_t target : plan.conversions())
+    std::ranges::move(cut_into_boxes(targets[target], elements_at_once), std::back_inserter(boxes));
+  const Mapping buffer = Mapping::anonymous(boxes.empty() ? 0 : 2 * elements_at_once * sizeof(double));
+  const Bytes converted = buffer.bytes().last(buffer.bytes().size() / 2);
+  for (std::span<const Tensor> left = boxes; !left.empty();) {
+    std::vector<Tensor> sources;
+    for (std::uint64_t elements = 0, used = 0; sources.size() < left.size();) {
+      const Tensor& box = left[sources.size()];
+      if ((elements += count_of(box.shape)) > elements_at_once) break;
+      Tensor& source = sources.emplace_back(box);
+      source.dtype = catalog().tensors()[catalog().at(box.name)].dtype;
+      source.strides.clear();
+      source.bytes = buffer.bytes().subspan(used, size_of(box.shape, bits_of(source.dtype)).value());
+      used += source.bytes.size();
+    }
+    const LoadPlan part(catalog(), sources);
+    const ShardCopies pieces = all_pieces(part);
+    co_await read(pieces, sources, options);
+    Operation<void> converting = client_.async_run([&](const std::atomic<bool>&) {
+      for (std::size_t index = 0; index < sources.size(); ++index) {
+        const Tensor& box = left[index];
+        const bool is_direct = !is_on_gpu(box.bytes) && Slice(box).packing().axes.empty();
+        const Bytes packed = (is_direct ? box.bytes : converted).first(size_of(box.shape, bits_of(box.dtype)).value());
+        convert(sources[index].dtype, sources[index].bytes.data(), box.dtype, packed.data(), count_of(box.shape));
+        if (!is_direct) unpack_into(box, packed);
+      }
+    });
+    co_await converting;
+    left = left.subspan(sources.size());
+  }
+}
+
 Operation<void> Loader::drain(ReadBatcher& batcher, WaitOptions options) {
   while (!batcher.empty()) {
     co_await fetch(batcher.next_batch(), options);
@@ -171,27 +222,38 @@ Operation<std::vector<std::byte>> Loader::read_packed(Tensor target, const WaitO
   target.bytes = packed;
   target.strides.clear();
   const std::span<const Tensor> targets(&target, 1);
-  const LoadPlan plan(catalog(), targets);
-  co_await check_ranks_agree(plan, options);
-  ShardCopies pieces;
-  for (const ShardCopy& piece : plan.pieces()) pieces.push_back(&piece);
+  const LoadPlan plan(catalog(), targets, true);
+  co_await check_ranks_agree(plan, targets, options);
+  const ShardCopies pieces = all_pieces(plan);
   co_await read(pieces, targets, options);
+  co_await read_converted(plan, targets, options);
   co_return packed;
 }
 
-Operation<void> Loader::check_ranks_agree(const LoadPlan& plan, const WaitOptions& options) {
-  const Files& files = version_->files;
+Operation<void> Loader::check_ranks_agree(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options) {
   for (const ShardCopy& piece : plan.pieces()) {
-    const std::vector<Place>& places = catalog().shards(piece.tensor)[piece.shard].places;
-    const std::string& name = catalog().tensors()[piece.tensor].name;
-    std::string expected;
-    for (const Place other : std::span(places).subspan(1)) {
-      if (may_differ(*files[places.front().file], *files[other.file], name)) continue;
-      if (expected.empty()) expected = co_await digest_at(places.front(), options);
-      std::string found(files[other.file]->digest(other.entry));
-      if (found.empty()) found = co_await digest_at(other, options);
-      if (found != expected) throw disagreement("tensor", name, places.front().file, other.file, files.front()->stamp);
+    const Shard& shard = catalog().shards(piece.tensor)[piece.shard];
+    if (shard.places.size() > 1) co_await check_places_agree(piece.tensor, shard, options);
+  }
+  for (const std::size_t target : plan.conversions()) {
+    const std::size_t tensor = catalog().at(targets[target].name);
+    for (const Shard& shard : catalog().shards(tensor)) {
+      if (shard.places.size() > 1) co_await check_places_agree(tensor, shard, options);
     }
+  }
+}
+
+Operation<void> Loader::check_places_agree(std::size_t tensor, const Shard& shard, const WaitOptions& options) {
+  const Files& files = version_->files;
+  const Place first = shard.places.front();
+  const std::string& name = catalog().tensors()[tensor].name;
+  std::string expected;
+  for (const Place other : std::span(shard.places).subspan(1)) {
+    if (may_differ(*files[first.file], *files[other.file], name)) continue;
+    if (expected.empty()) expected = co_await digest_at(first, options);
+    std::string found(files[other.file]->digest(other.entry));
+    if (found.empty()) found = co_await digest_at(other, options);
+    if (found != expected) throw disagreement("tensor", name, first.file, other.file, files.front()->stamp);
   }
 }
 
@@ -224,8 +286,7 @@ Operation<void> Loader::check_aliases_agree(const LoadPlan& plan, const std::vec
     reach = std::max(reach, plan.offset_among_aliases(target) + targets[target].bytes.size());
   std::vector<std::byte> trial(reach);
   const auto scatter_of = [&](std::size_t target) {
-    Block block = Slice(targets[target]).packing();
-    for (Axis& axis : block.axes) std::swap(axis.from_stride, axis.to_stride);
+    Block block = Slice(targets[target]).unpacking();
     block.to = plan.offset_among_aliases(target);
     return block;
   };

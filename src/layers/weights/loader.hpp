@@ -16,7 +16,7 @@ class Planner {
   explicit Planner(TensorIndex catalog) : catalog_(std::move(catalog)) {}
 
   [[nodiscard]] const TensorIndex& catalog() const { return catalog_; }
-  [[nodiscard]] std::shared_ptr<const LoadPlan> plan(std::span<const Tensor> targets);
+  [[nodiscard]] std::shared_ptr<const LoadPlan> plan(std::span<const Tensor> targets, bool convert);
 
  private:
   const TensorIndex catalog_;
@@ -42,6 +42,7 @@ struct FileSource {
   std::vector<std::size_t> regions;  ///< For each file, its index among the reader's.
   Transport transport = Transport::tcp;
   std::string version_name{};  ///< For messages. Empty for a checkpoint.
+  std::vector<Connection> servers{};  ///< For each of a publisher's files, one that has it.
 };
 
 /// What stands behind `Weights`. Thread-safe on a shared client.
@@ -57,9 +58,18 @@ class Loader : public std::enable_shared_from_this<Loader> {
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
   [[nodiscard]] Transport transport() const { return source_.transport; }
 
-  /// `held` may be null.
-  Operation<std::vector<std::size_t>> load(std::vector<Tensor> targets, std::shared_ptr<VersionRecord> held,
-                                           WaitOptions options);
+  [[nodiscard]] const std::vector<Connection>& servers() const { return source_.servers; }
+
+  struct Request {
+    std::shared_ptr<VersionRecord> held{};
+    WaitOptions waiting{};
+    bool convert = false;
+    bool may_be_held_later = true;  ///< A later load may name this version as `held`.
+  };
+
+  Operation<std::vector<std::size_t>> load(std::vector<Tensor> targets, Request request);
+  /// Throws what a load would before it touches the targets. It doesn't touch them either.
+  Operation<std::shared_ptr<const LoadPlan>> check(std::span<const Tensor> targets, const Request& request);
   [[nodiscard]] std::shared_ptr<std::byte> view(std::string_view name);
   void close();
 
@@ -67,15 +77,19 @@ class Loader : public std::enable_shared_from_this<Loader> {
   /// Throws `closed`.
   [[nodiscard]] std::shared_ptr<replica::ReplicaReader> reader();
   using ShardCopies = std::vector<const ShardCopy*>;
+  static ShardCopies all_pieces(const LoadPlan& plan);
 
   Operation<void> fetch(std::vector<ReplicaExtent> extents, WaitOptions options);
   Operation<void> drain(ReadBatcher& batcher, WaitOptions options);
   Operation<void> read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options);
+  /// Reads the plan's conversions through a buffer of bounded size.
+  Operation<void> read_converted(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options);
   /// Reads one target into new memory, where it is packed.
   Operation<std::vector<std::byte>> read_packed(Tensor target, const WaitOptions& options);
 
   // These throw if the load would be wrong, before it has touched the targets.
-  Operation<void> check_ranks_agree(const LoadPlan& plan, const WaitOptions& options);
+  Operation<void> check_ranks_agree(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options);
+  Operation<void> check_places_agree(std::size_t tensor, const Shard& shard, const WaitOptions& options);
   Operation<void> check_aliases_agree(const LoadPlan& plan, const std::vector<std::size_t>& aliases,
                                       std::span<const Tensor> targets, const WaitOptions& options);
   /// Whether digests show that two tied targets have equal sources.

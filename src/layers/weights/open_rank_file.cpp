@@ -5,7 +5,7 @@
 
 namespace longarm::weights {
 
-Operation<OpenRankFile> open_rank_file(Folder folder, Rank rank, WaitOptions options) {
+Operation<OpenRankFile> open_rank_file(Connection server, Folder folder, Rank rank, WaitOptions options) {
   const std::string file_name = rank_file_name(rank);
   const RemoteRegion region = co_await folder.async_open(file_name, options);
   const std::string& name = region.info().name;
@@ -29,7 +29,7 @@ Operation<OpenRankFile> open_rank_file(Folder folder, Rank rank, WaitOptions opt
     // In a copy on disk, the list may be left over from another version.
     if (!file.digests.starts_with(digest_of(header))) file.digests.clear();
   }
-  OpenRankFile opened{rank, region, std::make_shared<const FileLayout>(std::move(file))};
+  OpenRankFile opened{rank, server, region, std::make_shared<const FileLayout>(std::move(file))};
   co_return opened;
 }
 

@@ -6,14 +6,18 @@
 #include <map>
 #include "base/error.hpp"
 #include "weights/dtypes.hpp"
+#include "weights/convert.hpp"
 
 namespace longarm::weights {
 namespace {
 
-void check_target(const Slice& slice, const TensorInfo& tensor) {
+void check_target(const Slice& slice, const TensorInfo& tensor, bool convert) {
   slice.check();
-  if (slice.dtype != tensor.dtype)
-    slice.refuse(fmt::format("is {}, but the memory for it is {}", tensor.dtype, slice.dtype));
+  const bool can_convert = slice.dtype != tensor.dtype && is_convertible(slice.dtype) && is_convertible(tensor.dtype);
+  if (slice.dtype != tensor.dtype && !(convert && can_convert)) {
+    slice.refuse(fmt::format("is {}, but the memory for it is {}{}", tensor.dtype, slice.dtype,
+                             can_convert ? "; to convert it, set convert" : ""));
+  }
   const Shape& expected = slice.start.empty() ? slice.shape : slice.whole.empty() ? tensor.shape : slice.whole;
   if (expected != tensor.shape || slice.shape.size() != tensor.shape.size()) {
     slice.refuse(fmt::format("has the shape {}, but the memory for it has {}", format_shape(tensor.shape),
@@ -37,11 +41,8 @@ std::optional<Block> intersect(const Grid& grid, const Shape& start, const Shape
   Block block{.run = unit_size};
   std::uint64_t stride = unit_size;
   for (std::size_t d = shape.size(); d-- > 0; stride *= shape[d]) {
-    const auto points_before = [&](std::uint64_t index) {
-      return index <= grid.start[d] ? 0 : std::min((index - grid.start[d] - 1) / grid.step[d] + 1, grid.shape[d]);
-    };
-    const std::uint64_t first = points_before(start[d]);
-    const std::uint64_t count = points_before(start[d] + shape[d]) - first;
+    const std::uint64_t first = points_before(start[d], grid.start[d], grid.step[d], grid.shape[d]);
+    const std::uint64_t count = points_before(start[d] + shape[d], grid.start[d], grid.step[d], grid.shape[d]) - first;
     if (count == 0) return std::nullopt;
     block.from += (grid.start[d] + first * grid.step[d] - start[d]) * stride;
     block.to += first * grid.strides[d];
@@ -57,8 +58,8 @@ std::optional<Block> intersect(const Grid& grid, const Shape& start, const Shape
 
 }  // namespace
 
-LoadPlan::LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets)
-    : overlap_groups_(find_overlap_groups(targets)), filled_by_(targets.size()) {
+LoadPlan::LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets, bool convert)
+    : may_convert_(convert), overlap_groups_(find_overlap_groups(targets)), filled_by_(targets.size()) {
   std::iota(filled_by_.begin(), filled_by_.end(), 0);
   slices_.reserve(targets.size());
   std::vector<std::optional<std::size_t>> tensors;
@@ -68,7 +69,7 @@ LoadPlan::LoadPlan(const TensorIndex& catalog, std::span<const Tensor> targets)
     const std::size_t next = target > 0 && tensors.back() ? *tensors.back() + 1 : 0;
     const bool is_next = next < catalog.tensors().size() && catalog.tensors()[next].name == slice.name;
     if (!tensors.emplace_back(is_next ? next : catalog.find(slice.name))) continue;
-    check_target(slice, catalog.tensors()[*tensors.back()]);
+    check_target(slice, catalog.tensors()[*tensors.back()], convert);
   }
   find_aliases(tensors);
   pieces_.reserve(targets.size());
@@ -112,6 +113,7 @@ void LoadPlan::find_aliases(const std::vector<std::optional<std::size_t>>& tenso
 void LoadPlan::add_pieces(const TensorIndex& catalog, std::size_t target, std::size_t tensor) {
   const Slice& slice = slices_[target];
   if (has_no_elements(slice.shape)) return;
+  if (slice.dtype != catalog.tensors()[tensor].dtype) return conversions_.push_back(target);
   const std::vector<Shard>& shards = catalog.shards(tensor);
   if (shards.size() == 1 && slice.strides.empty() && slice.shape == catalog.shape_of(shards.front())) {
     pieces_.push_back({target, tensor, 0, {.run = slice.memory_size}});

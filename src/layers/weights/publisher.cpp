@@ -3,6 +3,8 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "weights/convert.hpp"
+#include <longarm/gpu.hpp>
 
 namespace longarm::weights {
 namespace {
@@ -21,6 +23,8 @@ void check_publisher(std::string_view name, const PublisherOptions& options) {
   }
   if (options.keep == 0) fail(Errc::invalid_argument, "keep is 0, but a publisher keeps at least 1 version");
   if (!options.run.empty()) check_name("run", options.run);
+  if (!options.dtype.empty() && !is_convertible(options.dtype))
+    fail(Errc::invalid_argument, "dtype is {}, but floats can be cast only to a float type, such as BF16", quote(options.dtype));
 }
 
 }  // namespace
@@ -33,7 +37,7 @@ Publisher::Publisher(Server& server, std::string_view name, const PublisherOptio
       join_timeout_(options.timeout),
       while_waiting_(options.while_waiting),
       id_(random_id()),
-      may_differ_(options.may_differ) {
+      may_differ_(options.may_differ), dtype_(options.dtype), makes_patches_(options.patches), hold_(std::make_shared<VersionHold>(rank_)) {
   check_publisher(name, options);
   stamp_.run = options.run;
   stamp_.started = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -43,7 +47,7 @@ Publisher::Publisher(Server& server, std::string_view name, const PublisherOptio
 }
 
 std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const PublishOptions& options) {
-  Snapshot snapshot(tensors, options.metadata, rank_);
+  Snapshot snapshot(tensors, options.metadata, rank_, dtype_);
   std::unique_lock lock(mutex_);
   if (stamp_.run.empty() && !closed_) {
     lock.unlock();  // Joining runs the program's `while_waiting`.
@@ -60,13 +64,20 @@ std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const Pub
   }
   snapshot.set_stamp(stamp, may_differ_);
 
+  if (held_ && !hold_->retire(held_->version, Clock::now())) revoke(*std::exchange(held_, {}));
   // The newest version stays while the next is written, even with a `keep` of 1.
   if (kept_.size() == std::max(keep_, 2U)) drop_oldest();
   if (spare_ && !snapshot.fits(*spare_)) spare_.reset();
   const SnapshotMemory memory = spare_ ? *std::exchange(spare_, {}) : snapshot.allocate();
-  snapshot.write(memory);
+  const bool has_base = makes_patches_ && !kept_.empty() && newest_entries_ == snapshot.entries();
+  snapshot.write(memory, has_base ? &patch_writer_ : nullptr, has_base ? kept_.back().memory.file.bytes() : Bytes());
+  if (has_base) add_patch(stamp.version, memory.file);
+  if (makes_patches_ && !has_base) newest_entries_ = snapshot.entries();
 
-  if (stamp_.version == 0) revoke_leftovers();
+  if (stamp_.version == 0) {
+    revoke_leftovers();
+    VersionHold::serve(server_, name_, rank_, hold_);
+  }
   // Before it is served, so that after a failure it is dropped in its turn, and its number isn't used again.
   stamp_ = stamp;
   kept_.push_back({stamp.version, memory});
@@ -83,16 +94,49 @@ void Publisher::close() {
   closed_ = true;
   if (host_) host_->close();
   while (!kept_.empty()) drop_oldest();
+  if (held_) revoke(*std::exchange(held_, {}));
+  while (!patches_.empty()) drop_oldest_patch();
   spare_.reset();
+  patch_writer_ = {};
+}
+
+void Publisher::revoke(const Kept& kept) {
+  // The digests go first, since a folder that had nothing else wouldn't look like a publisher's.
+  server_.revoke(kept.memory.digests);
+  server_.revoke(kept.memory.file);
 }
 
 void Publisher::drop_oldest() {
   const Kept& oldest = kept_.front();
-  // The digests go first, since a folder that had nothing else wouldn't look like a publisher's.
-  server_.revoke(oldest.memory.digests);
-  server_.revoke(oldest.memory.file);
-  spare_ = oldest.memory;
+  if (hold_->retire(oldest.version, Clock::now())) {
+    if (held_) revoke(*held_);
+    held_ = oldest;
+  } else {
+    revoke(oldest);
+    spare_ = oldest.memory;
+  }
   kept_.pop_front();
+}
+
+void Publisher::add_patch(std::uint64_t version, const Region& file) {
+  constexpr std::size_t most_patches = 16;
+  const ConstBytes patch = patch_writer_.finish(kept_.back().version, kept_.back().memory.file.digest(), file.digest());
+  // Those before a gap lead nowhere.
+  while (!patches_.empty() && (patch.empty() || patches_.size() == most_patches || patch_bytes_ + patch.size() > file.size() / 2))
+    drop_oldest_patch();
+  if (patch.empty()) return;
+  const Region region = Region::create(patch.size(), Access::read);
+  copy_bytes(region.bytes(), patch);
+  region.set_digest();
+  patches_.push_back(region);
+  patch_bytes_ += region.size();
+  server_.publish(join_names(version_folder_name(name_, version), patch_file_name(rank_)), region);
+}
+
+void Publisher::drop_oldest_patch() {
+  server_.revoke(patches_.front());
+  patch_bytes_ -= patches_.front().size();
+  patches_.pop_front();
 }
 
 void Publisher::revoke_leftovers() {
@@ -100,9 +144,10 @@ void Publisher::revoke_leftovers() {
     if (!region.name.starts_with(name_ + '@')) continue;
     const std::size_t slash = region.name.find_first_not_of("0123456789", name_.size() + 1);
     if (slash == std::string::npos || region.name[slash] != '/') continue;
-    const std::optional<Rank> old = rank_of_file(std::string_view(region.name).substr(slash + 1));
+    const std::string file = region.name.substr(slash + 1);
+    const std::optional<Rank> old = rank_of_file(file.substr(0, file.find('.')) + ".safetensors");
     if (!old || (old->world_size == rank_.world_size && old->index != rank_.index)) continue;
-    server_.revoke(join_names(region.name.substr(0, slash), digests_file_name(*old)));
+    if (file != rank_file_name(*old) && file != digests_file_name(*old) && file != patch_file_name(*old)) continue;
     server_.revoke(region.name);
   }
 }

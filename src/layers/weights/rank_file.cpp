@@ -22,6 +22,42 @@ constexpr const char* shards_key = "longarm.shards";
 /// JSON: ["NAME", ...].
 constexpr const char* may_differ_key = "longarm.may_differ";
 
+/// JSON: {"NAME": "the NAME of an entry", ...}, for tensors that have no entry of their own. It may be missing.
+constexpr const char* ties_key = "longarm.ties";
+
+void remove_tied_entries(Header& header) {
+  std::map<std::uint64_t, std::string> first_at;
+  std::string ties;
+  std::erase_if(header.entries, [&](const Entry& entry) {
+    if (entry.begin == entry.end) return false;
+    const auto [first, is_first] = first_at.try_emplace(entry.begin, entry.name);
+    if (!is_first) ties += fmt::format("{}{}:{}", ties.empty() ? "" : ",", json_string(entry.name), json_string(first->second));
+    return !is_first;
+  });
+  if (!ties.empty()) header.metadata[ties_key] = "{" + ties + "}";
+}
+
+void restore_tied_entries(std::string_view text, FileLayout& file) {
+  const std::string what = fmt::format("{} of {}", ties_key, quote(file.name));
+  std::vector<Entry>& entries = file.header.entries;
+  std::vector<Entry> tied;
+  std::size_t dimensions = 0;
+  walk_json(text, what, [&](const JsonValue& value) {
+    if (value.kind != (value.path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string)) fail(Errc::corrupt, "{} is malformed", what);
+    if (value.path.empty()) return;
+    const auto first = std::ranges::lower_bound(entries, value.text, {}, &Entry::name);
+    if (first == entries.end() || first->name != value.text)
+      fail(Errc::corrupt, "{} names tensor {}, which the file lacks", what, quote_briefly(value.text));
+    tied.emplace_back(*first).name = value.path[0];
+    if (entries.size() + tied.size() > max_tensors || (dimensions += first->shape.size()) > max_dimensions_in_all)
+      fail(Errc::too_large, "{} has too many tensors", what);
+  });
+  std::ranges::move(tied, std::back_inserter(entries));
+  std::ranges::sort(entries, {}, &Entry::name);
+  if (const auto twice = std::ranges::adjacent_find(entries, {}, &Entry::name); twice != entries.end())
+    fail(Errc::corrupt, "{} has tensor {} twice", what, quote_briefly(twice->name));
+}
+
 std::string list_matches(const Header& header, std::span<const std::string> patterns) {
   std::string names;
   const auto add = [&](const std::string& name) {
@@ -112,7 +148,7 @@ std::string_view FileLayout::digest(std::size_t entry) const {
   return std::string_view(digests).substr((entry + 1) * digest_line_size, digest_line_size - 1);
 }
 
-void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements,
+Header make_rank_header(Header header, const Stamp& stamp, std::span<const Placement> placements,
                        std::span<const std::string> may_differ) {
   header.metadata[may_differ_key] = list_matches(header, may_differ);
   std::string shards;
@@ -126,6 +162,8 @@ void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Place
   header.metadata[run_key] = stamp.run;
   header.metadata[version_key] = std::to_string(stamp.version);
   header.metadata[started_key] = std::to_string(stamp.started);
+  remove_tied_entries(header);
+  return header;
 }
 
 FileLayout parse_rank_file(std::string name, Header header) {
@@ -144,6 +182,7 @@ FileLayout parse_rank_file(std::string name, Header header) {
   file.stamp.run = take_text(run_key);
   file.stamp.version = take_number(version_key);
   file.stamp.started = take_number(started_key);
+  if (file.header.metadata.contains(ties_key)) restore_tied_entries(take_text(ties_key), file);
   file.placements = parse_placements(take_text(shards_key), file);
   if (file.header.metadata.contains(may_differ_key)) file.may_differ = parse_names(take_text(may_differ_key), file);
   return file;

@@ -62,9 +62,10 @@ struct FileLayout {
   [[nodiscard]] std::string_view digest(std::size_t entry) const;
 };
 
-void add_rank_metadata(Header& header, const Stamp& stamp, std::span<const Placement> placements,
+/// Entries with the same bytes are tied: the file has only the first, and its metadata names the others.
+Header make_rank_header(Header header, const Stamp& stamp, std::span<const Placement> placements,
                        std::span<const std::string> may_differ);
-/// Moves those keys out of the metadata again. Throws `corrupt`.
+/// The reverse. Throws `corrupt`.
 FileLayout parse_rank_file(std::string name, Header header);
 
 /// The digests are lines of this size: first that of the padded header, then one for each entry.

@@ -55,7 +55,7 @@ Operation<bool> ServerWatch::open_files(Folder folder) {
   if (folder.id() == folder_id_) co_return true;
   std::vector<Operation<OpenRankFile>> opening;
   for (const RegionInfo& region : folder.regions()) {
-    if (const auto rank = rank_of_file(region.name)) opening.push_back(open_rank_file(folder, *rank, {}));
+    if (const auto rank = rank_of_file(region.name)) opening.push_back(open_rank_file(*connection_, folder, *rank, {}));
   }
   if (opening.empty())
     fail(Errc::invalid_argument, "{} is not a publisher's folder, so it has no versions; open it instead",
@@ -89,7 +89,7 @@ Operation<void> ServerWatch::open_kept(Rank rank, Kept& kept) {
   try {
     const std::string name = version_folder_name(name_, kept.version);
     const Folder folder = co_await connection_->async_open_folder(name);
-    kept.file = co_await open_rank_file(folder, rank, {});
+    kept.file = co_await open_rank_file(*connection_, folder, rank, {});
     changed_.notify_all();
   } catch (const Error& error) {
     if (error.origin() == Origin::network) kept.version = 0;

@@ -82,6 +82,12 @@ Block Slice::packing() const {
   return block;
 }
 
+Block Slice::unpacking() const {
+  Block block = packing();
+  for (Axis& axis : block.axes) std::swap(axis.from_stride, axis.to_stride);
+  return block;
+}
+
 void Slice::refuse(std::string_view fault, Errc code) const { fail(code, "tensor {} {}", quote_briefly(name), fault); }
 
 std::optional<Shape> in_units(Shape numbers, unsigned bits) {

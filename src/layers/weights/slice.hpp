@@ -45,9 +45,16 @@ struct Slice {
   [[nodiscard]] Shape unit_strides() const;
   /// The copy from its memory to packed memory.
   [[nodiscard]] Block packing() const;
+  /// The reverse.
+  [[nodiscard]] Block unpacking() const;
 
   [[noreturn]] void refuse(std::string_view fault, Errc code = Errc::invalid_argument) const;
 };
+
+/// How many of `count` points, from `start` on and `step` apart, lie before `index`.
+inline std::uint64_t points_before(std::uint64_t index, std::uint64_t start, std::uint64_t step, std::uint64_t count) {
+  return index <= start ? 0 : std::min((index - start - 1) / step + 1, count);
+}
 
 /// A shape or a position, with the last dimension of a type smaller than a byte in bytes. Nothing if it isn't whole.
 std::optional<Shape> in_units(Shape numbers, unsigned bits);

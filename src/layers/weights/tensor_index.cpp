@@ -84,10 +84,10 @@ class TensorAssembly {
     std::vector<Box> shards = distinct_shards();
     check_no_overlap(shards);
     std::uint64_t covered = 0;
-    for (const Box& shard : shards) covered += elements(shard.shape);
-    if (covered != elements(shape_)) {
+    for (const Box& shard : shards) covered += count_of(shard.shape);
+    if (covered != count_of(shape_)) {
       refuse(fmt::format("has the shape {}, but the ranks' slices cover only {} of its {} elements",
-                         format_shape(shape_), covered, elements(shape_)));
+                         format_shape(shape_), covered, count_of(shape_)));
     }
     std::vector<Shard> found;
     found.reserve(shards.size());
@@ -96,11 +96,7 @@ class TensorAssembly {
   }
 
  private:
-  static std::uint64_t elements(const Shape& shape) {
-    std::uint64_t count = 1;
-    for (const std::uint64_t length : shape) count *= length;
-    return count;
-  }
+  
 
   [[noreturn]] void refuse(std::string_view fault) const {
     fail(Errc::corrupt, "tensor {} of version {} {}", quote_briefly(first_.name), files_.front()->stamp.version, fault);

@@ -34,7 +34,7 @@ Operation<std::shared_ptr<Loader>> VersionWatch::next(bool wait) {
   const TimePoint deadline = deadline_after(Clock::now(), timeout_);
   if (last_record_ && last_record_->load_failed.exchange(false)) {
     offers_last_again_ = true;
-    for (auto& [id, server] : servers_) server.forget();
+    close_files();
     co_await client().async_sleep(
         std::min(retry_pause, timeout_));  // A failure that repeats must not make the program spin.
   }
@@ -152,7 +152,36 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
   if (last_ && last_->run != stamp.run && last_->started < stamp.started) superseded_runs_.insert(last_->run);
   last_ = stamp;
   offers_last_again_ = false;
+  std::shared_ptr<Loader> loader = make_loader(version);
+  last_record_ = loader->version();
+  return loader;
+}
 
+Operation<std::shared_ptr<Loader>> VersionWatch::open_kept(const Loader& sibling, std::uint64_t number) {
+  const std::vector<Connection>& servers = sibling.servers();
+  const std::string folder_name = version_folder_name(name_, number);
+  std::vector<Operation<OpenRankFile>> opening;
+  for (unsigned rank = 0; rank < servers.size(); ++rank) {
+    const auto open = [server = servers[rank], place = Rank{rank, static_cast<unsigned>(servers.size())}](const Folder& folder) {
+      return open_rank_file(server, folder, place, {});
+    };
+    opening.push_back(servers[rank].async_open_folder(folder_name).then(open));
+  }
+  co_await when_all(opening);
+  std::vector<OpenRankFile> files;
+  files.reserve(opening.size());
+  Version version;
+  for (Operation<OpenRankFile>& opened : opening) {
+    const Stamp& stamp = files.emplace_back(opened.wait()).file->stamp;
+    if (stamp.version != number || stamp.run != sibling.version()->files.front()->stamp.run)
+      fail(Errc::stale, "{} is of another run by now", quote(folder_name));
+    version.push_back({&files.back()});
+  }
+  co_return make_loader(version);
+}
+
+std::shared_ptr<Loader> VersionWatch::make_loader(const Version& version) const {
+  const Stamp& stamp = version.front().front()->file->stamp;
   Files files;
   std::vector<std::vector<RemoteRegion>> regions;
   for (const std::vector<const OpenRankFile*>& offers : version) {
@@ -172,7 +201,7 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
   }
 
   const bool same = last_record_ && same_layout(last_record_->files, files);
-  last_record_ = std::make_shared<VersionRecord>(
+  auto record = std::make_shared<VersionRecord>(
       files, same ? last_record_->planner : std::make_shared<Planner>(TensorIndex::of_ranks(files)));
   FileSource source{std::make_shared<replica::ReplicaReader>(regions),
                     {},
@@ -184,7 +213,8 @@ std::shared_ptr<Loader> VersionWatch::take(const Version& version) {
       if (source.transport == Transport::local) source.transport = copy.transport();
     }
   }
-  return std::make_shared<Loader>(last_record_, std::move(source));
+  for (const std::vector<const OpenRankFile*>& offers : version) source.servers.push_back(offers.front()->server);
+  return std::make_shared<Loader>(std::move(record), std::move(source));
 }
 
 void VersionWatch::throw_if_hopeless() const {

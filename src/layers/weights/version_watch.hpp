@@ -20,6 +20,17 @@ class VersionWatch : public std::enable_shared_from_this<VersionWatch> {
   /// The newest complete version, if it is newer than the last one, or is that one and its last load failed. Unless
   /// `wait` is set, a rank that has published nothing is `not_found`.
   Operation<std::shared_ptr<Loader>> next(bool wait);
+  /// Another version of the same run, from the same servers. Throws `stale` unless they all keep it.
+  Operation<std::shared_ptr<Loader>> open_kept(const Loader& sibling, std::uint64_t number);
+  /// Has `next` give its last version again, unless there is a newer one.
+  void offer_again() const {
+    if (last_record_) last_record_->load_failed = true;
+  }
+  /// Closes the files that it has open, since a publisher resets the connection of whoever has a dropped one.
+  void close_files() {
+    for (auto& [id, server] : servers_) server.forget();
+  }
+  [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
   struct Holding {
@@ -49,6 +60,7 @@ class VersionWatch : public std::enable_shared_from_this<VersionWatch> {
   [[nodiscard]] bool may_follow(const Run& run, const std::vector<Run>& all) const;
   [[nodiscard]] std::optional<Version> find_version(const std::vector<Run>& all) const;
   std::shared_ptr<Loader> take(const Version& version);
+  [[nodiscard]] std::shared_ptr<Loader> make_loader(const Version& version) const;
 
   void throw_if_hopeless() const;
   [[nodiscard]] std::string describe(const std::vector<Run>& all) const;

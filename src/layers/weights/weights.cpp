@@ -8,6 +8,7 @@
 #include "weights/checkpoint.hpp"
 #include "weights/publisher.hpp"
 #include "weights/version_watch.hpp"
+#include "weights/subscriber.hpp"
 
 namespace longarm {
 
@@ -64,7 +65,7 @@ std::vector<std::size_t> Weights::load_into(std::span<const Tensor> tensors, con
 
 Operation<std::vector<std::size_t>> Weights::async_load_into(std::span<const Tensor> tensors,
                                                              const LoadOptions& options) const {
-  return loader_->load({tensors.begin(), tensors.end()}, options.changed_since.record_, {.timeout = options.timeout});
+  return loader_->load({tensors.begin(), tensors.end()}, {options.changed_since.record_, {options.timeout}, options.convert});
 }
 
 std::shared_ptr<std::byte> Weights::view(std::string_view name) const { return loader_->view(name); }
@@ -84,6 +85,24 @@ Operation<Weights> WeightsFollower::async_next() {
   std::shared_ptr<weights::Loader> loader = co_await watch_->next(true);
   co_return Weights(std::move(loader), while_waiting);
 }
+
+WeightsSubscriber::WeightsSubscriber(const Client& client, std::string_view location, std::span<const Tensor> tensors,
+                                     const SubscriberOptions& options)
+    : subscriber_(make_process_owned<weights::Subscriber>(client, location, tensors, options)) {}
+
+bool WeightsSubscriber::wait(Duration timeout) const { return subscriber_->wait(timeout); }
+
+std::optional<WeightsVersion> WeightsSubscriber::apply() const {
+  WeightsVersion version;
+  version.record_ = subscriber_->apply();
+  return version.record_ ? std::optional(version) : std::nullopt;
+}
+
+void WeightsSubscriber::set_tensors(std::span<const Tensor> tensors) const { subscriber_->set_tensors(tensors); }
+
+void WeightsSubscriber::forget() const { subscriber_->forget(); }
+
+void WeightsSubscriber::close() const { subscriber_->close(); }
 
 WeightsPublisher::WeightsPublisher(Server& server, std::string_view name, const PublisherOptions& options)
     : publisher_(make_process_owned<weights::Publisher>(server, name, options)) {}
