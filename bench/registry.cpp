@@ -2,8 +2,8 @@
 // Usage: registry_bench LONGARM [SERVERS [CLIENTS [SECONDS]]]
 //
 // The host is `longarm serve --host-registry`, with its defaults. This process has the library's own code for each
-// server's entry, with a thread and a connection each, and a `Client` for each watcher. The servers share 100 names, and
-// each client watches one. Ten times a second a server changes a label, which carries the time.
+// server's entry, with a thread and a connection each, and a `Client` for each watcher. The servers share 100 names,
+// and each client watches one. Ten times a second a server changes a label, which carries the time.
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -30,7 +30,8 @@ std::string now_as_text() { return std::to_string(Clock::now().time_since_epoch(
 double cpu_seconds_of(pid_t process) {
   clockid_t clock{};
   timespec time{};
-  if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &time) != 0) fail(Errc::system, "the host has gone");
+  if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &time) != 0)
+    fail(Errc::system, "the host has gone");
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
@@ -59,7 +60,8 @@ void watch(const std::stop_token& stop, const Service& service, std::vector<doub
     known = changed.value();
     Clock::rep latest = 0;
     for (const ServiceInfo& server : known) {
-      if (server.labels.contains("changed")) latest = std::max<Clock::rep>(latest, std::stoll(server.labels.at("changed")));
+      if (server.labels.contains("changed"))
+        latest = std::max<Clock::rep>(latest, std::stoll(server.labels.at("changed")));
     }
     if (latest != 0) delays.push_back(static_cast<double>(Clock::now().time_since_epoch().count() - latest) / 1e6);
   }
@@ -80,7 +82,8 @@ void measure(pid_t host, const ClientOptions& options, std::size_t servers, std:
   for (std::size_t index = 0; index < clients; ++index)
     threads.emplace_back(watch, Service(watchers.emplace_back(options), "@" + name_of(index)), std::ref(delays[index]));
   const Connection observer = Client(options).connect(options.registry.substr(options.registry.find("//") + 2));
-  for (int tries = 0; tries < 60 && observer.server_status().registry_watchers < clients; ++tries) std::this_thread::sleep_for(500ms);
+  for (int tries = 0; tries < 60 && observer.server_status().registry_watchers < clients; ++tries)
+    std::this_thread::sleep_for(500ms);
 
   const ServerStatus before = observer.server_status();
   const TimePoint start = Clock::now();
@@ -98,7 +101,8 @@ void measure(pid_t host, const ClientOptions& options, std::size_t servers, std:
   std::vector<double> all;
   for (const auto& each : delays) all.insert(all.end(), each.begin(), each.end());
   std::ranges::sort(all);
-  if (after.registry_entries != servers || all.empty()) fail(Errc::registry, "it lists {} servers, and {} changes were heard", after.registry_entries, all.size());
+  if (after.registry_entries != servers || all.empty())
+    fail(Errc::registry, "it lists {} servers, and {} changes were heard", after.registry_entries, all.size());
   fmt::print("{} servers, {} watchers, {} encrypted connections, {:.0f} renewals a second\n", after.registry_entries,
              before.registry_watchers, std::ranges::count(after.clients, true, &ConnectionInfo::encrypted),
              static_cast<double>(after.counters.calls - before.counters.calls) / elapsed);
@@ -111,7 +115,9 @@ void measure(pid_t host, const ClientOptions& options, std::size_t servers, std:
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
-  const auto number = [&](std::size_t index, int usual) { return index < args.size() ? std::stoi(args[index]) : usual; };
+  const auto number = [&](std::size_t index, int usual) {
+    return index < args.size() ? std::stoi(args[index]) : usual;
+  };
   rlimit files{};
   check(getrlimit(RLIMIT_NOFILE, &files), "read the limit of open files");
   files.rlim_cur = files.rlim_max;
@@ -121,7 +127,10 @@ int main(int argc, char** argv) try {
   port_finder.start();
   const std::string address = port_finder.addresses().at(0);
   port_finder.stop();
-  const ClientOptions options{.token = "benchmark-" + now_as_text(), .registry = "longarm://" + address, .shared = true, .encrypt = Encrypt::always};
+  const ClientOptions options{.token = "benchmark-" + now_as_text(),
+                              .registry = "longarm://" + address,
+                              .shared = true,
+                              .encrypt = Encrypt::always};
   const pid_t host = start_host(args.at(0), address, options.token);
   const AtExit stop([host] {
     if (kill(host, SIGTERM) == 0) waitpid(host, nullptr, 0);

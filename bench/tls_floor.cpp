@@ -30,7 +30,8 @@ unsigned server_key(SSL* /*ssl*/, const char* /*identity*/, unsigned char* key, 
   return 32;
 }
 
-unsigned client_key(SSL* ssl, const char* /*hint*/, char* identity, unsigned /*room*/, unsigned char* key, unsigned room) {
+unsigned client_key(SSL* ssl, const char* /*hint*/, char* identity, unsigned /*room*/, unsigned char* key,
+                    unsigned room) {
   std::memcpy(identity, "floor", 6);
   return server_key(ssl, identity, key, room);
 }
@@ -39,7 +40,8 @@ SSL* encrypt(int socket, bool in_kernel) {
   const int on = 1;
   SSL_CTX* const context = SSL_CTX_new(TLS_method());
   require(context != nullptr && SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1 &&
-              SSL_CTX_set_num_tickets(context, 0) == 1 && setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0,
+              SSL_CTX_set_num_tickets(context, 0) == 1 &&
+              setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0,
           "set up TLS");
   SSL_CTX_set_psk_client_callback(context, client_key);
   SSL_CTX_set_psk_server_callback(context, server_key);
@@ -60,7 +62,9 @@ int main(int argc, char** argv) {
   auto* const any = reinterpret_cast<sockaddr*>(&address);
   socklen_t length = sizeof address;
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
-  require(listener >= 0 && bind(listener, any, length) == 0 && listen(listener, 1) == 0 && getsockname(listener, any, &length) == 0, "listen");
+  require(listener >= 0 && bind(listener, any, length) == 0 && listen(listener, 1) == 0 &&
+              getsockname(listener, any, &length) == 0,
+          "listen");
 
   const pid_t writer = fork();
   require(writer >= 0, "fork");
@@ -78,7 +82,8 @@ int main(int argc, char** argv) {
   require(SSL_connect(ssl) == 1 && SSL_version(ssl) == TLS1_3_VERSION, "shake hands");
   std::size_t blocks = 0;
   std::chrono::duration<double> elapsed{};
-  for (const Clock::time_point start = Clock::now(); elapsed.count() < std::stod(argv[3]); elapsed = Clock::now() - start) {
+  for (const Clock::time_point start = Clock::now(); elapsed.count() < std::stod(argv[3]);
+       elapsed = Clock::now() - start) {
     std::string& buffer = buffers[blocks++ % buffers.size()];
     for (int at = 0; at < size;) {
       const int count = SSL_read(ssl, &buffer[at], size - at);

@@ -23,6 +23,7 @@ int main() {
     publisher.publish(model);
 
     if (!updates.wait(std::chrono::seconds(30))) return 1;
-    if (const auto version = updates.apply()) std::cout << "version " << version->number() << " ends in " << columns.back() << '\n';
+    if (const auto version = updates.apply())
+      std::cout << "version " << version->number() << " ends in " << columns.back() << '\n';
   }
 }

@@ -61,9 +61,9 @@ struct NetworkOptions {
 struct NamedToken {
   /// Any of them will do, so that a token can be changed without a stop.
   std::vector<std::string> secrets{};
-  std::vector<std::string> read{};   ///< Regions, folders and stores.
-  std::vector<std::string> write{};  ///< The same. They may be read too.
-  std::vector<std::string> call{};   ///< Methods.
+  std::vector<std::string> read{};         ///< Regions, folders and stores.
+  std::vector<std::string> write{};        ///< The same. They may be read too.
+  std::vector<std::string> call{};         ///< Methods.
   std::vector<std::string> register_as{};  ///< Service names, in the registry that this server hosts.
 };
 
@@ -87,7 +87,8 @@ struct ServerOptions {
   std::optional<Transport> transport{};
   /// Threads that serve clients. Unset means one for every two cores, from 1 to 4.
   std::optional<unsigned> threads{};
-  /// Unset means 4096 (16384 with `host_registry`), or as many as the host and the devices allow. A number that can't be had fails `start`.
+  /// Unset means 4096 (16384 with `host_registry`), or as many as the host and the devices allow. A number that can't
+  /// be had fails `start`.
   std::optional<unsigned> max_clients{};
   /// The most READs that one client may have on the wire. Unset means what the device gives, up to 128.
   std::optional<unsigned> read_depth{};

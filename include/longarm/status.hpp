@@ -51,8 +51,8 @@ struct ConnectionInfo {
   bool shared_memory = false;     ///< Both ends are on one host, and rings in shared memory have replaced the socket.
   std::vector<LinkInfo> links{};  ///< At the client, while large transfers are spread: this connection, and the others.
   std::string token{};            ///< At the server, as `Call::token`.
-  bool encrypted = false;  ///< With TLS. RDMA never is.
-  bool same_host = false;  ///< The other end has one of this host's addresses.
+  bool encrypted = false;         ///< With TLS. RDMA never is.
+  bool same_host = false;         ///< The other end has one of this host's addresses.
 };
 
 struct ResourceUse {

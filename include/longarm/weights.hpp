@@ -167,8 +167,9 @@ class LONGARM_API WeightsSubscriber {
 
   /// Returns whether `apply` has something to do or to throw, as soon as it has.
   [[nodiscard]] bool wait(Duration timeout) const;
-  /// Puts the version that has arrived into the tensors, whole, with no need of the network. If there is none, it leaves
-  /// them as they are and gives nothing. It throws a mistake that the thread has found, such as a wrong name or type.
+  /// Puts the version that has arrived into the tensors, whole, with no need of the network. If there is none, it
+  /// leaves them as they are and gives nothing. It throws a mistake that the thread has found, such as a wrong name or
+  /// type.
   std::optional<WeightsVersion> apply() const;
   /// For tensors that may have moved. If they have, everything is read again.
   void set_tensors(std::span<const Tensor> tensors) const;

@@ -45,7 +45,9 @@ class Keywords {
   static void parse(nb::handle value, const char* name, Transport& option) {
     option = parse_transport(to_text(value, name));
   }
-  static void parse(nb::handle value, const char* name, Encrypt& option) { option = parse_encrypt(to_text(value, name)); }
+  static void parse(nb::handle value, const char* name, Encrypt& option) {
+    option = parse_encrypt(to_text(value, name));
+  }
   static void parse(nb::handle value, const char* name, std::vector<std::string>& option) {
     option = to_texts(value, name);
   }

@@ -72,8 +72,9 @@ void bind_weights_reader(nb::module_& module) {
           "load_into",
           [](Self self, const nb::list& described, nb::handle since, const nb::object& owner, bool convert) {
             const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
-            const LoadOptions options{.changed_since =
-                                          since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since), .convert = convert};
+            const LoadOptions options{
+                .changed_since = since.is_none() ? WeightsVersion() : nb::cast<WeightsVersion>(since),
+                .convert = convert};
             return launch([&] { return self->async_load_into(tensors, options); },
                           [owner](const std::vector<std::size_t>& loaded) { return to_python(loaded); });
           },
@@ -101,23 +102,28 @@ void bind_weights_reader(nb::module_& module) {
 void bind_weights_subscriber(nb::module_& module) {
   using Self = const Held<WeightsSubscriber>&;
   nb::class_<Held<WeightsSubscriber>>(module, "Subscriber")
-      .def("wait", [](Self self, nb::handle timeout) {
+      .def("wait",
+           [](Self self, nb::handle timeout) {
              const Duration limit = to_duration(timeout, "timeout");
              return without_gil([&] { return self->wait(limit); });
            })
-      .def("apply", [](Self self) -> nb::object {
+      .def("apply",
+           [](Self self) -> nb::object {
              const std::optional<WeightsVersion> version = without_gil([&] { return self->apply(); });
              return version ? nb::cast(*version) : nb::none();
            })
-      .def("set_tensors", [](Self self, const nb::list& described) {
+      .def("set_tensors",
+           [](Self self, const nb::list& described) {
              const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
              without_gil([&] { self->set_tensors(tensors); });
            })
       .def("forget", [](Self self) { without_gil([&] { self->forget(); }); })
       .def("close", [](Self self) { without_gil([&] { self->close(); }); });
 
-  module.def("subscribe", [](const Held<Client>& client, nb::handle location, const nb::list& described, bool convert, bool reports_writes) {
-    return hold(WeightsSubscriber(*client, to_text(location, "location"), to_tensors<Tensor>(described), {convert, reports_writes}));
+  module.def("subscribe", [](const Held<Client>& client, nb::handle location, const nb::list& described, bool convert,
+                             bool reports_writes) {
+    return hold(WeightsSubscriber(*client, to_text(location, "location"), to_tensors<Tensor>(described),
+                                  {convert, reports_writes}));
   });
 }
 
@@ -146,7 +152,9 @@ void bind_weights_publisher(nb::module_& module) {
                                        .run = to_text(run, "run"),
                                        .timeout = to_duration(timeout, "timeout"),
                                        .while_waiting = handle_signals_while_waiting,
-                                       .may_differ = std::move(may_differ), .dtype = std::move(dtype), .patches = patches};
+                                       .may_differ = std::move(may_differ),
+                                       .dtype = std::move(dtype),
+                                       .patches = patches};
         return hold(without_gil([&] { return WeightsPublisher(*server, text, options); }));
       },
       nb::keep_alive<0, 1>());

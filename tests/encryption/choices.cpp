@@ -77,7 +77,8 @@ TEST_F(Encryption, SurvivesAMappedFileThatIsCutShort) {
   Relay relay(address, 1_MiB, [&] { std::filesystem::resize_file(file.path(), 0); });
   buffer.resize(16_MiB);
   const Client client(options);
-  EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost}, [&] { client.connect(relay.address()).open("file").read(0, buffer); }));
+  EXPECT_TRUE(fails({Errc::stale, Errc::connection_lost},
+                    [&] { client.connect(relay.address()).open("file").read(0, buffer); }));
   EXPECT_EQ(client.connect(address).call("echo", "alive").result, "alive");
 }
 

@@ -29,7 +29,8 @@ TEST_F(EncryptedCrowds, CostUnder32KiBForEachIdleClient) {
   if (child == 0) {
     const Client client(options);
     std::vector<RemoteRegion> regions;
-    while (std::ssize(regions) < count) regions.emplace_back(client.connect(address).open("secret-region")).read(0, buffer);
+    while (std::ssize(regions) < count)
+      regions.emplace_back(client.connect(address).open("secret-region")).read(0, buffer);
     raise(SIGSTOP);
     _exit(0);
   }
@@ -51,7 +52,8 @@ TEST_F(EncryptedCrowds, OfHandshakesTakeBoundedMemoryAndStopNoClient) {
     relay.edit_with([&](const std::string& piece, bool) { recorded_hello += recorded_hello.empty() ? piece : ""; });
     static_cast<void>(Client(options).connect(relay.address()));
   }
-  const std::string endless_hello = std::string("\x16\x03\x01\x1f\x00\x01\x01\xff\xff", 9) + std::string(0x1f00 - 4, 'x');
+  const std::string endless_hello =
+      std::string("\x16\x03\x01\x1f\x00\x01\x01\xff\xff", 9) + std::string(0x1f00 - 4, 'x');
   const RemoteRegion connected = open(address + "/secret-region", options);
   const std::ptrdiff_t before = heap_in_use();
 

@@ -23,7 +23,8 @@ TEST_F(OnThePath, NeitherDataNorNamesCanBeRead) {
       connection.call("secret-method", "secret-args", {.input = "secret-input", .output = buffer});
     }
     const std::string data(ConstBytes(pattern(16, 1000)).text());
-    for (const std::string_view text : {"secret-region", "secret-method", "secret-args", "secret-input", "secret-result", "LARM", data.c_str()})
+    for (const std::string_view text :
+         {"secret-region", "secret-method", "secret-args", "secret-input", "secret-result", "LARM", data.c_str()})
       EXPECT_EQ(capture.find(text) != std::string::npos, encrypt == Encrypt::never) << text;
   }
 }
@@ -42,7 +43,8 @@ TEST_F(OnThePath, AChangedByteEndsTheConnectionAndGivesNoWrongData) {
     const Connection connection = Client(options).connect(relay.address());
     const RemoteRegion remote = connection.open(writes ? "target" : "secret-region");
     // More than a record follows, so that one which has been made longer comes to its end.
-    relay.edit_with([&, change, writes, at = static_cast<std::ptrdiff_t>(random() % (round < 16 ? 40 : size / 2))](std::string& piece, bool upstream) mutable {
+    relay.edit_with([&, change, writes, at = static_cast<std::ptrdiff_t>(random() % (round < 16 ? 40 : size / 2))](
+                        std::string& piece, bool upstream) mutable {
       if (upstream != writes) return;
       const std::ptrdiff_t here = std::exchange(at, at - std::ssize(piece));
       if (here < 0 || at >= 0) return;
@@ -53,7 +55,8 @@ TEST_F(OnThePath, AChangedByteEndsTheConnectionAndGivesNoWrongData) {
     });
     const Bytes landing = writes ? target.bytes() : Bytes(buffer);
     clear(landing);
-    EXPECT_TRUE(fails(Errc::connection_lost, [&] { writes ? remote.write(0, sent) : remote.read(0, buffer); })) << round;
+    EXPECT_TRUE(fails(Errc::connection_lost, [&] { writes ? remote.write(0, sent) : remote.read(0, buffer); }))
+        << round;
     EXPECT_TRUE(eventually([&] { return server->status().clients.empty(); })) << round;
     const auto first_zero = static_cast<std::size_t>(std::ranges::find(landing, std::byte{0}) - landing.begin());
     EXPECT_TRUE(has_pattern(landing.first(first_zero))) << round;

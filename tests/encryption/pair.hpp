@@ -23,7 +23,8 @@ class EncryptedPair : public testing::Test {
     return server->addresses().at(0);
   }
 
-  ServerOptions server_options{.listen = {"127.0.0.1:0"}, .token = "shared", .name{}, .threads = 1, .max_clients = 1000};
+  ServerOptions server_options{
+      .listen = {"127.0.0.1:0"}, .token = "shared", .name{}, .threads = 1, .max_clients = 1000};
   ClientOptions options{.token = "shared", .transport = Transport::tcp, .timeout = 15s, .encrypt = Encrypt::always};
   Region region = Region::create(size);
   std::optional<Server> server;

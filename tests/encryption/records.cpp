@@ -44,7 +44,8 @@ struct TlsPair {
       }
       const ssize_t filled = server.fill();
       wire_bytes += std::max<ssize_t>(filled, 0);
-      for (ssize_t count = 0; (count = server.decrypt(Bytes(piece).first(step / 2), Bytes(piece).subspan(step / 2))) > 0;)
+      for (ssize_t count = 0;
+           (count = server.decrypt(Bytes(piece).first(step / 2), Bytes(piece).subspan(step / 2))) > 0;)
         received.insert(received.end(), piece.begin(), piece.begin() + count);
       moving = filled > 0;
     }

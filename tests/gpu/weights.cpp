@@ -68,7 +68,12 @@ TEST_P(GpuWeights, AreCastAndPatchedIntoInterleavedViews) {
   const Bytes fused = gpu_memory(trained.size() * sizeof(float));
   std::vector<Tensor> halves;
   for (const std::uint64_t first : {std::uint64_t{0}, columns / 2}) {
-    halves.push_back({.name = "w", .dtype = "F32", .shape = {rows, columns / 2}, .bytes = fused.subspan(first * 4, fused.size() - columns * 2), .strides = {columns * 4, 4}, .start = {0, first}});
+    halves.push_back({.name = "w",
+                      .dtype = "F32",
+                      .shape = {rows, columns / 2},
+                      .bytes = fused.subspan(first * 4, fused.size() - columns * 2),
+                      .strides = {columns * 4, 4},
+                      .start = {0, first}});
   }
   const WeightsSubscriber subscriber(client(), address() + "/policy", halves, {.convert = true});
   for (std::size_t step = 1; step <= 3; ++step) {

@@ -5,8 +5,8 @@
 
 #include "base/descriptor.hpp"
 #include "support/checks.hpp"
-#include "support/shell.hpp"
 #include "support/relay.hpp"
+#include "support/shell.hpp"
 
 // ThreadSanitizer's, and null without it.
 extern "C" [[gnu::weak]] void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
@@ -59,7 +59,12 @@ class TwoHosts : public testing::Test {
 
   void connect(unsigned max_clients = 16) {
     on_far_host([&] {
-      server.emplace(ServerOptions{.listen = {"0.0.0.0:7471"}, .token = options.token, .allow_anyone = true, .threads = 2, .max_clients = max_clients, .encrypt = server_encrypts});
+      server.emplace(ServerOptions{.listen = {"0.0.0.0:7471"},
+                                   .token = options.token,
+                                   .allow_anyone = true,
+                                   .threads = 2,
+                                   .max_clients = max_clients,
+                                   .encrypt = server_encrypts});
       server->publish("data", region);
       server->start();
     });

@@ -38,7 +38,12 @@ class Hosted : public testing::Test {
   }
 
   [[nodiscard]] ServerOptions named(const std::string& name, const std::string& its_token) const {
-    return {.listen = {"127.0.0.1:0"}, .token = its_token, .name = name, .registry = options().registry, .threads = 1, .max_clients = 8};
+    return {.listen = {"127.0.0.1:0"},
+            .token = its_token,
+            .name = name,
+            .registry = options().registry,
+            .threads = 1,
+            .max_clients = 8};
   }
 
   std::string token = "the cluster's";
@@ -58,7 +63,8 @@ TEST_F(Hosted, DoesSoOnThreeHosts) {
 TEST_F(Hosted, TakesLocationsAsPeopleTypeThem) {
   using Hosts = std::vector<std::string>;
   EXPECT_EQ(registry::hosted::hosts_in("LongArm://a, b:7000 ,[::1],a/"), (Hosts{"a:7471", "b:7000", "[::1]:7471"}));
-  for (const char* wrong : {"longarm://", "longarm://a,", "longarm://a/path", "longarm://@a", "longarm:a", "longarm://a:0"})
+  for (const char* wrong :
+       {"longarm://", "longarm://a,", "longarm://a/path", "longarm://@a", "longarm:a", "longarm://a:0"})
     EXPECT_TRUE(fails(Errc::invalid_argument, [&] { registry::open(wrong); }, {"longarm"})) << wrong;
   EXPECT_TRUE(fails(Errc::invalid_argument, [] { registry::open("10.0.0.1:7471"); }, {"longarm://10.0.0.1:7471"}));
 }
@@ -169,16 +175,20 @@ TEST_F(Hosted, ListsMoreThanFitsItsFirstBuffer) {
 }
 
 TEST_F(Hosted, LetsANamedTokenTakeOnlyItsOwnNames) {
-  start(0, {{"team", {.secrets = {"team's"}, .register_as = {"team-*"}}}, {"other", {.secrets = {"other's"}, .register_as = {"*"}}}});
+  start(0, {{"team", {.secrets = {"team's"}, .register_as = {"team-*"}}},
+            {"other", {.secrets = {"other's"}, .register_as = {"*"}}}});
   Server server(named("team-cache", "team's"));
   server.start();
-  EXPECT_TRUE(fails(Errc::access_denied, [&] { Server(named("origin", "team's")).start(); }, {"'team'", "'origin'", "team-*"}));
+  EXPECT_TRUE(
+      fails(Errc::access_denied, [&] { Server(named("origin", "team's")).start(); }, {"'team'", "'origin'", "team-*"}));
   EXPECT_TRUE(fails(Errc::unauthenticated, [&] { Server(named("team-x", "wrong")).start(); }, {"wrong token"}));
   const ClientOptions other{.token = "other's", .registry = options().registry};
-  EXPECT_TRUE(fails(Errc::access_denied, [&] { announce(other, entry("team-cache", server.id())); }, {"another token"}));
+  EXPECT_TRUE(
+      fails(Errc::access_denied, [&] { announce(other, entry("team-cache", server.id())); }, {"another token"}));
   EXPECT_EQ(ids_in(Client(other)), Ids{server.id()});
   const Client stranger({.token = "wrong", .registry = options().registry});
-  EXPECT_TRUE(fails(Errc::unauthenticated, [&] { return stranger.connect("@team-cache"); }, {"registry", "wrong token"}));
+  EXPECT_TRUE(
+      fails(Errc::unauthenticated, [&] { return stranger.connect("@team-cache"); }, {"registry", "wrong token"}));
 }
 
 TEST_F(Hosted, KeepsAStoreThroughAChangeOfItsToken) {
@@ -221,7 +231,8 @@ TEST(HostedTable, BoundsEachTokensEntriesAndBytes) {
   LeaseTime now;
   Table table(1, now);
   for (std::uint64_t id = 1; id <= Table::entries_per_token; ++id) table.write("many", record_of(entry("a", id)), now);
-  EXPECT_TRUE(fails(Errc::too_large, [&] { table.write("many", record_of(entry("b", 1)), now); }, {"'many'", "20000 entries"}));
+  EXPECT_TRUE(
+      fails(Errc::too_large, [&] { table.write("many", record_of(entry("b", 1)), now); }, {"'many'", "20000 entries"}));
   EXPECT_TRUE(table.write("many", record_of(entry("a", 1), 2), now).changed) << "those that it has go on";
 
   ServiceInfo large = entry("c", 0);
@@ -269,7 +280,8 @@ RC_GTEST_PROP(HostedTable, GivesChangesThatAddUpToTheWholeList, (const std::vect
   for (const unsigned step : steps) {
     ServiceInfo server = entry(step / 8 % 2 == 0 ? "a" : "b", 1 + step / 16 % 3);
     server.labels["revision"] = std::to_string(++revision);
-    if (step % 8 < 4) table.write("", record_of(server, revision, step % 8 == 0 ? Record::State::withdrawn : Record::State::live), now);
+    if (step % 8 < 4)
+      table.write("", record_of(server, revision, step % 8 == 0 ? Record::State::withdrawn : Record::State::live), now);
     if (step % 8 == 4 || step % 8 == 5) table.expire(now += 1s * (step / 16));
     if (step % 8 < 6) continue;
     registry::hosted::Mirror newcomer;

@@ -9,10 +9,10 @@
 #include <deque>
 #include <random>
 
-#include "registry/lease.hpp"
-#include "store/ownership.hpp"
 #include "registry/hosted/mirror.hpp"
 #include "registry/hosted/table.hpp"
+#include "registry/lease.hpp"
+#include "store/ownership.hpp"
 
 namespace longarm::simulation {
 namespace {
@@ -85,7 +85,12 @@ struct SimulatedClient : Process {
 class World {
  public:
   World(unsigned seed, Rule omitted, Kind kind)
-      : random_(seed), omitted_(omitted), is_etcd_(kind == Kind::etcd), heads_(kind == Kind::three_hosts ? 3 : kind == Kind::one_host ? 1 : 0) {}
+      : random_(seed),
+        omitted_(omitted),
+        is_etcd_(kind == Kind::etcd),
+        heads_(kind == Kind::three_hosts ? 3
+               : kind == Kind::one_host  ? 1
+                                         : 0) {}
 
   /// Returns whether every get was right.
   bool run() {

@@ -22,7 +22,8 @@ bool send_all(const Descriptor& socket, ConstBytes bytes);
 class Relay {
  public:
   /// When exactly `trip_at` bytes have passed and more are waiting, `on_trip` runs, on the relay's thread.
-  explicit Relay(std::string target, std::uint64_t trip_at = UINT64_MAX, std::function<void()> on_trip = {}, const std::string& host = "127.0.0.1");
+  explicit Relay(std::string target, std::uint64_t trip_at = UINT64_MAX, std::function<void()> on_trip = {},
+                 const std::string& host = "127.0.0.1");
 
   [[nodiscard]] const std::string& address() const { return address_; }
   /// While it is held, bytes wait in it. A client's leaving is never passed on once it has been held.

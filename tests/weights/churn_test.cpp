@@ -33,8 +33,9 @@ class Churn : public testing::Test {
   }
 
   void start_reader(std::size_t part) {
-    readers_[part].emplace(std::vector<std::string>{WEIGHTS_NODE, registry_, part < 3 ? "reader" : "subscriber", std::to_string(part % 3)},
-                           log_of(part));
+    readers_[part].emplace(
+        std::vector<std::string>{WEIGHTS_NODE, registry_, part < 3 ? "reader" : "subscriber", std::to_string(part % 3)},
+        log_of(part));
   }
   [[nodiscard]] std::string log_of(std::size_t part) const { return scratch_ / fmt::format("reader-{}", part); }
 

@@ -14,8 +14,10 @@ struct PatchCase {
   explicit PatchCase(unsigned seed) : random(seed) {
     entry.dtype = std::array{"U8", "BF16", "F32", "F64"}.at(below(4));
     word = bits_of(entry.dtype) / 8;
-    const std::array<Shape, 6> shapes{Shape{200'000}, {700, 600}, {3, 70'000}, {40'000, 3}, {5, 300, 270}, {9, 8, 7, 40}};
-    for (const std::uint64_t most : shapes.at(below(shapes.size()))) entry.shape.push_back(most / 2 + 1 + below(most / 2));
+    const std::array<Shape, 6> shapes{Shape{200'000}, {700, 600},    {3, 70'000},
+                                      {40'000, 3},    {5, 300, 270}, {9, 8, 7, 40}};
+    for (const std::uint64_t most : shapes.at(below(shapes.size())))
+      entry.shape.push_back(most / 2 + 1 + below(most / 2));
     target.dtype = entry.dtype;
     for (const std::uint64_t length : entry.shape) {
       start.push_back(below(3));
@@ -34,7 +36,8 @@ struct PatchCase {
 
     before.resize(count_of(entry.shape) * word);
     after = before;
-    for (std::size_t count = 1 + below(count_of(entry.shape) / 50); count > 0; --count) after[below(after.size())] = static_cast<std::byte>(1 + below(255));
+    for (std::size_t count = 1 + below(count_of(entry.shape) / 50); count > 0; --count)
+      after[below(after.size())] = static_cast<std::byte>(1 + below(255));
     patch = make_patch(entry, before, after, word * (1 + below(PatchWriter::longest_piece / word)));
   }
 
@@ -73,17 +76,20 @@ TEST(Patches, GiveAnySliceTheNewElementsAndTouchNothingElse) {
   }
 }
 
-RC_GTEST_PROP(Patches, ThatAreDamagedAreRefusedOrStayInsideTheTarget, (const std::vector<std::pair<std::uint16_t, std::uint8_t>>& damage, std::uint8_t cut)) {
+RC_GTEST_PROP(Patches, ThatAreDamagedAreRefusedOrStayInsideTheTarget,
+              (const std::vector<std::pair<std::uint16_t, std::uint8_t>>& damage, std::uint8_t cut)) {
   const Entry entry{"tensor", "BF16", {300, 300}};
   const std::vector<std::byte> before(2 * 300 * 300);
   std::vector<std::byte> after = before;
   for (std::size_t at = 0; at < after.size(); at += 2999) after[at] = std::byte{1};
   std::vector<std::byte> patch = make_patch(entry, before, after, 4096);
-  for (const auto& [at, value] : std::span(damage).first(damage.size() % 4)) patch[at % patch.size()] = std::byte{value};
+  for (const auto& [at, value] : std::span(damage).first(damage.size() % 4))
+    patch[at % patch.size()] = std::byte{value};
   if (cut % 4 == 0) patch.resize(patch.size() - cut);
 
   std::vector<std::byte> memory(3 * before.size());
-  const Tensor target{.dtype = "BF16", .shape = entry.shape, .bytes = Bytes(memory).subspan(before.size(), before.size())};
+  const Tensor target{
+      .dtype = "BF16", .shape = entry.shape, .bytes = Bytes(memory).subspan(before.size(), before.size())};
   const std::optional<Error> error = test::error_of([&] { apply_patch(patch, entry, {0, 0}, target); });
   RC_ASSERT(!error || error->errc() == Errc::corrupt);
   test::clear(target.bytes);
@@ -100,7 +106,8 @@ TEST(Patches, TakeFourBytesForEachChangeAndAreReadInPart) {
 
   std::vector<std::uint16_t> quarter(after.size() / 4);
   for (const Shape& shape : {Shape{256, 2048}, Shape{1024, 512}})
-    EXPECT_LT(apply_patch(patch, entry, {0, 0}, {.dtype = "BF16", .shape = shape, .bytes = quarter, .start = {0, 0}}), patch.size() / 4 + 512);
+    EXPECT_LT(apply_patch(patch, entry, {0, 0}, {.dtype = "BF16", .shape = shape, .bytes = quarter, .start = {0, 0}}),
+              patch.size() / 4 + 512);
 
   for (std::size_t at = 0; at < after.size(); at += 5) after[at] = 1;
   EXPECT_TRUE(make_patch(entry, before, after, 4096).empty()) << "reading the tensor is better";

@@ -22,7 +22,8 @@ class Subscribing : public testing::Test {
   /// Changes one element in `spacing`.
   std::uint64_t step(std::size_t spacing = 100) {
     ++steps;
-    for (std::size_t at = steps % spacing; at < trained.size(); at += spacing) trained[at] = static_cast<float>(steps + at % 7);
+    for (std::size_t at = steps % spacing; at < trained.size(); at += spacing)
+      trained[at] = static_cast<float>(steps + at % 7);
     return publisher.publish(std::vector<ConstTensor>{{"matrix", "F32", {side, side}, trained}});
   }
 
@@ -32,7 +33,9 @@ class Subscribing : public testing::Test {
   }
 
   static bool reaches(const WeightsSubscriber& subscriber, std::uint64_t version) {
-    return eventually([&] { return subscriber.wait(50ms) && subscriber.apply().value_or(WeightsVersion()).number() >= version; }, 60s);
+    return eventually(
+        [&] { return subscriber.wait(50ms) && subscriber.apply().value_or(WeightsVersion()).number() >= version; },
+        60s);
   }
 
   [[nodiscard]] std::uint64_t bytes_read() const {
@@ -119,7 +122,8 @@ TEST_F(Subscribing, NoticesAWholesaleWriteThatWasNotReported) {
 }
 
 TEST_F(Subscribing, RaisesAMistakeAndLeavesTheTensorsAlone) {
-  const WeightsSubscriber subscriber(client, server.addresses().at(0) + "/policy", std::vector<Tensor>{{"matrix", "I32", {side, side}, held}});
+  const WeightsSubscriber subscriber(client, server.addresses().at(0) + "/policy",
+                                     std::vector<Tensor>{{"matrix", "I32", {side, side}, held}});
   step();
   ASSERT_TRUE(subscriber.wait(60s));
   EXPECT_TRUE(fails(Errc::invalid_argument, [&] { subscriber.apply(); }, {"'matrix'", "I32"}));
@@ -142,7 +146,7 @@ TEST_F(Subscribing, FinishesALoadThatTakesManyStepsWithOneMoreCopy) {
   test::Relay relay(server.addresses().at(0));
   relay.slow_down(60ms);  // A load takes a second.
   const WeightsSubscriber subscriber = subscribe(relay.address());
-  
+
   std::uint64_t applied = 0;
   for (int count = 0; count < 2;) {
     ASSERT_LT(steps, 600U);

@@ -31,8 +31,8 @@ class Trial {
       const Connection connection = client_.emplace(options_).connect(server);
       const ConnectionInfo info = connection.info();
       text_ = fmt::format("connected on {}, {}, read depth {} and {} back, queue depth {}", info.device,
- info.encrypted ? "encrypted" : "not encrypted", info.read_depth,
-                          info.server_read_depth, info.queue_depth);
+                          info.encrypted ? "encrypted" : "not encrypted", info.read_depth, info.server_read_depth,
+                          info.queue_depth);
       steps(*this, connection);
       return true;
     } catch (const Error& error) {
@@ -138,7 +138,8 @@ void try_loopback(DoctorReport& report, const Arguments& arguments, Transport tr
                                  .transport = transport,
                                  .threads = 1,
                                  .max_clients = 2,
-                                 .limits = arguments.limits, .encrypt = encrypt});
+                                 .limits = arguments.limits,
+                                 .encrypt = encrypt});
     server->publish("doctor", Region::create(large_transfer / 2));
     server->start();
     return server->addresses().at(0);

@@ -257,7 +257,7 @@ ClientOptions Arguments::client_options() const {
           .network = network,
           .all_links = !one_link,
           .streams = streams,
-.encrypt = encrypt};
+          .encrypt = encrypt};
 }
 
 ServerOptions Arguments::server_options() const {

@@ -39,11 +39,11 @@ const Operand store_operand{"ADDRESS/STORE", "Such as node1/kv or @cache/kv", &A
 const Operand key_operand{"KEY", "1 to 250 bytes", &Arguments::key};
 const Operand file_operand{"FILE", "What to send (default: standard input)", &Arguments::input, false};
 
-const Names shared_options{"transport",     "timeout",     "no-wait",    "one-link",  "streams",
-                           "token-file", "encrypt", "registry",    "read-depth", "limit",     "traffic-class",
-                           "service-level", "ack-timeout", "crc",        "log-level", "json"};
-const Names serve_options{"listen",      "store",       "writable",     "map",  "threads",
-                          "max-clients", "max-payload", "allow-anyone", "name", "host-registry", "metrics"};
+const Names shared_options{"transport",   "timeout",  "no-wait",    "one-link", "streams",       "token-file",
+                           "encrypt",     "registry", "read-depth", "limit",    "traffic-class", "service-level",
+                           "ack-timeout", "crc",      "log-level",  "json"};
+const Names serve_options{"listen",      "store",        "writable", "map",           "threads", "max-clients",
+                          "max-payload", "allow-anyone", "name",     "host-registry", "metrics"};
 
 Names joined(Names first, const Names& second) {
   first.insert(first.end(), second.begin(), second.end());

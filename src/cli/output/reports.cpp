@@ -30,13 +30,16 @@ std::string listeners_text(const ServerStatus& status) {
 }
 
 std::string clients_text(const std::vector<ConnectionInfo>& clients) {
-  Table rows{{"CLIENT", "TRANSPORT", "ENCRYPTED", "DEVICE", "READ DEPTH", "SERVER READ DEPTH", "QUEUE DEPTH", "CREDITS"}};
+  Table rows{
+      {"CLIENT", "TRANSPORT", "ENCRYPTED", "DEVICE", "READ DEPTH", "SERVER READ DEPTH", "QUEUE DEPTH", "CREDITS"}};
   if (std::ranges::any_of(clients, [](const auto& client) { return !client.token.empty(); }))
     rows[0].emplace_back("TOKEN");
   for (const ConnectionInfo& client : clients) {
     rows.push_back({client.peer, std::string(to_string(client.transport)),
- client.encrypted ? "yes" : client.same_host ? "no: this host" : "no", client.device,
-                    std::to_string(client.read_depth), std::to_string(client.server_read_depth),
+                    client.encrypted   ? "yes"
+                    : client.same_host ? "no: this host"
+                                       : "no",
+                    client.device, std::to_string(client.read_depth), std::to_string(client.server_read_depth),
                     std::to_string(client.queue_depth), std::to_string(client.credits), client.token});
   }
   return format_table(rows);

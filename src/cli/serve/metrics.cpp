@@ -69,8 +69,9 @@ void add_clients(Samples& samples, const ServerStatus& status) {
   }
   samples.add("encrypted_clients", "Those whose connections are encrypted.",
               std::ranges::count(status.clients, true, &ConnectionInfo::encrypted));
-  samples.add("plain_remote_clients", "Those on other hosts whose connections are not encrypted, RDMA included.",
-              std::ranges::count_if(status.clients, [](const auto& client) { return !client.encrypted && !client.same_host; }));
+  samples.add(
+      "plain_remote_clients", "Those on other hosts whose connections are not encrypted, RDMA included.",
+      std::ranges::count_if(status.clients, [](const auto& client) { return !client.encrypted && !client.same_host; }));
   samples.add("call_input_held_bytes", "Input held for unanswered calls.", status.call_input.used);
   samples.add("call_input_limit_bytes", "The quota for that input.", status.call_input.limit);
 }

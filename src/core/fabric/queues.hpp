@@ -58,8 +58,8 @@ struct CloseReason {
     unreachable,  ///< While connecting: no answer, or another fault that is worth a retry.
     foreign,      ///< While connecting: the peer answered in some other protocol.
     no_tls,  ///< While connecting: the peer didn't complete the TLS handshake, for a reason that it can't be asked.
-    left,         ///< The peer disconnected.
-    broken,       ///< A transport error, a bad key, or a peer that no longer answers.
+    left,    ///< The peer disconnected.
+    broken,  ///< A transport error, a bad key, or a peer that no longer answers.
   };
   Cause cause = Cause::broken;
   std::string detail;  ///< A phrase for an error message.

@@ -34,12 +34,15 @@ std::shared_ptr<Registry> open(std::string_view location) {
   if (lowered.starts_with("etcd://") || lowered.starts_with("etcds://")) return open_etcd(EtcdUrl::parse(chosen));
   std::error_code error;
   if (looks_like_an_address(chosen) && !std::filesystem::is_directory(chosen, error)) {
-    fail(Errc::invalid_argument, "{0} looks like an address; write longarm://{1} for a server that hosts a registry, etcd://{1} for etcd, or ./{1} for a directory",
+    fail(Errc::invalid_argument,
+         "{0} looks like an address; write longarm://{1} for a server that hosts a registry, etcd://{1} for etcd, or "
+         "./{1} for a directory",
          quote(chosen), printable(chosen));
   }
-  if (lowered.starts_with("longarm:") || lowered.starts_with("etcd:") || lowered.starts_with("etcds:") || chosen.find("://") != std::string::npos ||
-      chosen.find('\0') != std::string::npos) {
-    fail(Errc::invalid_argument, "{} is not a registry; give longarm://host, a directory, etcd://host:port or etcds://host:port",
+  if (lowered.starts_with("longarm:") || lowered.starts_with("etcd:") || lowered.starts_with("etcds:") ||
+      chosen.find("://") != std::string::npos || chosen.find('\0') != std::string::npos) {
+    fail(Errc::invalid_argument,
+         "{} is not a registry; give longarm://host, a directory, etcd://host:port or etcds://host:port",
          quote(chosen));
   }
   std::filesystem::path path = std::filesystem::absolute(chosen, error);

@@ -3,9 +3,9 @@
 
 #include <longarm/status.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
-#include <optional>
 #include "registry/lease.hpp"
 
 namespace longarm::registry {

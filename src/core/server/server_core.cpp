@@ -6,11 +6,11 @@
 #include "base/internal.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
 #include "server/rights/status_view.hpp"
 #include "wire/reports.hpp"
-#include "base/socket_address.hpp"
 
 namespace longarm::detail {
 namespace {
@@ -36,7 +36,8 @@ ServerCore::ServerCore(ServerOptions options)
             quote(memory.file_name));
       }) {
   if (!state_.options.name.empty()) {
-    announcement_ = make_process_owned<registry::Announcement>(is_own_registry() ? nullptr : registry::open(state_.options.registry));
+    announcement_ = make_process_owned<registry::Announcement>(
+        is_own_registry() ? nullptr : registry::open(state_.options.registry));
   }
   add_built_in_methods();
   if (state_.options.host_registry) host_registry();
@@ -48,9 +49,10 @@ void ServerCore::host_registry() {
   registry_host_.emplace(state_.id);
   state_.handlers.set(wire::services_method, {[this](Call call) { registry_host_->answer_services(std::move(call)); }});
   state_.handlers.set(wire::register_method, {[this](Call call) {
-    const std::shared_ptr<const Tenant> tenant = tenant_of(call);
-    registry_host_->answer_register(std::move(call), [&](std::string_view name) { tenant->check_may_register(name); });
-  }});
+                        const std::shared_ptr<const Tenant> tenant = tenant_of(call);
+                        registry_host_->answer_register(
+                            std::move(call), [&](std::string_view name) { tenant->check_may_register(name); });
+                      }});
 }
 
 void ServerCore::add_built_in_methods() {
@@ -164,7 +166,8 @@ void ServerCore::set_tokens(std::string_view token, const NamedTokens& tokens) {
 ClientOptions ServerCore::client_options() const {
   const ServerOptions& own = state_.options;
   std::string registry = state_.registry;
-  if (const std::vector<std::string> bound = is_own_registry() ? addresses() : std::vector<std::string>(); !bound.empty()) {
+  if (const std::vector<std::string> bound = is_own_registry() ? addresses() : std::vector<std::string>();
+      !bound.empty()) {
     HostAndPort address = HostAndPort::parse(bound.front());
     if (const SocketAddress numeric = *address.numeric(); numeric.is_wildcard())
       address.host = numeric.family() == AF_INET ? "127.0.0.1" : "::1";

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "registry/announcement.hpp"
+#include "registry/hosted/host.hpp"
 #include "registry/registry.hpp"
 #include "server/accept/acceptor.hpp"
 #include "server/file_monitor.hpp"
-#include "registry/hosted/host.hpp"
 
 namespace longarm::detail {
 

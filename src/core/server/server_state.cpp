@@ -1,17 +1,17 @@
 #include "server/server_state.hpp"
 
+#include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/settings.hpp"
 #include "queues/manager_watch.hpp"
 #include "registry/registry.hpp"
-#include "base/error.hpp"
 
 namespace longarm::detail {
 
 ServerState::ServerState(ServerOptions given)
     : options(std::move(given)),
       registry(registry::effective_location(options.registry)),
-  id(random_id()),
+      id(random_id()),
       buffers(std::make_shared<BufferPool>(options.total_quota, reclaimer)) {
   check_at_least("threads", options.threads, 1);
   check_at_least("max_clients", options.max_clients, 1);

@@ -2,12 +2,12 @@
 // What travels in the private data of a connection request, and of its accept or reject.
 
 #include <array>
+#include <longarm/options.hpp>
 #include <optional>
 #include <string>
-#include <longarm/options.hpp>
 
-#include "wire/codec.hpp"
 #include "fabric/fabric.hpp"
+#include "wire/codec.hpp"
 
 namespace longarm::wire {
 

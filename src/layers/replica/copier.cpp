@@ -99,7 +99,7 @@ class Copier {
             .max_clients = 32,
             .limits = own.limits,
             .network = own.network,
-.encrypt = own.encrypt};
+            .encrypt = own.encrypt};
   }
 
   /// Copies the parts from `first` on. Returns the one to start again from, or their count if all are right.

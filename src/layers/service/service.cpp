@@ -20,7 +20,7 @@ struct Service::State {
     const ServiceOptions options{.timeout = 10s, .certain = self->certain, .exact = true};
     Servers listed = co_await self->client().async_services(self->name, options);
     if (asked < self->asked_at) co_return self->servers;
-    
+
     std::erase_if(self->connections, [&](const auto& known) {
       return std::ranges::count(listed, known.first, &ServiceInfo::server_id) == 0;
     });
@@ -35,7 +35,8 @@ struct Service::State {
     if (self->name.empty()) {
       if (self->servers != known) co_return self->servers;
       co_await self->client().async_sleep(timeout);
-      fail(Errc::timed_out, "timed out after {} waiting for a change: an address stands for one server", format_duration(timeout));
+      fail(Errc::timed_out, "timed out after {} waiting for a change: an address stands for one server",
+           format_duration(timeout));
     }
     for (;;) {
       const ServiceOptions options{.timeout = std::chrono::ceil<Duration>(deadline - Clock::now()),

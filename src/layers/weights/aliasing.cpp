@@ -9,8 +9,6 @@
 namespace longarm::weights {
 namespace {
 
-
-
 /// The runs of memory that a slice covers, with the widest stride outermost.
 Block runs_of(const PlacedSlice& placed) {
   const Shape shape = placed.slice->unit_shape();

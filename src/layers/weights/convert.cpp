@@ -64,8 +64,10 @@ struct SmallFloat {
   static std::uint32_t widen(Word word) {
     const std::uint32_t size = word & all_ones;
     const float subnormal = std::bit_cast<float>(subnormal_adder + size) - std::bit_cast<float>(subnormal_adder);
-    std::uint32_t bits = choose(size >> mantissa_bits == 0, std::bit_cast<std::uint32_t>(subnormal), (size << dropped_bits) + rebias);
-    if constexpr (edge == Edge::infinite) bits = choose(size >= infinity, choose(size == infinity, f32_infinity, f32_nan), bits);
+    std::uint32_t bits =
+        choose(size >> mantissa_bits == 0, std::bit_cast<std::uint32_t>(subnormal), (size << dropped_bits) + rebias);
+    if constexpr (edge == Edge::infinite)
+      bits = choose(size >= infinity, choose(size == infinity, f32_infinity, f32_nan), bits);
     if constexpr (edge == Edge::saturating) bits = choose(size == all_ones, f32_nan, bits);
     if constexpr (edge == Edge::unsigned_zero) bits = choose(word == sign_bit, f32_nan, bits);
     return bits | (word & sign_bit) << sign_shift;
@@ -75,7 +77,8 @@ struct SmallFloat {
     const std::uint32_t size = bits & 0x7fff'ffffU;
     const std::uint32_t sign = (bits ^ size) >> sign_shift;
     const float sum = std::bit_cast<float>(size) + std::bit_cast<float>(subnormal_adder);
-    const std::uint32_t normal = (size - rebias + (1U << (dropped_bits - 1)) - 1 + (size >> dropped_bits & 1U)) >> dropped_bits;
+    const std::uint32_t normal =
+        (size - rebias + (1U << (dropped_bits - 1)) - 1 + (size >> dropped_bits & 1U)) >> dropped_bits;
     const std::uint32_t word = choose(size < least_normal, std::bit_cast<std::uint32_t>(sum) - subnormal_adder, normal);
     if constexpr (edge == Edge::unsigned_zero)
       return static_cast<Word>(choose(word > all_ones, sign_bit, choose(word == 0, 0, sign | word)));
@@ -93,7 +96,8 @@ void widen_batch(const std::byte* from, Batch& to, std::size_t count) {
   run_vectorised([=, &to] {
     std::array<typename Type::Word, batch_size> words;
     if (count < batch_size) words.fill(0);
-    count < batch_size ? std::memcpy(words.data(), from, count * sizeof words[0]) : std::memcpy(words.data(), from, sizeof words);
+    count < batch_size ? std::memcpy(words.data(), from, count * sizeof words[0])
+                       : std::memcpy(words.data(), from, sizeof words);
     Batch& wide = to;
     for (std::size_t at = 0; at < batch_size; ++at) wide[at] = Type::widen(words[at]);
   });
@@ -104,7 +108,8 @@ void narrow_batch(const Batch& from, std::byte* to, std::size_t count) {
   run_vectorised([=, &from] {
     std::array<typename Type::Word, batch_size> words;
     for (std::size_t at = 0; at < batch_size; ++at) words[at] = Type::narrow(from[at]);
-    count < batch_size ? std::memcpy(to, words.data(), count * sizeof words[0]) : std::memcpy(to, words.data(), sizeof words);
+    count < batch_size ? std::memcpy(to, words.data(), count * sizeof words[0])
+                       : std::memcpy(to, words.data(), sizeof words);
   });
 }
 

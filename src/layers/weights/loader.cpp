@@ -4,13 +4,13 @@
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
+#include "base/mapping.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "weights/convert.hpp"
 #include "weights/dtypes.hpp"
 #include "weights/json_walk.hpp"
-#include "weights/convert.hpp"
 #include "weights/tensor_memory.hpp"
-#include "base/mapping.hpp"
 
 namespace longarm::weights {
 
@@ -160,7 +160,8 @@ Operation<void> Loader::read(const ShardCopies& pieces, std::span<const Tensor> 
   }
 }
 
-Operation<void> Loader::read_converted(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options) {
+Operation<void> Loader::read_converted(const LoadPlan& plan, std::span<const Tensor> targets,
+                                       const WaitOptions& options) {
   constexpr std::uint64_t elements_at_once = 4 << 20;
   std::vector<Tensor> boxes;
   for (const std::size_t target : plan.conversions())
@@ -230,7 +231,8 @@ Operation<std::vector<std::byte>> Loader::read_packed(Tensor target, const WaitO
   co_return packed;
 }
 
-Operation<void> Loader::check_ranks_agree(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options) {
+Operation<void> Loader::check_ranks_agree(const LoadPlan& plan, std::span<const Tensor> targets,
+                                          const WaitOptions& options) {
   for (const ShardCopy& piece : plan.pieces()) {
     const Shard& shard = catalog().shards(piece.tensor)[piece.shard];
     if (shard.places.size() > 1) co_await check_places_agree(piece.tensor, shard, options);

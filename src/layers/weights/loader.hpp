@@ -41,7 +41,7 @@ struct FileSource {
   std::shared_ptr<replica::ReplicaReader> reader;
   std::vector<std::size_t> regions;  ///< For each file, its index among the reader's.
   Transport transport = Transport::tcp;
-  std::string version_name{};  ///< For messages. Empty for a checkpoint.
+  std::string version_name{};         ///< For messages. Empty for a checkpoint.
   std::vector<Connection> servers{};  ///< For each of a publisher's files, one that has it.
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <longarm/folder.hpp>
 #include <longarm/connection.hpp>
+#include <longarm/folder.hpp>
 
 #include "weights/rank_file.hpp"
 

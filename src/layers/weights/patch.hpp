@@ -27,8 +27,8 @@ struct PatchHeader {
   std::uint64_t entries = 0;
 };
 
-/// Sees a shard as a matrix of its last dimension by all others, and cuts that into tiles, so that a reader of some rows
-/// or of some columns can leave out the rest. An element's place in its tile takes 16 bits.
+/// Sees a shard as a matrix of its last dimension by all others, and cuts that into tiles, so that a reader of some
+/// rows or of some columns can leave out the rest. An element's place in its tile takes 16 bits.
 struct Tiling {
   /// The shape has elements.
   explicit Tiling(const Shape& shape);

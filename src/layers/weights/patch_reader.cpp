@@ -11,8 +11,14 @@ namespace {
 
 }  // namespace
 
-PatchReader::PatchReader(std::uint64_t patch_size, std::size_t entries, std::string result, std::span<const Wanted> wanted)
-    : size_(patch_size), result_(std::move(result)), wanted_(wanted), sections_(entries), tile_starts_(wanted.size()), changes_(wanted.size()) {}
+PatchReader::PatchReader(std::uint64_t patch_size, std::size_t entries, std::string result,
+                         std::span<const Wanted> wanted)
+    : size_(patch_size),
+      result_(std::move(result)),
+      wanted_(wanted),
+      sections_(entries),
+      tile_starts_(wanted.size()),
+      changes_(wanted.size()) {}
 
 std::vector<Extent> PatchReader::next_reads() {
   for (; reads_.empty() && step_ < 4; ++step_) {
@@ -35,7 +41,8 @@ void PatchReader::ask_for(std::uint64_t offset, Bytes into) {
 }
 
 void PatchReader::ask_for_tables() {
-  if (header_.magic != PatchHeader().magic || header_.format != PatchHeader().format) refuse_patch("is of an unknown format");
+  if (header_.magic != PatchHeader().magic || header_.format != PatchHeader().format)
+    refuse_patch("is of an unknown format");
   if (header_.entries != sections_.size() || std::string_view(header_.result.data(), header_.result.size()) != result_)
     refuse_patch("is for another file");
   for (std::size_t index = 0; index < wanted_.size(); ++index) {
@@ -55,7 +62,8 @@ void PatchReader::ask_for_tiles(std::size_t index) {
   const std::vector<std::uint64_t>& starts = tile_starts_[index];
   const std::uint64_t places_at = sections_[entry] + starts.size() * sizeof starts[0];
   const std::uint64_t all = starts.back();
-  if (starts.front() != 0 || !std::ranges::is_sorted(starts) || all > projection->tiling().rows * projection->tiling().columns)
+  if (starts.front() != 0 || !std::ranges::is_sorted(starts) ||
+      all > projection->tiling().rows * projection->tiling().columns)
     refuse_patch("has a table that makes no sense");
   if (all > (size_ - places_at) / (sizeof(std::uint16_t) + word_size)) refuse_patch("is cut short");
 
@@ -89,7 +97,8 @@ void PatchReader::check_places(std::size_t index) const {
     const auto is_outside = [&](unsigned place) {
       return place >> tiling.column_bits >= rows || (place & ((1U << tiling.column_bits) - 1)) >= columns;
     };
-    if (is_outside(UINT16_MAX) && std::ranges::any_of(left.first(count), is_outside)) refuse_patch("changes an element that doesn't exist");
+    if (is_outside(UINT16_MAX) && std::ranges::any_of(left.first(count), is_outside))
+      refuse_patch("changes an element that doesn't exist");
     left = left.subspan(count);
   }
 }

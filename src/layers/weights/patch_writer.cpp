@@ -17,13 +17,16 @@ namespace {
 constexpr std::size_t line_size = 64;
 
 #if defined(__x86_64__)
-[[gnu::target("avx2")]] void find_differences_avx2(const std::byte* one, const std::byte* other, std::size_t lines, std::uint64_t* masks) {
+[[gnu::target("avx2")]] void find_differences_avx2(const std::byte* one, const std::byte* other, std::size_t lines,
+                                                   std::uint64_t* masks) {
   const auto* left = reinterpret_cast<const __m256i*>(one);
   const auto* right = reinterpret_cast<const __m256i*>(other);
   for (std::size_t line = 0; line < lines; ++line, left += 2, right += 2) {
     __builtin_prefetch(reinterpret_cast<const std::byte*>(right) + PatchWriter::longest_piece);
-    const std::uint32_t low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(left), _mm256_loadu_si256(right)));
-    const std::uint32_t high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(left + 1), _mm256_loadu_si256(right + 1)));
+    const std::uint32_t low =
+        _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(left), _mm256_loadu_si256(right)));
+    const std::uint32_t high =
+        _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(left + 1), _mm256_loadu_si256(right + 1)));
     masks[line] = ~(std::uint64_t{high} << 32U | low);
   }
 }
@@ -39,14 +42,18 @@ std::uint64_t differences_in_line(const std::byte* one, const std::byte* other) 
 #if defined(__x86_64__)
   std::uint64_t same = 0;
   for (unsigned at = 0; at < line_size; at += 16) {
-    const auto load = [at](const std::byte* bytes) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + at)); };
+    const auto load = [at](const std::byte* bytes) {
+      return _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + at));
+    };
     same |= static_cast<std::uint64_t>(_mm_movemask_epi8(_mm_cmpeq_epi8(load(one), load(other)))) << at;
   }
   return ~same;
 #elif defined(__aarch64__)
   const uint8x16_t bits = vreinterpretq_u8_u64(vdupq_n_u64(0x8040'2010'0804'0201));
   const auto part = [&](unsigned at) {
-    const auto load = [at](const std::byte* bytes) { return vld1q_u8(reinterpret_cast<const std::uint8_t*>(bytes + at)); };
+    const auto load = [at](const std::byte* bytes) {
+      return vld1q_u8(reinterpret_cast<const std::uint8_t*>(bytes + at));
+    };
     return vbicq_u8(bits, vceqq_u8(load(one), load(other)));
   };
   const uint8x16_t sums = vpaddq_u8(vpaddq_u8(part(0), part(16)), vpaddq_u8(part(32), part(48)));
@@ -63,7 +70,9 @@ std::uint64_t by_words(std::uint64_t mask) {
   return mask & (UINT64_MAX / ((1U << sizeof(Word)) - 1));
 }
 
-void append(std::vector<std::byte>& to, ConstBytes bytes) { to.insert(to.end(), bytes.data(), bytes.data() + bytes.size()); }
+void append(std::vector<std::byte>& to, ConstBytes bytes) {
+  to.insert(to.end(), bytes.data(), bytes.data() + bytes.size());
+}
 
 }  // namespace
 
@@ -71,7 +80,8 @@ void find_differences(const std::byte* one, const std::byte* other, std::size_t 
 #if defined(__x86_64__)
   if (has_avx2() && lines > 1) return find_differences_avx2(one, other, lines, masks);
 #endif
-  for (std::size_t line = 0; line < lines; ++line) masks[line] = differences_in_line(one + line * line_size, other + line * line_size);
+  for (std::size_t line = 0; line < lines; ++line)
+    masks[line] = differences_in_line(one + line * line_size, other + line * line_size);
 }
 
 void PatchWriter::begin(std::size_t entries) {
@@ -109,7 +119,8 @@ void PatchWriter::compare_words(ConstBytes piece) {
   find_differences(piece.data(), old, lines, masks.data());
   masks[lines] = differences_in(piece.data() + lines * line_size, old + lines * line_size, piece.size() % line_size);
 
-  // Which lines differ can't be predicted, and nor can how much. So the first change of each line is noted with no branch.
+  // Which lines differ can't be predicted, and nor can how much. So the first change of each line is noted with no
+  // branch.
   std::array<std::uint16_t, longest_piece + 1> offsets;
   std::size_t count = 0;
   for (std::size_t line = 0; line <= lines; ++line) {
@@ -166,7 +177,8 @@ void PatchWriter::end_entry(std::span<const std::size_t> names) {
   if (!tiling_) return;
   while (tile_starts_.size() <= tiling_->down() * tiling_->across()) end_band();
   const std::uint64_t section = patch_.size();
-  for (const std::size_t entry : names) std::memcpy(&patch_[sizeof(PatchHeader) + entry * sizeof section], &section, sizeof section);
+  for (const std::size_t entry : names)
+    std::memcpy(&patch_[sizeof(PatchHeader) + entry * sizeof section], &section, sizeof section);
   append(patch_, tile_starts_);
   append(patch_, places_);
   append(patch_, values_);

@@ -5,8 +5,8 @@
 
 #include <map>
 #include "base/error.hpp"
-#include "weights/dtypes.hpp"
 #include "weights/convert.hpp"
+#include "weights/dtypes.hpp"
 
 namespace longarm::weights {
 namespace {

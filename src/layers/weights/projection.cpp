@@ -15,7 +15,8 @@ Projection::Projection(const Shape& start, const Shape& shape, const Tensor& tar
     const std::uint64_t step = target.step.empty() ? 1 : target.step[d];
     const std::uint64_t skipped = points_before(start[d], from, step, target.shape[d]);
     const std::uint64_t count = points_before(start[d] + shape[d], from, step, target.shape[d]) - skipped;
-    dimensions_[d] = {shape[d], from + skipped * step - start[d], count == 0 ? 0 : (count - 1) * step + 1, step, strides[d]};
+    dimensions_[d] = {shape[d], from + skipped * step - start[d], count == 0 ? 0 : (count - 1) * step + 1, step,
+                      strides[d]};
     origin_ += skipped * strides[d];
   }
 }
@@ -25,7 +26,8 @@ bool Projection::is_empty() const { return std::ranges::count(dimensions_, 0U, &
 std::uint64_t Projection::offset_along(const Dimension& dimension, std::uint64_t index) {
   const std::uint64_t distance = index - dimension.first;
   if (dimension.step == 1) return distance < dimension.reach ? distance * dimension.stride : outside;
-  return distance < dimension.reach && distance % dimension.step == 0 ? distance / dimension.step * dimension.stride : outside;
+  return distance < dimension.reach && distance % dimension.step == 0 ? distance / dimension.step * dimension.stride
+                                                                      : outside;
 }
 
 std::uint64_t Projection::offset_of_row(std::uint64_t row) const {
@@ -42,7 +44,8 @@ std::vector<std::uint64_t> Projection::tiles() const {
     if (offset_of_row(row) == outside) continue;
     const std::uint64_t band = row >> tiling_.row_bits();
     const std::uint64_t last = (columns.first + columns.reach - 1) >> tiling_.column_bits;
-    for (std::uint64_t tile = columns.first >> tiling_.column_bits; tile <= last; ++tile) tiles.push_back(band * tiling_.across() + tile);
+    for (std::uint64_t tile = columns.first >> tiling_.column_bits; tile <= last; ++tile)
+      tiles.push_back(band * tiling_.across() + tile);
     row |= (std::uint64_t{1} << tiling_.row_bits()) - 1;
   }
   return tiles;
@@ -75,12 +78,14 @@ void Projection::apply_words(const TileChanges& changes, std::byte* target) cons
   std::uint64_t at = 0;
   for (const auto [tile, count] : changes.tiles) {
     if (std::exchange(band, tile / tiling_.across()) != tile / tiling_.across()) {
-      for (std::uint64_t row = 0; row < rows.size(); ++row) rows[row] = offset_of_row((band << tiling_.row_bits()) + row);
+      for (std::uint64_t row = 0; row < rows.size(); ++row)
+        rows[row] = offset_of_row((band << tiling_.row_bits()) + row);
     }
     const std::uint64_t first_column = tile % tiling_.across() << column_bits;
     for (const std::uint64_t end = at + count; at < end; ++at) {
       const unsigned place = places[at];
-      const std::uint64_t offset = row_offsets[place >> column_bits] + offset_along(columns, first_column + (place & ((1U << column_bits) - 1)));
+      const std::uint64_t offset =
+          row_offsets[place >> column_bits] + offset_along(columns, first_column + (place & ((1U << column_bits) - 1)));
       Write& write = due[at % lead];
       std::memcpy(write.to, &write.value, sizeof(Word));
       write.to = offset < outside ? target + offset : nowhere;

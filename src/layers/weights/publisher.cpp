@@ -1,10 +1,10 @@
 #include "weights/publisher.hpp"
 
+#include <longarm/gpu.hpp>
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "weights/convert.hpp"
-#include <longarm/gpu.hpp>
 
 namespace longarm::weights {
 namespace {
@@ -24,7 +24,8 @@ void check_publisher(std::string_view name, const PublisherOptions& options) {
   if (options.keep == 0) fail(Errc::invalid_argument, "keep is 0, but a publisher keeps at least 1 version");
   if (!options.run.empty()) check_name("run", options.run);
   if (!options.dtype.empty() && !is_convertible(options.dtype))
-    fail(Errc::invalid_argument, "dtype is {}, but floats can be cast only to a float type, such as BF16", quote(options.dtype));
+    fail(Errc::invalid_argument, "dtype is {}, but floats can be cast only to a float type, such as BF16",
+         quote(options.dtype));
 }
 
 }  // namespace
@@ -37,7 +38,10 @@ Publisher::Publisher(Server& server, std::string_view name, const PublisherOptio
       join_timeout_(options.timeout),
       while_waiting_(options.while_waiting),
       id_(random_id()),
-      may_differ_(options.may_differ), dtype_(options.dtype), makes_patches_(options.patches), hold_(std::make_shared<VersionHold>(rank_)) {
+      may_differ_(options.may_differ),
+      dtype_(options.dtype),
+      makes_patches_(options.patches),
+      hold_(std::make_shared<VersionHold>(rank_)) {
   check_publisher(name, options);
   stamp_.run = options.run;
   stamp_.started = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -122,7 +126,8 @@ void Publisher::add_patch(std::uint64_t version, const Region& file) {
   constexpr std::size_t most_patches = 16;
   const ConstBytes patch = patch_writer_.finish(kept_.back().version, kept_.back().memory.file.digest(), file.digest());
   // Those before a gap lead nowhere.
-  while (!patches_.empty() && (patch.empty() || patches_.size() == most_patches || patch_bytes_ + patch.size() > file.size() / 2))
+  while (!patches_.empty() &&
+         (patch.empty() || patches_.size() == most_patches || patch_bytes_ + patch.size() > file.size() / 2))
     drop_oldest_patch();
   if (patch.empty()) return;
   const Region region = Region::create(patch.size(), Access::read);

@@ -23,8 +23,6 @@ class Publisher {
     SnapshotMemory memory;
   };
 
-  
-
   /// Unless a reader holds it, it returns when no reader can touch its memory, which becomes the spare.
   void drop_oldest();
   void revoke(const Kept& kept);

@@ -31,7 +31,8 @@ void remove_tied_entries(Header& header) {
   std::erase_if(header.entries, [&](const Entry& entry) {
     if (entry.begin == entry.end) return false;
     const auto [first, is_first] = first_at.try_emplace(entry.begin, entry.name);
-    if (!is_first) ties += fmt::format("{}{}:{}", ties.empty() ? "" : ",", json_string(entry.name), json_string(first->second));
+    if (!is_first)
+      ties += fmt::format("{}{}:{}", ties.empty() ? "" : ",", json_string(entry.name), json_string(first->second));
     return !is_first;
   });
   if (!ties.empty()) header.metadata[ties_key] = "{" + ties + "}";
@@ -43,7 +44,8 @@ void restore_tied_entries(std::string_view text, FileLayout& file) {
   std::vector<Entry> tied;
   std::size_t dimensions = 0;
   walk_json(text, what, [&](const JsonValue& value) {
-    if (value.kind != (value.path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string)) fail(Errc::corrupt, "{} is malformed", what);
+    if (value.kind != (value.path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string))
+      fail(Errc::corrupt, "{} is malformed", what);
     if (value.path.empty()) return;
     const auto first = std::ranges::lower_bound(entries, value.text, {}, &Entry::name);
     if (first == entries.end() || first->name != value.text)
@@ -149,7 +151,7 @@ std::string_view FileLayout::digest(std::size_t entry) const {
 }
 
 Header make_rank_header(Header header, const Stamp& stamp, std::span<const Placement> placements,
-                       std::span<const std::string> may_differ) {
+                        std::span<const std::string> may_differ) {
   header.metadata[may_differ_key] = list_matches(header, may_differ);
   std::string shards;
   for (std::size_t i = 0; i < placements.size(); ++i) {

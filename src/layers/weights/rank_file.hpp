@@ -64,7 +64,7 @@ struct FileLayout {
 
 /// Entries with the same bytes are tied: the file has only the first, and its metadata names the others.
 Header make_rank_header(Header header, const Stamp& stamp, std::span<const Placement> placements,
-                       std::span<const std::string> may_differ);
+                        std::span<const std::string> may_differ);
 /// The reverse. Throws `corrupt`.
 FileLayout parse_rank_file(std::string name, Header header);
 

@@ -8,10 +8,10 @@
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "weights/convert.hpp"
 #include "weights/dtypes.hpp"
 #include "weights/json_walk.hpp"
 #include "weights/slice.hpp"
-#include "weights/convert.hpp"
 
 namespace longarm::weights {
 namespace {
@@ -70,8 +70,8 @@ void check_published(const Slice& slice, Rank rank) {
 
 }  // namespace
 
-Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata,
-                   Rank rank, const std::string& dtype) {
+Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata, Rank rank,
+                   const std::string& dtype) {
   for (const auto& [key, value] : metadata) {
     if (is_utf8(key) && is_utf8(value) && !key.starts_with(own_metadata_prefix)) continue;
     fail(Errc::invalid_argument, "metadata {} must be UTF-8, and its key may not start with {}", quote_briefly(key),
@@ -88,7 +88,8 @@ Snapshot::Snapshot(std::span<const ConstTensor> tensors, const std::map<std::str
     const Slice slice(*tensor);
     check_published(slice, rank);
     if (!parts_.empty() && header_.entries.back().name == slice.name) slice.refuse("is given twice");
-    const auto [part, is_new] = part_with_memory.try_emplace({tensor->bytes.data(), tensor->dtype, slice.shape, slice.strides}, parts_.size());
+    const auto [part, is_new] =
+        part_with_memory.try_emplace({tensor->bytes.data(), tensor->dtype, slice.shape, slice.strides}, parts_.size());
     if (is_new) parts_.push_back({{}, tensor, slice.packing()});
     parts_[part->second].entries.push_back(header_.entries.size());
     const bool is_cast = !dtype.empty() && is_convertible(slice.dtype) && bits_of(slice.dtype) > 8;
@@ -146,7 +147,8 @@ void Snapshot::produce(const Part& part, const std::function<void(ConstBytes)>& 
   const std::string& dtype = header_.entries[part.entries.front()].dtype;
   if (has_no_elements(tensor.shape)) return;
   std::vector<std::byte> on_host;
-  if (is_on_gpu(tensor.bytes) && (!part.block.axes.empty() || dtype != tensor.dtype)) {  // Only the CPU gathers and casts.
+  if (is_on_gpu(tensor.bytes) &&
+      (!part.block.axes.empty() || dtype != tensor.dtype)) {  // Only the CPU gathers and casts.
     on_host.resize(tensor.bytes.size());
     copy_bytes(on_host, tensor.bytes);
   }
@@ -186,7 +188,8 @@ void Snapshot::write(const SnapshotMemory& memory, PatchWriter* patch, ConstByte
   if (patch != nullptr) patch->begin(header_.entries.size());
   for (const Part& part : parts_) {
     const Entry& entry = header_.entries[part.entries.front()];
-    if (patch != nullptr) patch->begin_entry(entry, base.last(data_size_).subspan(entry.begin, entry.end - entry.begin));
+    if (patch != nullptr)
+      patch->begin_entry(entry, base.last(data_size_).subspan(entry.begin, entry.end - entry.begin));
     Digest of_tensor;
     produce(part, [&](ConstBytes bytes) { file.append(bytes, of_tensor, patch); });
     if (patch != nullptr) patch->end_entry(part.entries);

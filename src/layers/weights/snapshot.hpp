@@ -4,8 +4,8 @@
 #include <longarm/region.hpp>
 
 #include "weights/block.hpp"
-#include "weights/rank_file.hpp"
 #include "weights/patch_writer.hpp"
+#include "weights/rank_file.hpp"
 
 namespace longarm::weights {
 

@@ -1,11 +1,11 @@
 #include "weights/subscriber.hpp"
 
+#include "base/fork.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/waiting.hpp"
 #include "weights/tensor_memory.hpp"
 #include "weights/version_hold.hpp"
-#include "base/fork.hpp"
 
 namespace longarm::weights {
 namespace {
@@ -25,7 +25,8 @@ const Stamp& stamp_of(const VersionRecord& version) { return version.files.front
 
 }  // namespace
 
-Subscriber::Subscriber(const Client& client, std::string_view location, std::span<const Tensor> tensors, const SubscriberOptions& options)
+Subscriber::Subscriber(const Client& client, std::string_view location, std::span<const Tensor> tensors,
+                       const SubscriberOptions& options)
     : options_(options),
       client_(options_for_subscriber(client.options())),
       watch_(std::make_shared<VersionWatch>(client_, location, Duration::max())),
@@ -38,7 +39,8 @@ Subscriber::~Subscriber() {
 }
 
 std::unique_lock<std::mutex> Subscriber::lock_for_program() {
-  if (forked_since(born_)) fail(Errc::invalid_argument, "a subscriber can't be used in a forked child; make a new one there");
+  if (forked_since(born_))
+    fail(Errc::invalid_argument, "a subscriber can't be used in a forked child; make a new one there");
   return std::unique_lock(mutex_);
 }
 
@@ -69,7 +71,8 @@ std::shared_ptr<VersionRecord> Subscriber::apply() {
   check_open();
   if (mistake_) throw Error(*std::exchange(mistake_, {}));
   if (pending_ && !pending_->is_whole() && fingerprints() != fingerprints_) {
-    log(LogLevel::info, "the tensors of {} have been written by someone else, so all are read again", quote(watch_->name()));
+    log(LogLevel::info, "the tensors of {} have been written by someone else, so all are read again",
+        quote(watch_->name()));
     forget_locked();
   }
   if (!pending_) return nullptr;
@@ -100,8 +103,11 @@ void Subscriber::set_tensors(std::span<const Tensor> tensors) {
   const std::unique_lock lock = lock_for_program();
   check_open();
   const auto is_alike = [](const Tensor& one, const Tensor& other) { return Slice(one).describes(other); };
-  const auto is_in_place = [](const Tensor& one, const Tensor& other) { return plain_address(one.bytes) == plain_address(other.bytes); };
-  const bool alike = std::ranges::equal(*tensors_, tensors, is_alike) && find_overlap_groups(*tensors_) == find_overlap_groups(tensors);
+  const auto is_in_place = [](const Tensor& one, const Tensor& other) {
+    return plain_address(one.bytes) == plain_address(other.bytes);
+  };
+  const bool alike = std::ranges::equal(*tensors_, tensors, is_alike) &&
+                     find_overlap_groups(*tensors_) == find_overlap_groups(tensors);
   if (!alike) {
     ++layout_;
     pending_.reset();
@@ -182,7 +188,8 @@ void Subscriber::fetch(std::shared_ptr<Loader> loader) {
   std::optional<HeldVersion> hold;
   if (is_slow_) {
     watch_->close_files();
-    const std::uint64_t least = std::max(has_base ? stamp_of(*base).version + 1 : 1, newest.run == last_.run ? last_.version : 1);
+    const std::uint64_t least =
+        std::max(has_base ? stamp_of(*base).version + 1 : 1, newest.run == last_.run ? last_.version : 1);
     const std::uint64_t held = hold.emplace(watch_->name(), loader->servers()).acquire(newest.version, least).wait();
     if (held != 0 && held != newest.version) {
       loader = watch_->open_kept(*loader, held).wait();

@@ -3,18 +3,19 @@
 #include <condition_variable>
 #include <thread>
 
+#include "base/fork.hpp"
 #include "base/thread_pool.hpp"
 #include "weights/update.hpp"
 #include "weights/version_watch.hpp"
-#include "base/fork.hpp"
 
 namespace longarm::weights {
 
-/// What stands behind `WeightsSubscriber`. A thread of its own keeps an update pending, which leads from the version that
-/// the tensors hold to the newest.
+/// What stands behind `WeightsSubscriber`. A thread of its own keeps an update pending, which leads from the version
+/// that the tensors hold to the newest.
 class Subscriber {
  public:
-  Subscriber(const Client& client, std::string_view location, std::span<const Tensor> tensors, const SubscriberOptions& options);
+  Subscriber(const Client& client, std::string_view location, std::span<const Tensor> tensors,
+             const SubscriberOptions& options);
   Subscriber(const Subscriber&) = delete;
   Subscriber& operator=(const Subscriber&) = delete;
   ~Subscriber();
@@ -50,7 +51,7 @@ class Subscriber {
   const std::shared_ptr<VersionWatch> watch_;
   ThreadPool helpers_{"longarm-apply"};
   bool is_slow_ = false;  // Versions are dropped before it has read them.
-  Stamp last_;  // Of the latest version that it has fetched. It never goes back from there.
+  Stamp last_;            // Of the latest version that it has fetched. It never goes back from there.
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -96,8 +96,6 @@ class TensorAssembly {
   }
 
  private:
-  
-
   [[noreturn]] void refuse(std::string_view fault) const {
     fail(Errc::corrupt, "tensor {} of version {} {}", quote_briefly(first_.name), files_.front()->stamp.version, fault);
   }

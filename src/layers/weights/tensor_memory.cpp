@@ -28,7 +28,8 @@ std::vector<Tensor> cut_into_boxes(const Tensor& tensor, std::uint64_t most_elem
   const std::uint64_t elements = count_of(tensor.shape);
   if (elements <= most_elements) return {tensor};
   const Slice slice(tensor);
-  const std::size_t along = std::ranges::find_if(tensor.shape, [](std::uint64_t length) { return length > 1; }) - tensor.shape.begin();
+  const std::size_t along =
+      std::ranges::find_if(tensor.shape, [](std::uint64_t length) { return length > 1; }) - tensor.shape.begin();
   const std::uint64_t length = tensor.shape[along];
   const std::uint64_t thickness = std::max<std::uint64_t>(most_elements / (elements / length), 1);
   std::vector<Tensor> boxes;

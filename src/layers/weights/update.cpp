@@ -107,7 +107,8 @@ void UpdateFetch::share_out(std::size_t target, std::vector<Share>& shares) {
     if (!digest.empty() && digest == base_->files[place.file]->digest(place.entry)) continue;
     unpatched_[target] = word_size == 0;
     if (word_size == 0) return;
-    auto projection = std::make_shared<const Projection>(catalog.start_of(shard), catalog.shape_of(shard), tensors_[target]);
+    auto projection =
+        std::make_shared<const Projection>(catalog.start_of(shard), catalog.shape_of(shard), tensors_[target]);
     if (projection->is_empty()) continue;
     shares[place.file].wanted.push_back({place.entry, word_size, std::move(projection)});
     shares[place.file].targets.push_back(target);
@@ -129,8 +130,10 @@ Operation<void> UpdateFetch::read_share(std::size_t rank, const Share& share) {
   const Result<void> read = co_await read_chain(rank, share).as_result();
   if (read) co_return;
   const Error& error = read.error();
-  if (error.errc() != Errc::not_found && error.errc() != Errc::stale && error.errc() != Errc::corrupt) throw Error(error);
-  log(error.errc() == Errc::corrupt ? LogLevel::warning : LogLevel::debug, "reading whole tensors from rank {} of {}: {}", rank, quote(name_), error.what());
+  if (error.errc() != Errc::not_found && error.errc() != Errc::stale && error.errc() != Errc::corrupt)
+    throw Error(error);
+  log(error.errc() == Errc::corrupt ? LogLevel::warning : LogLevel::debug,
+      "reading whole tensors from rank {} of {}: {}", rank, quote(name_), error.what());
   for (const std::size_t target : share.targets) unpatched_[target] = true;
 }
 
@@ -138,10 +141,12 @@ Operation<void> UpdateFetch::read_share(std::size_t rank, const Share& share) {
 Operation<void> UpdateFetch::read_chain(std::size_t rank, const Share& share) {
   const FileLayout& file = *loader_->version()->files[rank];
   const FileLayout& held = *base_->files[rank];
-  const std::string patch_name = patch_file_name({static_cast<unsigned>(rank), static_cast<unsigned>(loader_->servers().size())});
+  const std::string patch_name =
+      patch_file_name({static_cast<unsigned>(rank), static_cast<unsigned>(loader_->servers().size())});
   std::uint64_t version = file.stamp.version;
   std::uint64_t room = 0;  // Patches of more than this would be slower than the tensors.
-  for (const std::size_t target : std::set(share.targets.begin(), share.targets.end())) room += packed_size_of(tensors_[target]);
+  for (const std::size_t target : std::set(share.targets.begin(), share.targets.end()))
+    room += packed_size_of(tensors_[target]);
   room = std::max(room, 1_MiB);
 
   for (std::string identity = file.identity; identity != held.identity;) {
@@ -149,7 +154,8 @@ Operation<void> UpdateFetch::read_chain(std::size_t rank, const Share& share) {
     const std::string name = join_names(version_folder_name(name_, version), patch_name);
     const RemoteRegion patch = co_await loader_->servers()[rank].async_open(name);
     PatchReader reader(patch.size(), file.header.entries.size(), identity, share.wanted);
-    for (std::vector<Extent> reads = reader.next_reads(); !reads.empty(); reads = reader.next_reads()) co_await patch.async_read_many(reads);
+    for (std::vector<Extent> reads = reader.next_reads(); !reads.empty(); reads = reader.next_reads())
+      co_await patch.async_read_many(reads);
 
     for (std::size_t index = 0; index < share.wanted.size(); ++index) {
       const std::size_t target = share.targets[index];
@@ -174,7 +180,8 @@ Operation<void> UpdateFetch::read_chain(std::size_t rank, const Share& share) {
 
 std::uint64_t UpdateFetch::unpatched_size() const {
   std::uint64_t total = 0;
-  for (std::size_t target = 0; target < tensors_.size(); ++target) total += unpatched_[target] ? packed_size_of(tensors_[target]) : 0;
+  for (std::size_t target = 0; target < tensors_.size(); ++target)
+    total += unpatched_[target] ? packed_size_of(tensors_[target]) : 0;
   return total;
 }
 

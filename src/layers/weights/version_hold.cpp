@@ -12,7 +12,9 @@ namespace {
 
 constexpr std::size_t most_holders = 65'536;
 
-std::string hold_method(std::string_view name, std::size_t rank) { return fmt::format("weights.hold.{}:{}", rank, name); }
+std::string hold_method(std::string_view name, std::size_t rank) {
+  return fmt::format("weights.hold.{}:{}", rank, name);
+}
 
 }  // namespace
 
@@ -24,7 +26,8 @@ void VersionHold::serve(Server& server, const std::string& name, Rank rank, cons
     const std::uint64_t version = hold->answer(request, Clock::now());
     call.reply({&version, sizeof version});
   };
-  server.handle(hold_method(name, rank.index), handler, {.region = name + '/' + rank_file_name(rank), .access = Access::read});
+  server.handle(hold_method(name, rank.index), handler,
+                {.region = name + '/' + rank_file_name(rank), .access = Access::read});
 }
 
 void VersionHold::drop_expired(TimePoint now) {
@@ -75,7 +78,8 @@ HeldVersion::~HeldVersion() {
 Operation<std::uint64_t> HeldVersion::ask(std::size_t rank, HoldRequest request) {
   const std::string method = hold_method(name_, rank);
   const CallOptions options{.timeout = VersionHold::lease / 2};
-  Result<Reply> reply = co_await servers_[rank].async_call(method, ConstBytes(&request, sizeof request), options).as_result();
+  Result<Reply> reply =
+      co_await servers_[rank].async_call(method, ConstBytes(&request, sizeof request), options).as_result();
   std::uint64_t version = 0;
   // A copy of a publisher's files has no such method.
   if (reply) reply.value().result.copy(reinterpret_cast<char*>(&version), sizeof version);

@@ -162,9 +162,8 @@ Operation<std::shared_ptr<Loader>> VersionWatch::open_kept(const Loader& sibling
   const std::string folder_name = version_folder_name(name_, number);
   std::vector<Operation<OpenRankFile>> opening;
   for (unsigned rank = 0; rank < servers.size(); ++rank) {
-    const auto open = [server = servers[rank], place = Rank{rank, static_cast<unsigned>(servers.size())}](const Folder& folder) {
-      return open_rank_file(server, folder, place, {});
-    };
+    const auto open = [server = servers[rank], place = Rank{rank, static_cast<unsigned>(servers.size())}](
+                          const Folder& folder) { return open_rank_file(server, folder, place, {}); };
     opening.push_back(servers[rank].async_open_folder(folder_name).then(open));
   }
   co_await when_all(opening);

@@ -7,8 +7,8 @@
 #include "base/waiting.hpp"
 #include "weights/checkpoint.hpp"
 #include "weights/publisher.hpp"
-#include "weights/version_watch.hpp"
 #include "weights/subscriber.hpp"
+#include "weights/version_watch.hpp"
 
 namespace longarm {
 
@@ -65,7 +65,8 @@ std::vector<std::size_t> Weights::load_into(std::span<const Tensor> tensors, con
 
 Operation<std::vector<std::size_t>> Weights::async_load_into(std::span<const Tensor> tensors,
                                                              const LoadOptions& options) const {
-  return loader_->load({tensors.begin(), tensors.end()}, {options.changed_since.record_, {options.timeout}, options.convert});
+  return loader_->load({tensors.begin(), tensors.end()},
+                       {options.changed_since.record_, {options.timeout}, options.convert});
 }
 
 std::shared_ptr<std::byte> Weights::view(std::string_view name) const { return loader_->view(name); }

@@ -82,8 +82,9 @@ Client client_for(const std::string& registry, int part) {
 /// It looks at the tensors when nothing has arrived, too.
 void run_subscriber(const std::string& registry, int part) {
   std::array matrices{part_of("rows", 1, part), part_of("columns", 3, part), part_of("sparse", sparse_period, part)};
-  const WeightsSubscriber subscriber(client_for(registry, part), "@trainer/policy",
-                                     std::vector{matrices[0].as<Tensor>(), matrices[1].as<Tensor>(), matrices[2].as<Tensor>()});
+  const WeightsSubscriber subscriber(
+      client_for(registry, part), "@trainer/policy",
+      std::vector{matrices[0].as<Tensor>(), matrices[1].as<Tensor>(), matrices[2].as<Tensor>()});
   for (std::uint64_t held = 0;;) {
     const std::optional<WeightsVersion> applied = subscriber.wait(100ms) ? subscriber.apply() : std::nullopt;
     if (applied) held = applied->number();

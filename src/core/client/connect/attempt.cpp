@@ -52,16 +52,15 @@ void Attempt::connect() {
                                      .receives = shared_queues.shares_receives() ? 0 : wire::initial_credits,
                                      // One for each call, one for control, and one for a notice.
                                      .most_receives = network_.options().call_depth + 2};
-    link_.channel = std::make_unique<queues::Channel>(
-        shared_queues, static_cast<ChannelOwner&>(*this), shape,
-        [&](fabric::QueuePairConfig config) {
-          fabric::PresharedKey key;
-          if (encrypts_) {
-            key = {hello_.key_identity(), network_.secret()->tls_key()};
-            config.encrypt_with = &key;
-          }
-          return route_->connect(config, hello_.encode());
-        });
+    link_.channel = std::make_unique<queues::Channel>(shared_queues, static_cast<ChannelOwner&>(*this), shape,
+                                                      [&](fabric::QueuePairConfig config) {
+                                                        fabric::PresharedKey key;
+                                                        if (encrypts_) {
+                                                          key = {hello_.key_identity(), network_.secret()->tls_key()};
+                                                          config.encrypt_with = &key;
+                                                        }
+                                                        return route_->connect(config, hello_.encode());
+                                                      });
   } catch (const Error& error) {
     give_up(error);
   }
@@ -103,7 +102,8 @@ std::optional<wire::Answer> Attempt::read_answer(ConstBytes data) {
   }
   try {
     const wire::Answer answer = wire::Answer::decode(data);
-    const bool same_service = plan_.service == 0 || answer.verdict != Verdict::welcome || answer.service == plan_.service;
+    const bool same_service =
+        plan_.service == 0 || answer.verdict != Verdict::welcome || answer.service == plan_.service;
     if (plan_.server_id == 0 || (answer.server_id == plan_.server_id && same_service)) return answer;
     give_up(Failure::Kind::absent, make_error(Errc::unreachable, "{} now belongs to another server", where_));
   } catch (const Error&) {
@@ -164,7 +164,8 @@ void Attempt::on_closed() {
   route_.reset();
   if (failure_) return;
   if (close_reason.cause != Cause::foreign && data.find_first_not_of('\0') == std::string::npos) {
-    const Error absence = make_error(Errc::unreachable, "{} by {}: {}", where_, to_string(plan_.transport), close_reason.detail);
+    const Error absence =
+        make_error(Errc::unreachable, "{} by {}: {}", where_, to_string(plan_.transport), close_reason.detail);
     if (close_reason.cause != Cause::no_tls) return give_up(Failure::Kind::absent, absence);
     tls_failure_ = absence;
     encrypts_ = false;

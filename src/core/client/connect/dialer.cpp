@@ -26,7 +26,7 @@ Dialer::Dialer(Network& network, const ConnectTarget& target, const Plan& plan, 
                                                                  : start_next();
                   }),
       notice_(network.loop(), [this] { log(LogLevel::info, "waiting for {}: {}", target_.name(), last_seen()); }),
-  listing_(network, [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); }) {
+      listing_(network, [this](Result<std::vector<ServiceInfo>> listing) { on_listing(std::move(listing)); }) {
   notice_.set(Clock::now() + 1s);
   start_round();
 }
@@ -55,7 +55,8 @@ void Dialer::on_listing(Result<std::vector<ServiceInfo>> listing) {
   found_none_ = false;
   if (!listing) {
     const Errc code = listing.error().errc();
-    return code == Errc::unauthenticated || code == Errc::not_supported ? finish(listing.error()) : try_candidates(listing.error());
+    return code == Errc::unauthenticated || code == Errc::not_supported ? finish(listing.error())
+                                                                        : try_candidates(listing.error());
   }
   std::vector<ServiceInfo> listed = listing.value();
   if (!listed.empty()) return locate(std::move(listed));

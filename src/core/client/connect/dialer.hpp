@@ -4,9 +4,9 @@
 
 #include "client/connect/address_dialer.hpp"
 #include "client/connect/backoff.hpp"
+#include "client/connect/registry_lookup.hpp"
 #include "client/connect/target.hpp"
 #include "client/task/background_job.hpp"
-#include "client/connect/registry_lookup.hpp"
 
 namespace longarm::detail {
 

@@ -46,7 +46,8 @@ const std::shared_ptr<registry::Registry>& Network::registry() {
 registry::hosted::Reader& Network::hosted_registry() {
   if (!hosted_registry_watch_) {
     hosted_registry_ = std::make_shared<registry::hosted::Reader>(registry_hosts_, options_);
-    hosted_registry_watch_.emplace(loop_, hosted_registry_->client().fd(), [this] { hosted_registry_->client().poll(); });
+    hosted_registry_watch_.emplace(loop_, hosted_registry_->client().fd(),
+                                   [this] { hosted_registry_->client().poll(); });
   }
   return *hosted_registry_;
 }

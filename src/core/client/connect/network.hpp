@@ -5,9 +5,9 @@
 #include "client/connect/device_queues.hpp"
 #include "client/context.hpp"
 #include "queues/manager_watch.hpp"
+#include "registry/hosted/reader.hpp"
 #include "registry/registry.hpp"
 #include "wire/handshake.hpp"
-#include "registry/hosted/reader.hpp"
 
 namespace longarm::detail {
 

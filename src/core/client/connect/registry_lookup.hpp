@@ -13,7 +13,9 @@ class RegistryLookup {
   using OnDone = std::function<void(Result<Servers>)>;
 
   RegistryLookup(Network& network, OnDone on_done)
-      : network_(network), on_done_(std::move(on_done)), answered_(network.loop(), [this] { finish(hosted_.result()); }) {}
+      : network_(network),
+        on_done_(std::move(on_done)),
+        answered_(network.loop(), [this] { finish(hosted_.result()); }) {}
 
   /// Whether it waits for the servers to differ from `Query::known`, so that its user need not pause.
   [[nodiscard]] bool waits_for_changes() const { return !network_.registry(); }

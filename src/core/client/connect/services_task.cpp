@@ -32,7 +32,8 @@ std::string ServicesTask::goal() const {
                               : options_.other_than ? "a change in the servers"
                                                     : "the servers";
   return fmt::format("{}{} in {}", servers,
-                     query_.prefix.empty() ? "" : " named " + quote(query_.prefix + (query_.exact ? "" : "*")), location_);
+                     query_.prefix.empty() ? "" : " named " + quote(query_.prefix + (query_.exact ? "" : "*")),
+                     location_);
 }
 
 void ServicesTask::look() {

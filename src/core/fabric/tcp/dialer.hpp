@@ -18,7 +18,11 @@ class Dialer {
 
   Dialer(const SocketAddress& address, const std::optional<SocketAddress>& source,
          std::optional<unsigned> traffic_class, const PresharedKey* key, MpaFrame request)
-      : address_(address), source_(source), traffic_class_(traffic_class), key_(key != nullptr ? std::optional(*key) : std::nullopt), request_(std::move(request)) {}
+      : address_(address),
+        source_(source),
+        traffic_class_(traffic_class),
+        key_(key != nullptr ? std::optional(*key) : std::nullopt),
+        request_(std::move(request)) {}
 
   /// Until the handshake ends, both keep `outcome` as it would be if the caller gave up now.
   Step dial(Socket& socket, CloseReason& outcome);

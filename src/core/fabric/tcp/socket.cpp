@@ -33,8 +33,6 @@ Descriptor open_socket(int family, std::optional<unsigned> traffic_class) {
   return socket;
 }
 
-
-
 }  // namespace
 
 int Socket::connect(const SocketAddress& address, std::optional<unsigned> traffic_class,

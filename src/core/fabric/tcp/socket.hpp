@@ -3,8 +3,8 @@
 
 #include <sys/uio.h>
 
-#include <span>
 #include <cerrno>
+#include <span>
 
 #include "base/descriptor.hpp"
 #include "base/socket_address.hpp"

@@ -51,7 +51,7 @@ class Host {
 
   mutable std::mutex mutex_;
   Table table_;
-  
+
   std::multimap<std::string, Held, std::less<>> held_;  // By prefix.
   LeaseTime last_tick_;
   LeaseTime no_expiry_before_;

@@ -13,7 +13,8 @@ bool Mirror::apply(const Summary& summary, ConstBytes records) {
       versions_.erase(record.key);
       continue;
     }
-    std::optional<Entry> entry = record.state == Record::State::live ? decode_entry(record.key, record.text) : std::nullopt;
+    std::optional<Entry> entry =
+        record.state == Record::State::live ? decode_entry(record.key, record.text) : std::nullopt;
     if (entry) entry->joined = record.joined;
     versions_[record.key] = {record.revision, entry ? std::make_shared<Entry>(std::move(*entry)) : nullptr};
     if (versions_.size() > max_listed) {

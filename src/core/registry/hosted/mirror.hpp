@@ -42,8 +42,8 @@ inline Duration least_age(bool certain) { return certain ? lease_time : fill_tim
 /// of them is among those that have granted any lease.
 bool is_enough(std::span<const Mirror* const> answers, std::size_t hosts, bool certain);
 
-/// Joins the hosts' lists. An entry never goes back to an earlier revision, although a write may have reached only hosts
-/// that a later listing lacks.
+/// Joins the hosts' lists. An entry never goes back to an earlier revision, although a write may have reached only
+/// hosts that a later listing lacks.
 class Merger {
  public:
   std::vector<ServiceInfo> merge(std::span<const Mirror* const> answers);

@@ -106,7 +106,6 @@ class Reader::View {
 
   /// Throws if waiting won't do, because too few hosts have answered.
   [[nodiscard]] Duration time_until_old_enough(const std::vector<const Mirror*>& answers, std::uint64_t round) const {
-    
     Duration soonest = Duration::max();
     for (const Mirror* answer : answers) {
       if (answer->age() < least_age(certain_)) soonest = std::min(soonest, least_age(certain_) - answer->age());

@@ -11,7 +11,8 @@ void Table::check_room(std::string_view token, const Record& record, const Recor
   if (found == use_.end()) return;
   const Use& use = found->second;
   const std::size_t freed = replaced != nullptr ? replaced->text.size() : 0;
-  if ((replaced != nullptr || use.entries < entries_per_token) && use.bytes - freed + record.text.size() <= bytes_per_token)
+  if ((replaced != nullptr || use.entries < entries_per_token) &&
+      use.bytes - freed + record.text.size() <= bytes_per_token)
     return;
   fail(Errc::too_large, "{} has {} entries of {} in all, and the limits are {} and {}; share its servers among tokens",
        token.empty() ? "the host's own token" : "token " + quote(token), use.entries, format_size(use.bytes),
@@ -83,7 +84,8 @@ std::vector<std::string> Table::expire(LeaseTime now) {
       forgotten_ = slot.change;
       erase(slots_.begin());
     } else {
-      replace(slot, {keys.emplace_back(slot.record.key), slot.record.revision, slot.record.joined, Record::State::expired});
+      replace(slot,
+              {keys.emplace_back(slot.record.key), slot.record.revision, slot.record.joined, Record::State::expired});
       prolong(slots_.begin(), now);
     }
   }
@@ -93,7 +95,8 @@ std::vector<std::string> Table::expire(LeaseTime now) {
 Summary Table::read(const Question& question, LeaseTime now, std::string& records) const {
   const bool whole = question.since.host_id != host_id_ || question.since.change < forgotten_;
   if (whole) {
-    for (auto at = by_key_.lower_bound(question.prefix); at != by_key_.end() && at->first.starts_with(question.prefix); ++at) {
+    for (auto at = by_key_.lower_bound(question.prefix); at != by_key_.end() && at->first.starts_with(question.prefix);
+         ++at) {
       if (at->second->record.state != Record::State::expired) at->second->record.append_to(records);
     }
   } else {

@@ -81,9 +81,11 @@ class HostedWriter final : public EntryWriter {
       if (link.telling.done()) link.telling = tell(link);
     }
     const auto is_busy = [this](const Link& link) { return link.round < round_; };
-    for (TimePoint deadline = began_ + longest_write; std::ranges::any_of(links_, is_busy) && Clock::now() < deadline;) {
+    for (TimePoint deadline = began_ + longest_write;
+         std::ranges::any_of(links_, is_busy) && Clock::now() < deadline;) {
       client_->wait(std::chrono::ceil<Duration>(deadline - Clock::now()));
-      if (hosts_that_took_it() >= quorum_of(links_.size())) deadline = std::min(deadline, Clock::now() + patience_for_rest);
+      if (hosts_that_took_it() >= quorum_of(links_.size()))
+        deadline = std::min(deadline, Clock::now() + patience_for_rest);
     }
     take_place_in_order();
     if (hosts_that_took_it() < quorum_of(links_.size())) throw obstacle();
@@ -160,7 +162,8 @@ class HostedWriter final : public EntryWriter {
 std::unique_ptr<EntryWriter> make_writer(const ServiceInfo& entry, std::function<ClientOptions()> options) {
   const std::string location = options().registry;
   const HostAndPort first = HostAndPort::parse(hosts_in(location).at(0));
-  if (first.host != "localhost" && !(first.numeric() && first.numeric()->is_loopback())) warn_of_loopback(entry, location);
+  if (first.host != "localhost" && !(first.numeric() && first.numeric()->is_loopback()))
+    warn_of_loopback(entry, location);
   return std::make_unique<HostedWriter>(entry, std::move(options));
 }
 

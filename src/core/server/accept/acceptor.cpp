@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 #include "base/log.hpp"
-#include "base/text.hpp"
 #include "base/settings.hpp"
+#include "base/text.hpp"
 
 namespace longarm::detail {
 
@@ -173,7 +173,8 @@ void Acceptor::answer(std::unique_ptr<fabric::ConnectRequest> request, memory::D
 }
 
 std::optional<fabric::PresharedKey::Key> Acceptor::find_key(const fabric::PresharedKey::Identity& identity) const {
-  const Credential found = state_.policy()->find([&](const wire::Secret& secret) { return secret.has_identity(identity); });
+  const Credential found =
+      state_.policy()->find([&](const wire::Secret& secret) { return secret.has_identity(identity); });
   return found.secret ? std::optional(found.secret->tls_key()) : std::nullopt;
 }
 
@@ -212,8 +213,8 @@ void Acceptor::judge(AdmittedClient& admission, const memory::Domain& domain) {
                                         .max_payload = state_.options.max_payload,
                                         .server_id = state_.id,
                                         .token = admission.credential.tenant->name,
-   .encrypted = !key_identity.empty(),
-   .same_host = same_host},
+                                        .encrypted = !key_identity.empty(),
+                                        .same_host = same_host},
                                        admission.hello.extra);
   if (!admission.slot) {
     answer.verdict = Verdict::full;

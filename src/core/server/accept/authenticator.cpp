@@ -3,7 +3,8 @@
 
 namespace longarm::detail {
 
-Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now, ConstBytes key_identity) {
+Credential Authenticator::judge(const Policy& policy, const wire::Hello& hello, wire::Answer& answer, TimePoint now,
+                                ConstBytes key_identity) {
   using Stage = wire::Hello::Stage;
   using Verdict = wire::Answer::Verdict;
   if (!policy.needs_token()) {

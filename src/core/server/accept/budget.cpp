@@ -98,7 +98,8 @@ void check_read_depth(unsigned depth, const memory::Domain& domain) {
 
 Budget Budget::plan(const ServerOptions& options, const Domains& domains) {
   Budget budget{.threads = options.threads.value_or(std::clamp(usable_cores() / 2, 1U, 4U)),
-                .max_clients = options.max_clients.value_or(options.host_registry ? default_max_clients_of_registry : default_max_clients)};
+                .max_clients = options.max_clients.value_or(options.host_registry ? default_max_clients_of_registry
+                                                                                  : default_max_clients)};
   if (budget.threads > most_threads) {
     fail(Errc::invalid_argument, "threads is {}, but the limit is {}", budget.threads, most_threads);
   }
