@@ -8,7 +8,7 @@ add_dependencies(weights_test weights_node)
 
 add_test(NAME weights COMMAND weights_test --gtest_brief=1 --gtest_filter=-Churn.*)
 add_test(NAME weights_churn COMMAND weights_test --gtest_filter=Churn.*)
-set_tests_properties(weights PROPERTIES LABELS sanitize)
+set_tests_properties(weights PROPERTIES LABELS sanitize ENVIRONMENT RC_PARAMS=seed=1)
 set_tests_properties(weights weights_churn PROPERTIES TIMEOUT 300 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
 
 add_executable(weights_example ${PROJECT_SOURCE_DIR}/examples/weights/columns.cpp)

@@ -9,7 +9,7 @@ Operation<OpenRankFile> open_rank_file(Connection server, Folder folder, Rank ra
   const std::string file_name = rank_file_name(rank);
   const RemoteRegion region = co_await folder.async_open(file_name, options);
   const std::string& name = region.info().name;
-  std::string header(std::min(region.size(), 64_KiB), '\0');
+  std::string header(std::min(region.size(), 8_KiB), '\0');
   co_await region.async_read(0, header, options);
   const std::size_t have = header.size();
   header.resize(find_data_start(header, region.size(), name));

@@ -53,14 +53,23 @@ Operation<void> ServerWatch::follow_until_failure() {
 
 Operation<bool> ServerWatch::open_files(Folder folder) {
   if (folder.id() == folder_id_) co_return true;
+  std::vector<OpenRankFile> files;
   std::vector<Operation<OpenRankFile>> opening;
   for (const RegionInfo& region : folder.regions()) {
-    if (const auto rank = rank_of_file(region.name)) opening.push_back(open_rank_file(*connection_, folder, *rank, {}));
+    const std::optional<Rank> rank = rank_of_file(region.name);
+    if (!rank) continue;
+    // Where ranks share a server, each one's publishing changes the folder.
+    const auto known =
+        std::ranges::find(files_, region.id, [](const OpenRankFile& file) { return file.region.info().id; });
+    if (known != files_.end() && known->rank == *rank) {
+      files.push_back(*known);
+    } else {
+      opening.push_back(open_rank_file(*connection_, folder, *rank, {}));
+    }
   }
-  if (opening.empty())
+  if (opening.empty() && files.empty())
     fail(Errc::invalid_argument, "{} is not a publisher's folder, so it has no versions; open it instead",
          quote(name_));
-  std::vector<OpenRankFile> files;
   for (Operation<OpenRankFile>& each : opening) {
     Result<OpenRankFile> file = co_await each.as_result();
     if (!file && file.error().errc() == Errc::stale) co_return false;

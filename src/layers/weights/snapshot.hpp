@@ -20,7 +20,7 @@ class Snapshot {
   /// Checks the tensors, which must outlive it. Throws `invalid_argument`, naming the tensor. `dtype` is as in
   /// `PublisherOptions`.
   Snapshot(std::span<const ConstTensor> tensors, const std::map<std::string, std::string>& metadata, Rank rank,
-           const std::string& dtype);
+           const std::string& dtype = {});
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return header_.entries; }
 
@@ -31,7 +31,7 @@ class Snapshot {
   [[nodiscard]] SnapshotMemory allocate() const;
   /// No client may be able to read the memory. `patch` may be null. It gets the differences from `base`, which is the
   /// file of a snapshot with the same entries.
-  void write(const SnapshotMemory& memory, PatchWriter* patch, ConstBytes base);
+  void write(const SnapshotMemory& memory, PatchWriter* patch = nullptr, ConstBytes base = {});
 
  private:
   struct Part {

@@ -1,6 +1,7 @@
 #include "client/connect/dialer.hpp"
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace longarm::detail {
 namespace {

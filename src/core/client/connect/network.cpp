@@ -1,7 +1,10 @@
 #include "client/connect/network.hpp"
 
+#include <fmt/format.h>
+
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "base/text.hpp"
 #include "client/rails/link_plan.hpp"
 #include "registry/hosted/protocol.hpp"
 

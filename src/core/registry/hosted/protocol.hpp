@@ -15,6 +15,9 @@ inline constexpr std::chrono::seconds fill_time = renewal_interval + 1s;
 /// A host answers a request that waits for a change after this long, at the latest.
 inline constexpr std::chrono::seconds longest_hold{20};
 
+/// How long the other hosts get, once enough have answered.
+inline constexpr Duration patience_for_rest{100};
+
 /// The hosts in `longarm://a,b,c`, or none for a location of another kind. Throws `invalid_argument`.
 std::vector<std::string> hosts_in(std::string_view location);
 /// How many hosts must agree for a lease, or for a listing that is `certain`.

@@ -10,8 +10,6 @@
 namespace longarm::registry::hosted {
 namespace {
 
-/// How long the other hosts get, once enough have answered.
-constexpr Duration patience_for_rest = 100ms;
 constexpr Duration pause_after_failure = 500ms;
 constexpr Duration idle_time = 30s;
 constexpr std::size_t usual_output = 16_KiB;

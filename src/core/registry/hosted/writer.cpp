@@ -14,8 +14,6 @@ namespace longarm::registry::hosted {
 namespace {
 
 constexpr Duration longest_write = 2s;
-/// How long the other hosts get, once enough have answered. What they leave undone goes on at the next write.
-constexpr Duration patience_for_rest = 100ms;
 
 class HostedWriter final : public EntryWriter {
  public:
@@ -91,6 +89,7 @@ class HostedWriter final : public EntryWriter {
     if (hosts_that_took_it() < quorum_of(links_.size())) throw obstacle();
   }
 
+  /// What a slow host leaves undone goes on at the next write.
   Operation<void> tell(Link& link) {
     for (bool has_retried = false; link.round < round_;) {
       const std::uint64_t round = round_;
