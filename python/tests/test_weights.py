@@ -54,9 +54,10 @@ def test_every_type_survives_publishing_copying_and_serving(torch, server, addre
         assert served.metadata() == {"format": "pt", "step": "1"}
         together, arrays = served.get_tensors(), weights.open(copy, "np", transport=transport).get_tensors()
         for name, tensor in tensors.items():
-            assert served.get_slice(name).get_dtype() == on_disk.get_slice(name).get_dtype()
-            assert served.get_slice(name).get_shape() == on_disk.get_slice(name).get_shape()
-            for loaded in (on_disk.get_tensor(name), served.get_tensor(name), together[name]):
+            stored = json.loads(on_disk.metadata()["longarm.ties"]).get(name, name)
+            assert served.get_slice(name).get_dtype() == on_disk.get_slice(stored).get_dtype()
+            assert served.get_slice(name).get_shape() == on_disk.get_slice(stored).get_shape()
+            for loaded in (on_disk.get_tensor(stored), served.get_tensor(name), together[name]):
                 assert (loaded.dtype, loaded.shape) == (tensor.dtype, tensor.shape), name
                 assert bytes_of(torch, loaded) == bytes_of(torch, tensor.detach()), name
             assert arrays[name].tobytes() == bytes_of(torch, tensor.detach()), name

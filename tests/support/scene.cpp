@@ -52,10 +52,6 @@ Scene::Scene() {
   const std::string streams = environment("LONGARM_TEST_STREAMS");
   client_options.streams = streams.empty() ? 1 : std::stoul(streams);
   client_options.all_links = false;
-  if (!environment("LONGARM_TEST_ENCRYPT").empty()) {
-    server_options.token = client_options.token = "the scene's";
-    server_options.encrypt = client_options.encrypt = Encrypt::always;
-  }
   const std::string gpu = environment("LONGARM_TEST_GPU");
   memory_on_gpu_ = gpu == "memory" || gpu == "both";
   regions_on_gpu_ = gpu == "regions" || gpu == "both";

@@ -43,7 +43,6 @@ class ParkedCalls {
 ///
 /// With LONGARM_TEST_THREADS=N, the client is shared, and N - 1 more threads use it throughout the test.
 /// With LONGARM_TEST_STREAMS=N, large transfers on `tcp` are shared among N connections.
-/// With LONGARM_TEST_ENCRYPT set, both ends have a token and always encrypt.
 /// With LONGARM_TEST_GPU set to `memory`, `regions` or `both`, what the scene makes of those lies on a GPU.
 class Scene : public testing::TestWithParam<Medium> {
  protected:

@@ -144,7 +144,8 @@ TEST_F(Subscribing, ReadsTheTensorsInPlaceOfADamagedPatch) {
 
 TEST_F(Subscribing, FinishesALoadThatTakesManyStepsWithOneMoreCopy) {
   test::Relay relay(server.addresses().at(0));
-  relay.slow_down(60ms);  // A load takes a second.
+  relay.edit_with(
+      [](const std::string& piece, bool) { std::this_thread::sleep_for(1us * piece.size()); });  // 1 s a load.
   const WeightsSubscriber subscriber = subscribe(relay.address());
 
   std::uint64_t applied = 0;

@@ -42,10 +42,9 @@ Operation<std::shared_ptr<Loader>> open_files(std::shared_ptr<ReplicaReader> rea
       start.resize(needed);
       co_await read_into(*reader, regions[i], have, Bytes(start).subspan(have), options);
     }
-    files.push_back(
-        std::make_shared<const FileLayout>(FileLayout{.name = region.name,
-                                                      .header = parse_header(start, region.size, region.name),
-                                                      .identity = identity_of(region)}));
+    FileLayout file{region.name, parse_header(start, region.size, region.name), identity_of(region)};
+    restore_tied_entries(file);
+    files.push_back(std::make_shared<const FileLayout>(std::move(file)));
   }
   auto planner = std::make_shared<Planner>(TensorIndex::of_checkpoint(files, weight_map));
   FileSource source{reader, std::move(regions), reader->contents().origin.first->transport()};

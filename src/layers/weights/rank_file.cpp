@@ -38,28 +38,6 @@ void remove_tied_entries(Header& header) {
   if (!ties.empty()) header.metadata[ties_key] = "{" + ties + "}";
 }
 
-void restore_tied_entries(std::string_view text, FileLayout& file) {
-  const std::string what = fmt::format("{} of {}", ties_key, quote(file.name));
-  std::vector<Entry>& entries = file.header.entries;
-  std::vector<Entry> tied;
-  std::size_t dimensions = 0;
-  walk_json(text, what, [&](const JsonValue& value) {
-    if (value.kind != (value.path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string))
-      fail(Errc::corrupt, "{} is malformed", what);
-    if (value.path.empty()) return;
-    const auto first = std::ranges::lower_bound(entries, value.text, {}, &Entry::name);
-    if (first == entries.end() || first->name != value.text)
-      fail(Errc::corrupt, "{} names tensor {}, which the file lacks", what, quote_briefly(value.text));
-    tied.emplace_back(*first).name = value.path[0];
-    if (entries.size() + tied.size() > max_tensors || (dimensions += first->shape.size()) > max_dimensions_in_all)
-      fail(Errc::too_large, "{} has too many tensors", what);
-  });
-  std::ranges::move(tied, std::back_inserter(entries));
-  std::ranges::sort(entries, {}, &Entry::name);
-  if (const auto twice = std::ranges::adjacent_find(entries, {}, &Entry::name); twice != entries.end())
-    fail(Errc::corrupt, "{} has tensor {} twice", what, quote_briefly(twice->name));
-}
-
 std::string list_matches(const Header& header, std::span<const std::string> patterns) {
   std::string names;
   const auto add = [&](const std::string& name) {
@@ -168,6 +146,30 @@ Header make_rank_header(Header header, const Stamp& stamp, std::span<const Place
   return header;
 }
 
+void restore_tied_entries(FileLayout& file) {
+  const auto ties = file.header.metadata.extract(ties_key);
+  if (!ties) return;
+  const std::string what = fmt::format("{} of {}", ties_key, quote(file.name));
+  std::vector<Entry>& entries = file.header.entries;
+  std::vector<Entry> tied;
+  std::size_t dimensions = 0;
+  walk_json(ties.mapped(), what, [&](const JsonValue& value) {
+    if (value.kind != (value.path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string))
+      fail(Errc::corrupt, "{} is malformed", what);
+    if (value.path.empty()) return;
+    const auto first = std::ranges::lower_bound(entries, value.text, {}, &Entry::name);
+    if (first == entries.end() || first->name != value.text)
+      fail(Errc::corrupt, "{} names tensor {}, which the file lacks", what, quote_briefly(value.text));
+    tied.emplace_back(*first).name = value.path[0];
+    if (entries.size() + tied.size() > max_tensors || (dimensions += first->shape.size()) > max_dimensions_in_all)
+      fail(Errc::too_large, "{} has too many tensors", what);
+  });
+  std::ranges::move(tied, std::back_inserter(entries));
+  std::ranges::sort(entries, {}, &Entry::name);
+  if (const auto twice = std::ranges::adjacent_find(entries, {}, &Entry::name); twice != entries.end())
+    fail(Errc::corrupt, "{} has tensor {} twice", what, quote_briefly(twice->name));
+}
+
 FileLayout parse_rank_file(std::string name, Header header) {
   FileLayout file{.name = std::move(name), .header = std::move(header)};
   const auto take_text = [&](const char* key) {
@@ -184,7 +186,7 @@ FileLayout parse_rank_file(std::string name, Header header) {
   file.stamp.run = take_text(run_key);
   file.stamp.version = take_number(version_key);
   file.stamp.started = take_number(started_key);
-  if (file.header.metadata.contains(ties_key)) restore_tied_entries(take_text(ties_key), file);
+  restore_tied_entries(file);
   file.placements = parse_placements(take_text(shards_key), file);
   if (file.header.metadata.contains(may_differ_key)) file.may_differ = parse_names(take_text(may_differ_key), file);
   return file;

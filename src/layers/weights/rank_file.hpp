@@ -67,6 +67,8 @@ Header make_rank_header(Header header, const Stamp& stamp, std::span<const Place
                         std::span<const std::string> may_differ);
 /// The reverse. Throws `corrupt`.
 FileLayout parse_rank_file(std::string name, Header header);
+/// The part of that which holds for a publisher's file that is served as a checkpoint, too.
+void restore_tied_entries(FileLayout& file);
 
 /// The digests are lines of this size: first that of the padded header, then one for each entry.
 inline constexpr std::size_t digest_line_size = 33;
