@@ -18,9 +18,13 @@ add_test(NAME conformance.streams COMMAND conformance_test --gtest_brief=1 --gte
 set_tests_properties(conformance.streams PROPERTIES
   TIMEOUT 400 ENVIRONMENT LONGARM_TEST_STREAMS=3 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
 
-add_test(NAME conformance.encrypted COMMAND conformance_test --gtest_brief=1 --gtest_filter=*/tcp)
-set_tests_properties(conformance.encrypted PROPERTIES LABELS "sanitize;asan_only"
-  TIMEOUT 400 ENVIRONMENT LONGARM_TEST_ENCRYPT=1 ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
+# Without the three tests that need a server with no token, or a client that may ask for rdma.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/token "the conformance suite's\n")
+add_test(NAME conformance.encrypted COMMAND conformance_test --gtest_brief=1
+  --gtest_filter=*/tcp:-*.BothEndsTellTheTransport*:*.ANamedTransportNeverFallsBack/*:*.ListeningBeyondLoopback*)
+set_tests_properties(conformance.encrypted PROPERTIES LABELS "sanitize;asan_only" TIMEOUT 400
+  ENVIRONMENT "LONGARM_ENCRYPT=always;LONGARM_TOKEN_FILE=${CMAKE_CURRENT_BINARY_DIR}/token"
+  ENVIRONMENT_MODIFICATION LONGARM_TEST_ADDRESS=unset:)
 
 add_executable(waiting_bench ${PROJECT_SOURCE_DIR}/bench/waiting.cpp)
 target_link_libraries(waiting_bench PRIVATE longarm::longarm fmt::fmt)
