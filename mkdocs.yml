@@ -31,6 +31,7 @@ plugins:
             merge_init_into_class: true
             members_order: source
             inherited_members: [close]
+            filters: ["!^_[^_]", "!^__(all|del|exit|aexit|reduce|repr|slots)__$"]
             docstring_style: null
   - mkdoxy:
       save-api: build/doxygen

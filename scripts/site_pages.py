@@ -23,9 +23,19 @@ def on_files(files: Files, config: Any) -> Files:
     return files
 
 
+def mend_generated(markdown: str) -> str:
+    """MkDoxy misnames the anchors of literal operators, escapes code, and moves the spaces around code in italics."""
+    markdown = markdown.replace('(#function-operator""', "(#function-operator")
+    markdown = re.sub(r"`[^`\n]+`", lambda code: code[0].replace("\\_", "_"), markdown)
+    markdown = re.sub(r"(?<=[^\s\\(])_(?=`[^`\s][^`\n]*`|\[\*\*)", "_ ", markdown)
+    return re.sub(r"(?<=[`)]) (?=_?[.,;:](?:_|\s))", "", markdown)
+
+
 def on_page_markdown(markdown: str, page: Any, **_: object) -> str:
     """Links are written for the repository, where docs/ is a directory. In the site, it is the root."""
     name = page.file.src_uri
+    if name.startswith("cpp/"):
+        return mend_generated(markdown)
     in_docs = (ROOT / "docs" / name).exists()
     if not in_docs and not (ROOT / name).exists():
         return markdown
