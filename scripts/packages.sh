@@ -56,3 +56,31 @@ install_python_tool() {
   python3 -m venv build/venv
   build/venv/bin/pip install --quiet --disable-pip-version-check "$1==$2"
 }
+
+# unpack_slurm puts Debian's Slurm and MUNGE under build/slurm. Installing them would start system services.
+unpack_slurm() {
+  local root=$PWD/build/slurm package
+  [[ ! -e $root/complete ]] && command -v dpkg-deb >/dev/null || return 0
+  echo "Unpacking Slurm into build/slurm" >&2
+  update_apt
+  mkdir -p "$root"
+  (cd "$root" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download slurmctld slurmd slurm-client \
+    slurm-wlm-basic-plugins munge libmunge2 libhwloc15 libnuma1)
+  for package in "$root"/*.deb; do dpkg-deb -x "$package" "$root" && rm "$package"; done
+  touch "$root/complete"
+}
+
+# install_conda_tools PACKAGE=VERSION... puts the programs of these packages from conda-forge at the end of PATH.
+install_conda_tools() {
+  local tools=$PWD/build/conda-tools
+  PATH=$PATH:$tools/bin
+  [[ $(cat "$tools/packages" 2>/dev/null) != "$*" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "micromamba isn't installed, so the tests that need these are skipped or, in CI, fail: $*" >&2
+    return 0
+  fi
+  echo "Installing into build/conda-tools: $*" >&2
+  rm -rf "$tools"
+  micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge "$@"
+  echo "$*" >"$tools/packages"
+}
