@@ -50,7 +50,8 @@ registry:
   port: 7471
   metricsPort: 9471
   cpu: 100m
-  memory: 512Mi
+  # The limit. It covers the 16,384 connections that a host takes.
+  memory: 1Gi
   # Further options of `longarm serve`, as --name=value.
   extraArgs: []
   nodeSelector: {}

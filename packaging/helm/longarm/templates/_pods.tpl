@@ -136,7 +136,7 @@ spec:
           {{ $all.rdma.resource }}: {{ int $all.rdma.count }}
           {{- end }}
         {{- else }}
-        requests: {cpu: {{ quote .values.cpu }}, memory: {{ .values.memory }}}
+        requests: {cpu: {{ quote .values.cpu }}, memory: {{ min 256 (include "longarm.mebibytes" .values.memory) }}Mi}
         limits: {memory: {{ .values.memory }}}
         {{- end }}
 {{- end }}
