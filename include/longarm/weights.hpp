@@ -171,6 +171,9 @@ class LONGARM_API WeightsSubscriber {
   /// leaves them as they are and gives nothing. It throws a mistake that the thread has found, such as a wrong name or
   /// type.
   std::optional<WeightsVersion> apply() const;
+  /// Whether the tensors still hold the version that was applied last, and the trainer has not restarted since. It
+  /// gives the trainer up to `patience` to answer.
+  [[nodiscard]] bool is_current(Duration patience = 1s) const;
   /// For tensors that may have moved. If they have, everything is read again.
   void set_tensors(std::span<const Tensor> tensors) const;
   /// Says that the tensors no longer hold their version, so that everything is read again.

@@ -117,6 +117,7 @@ void bind_weights_subscriber(nb::module_& module) {
              const std::vector<Tensor> tensors = to_tensors<Tensor>(described);
              without_gil([&] { self->set_tensors(tensors); });
            })
+      .def("is_current", [](Self self) { return without_gil([&] { return self->is_current(); }); })
       .def("forget", [](Self self) { without_gil([&] { self->forget(); }); })
       .def("close", [](Self self) { without_gil([&] { self->close(); }); });
 

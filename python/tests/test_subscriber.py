@@ -182,6 +182,46 @@ def test_a_subscriber_follows_a_trainer_that_restarts(server, address):
             assert (held["w"] == values).all()
 
 
+@pytest.mark.parametrize("disturb", ["emptied", "overwritten", "restarted"])
+def test_a_version_that_was_applied_counts_only_while_it_is_held(torch, server, address, disturb):
+    trained, held = torch.nn.Linear(300, 300), torch.nn.Linear(300, 300)
+    with Subscriber(f"{address}/policy", held) as updates:
+        Publisher(server, "policy").publish(trained, version=500)
+        assert updates.apply(version=500) == updates.apply(version=499) == 500
+        if disturb == "emptied":
+            held.to_empty(device="cpu")
+        elif disturb == "overwritten":
+            held.weight.data.zero_()
+        else:
+            trained.reset_parameters()
+            Publisher(server, "policy").publish(trained, version=481)
+        assert updates.apply(version=481) == (481 if disturb == "restarted" else 500)
+    assert torch.equal(held.weight, trained.weight)
+
+
+def test_a_module_that_gives_copies_may_move(torch, server, address):
+    trained, held = torch.nn.Linear(300, 300), torch.nn.Linear(300, 300)
+    held.register_state_dict_post_hook(lambda _, state, *rest: state.update(bias=state["bias"].clone()))
+    publisher = Publisher(server, "policy")
+    with Subscriber(f"{address}/policy", held) as updates:
+        for _ in range(3):
+            nudge(torch, trained.parameters())
+            updates.apply(version=publisher.publish(trained))
+            assert torch.equal(held.weight, trained.weight) and torch.equal(held.bias, trained.bias)
+            held.share_memory()
+
+
+def test_a_mistake_can_be_mended(server, address):
+    Publisher(server, "policy").publish({"weight": numpy.ones(4)})
+    held = {"weight": numpy.zeros(4, int)}
+    with Subscriber(f"{address}/policy", held) as updates:
+        with pytest.raises(ValueError, match="I64"):
+            updates.apply(wait=True)
+        held["weight"] = numpy.zeros(4)
+        assert updates.apply(wait=True) == 1
+    assert held["weight"].all()
+
+
 def test_mistakes_timeouts_and_closing_are_raised(server, address):
     Publisher(server, "policy").publish({"weight": numpy.ones(4)})
     for slices in (None, {"wieght": slice(0, 4)}):

@@ -67,6 +67,7 @@ struct SimulatedServer : Process {
   Lease lease;
   std::string file;
   hosted::Record record;
+  ServiceInfo written;
   std::map<std::size_t, std::uint64_t> values;
 };
 
@@ -236,8 +237,12 @@ class World {
 
   void write_to_heads(SimulatedServer& server) {
     hosted::Record& record = server.record;
-    if (std::string text = registry::encode_entry({server.entry}); text != record.text)
-      record = {registry::entry_key(server.entry), record.revision + 1, server.entry.server_id, {}, std::move(text)};
+    if (std::exchange(server.written, server.entry) != server.entry)
+      record = {registry::entry_key(server.entry),
+                record.revision + 1,
+                server.entry.server_id,
+                {},
+                registry::encode_entry({server.entry})};
     const auto receipts = std::make_shared<std::size_t>();
     const auto act = [this, receipts, record](std::size_t index) -> Action {
       heads_[index].table->write("", record, clock(heads_[index]));

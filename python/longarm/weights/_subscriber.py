@@ -110,7 +110,6 @@ class Subscriber:
         self._targets = Targets(*self._given)
         self._write_counts = _write_counts(self._targets)
         self._version: _versions.Version | None = None
-        self._is_current = False
         self._closed = False
         self._process = _process.current
         self._start = _Start(Client(**options), location, self._targets, bool(convert))
@@ -128,19 +127,17 @@ class Subscriber:
     ) -> _versions.Version | None:
         """Puts the version that has arrived into the tensors, whole, and returns it. If none has, it returns None.
 
-        With `wait`, it waits for one. With `version`, it waits until the tensors hold that one or a later one. A wait
-        raises `TimeoutError` after `timeout` seconds, if that is given. A mistake, such as a wrong name or type, is
-        raised. Nothing else may use the tensors meanwhile.
+        With `wait`, it waits for one. With `version`, it waits until the tensors hold that one or a later one, of the
+        trainer's present run. A wait raises `TimeoutError` after `timeout` seconds, if that is given. A mistake, such as
+        a wrong name or type, is raised. Nothing else may use the tensors meanwhile.
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         waits, pause = wait or version is not None, 0.0
-        if version is not None:
-            self._notice_writes()
         while True:
             applied = self._apply_arrived(pause)
             if version is None and (applied is not None or not waits):
                 return applied
-            if version is not None and self._is_current and (self._version or 0) >= version:
+            if version is not None and (self._version or 0) >= version and (applied or self._is_current()):
                 return self._version
             pause = min(_SIGNAL_INTERVAL, deadline - time.monotonic())
             if pause <= 0:
@@ -152,7 +149,6 @@ class Subscriber:
 
         It is needed only after a write to a small part of a tensor that torch doesn't count, such as one through `.data`.
         """
-        self._is_current = False
         if handle := self._live(0):
             handle.forget()
 
@@ -166,33 +162,48 @@ class Subscriber:
             raise self._start.failure
         return self._start.handle
 
-    def _notice_writes(self) -> None:
-        counts = _write_counts(self._targets)
+    def _look_at_tensors(self, handle: _native.Subscriber) -> None:
+        """Tells the library where they are now, and whether torch has written them."""
+        into, slices, sources = self._given
+        # The copies that some modules give are ours alone, and hold the base of the next patch.
+        module = self._targets.module
+        targets = Targets(module if module and module.has_copies else into, slices, sources)
+        handle.set_tensors(targets.placed(self._start.look_up))
+        self._targets = targets
+        counts = _write_counts(targets)
         if counts != self._write_counts:
             self._write_counts = counts
-            self.forget()
+            handle.forget()
 
-    def _apply_arrived(self, patience: float) -> _versions.Version | None:
-        handle = self._live(patience)
-        if handle is None or not handle.wait(patience):
-            return None
-        # The copies that some modules give are ours alone, and replace all that the module has.
-        if not (self._targets.module and self._targets.module.has_copies):
-            targets = Targets(*self._given)
-            handle.set_tensors(targets.placed(self._start.look_up))
-            self._targets = targets
-        self._notice_writes()
-        record = handle.apply()
-        if record is None:
-            return None
-        self._targets.note_writes(self._targets.keys)
+    def _is_current(self) -> bool:
+        handle = self._live(0)
+        if handle is None:
+            return False
+        self._look_at_tensors(handle)
+        current = handle.is_current()
+        if current:
+            self._hand_back()
+        return current
+
+    def _hand_back(self) -> None:
         try:
             self._targets.hand_back()
         except Error:
             self.forget()
             raise
         self._write_counts = _write_counts(self._targets)
-        self._version, self._is_current = _versions.version_of(record), True
+
+    def _apply_arrived(self, patience: float) -> _versions.Version | None:
+        handle = self._live(patience)
+        if handle is None or not handle.wait(patience):
+            return None
+        self._look_at_tensors(handle)
+        record = handle.apply()
+        if record is None:
+            return None
+        self._targets.note_writes(self._targets.keys)
+        self._hand_back()
+        self._version = _versions.version_of(record)
         return self._version
 
     def close(self) -> None:

@@ -18,7 +18,10 @@ class Targets:
     """A torch module or a dict of tensors, as it is now. It keeps their memory alive."""
 
     def __init__(self, into: Any, slices: Mapping[str, Any] | None, sources: Mapping[str, str] | None) -> None:
-        self.module = _modules.ModuleState(into) if _modules.is_module(into) else None
+        if isinstance(into, _modules.ModuleState):
+            self.module: _modules.ModuleState | None = into
+        else:
+            self.module = _modules.ModuleState(into) if _modules.is_module(into) else None
         self.tensors: Mapping[str, Any] = self.module.tensors if self.module else into
         self.memory: list[Any] = []
         described = list(describe_all(self.tensors, slices, self.memory, writable=True))

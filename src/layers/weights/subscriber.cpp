@@ -70,25 +70,43 @@ std::shared_ptr<VersionRecord> Subscriber::apply() {
   const std::lock_guard lock(mutex_);
   check_open();
   if (mistake_) throw Error(*std::exchange(mistake_, {}));
-  if (pending_ && !pending_->is_whole() && fingerprints() != fingerprints_) {
-    log(LogLevel::info, "the tensors of {} have been written by someone else, so all are read again",
+  if (pending_ && !pending_->is_whole()) forget_if_written(); have been written by someone else, so all are read again",
         quote(watch_->name()));
-    forget_locked();
-  }
-  if (!pending_) return nullptr;
-  try {
-    pending_->apply(*tensors_, helpers_);
-    fingerprints_ = fingerprints();
-  } catch (...) {
-    forget_locked();  // Only a GPU's failure, or a lack of memory, gets here.
-    throw;
-  }
-  const bool was_first = !std::exchange(applied_, fetched_);
-  if (!was_first) spent_ = std::move(pending_);
-  pending_.reset();
-  replacing_ = Replacing::no;
-  changed_.notify_all();
-  return applied_;
+  forget_locked();
+}
+if (!pending_) return nullptr;
+try {
+  pending_->apply(*tensors_, helpers_);
+  fingerprints_ = fingerprints();
+} catch (...) {
+  forget_locked();  // Only a GPU's failure, or a lack of memory, gets here.
+  throw;
+}
+const bool was_first = !std::exchange(applied_, fetched_);
+if (!was_first) spent_ = std::move(pending_);
+pending_.reset();
+replacing_ = Replacing::no;
+changed_.notify_all();
+return applied_;
+}
+
+void Subscriber::forget_if_written() {
+  if (fingerprints() == fingerprints_) return;
+  log(LogLevel::info, "the tensors of {} have been written by someone else, so all are read again",
+      quote(watch_->name()));
+  forget_locked();
+}
+
+bool Subscriber::is_current(Duration patience) {
+  std::unique_lock lock = lock_for_program();
+  check_open();
+  const auto is_of_offered_run = [this] { return applied_ && stamp_of(*applied_).run == offered_run_; };
+  if (is_of_offered_run()) forget_if_written();
+  if (!is_of_offered_run()) return false;
+  must_refetch_ = true;
+  changed_.wait_until(lock, deadline_after(Clock::now(), patience),
+                      [this, before = offers_] { return offers_ != before || closed_; });
+  return is_of_offered_run();
 }
 
 std::vector<std::string> Subscriber::fingerprints() const {
@@ -110,6 +128,7 @@ void Subscriber::set_tensors(std::span<const Tensor> tensors) {
                      find_overlap_groups(*tensors_) == find_overlap_groups(tensors);
   if (!alike) {
     ++layout_;
+    mistake_.reset();
     pending_.reset();
   }
   if (!alike || !std::ranges::equal(*tensors_, tensors, is_in_place)) forget_locked();
@@ -147,23 +166,24 @@ void Subscriber::note_failure(const Error& error) {
   std::unique_lock lock(mutex_);
   if (closed_) return;
   if (error.origin() == Origin::caller || error.errc() == Errc::corrupt) {
-    mistake_ = error;
+    if (attempted_layout_ == layout_) mistake_ = error;
     changed_.notify_all();
-    changed_.wait_for(lock, 500ms, [this] { return closed_ || must_refetch_; });
-    return;
+    changed_.wait_for(lock, 1s, [this] { return closed_ || must_refetch_; });
+  } else {
+    log(LogLevel::debug, "trying {} again: {}", quote(watch_->name()), error.what());
+    is_slow_ = is_slow_ || error.errc() == Errc::stale || error.errc() == Errc::connection_lost;
   }
-  log(LogLevel::debug, "trying {} again: {}", quote(watch_->name()), error.what());
-  is_slow_ = is_slow_ || error.errc() == Errc::stale || error.errc() == Errc::connection_lost;
   must_refetch_ = true;
 }
 
 std::shared_ptr<Loader> Subscriber::await_version() {
   for (Operation<std::shared_ptr<Loader>> next;;) {
     std::unique_lock lock(mutex_);
+    attempted_layout_ = layout_;
     const bool again = std::exchange(must_refetch_, false);
     std::optional<Update> spent = std::exchange(spent_, {});
     lock.unlock();
-    if (spent) spare_ = std::move(spent->memory.back());
+    if (spent && !spent->memory.empty()) spare_ = std::move(spent->memory.back());
     spent.reset();
     if (again) {
       next = {};
@@ -177,10 +197,13 @@ std::shared_ptr<Loader> Subscriber::await_version() {
 void Subscriber::fetch(std::shared_ptr<Loader> loader) {
   std::unique_lock lock(mutex_);
   const Tensors tensors = tensors_;
-  const std::uint64_t layout = layout_;
+  attempted_layout_ = layout_;
   const std::shared_ptr<VersionRecord> base = fetched_;
-  lock.unlock();
   const Stamp newest = stamp_of(*loader->version());
+  ++offers_;
+  offered_run_ = newest.run;
+  lock.unlock();
+  changed_.notify_all();
   const bool has_base = base && stamp_of(*base).run == newest.run;
   if (has_base && stamp_of(*base).version >= newest.version) return;
   if (has_base && stamp_of(*base).version + 1 == newest.version) is_slow_ = false;
@@ -199,16 +222,21 @@ void Subscriber::fetch(std::shared_ptr<Loader> loader) {
   UpdateFetch fetching(loader, watch_->name(), base, *tensors, options_.convert);
   fetching.read_patches().wait();
   if (!make_room(fetching.size())) return;
+  const TimePoint began = Clock::now();
   Update update = fetching.finish(take_memory(fetching.unpatched_size())).wait();
+  fetch_time_ = Clock::now() - began;
+  add_to_pending(std::move(update), base, loader->version());
+}
 
-  lock.lock();
-  if (closed_ || layout != layout_ || (fetched_ != base && !update.is_whole())) return;
+void Subscriber::add_to_pending(Update update, const std::shared_ptr<VersionRecord>& base,
+                                std::shared_ptr<VersionRecord> version) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || attempted_layout_ != layout_ || (fetched_ != base && !update.is_whole())) return;
   pending_ ? pending_->append(std::move(update)) : void(pending_ = std::move(update));
-  fetched_ = loader->version();
+  fetched_ = std::move(version);
   last_ = stamp_of(*fetched_);
   mistake_.reset();
   changed_.notify_all();
-  lock.unlock();
 }
 
 /// Returns false if the pending update has had to go, so that the next must be fetched from further back.
@@ -217,12 +245,12 @@ bool Subscriber::make_room(std::uint64_t size) {
   std::uint64_t whole = 0;
   for (const Tensor& tensor : *tensors_) whole += packed_size_of(tensor);
   if (!pending_ || pending_->size + size <= whole + std::max(whole / 4, 16_MiB)) return true;
-  changed_.wait(lock, [this] { return replacing_ != Replacing::missed || !pending_; });
+  changed_.wait_for(lock, 3 * fetch_time_, [this] { return replacing_ != Replacing::missed || !pending_; });
   must_refetch_ = true;
   if (!pending_) return false;
   spent_ = std::exchange(pending_, {});
   fetched_ = applied_;
-  replacing_ = Replacing::yes;
+  replacing_ = std::max(replacing_, Replacing::yes);
   return false;
 }
 

@@ -23,6 +23,7 @@ class Subscriber {
   bool wait(Duration timeout);
   /// Null if nothing has arrived.
   std::shared_ptr<VersionRecord> apply();
+  bool is_current(Duration patience);
   void set_tensors(std::span<const Tensor> tensors);
   void forget();
   void close();
@@ -34,6 +35,8 @@ class Subscriber {
   void run();
   std::shared_ptr<Loader> await_version();
   void fetch(std::shared_ptr<Loader> loader);
+  void add_to_pending(Update update, const std::shared_ptr<VersionRecord>& base,
+                      std::shared_ptr<VersionRecord> version);
   bool make_room(std::uint64_t size);
   Mapping take_memory(std::uint64_t size);
   void note_failure(const Error& error);
@@ -43,6 +46,7 @@ class Subscriber {
   // Under the lock.
   void check_open() const;
   void forget_locked();
+  void forget_if_written();
   [[nodiscard]] std::vector<std::string> fingerprints() const;
 
   const unsigned born_ = fork_generation();
@@ -50,8 +54,10 @@ class Subscriber {
   const Client client_;
   const std::shared_ptr<VersionWatch> watch_;
   ThreadPool helpers_{"longarm-apply"};
-  bool is_slow_ = false;  // Versions are dropped before it has read them.
-  Stamp last_;            // Of the latest version that it has fetched. It never goes back from there.
+  bool is_slow_ = false;          // Versions are dropped before it has read them.
+  Clock::duration fetch_time_{};  // Of the latest update's tensors.
+  std::uint64_t attempted_layout_ = 0;
+  Stamp last_;  // Of the latest version that it has fetched. It never goes back from there.
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -64,7 +70,10 @@ class Subscriber {
   std::optional<Update> spent_;  // For the thread to free, or to use its memory again.
   std::optional<Error> mistake_;
   bool must_refetch_ = false;
-  /// An update that nobody has applied makes way for a newer one, unless the program has come while that was under way.
+  std::uint64_t offers_ = 0;  // How often the thread has found a complete version, and the run of the latest.
+  std::string offered_run_;
+  /// An update that nobody has applied makes way for a newer one. Once the program has come meanwhile, each stays
+  /// longer.
   enum class Replacing : std::uint8_t { no, yes, missed } replacing_ = Replacing::no;
   bool closed_ = false;
 

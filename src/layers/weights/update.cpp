@@ -84,6 +84,7 @@ Operation<void> UpdateFetch::read_patches() {
       unpatched_[target] = true;
     }
   }
+  constexpr std::uint64_t patch_overhead = 400;  // Its projection, and the heap's own.
   std::vector<Operation<void>> reading;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     if (!shares[rank].wanted.empty()) reading.push_back(read_share(rank, shares[rank]));
@@ -93,7 +94,8 @@ Operation<void> UpdateFetch::read_patches() {
     std::vector<Update::Patch>& patches = update_.targets[target].patches;
     if (unpatched_[target]) patches.clear();
     std::ranges::reverse(patches);  // They were read from the newest back.
-    for (const Update::Patch& patch : patches) update_.size += patch.changes.size();
+    for (const Update::Patch& patch : patches)
+      update_.size += patch.changes.size() + patch.changes.tiles.size() * sizeof(TileChanges::Tile) + patch_overhead;
   }
 }
 
@@ -200,7 +202,7 @@ Operation<Update> UpdateFetch::finish(Mapping memory) {
     co_await loading;
   }
   update_.size += memory.bytes().size();
-  update_.memory.push_back(std::move(memory));
+  if (!memory.bytes().empty()) update_.memory.push_back(std::move(memory));
   co_return std::move(update_);
 }
 

@@ -99,6 +99,8 @@ std::optional<WeightsVersion> WeightsSubscriber::apply() const {
   return version.record_ ? std::optional(version) : std::nullopt;
 }
 
+bool WeightsSubscriber::is_current(Duration patience) const { return subscriber_->is_current(patience); }
+
 void WeightsSubscriber::set_tensors(std::span<const Tensor> tensors) const { subscriber_->set_tensors(tensors); }
 
 void WeightsSubscriber::forget() const { subscriber_->forget(); }
