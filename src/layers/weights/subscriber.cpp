@@ -70,24 +70,21 @@ std::shared_ptr<VersionRecord> Subscriber::apply() {
   const std::lock_guard lock(mutex_);
   check_open();
   if (mistake_) throw Error(*std::exchange(mistake_, {}));
-  if (pending_ && !pending_->is_whole()) forget_if_written(); have been written by someone else, so all are read again",
-        quote(watch_->name()));
-  forget_locked();
-}
-if (!pending_) return nullptr;
-try {
-  pending_->apply(*tensors_, helpers_);
-  fingerprints_ = fingerprints();
-} catch (...) {
-  forget_locked();  // Only a GPU's failure, or a lack of memory, gets here.
-  throw;
-}
-const bool was_first = !std::exchange(applied_, fetched_);
-if (!was_first) spent_ = std::move(pending_);
-pending_.reset();
-replacing_ = Replacing::no;
-changed_.notify_all();
-return applied_;
+  if (pending_ && !pending_->is_whole()) forget_if_written();
+  if (!pending_) return nullptr;
+  try {
+    pending_->apply(*tensors_, helpers_);
+    fingerprints_ = fingerprints();
+  } catch (...) {
+    forget_locked();  // Only a GPU's failure, or a lack of memory, gets here.
+    throw;
+  }
+  const bool was_first = !std::exchange(applied_, fetched_);
+  if (!was_first) spent_ = std::move(pending_);
+  pending_.reset();
+  replacing_ = Replacing::no;
+  changed_.notify_all();
+  return applied_;
 }
 
 void Subscriber::forget_if_written() {
