@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::vector<std::byte> before(count_of(entry.shape) * word);
   std::vector<std::byte> after = before;
   for (std::size_t at = 0; at < after.size(); at += 4999) after[at] = std::byte{1};
-  std::vector<std::byte> patch = make_patch(entry, before, after, PatchWriter::longest_piece);
+  std::vector<std::byte> patch = make_patch(entry, before, after);
   const std::size_t overlay_at = std::min<std::size_t>(data[5], patch.size());
   patch.resize(data[0] < 128 ? std::max(patch.size(), overlay_at + size - 6) : overlay_at + size - 6);
   std::copy_n(reinterpret_cast<const std::byte*>(data) + 6, size - 6,

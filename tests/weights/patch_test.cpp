@@ -38,7 +38,7 @@ struct PatchCase {
     after = before;
     for (std::size_t count = 1 + below(count_of(entry.shape) / 50); count > 0; --count)
       after[below(after.size())] = static_cast<std::byte>(1 + below(255));
-    patch = make_patch(entry, before, after, word * (1 + below(PatchWriter::longest_piece / word)));
+    patch = make_patch(entry, before, after);
   }
 
   std::size_t below(std::size_t bound) { return random() % bound; }
@@ -82,7 +82,7 @@ RC_GTEST_PROP(Patches, ThatAreDamagedAreRefusedOrStayInsideTheTarget,
   const std::vector<std::byte> before(2 * 300 * 300);
   std::vector<std::byte> after = before;
   for (std::size_t at = 0; at < after.size(); at += 2999) after[at] = std::byte{1};
-  std::vector<std::byte> patch = make_patch(entry, before, after, 4096);
+  std::vector<std::byte> patch = make_patch(entry, before, after);
   for (const auto& [at, value] : std::span(damage).first(damage.size() % 4))
     patch[at % patch.size()] = std::byte{value};
   if (cut % 4 == 0) patch.resize(patch.size() - cut);
@@ -101,7 +101,7 @@ TEST(Patches, TakeFourBytesForEachChangeAndAreReadInPart) {
   const std::vector<std::uint16_t> before(count_of(entry.shape));
   std::vector<std::uint16_t> after = before;
   for (std::size_t at = 0; at < after.size(); at += 100) after[at] = 1;
-  const std::vector<std::byte> patch = make_patch(entry, before, after, 4096);
+  const std::vector<std::byte> patch = make_patch(entry, before, after);
   EXPECT_LT(patch.size(), after.size() / 100 * 4 + 512);
 
   std::vector<std::uint16_t> quarter(after.size() / 4);
@@ -110,7 +110,7 @@ TEST(Patches, TakeFourBytesForEachChangeAndAreReadInPart) {
               patch.size() / 4 + 512);
 
   for (std::size_t at = 0; at < after.size(); at += 5) after[at] = 1;
-  EXPECT_TRUE(make_patch(entry, before, after, 4096).empty()) << "reading the tensor is better";
+  EXPECT_TRUE(make_patch(entry, before, after).empty()) << "reading the tensor is better";
 }
 
 }  // namespace

@@ -9,17 +9,13 @@ namespace longarm::weights {
 
 inline const std::string result_digest(32, 'r');
 
-/// For a file of one entry. `piece_size` is a whole number of elements.
-inline std::vector<std::byte> make_patch(const Entry& entry, ConstBytes before, ConstBytes after,
-                                         std::size_t piece_size) {
-  PatchWriter writer;
-  writer.begin(1);
-  writer.begin_entry(entry, before);
-  for (std::size_t at = 0; at < after.size(); at += piece_size)
-    writer.compare(after.subspan(at, std::min(piece_size, after.size() - at)));
-  writer.end_entry(std::array<std::size_t, 1>{0});
-  const ConstBytes patch = writer.finish(1, std::string(32, 'b'), result_digest);
-  return {patch.begin(), patch.end()};
+/// For a file of one entry.
+inline std::vector<std::byte> make_patch(const Entry& entry, ConstBytes before, ConstBytes after) {
+  PatchDraft draft{1, {{{0}, {}}}};
+  SectionFinder().find(entry, before, after, draft.sections[0].bytes);
+  std::vector<std::byte> patch(draft.size());
+  if (!patch.empty()) draft.write(1, std::string(32, 'b'), result_digest, patch);
+  return patch;
 }
 
 /// Returns the bytes of the patch that it has read. Throws `corrupt`, or `std::out_of_range` for a read past its end.

@@ -15,6 +15,7 @@ namespace longarm::weights {
 namespace {
 
 constexpr std::size_t line_size = 64;
+constexpr std::size_t piece_size = 4096;
 
 #if defined(__x86_64__)
 [[gnu::target("avx2")]] void find_differences_avx2(const std::byte* one, const std::byte* other, std::size_t lines,
@@ -22,7 +23,8 @@ constexpr std::size_t line_size = 64;
   const auto* left = reinterpret_cast<const __m256i*>(one);
   const auto* right = reinterpret_cast<const __m256i*>(other);
   for (std::size_t line = 0; line < lines; ++line, left += 2, right += 2) {
-    __builtin_prefetch(reinterpret_cast<const std::byte*>(right) + PatchWriter::longest_piece);
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(left) + piece_size);
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(right) + piece_size);
     const std::uint32_t low =
         _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(left), _mm256_loadu_si256(right)));
     const std::uint32_t high =
@@ -74,54 +76,26 @@ void append(std::vector<std::byte>& to, ConstBytes bytes) {
   to.insert(to.end(), bytes.data(), bytes.data() + bytes.size());
 }
 
-}  // namespace
-
+/// Sets one bit for each of 64 bytes that differs, in each of `lines` masks.
 void find_differences(const std::byte* one, const std::byte* other, std::size_t lines, std::uint64_t* masks) {
 #if defined(__x86_64__)
-  if (has_avx2() && lines > 1) return find_differences_avx2(one, other, lines, masks);
+  if (has_avx2() && lines == piece_size / line_size) return find_differences_avx2(one, other, lines, masks);
 #endif
   for (std::size_t line = 0; line < lines; ++line)
     masks[line] = differences_in_line(one + line * line_size, other + line * line_size);
 }
 
-void PatchWriter::begin(std::size_t entries) {
-  entries_ = entries;
-  patch_.assign(sizeof(PatchHeader) + entries * sizeof(std::uint64_t), std::byte{0});
-}
+using Offsets = std::array<std::uint16_t, piece_size + 1>;
 
-void PatchWriter::begin_entry(const Entry& entry, ConstBytes old) {
-  tiling_.reset();
-  word_size_ = bits_of(entry.dtype) / 8;
-  if (word_size_ == 0 || old.empty()) return;
-  tiling_.emplace(entry.shape);
-  old_ = old;
-  compared_ = changes_ = row_ = 0;
-  band_.clear();
-  tile_starts_.assign(1, 0);
-  places_.clear();
-  values_.clear();
-}
-
-void PatchWriter::compare(ConstBytes piece) {
-  if (!tiling_) return;
-  with_word_of(word_size_, [&]<class Word>(Word) { compare_words<Word>(piece); });
-  // A patch may take a quarter of the entry's size. One that is dense so far is given up early, to save the time.
-  const std::uint64_t elements = old_.size() / word_size_;
-  const bool is_large = changes_ * (word_size_ + sizeof(std::uint16_t)) > old_.size() / 4;
-  if (is_large || changes_ > compared_ / 4 + elements / 128) tiling_.reset();
-}
-
+/// Gives the offsets of the words that differ in up to `piece_size` bytes.
 template <class Word>
-void PatchWriter::compare_words(ConstBytes piece) {
-  const std::byte* const old = old_.data() + compared_ * sizeof(Word);
-  std::array<std::uint64_t, longest_piece / line_size + 1> masks;
-  const std::size_t lines = piece.size() / line_size;
-  find_differences(piece.data(), old, lines, masks.data());
-  masks[lines] = differences_in(piece.data() + lines * line_size, old + lines * line_size, piece.size() % line_size);
-
-  // Which lines differ can't be predicted, and nor can how much. So the first change of each line is noted with no
-  // branch.
-  std::array<std::uint16_t, longest_piece + 1> offsets;
+std::span<const std::uint16_t> find_changed_words(const std::byte* one, const std::byte* other, std::size_t size,
+                                                  Offsets& offsets) {
+  std::array<std::uint64_t, piece_size / line_size + 1> masks;
+  const std::size_t lines = size / line_size;
+  find_differences(one, other, lines, masks.data());
+  masks[lines] = differences_in(one + lines * line_size, other + lines * line_size, size % line_size);
+  // Which lines differ can't be predicted. So the first change of each line is noted with no branch.
   std::size_t count = 0;
   for (std::size_t line = 0; line <= lines; ++line) {
     std::uint64_t mask = by_words<Word>(masks[line]);
@@ -131,66 +105,104 @@ void PatchWriter::compare_words(ConstBytes piece) {
       mask &= mask - 1;
     } while (mask != 0);
   }
-
-  const Tiling tiling = *tiling_;
-  for (const std::size_t offset : std::span(offsets).first(count)) {
-    const std::uint64_t element = compared_ + offset / sizeof(Word);
-    if (element - row_ * tiling.columns >= tiling.columns) move_to_row(element);
-    const std::uint64_t column = element - row_ * tiling.columns;
-    Word value = 0;
-    std::memcpy(&value, &piece[offset], sizeof value);
-    Change& change = band_.emplace_back();
-    change.value = value;
-    change.tile = static_cast<std::uint32_t>(column >> tiling.column_bits);
-    change.place = static_cast<std::uint16_t>(row_ << tiling.column_bits | (column & ((1U << tiling.column_bits) - 1)));
-  }
-  changes_ += count;
-  compared_ += piece.size() / sizeof(Word);
+  return std::span(offsets).first(count);
 }
 
-void PatchWriter::move_to_row(std::uint64_t element) {
-  row_ = element / tiling_->columns;
-  while (tile_starts_.size() <= (row_ >> tiling_->row_bits()) * tiling_->across()) end_band();
+}  // namespace
+
+void SectionFinder::find(const Entry& entry, ConstBytes before, ConstBytes after, std::vector<std::byte>& section) {
+  section.clear();
+  const unsigned word_size = bits_of(entry.dtype) / 8;
+  if (word_size == 0 || before.empty()) return;
+  band_.clear();
+  tile_starts_.assign(1, 0);
+  places_.clear();
+  values_.clear();
+  if (!with_word_of(word_size, [&]<class Word>(Word) { return compare<Word>(Tiling(entry.shape), before, after); }))
+    return section.shrink_to_fit();
+  append(section, tile_starts_);
+  append(section, places_);
+  append(section, values_);
+}
+
+template <class Word>
+bool SectionFinder::compare(const Tiling& tiling, ConstBytes before, ConstBytes after) {
+  const std::uint64_t columns = tiling.columns;
+  const unsigned column_bits = tiling.column_bits;
+  Offsets offsets;
+  std::uint64_t changes = 0;
+  std::uint64_t row = 0;
+  for (std::size_t done = 0; done < after.size(); done += piece_size) {
+    const std::span<const std::uint16_t> changed =
+        find_changed_words<Word>(&before[done], &after[done], std::min(piece_size, after.size() - done), offsets);
+    // A section may take a quarter of the entry's size. One that is dense so far is given up early, to save the time.
+    changes += changed.size();
+    if (changes * (sizeof(Word) + sizeof(std::uint16_t)) > after.size() / 4 ||
+        changes * sizeof(Word) > (done + piece_size) / 4 + after.size() / 128)
+      return false;
+    for (const std::size_t offset : changed) {
+      const std::uint64_t element = (done + offset) / sizeof(Word);
+      if (element - row * columns >= columns) {
+        row = element / columns;
+        end_bands_before<Word>(tiling, row >> tiling.row_bits());
+      }
+      const std::uint64_t column = element - row * columns;
+      Word value = 0;
+      std::memcpy(&value, &after[done + offset], sizeof value);
+      Change& change = band_.emplace_back();
+      change.value = value;
+      change.tile = static_cast<std::uint32_t>(column >> column_bits);
+      change.place = static_cast<std::uint16_t>(row << column_bits | (column & ((1U << column_bits) - 1)));
+    }
+  }
+  end_bands_before<Word>(tiling, tiling.down());
+  return true;
 }
 
 // A counting sort by tile.
-void PatchWriter::end_band() {
-  std::vector<std::uint64_t> next(tiling_->across());
-  for (const Change& change : band_) ++next[change.tile];
-  for (std::uint64_t& start : next) {
-    const std::uint64_t count = std::exchange(start, tile_starts_.back());
-    tile_starts_.push_back(start + count);
-  }
-  places_.resize(tile_starts_.back());
-  values_.resize(tile_starts_.back() * word_size_);
-  with_word_of(word_size_, [&, places = places_.data(), values = values_.data()]<class Word>(Word) {
+template <class Word>
+void SectionFinder::end_bands_before(const Tiling& tiling, std::uint64_t band) {
+  while (tile_starts_.size() <= band * tiling.across()) {
+    std::vector<std::uint64_t> next(tiling.across());
+    for (const Change& change : band_) ++next[change.tile];
+    for (std::uint64_t& start : next) {
+      const std::uint64_t count = std::exchange(start, tile_starts_.back());
+      tile_starts_.push_back(start + count);
+    }
+    places_.resize(tile_starts_.back());
+    values_.resize(tile_starts_.back() * sizeof(Word));
+    std::uint16_t* const places = places_.data();
+    std::byte* const values = values_.data();
+    std::uint64_t* const next_in = next.data();
     for (const Change& change : band_) {
-      const std::uint64_t at = next[change.tile]++;
+      const std::uint64_t at = next_in[change.tile]++;
       places[at] = change.place;
       std::memcpy(values + at * sizeof(Word), &change.value, sizeof(Word));
     }
-  });
-  band_.clear();
+    band_.clear();
+  }
 }
 
-void PatchWriter::end_entry(std::span<const std::size_t> names) {
-  if (!tiling_) return;
-  while (tile_starts_.size() <= tiling_->down() * tiling_->across()) end_band();
-  const std::uint64_t section = patch_.size();
-  for (const std::size_t entry : names)
-    std::memcpy(&patch_[sizeof(PatchHeader) + entry * sizeof section], &section, sizeof section);
-  append(patch_, tile_starts_);
-  append(patch_, places_);
-  append(patch_, values_);
+std::uint64_t PatchDraft::size() const {
+  std::uint64_t total = 0;
+  for (const Section& section : sections) total += section.bytes.size();
+  return total == 0 ? 0 : sizeof(PatchHeader) + entries * sizeof(std::uint64_t) + total;
 }
 
-ConstBytes PatchWriter::finish(std::uint64_t base_version, std::string_view base_digest, std::string_view digest) {
-  if (patch_.size() == sizeof(PatchHeader) + entries_ * sizeof(std::uint64_t)) return {};
-  PatchHeader header{.base_version = base_version, .entries = entries_};
+void PatchDraft::write(std::uint64_t base_version, std::string_view base_digest, std::string_view digest,
+                       Bytes patch) const {
+  PatchHeader header{.base_version = base_version, .entries = entries};
   base_digest.copy(header.base.data(), header.base.size());
   digest.copy(header.result.data(), header.result.size());
-  std::memcpy(patch_.data(), &header, sizeof header);
-  return patch_;
+  std::memcpy(patch.data(), &header, sizeof header);
+  std::uint64_t offset = sizeof header + entries * sizeof offset;
+  for (const Section& section : sections) {
+    if (section.bytes.empty()) continue;
+    for (const std::size_t entry : section.entries)
+      std::memcpy(&patch[sizeof header + entry * sizeof offset], &offset, sizeof offset);
+    std::memcpy(&patch[offset], section.bytes.data(), section.bytes.size());
+    offset += section.bytes.size();
+  }
 }
 
 }  // namespace longarm::weights

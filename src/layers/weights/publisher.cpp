@@ -1,6 +1,5 @@
 #include "weights/publisher.hpp"
 
-#include <longarm/gpu.hpp>
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
@@ -74,8 +73,12 @@ std::uint64_t Publisher::publish(std::span<const ConstTensor> tensors, const Pub
   if (spare_ && !snapshot.fits(*spare_)) spare_.reset();
   const SnapshotMemory memory = spare_ ? *std::exchange(spare_, {}) : snapshot.allocate();
   const bool has_base = makes_patches_ && !kept_.empty() && newest_entries_ == snapshot.entries();
-  snapshot.write(memory, has_base ? &patch_writer_ : nullptr, has_base ? kept_.back().memory.file.bytes() : Bytes());
-  if (has_base) add_patch(stamp.version, memory.file);
+  if (has_base) {
+    snapshot.write_with_patch(memory, kept_.back().memory.file.bytes(), draft_, helpers_);
+    add_patch(stamp.version, memory.file);
+  } else {
+    snapshot.write(memory);
+  }
   if (makes_patches_ && !has_base) newest_entries_ = snapshot.entries();
 
   if (stamp_.version == 0) {
@@ -101,7 +104,7 @@ void Publisher::close() {
   if (held_) revoke(*std::exchange(held_, {}));
   while (!patches_.empty()) drop_oldest_patch();
   spare_.reset();
-  patch_writer_ = {};
+  draft_ = {};
 }
 
 void Publisher::revoke(const Kept& kept) {
@@ -124,14 +127,13 @@ void Publisher::drop_oldest() {
 
 void Publisher::add_patch(std::uint64_t version, const Region& file) {
   constexpr std::size_t most_patches = 16;
-  const ConstBytes patch = patch_writer_.finish(kept_.back().version, kept_.back().memory.file.digest(), file.digest());
+  const std::uint64_t size = draft_.size();
   // Those before a gap lead nowhere.
-  while (!patches_.empty() &&
-         (patch.empty() || patches_.size() == most_patches || patch_bytes_ + patch.size() > file.size() / 2))
+  while (!patches_.empty() && (size == 0 || patches_.size() == most_patches || patch_bytes_ + size > file.size() / 2))
     drop_oldest_patch();
-  if (patch.empty()) return;
-  const Region region = Region::create(patch.size(), Access::read);
-  copy_bytes(region.bytes(), patch);
+  if (size == 0) return;
+  const Region region = Region::create(size, Access::read);
+  draft_.write(kept_.back().version, kept_.back().memory.file.digest(), file.digest(), region.bytes());
   region.set_digest();
   patches_.push_back(region);
   patch_bytes_ += region.size();

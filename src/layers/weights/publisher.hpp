@@ -52,7 +52,8 @@ class Publisher {
   std::vector<Entry> newest_entries_;
   std::optional<Kept> held_;
   std::optional<SnapshotMemory> spare_;
-  PatchWriter patch_writer_;
+  PatchDraft draft_;  // Kept for its memory.
+  ThreadPool helpers_{"longarm-patch"};
   std::deque<Region> patches_;  // The oldest first.
   std::uint64_t patch_bytes_ = 0;
   bool closed_ = false;

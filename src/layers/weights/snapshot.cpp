@@ -1,9 +1,11 @@
 #include "weights/snapshot.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <longarm/gpu.hpp>
 
+#include "base/at_exit.hpp"
 #include "base/bulk_copy.hpp"
 #include "base/digest.hpp"
 #include "base/error.hpp"
@@ -17,7 +19,7 @@ namespace longarm::weights {
 namespace {
 
 /// Each piece is copied and hashed twice while it is in the first-level cache, and while the next is prefetched.
-constexpr std::size_t hashed_piece_size = PatchWriter::longest_piece;
+constexpr std::size_t hashed_piece_size = 4_KiB;
 constexpr std::size_t gathered_part_size = 256_KiB;
 /// The data starts on a page, with room for the header to grow, so that one allocation fits every version.
 constexpr std::uint64_t header_alignment = 4_KiB;
@@ -29,15 +31,15 @@ class FileWriter {
  public:
   explicit FileWriter(Bytes file) : file_(file) {}
 
-  /// Hashes the bytes into `part` as well, and gives them to `patch` if there is one.
-  void append(ConstBytes bytes, Digest& part, PatchWriter* patch = nullptr) {
+  /// Hashes the bytes into `part` as well.
+  void append(ConstBytes bytes, Digest& part) {
     const Bytes target = file_.subspan(size_, bytes.size());
     const bool from_gpu = is_on_gpu(bytes);
     if (from_gpu) copy_bytes(target, std::exchange(bytes, target));
     while (!bytes.empty()) {
       const ConstBytes piece = bytes.first(std::min(bytes.size(), hashed_piece_size - size_ % hashed_piece_size));
       if (!from_gpu) copy_streaming(file_.data() + size_, piece.data(), piece.size());
-      if (patch != nullptr) patch->compare(piece);
+
       whole_.add(piece);
       part.add(piece);
       size_ += piece.size();
@@ -174,7 +176,35 @@ void Snapshot::produce(const Part& part, const std::function<void(ConstBytes)>& 
   });
 }
 
-void Snapshot::write(const SnapshotMemory& memory, PatchWriter* patch, ConstBytes base) {
+void Snapshot::write_with_patch(const SnapshotMemory& memory, ConstBytes base, PatchDraft& patch, ThreadPool& helpers) {
+  patch.entries = header_.entries.size();
+  patch.sections.resize(parts_.size());
+  const std::thread::id writer = std::this_thread::get_id();
+  std::atomic<std::size_t> written = 0;
+  std::atomic<std::size_t> next = 0;
+  const auto set_written = [&](std::size_t count) {
+    written = count;
+    written.notify_all();
+  };
+  share_among_cores(helpers, data_size_, [&] {
+    if (std::this_thread::get_id() == writer) {
+      const AtExit let_others_end([&] { set_written(parts_.size()); });
+      write(memory, [&] { set_written(written + 1); });
+    }
+    SectionFinder finder;
+    for (std::size_t part = next++; part < parts_.size(); part = next++) {
+      for (std::size_t seen = written; seen <= part; seen = written) written.wait(seen);
+      const Entry& entry = header_.entries[parts_[part].entries.front()];
+      const auto bytes_in = [&](ConstBytes file) {
+        return file.last(data_size_).subspan(entry.begin, entry.end - entry.begin);
+      };
+      patch.sections[part].entries = parts_[part].entries;
+      finder.find(entry, bytes_in(base), bytes_in(memory.file.bytes()), patch.sections[part].bytes);
+    }
+  });
+}
+
+void Snapshot::write(const SnapshotMemory& memory, const std::function<void()>& on_part) {
   const auto write_line = [&](std::size_t line, const Digest& digest) {
     std::memcpy(memory.digests.bytes().data() + line * digest_line_size, (digest.text() + '\n').data(),
                 digest_line_size);
@@ -185,15 +215,12 @@ void Snapshot::write(const SnapshotMemory& memory, PatchWriter* patch, ConstByte
   file.append(encoded_, of_header);
   write_line(0, of_header);
 
-  if (patch != nullptr) patch->begin(header_.entries.size());
   for (const Part& part : parts_) {
-    const Entry& entry = header_.entries[part.entries.front()];
-    if (patch != nullptr)
-      patch->begin_entry(entry, base.last(data_size_).subspan(entry.begin, entry.end - entry.begin));
     Digest of_tensor;
-    produce(part, [&](ConstBytes bytes) { file.append(bytes, of_tensor, patch); });
-    if (patch != nullptr) patch->end_entry(part.entries);
+    produce(part, [&](ConstBytes bytes) { file.append(bytes, of_tensor); });
     for (const std::size_t name : part.entries) write_line(name + 1, of_tensor);
+    end_streaming();
+    on_part();
   }
   memory.file.set_digest(file.finish());
   memory.digests.set_digest();

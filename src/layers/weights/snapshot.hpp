@@ -3,6 +3,7 @@
 
 #include <longarm/region.hpp>
 
+#include "base/thread_pool.hpp"
 #include "weights/block.hpp"
 #include "weights/patch_writer.hpp"
 #include "weights/rank_file.hpp"
@@ -29,9 +30,12 @@ class Snapshot {
 
   [[nodiscard]] bool fits(const SnapshotMemory& memory) const;
   [[nodiscard]] SnapshotMemory allocate() const;
-  /// No client may be able to read the memory. `patch` may be null. It gets the differences from `base`, which is the
-  /// file of a snapshot with the same entries.
-  void write(const SnapshotMemory& memory, PatchWriter* patch = nullptr, ConstBytes base = {});
+  /// No client may be able to read the memory. `on_part` runs after each of the parts, once other threads can see it.
+  void write(
+      const SnapshotMemory& memory, const std::function<void()>& on_part = [] {});
+  /// As `write`. Meanwhile, other threads find its differences from `base`, the file of a snapshot with the same
+  /// entries.
+  void write_with_patch(const SnapshotMemory& memory, ConstBytes base, PatchDraft& patch, ThreadPool& helpers);
 
  private:
   struct Part {
