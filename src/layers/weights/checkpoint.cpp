@@ -76,6 +76,7 @@ Operation<std::shared_ptr<Loader>> open_checkpoint(Client client, std::string_vi
   } else {
     if (folder.ends_with('/')) folder.pop_back();
     std::vector<std::string> names;
+    names.reserve(served.size());
     for (const RegionInfo& region : served) names.push_back(region.name.substr(folder.size() + 1));
     if (std::ranges::any_of(names, [](const auto& name) { return rank_of_file(name).has_value(); })) co_return nullptr;
     const auto region_of = [&](const std::string& name) -> std::size_t {

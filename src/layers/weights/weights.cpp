@@ -10,6 +10,21 @@
 #include "weights/version_watch.hpp"
 
 namespace longarm {
+namespace {
+
+/// Opens a checkpoint, or else the newest version that a publisher has there.
+Operation<std::shared_ptr<weights::Loader>> open_loader(Client client, std::string location, OpenOptions options) {
+  Result<std::shared_ptr<weights::Loader>> found =
+      co_await weights::open_checkpoint(client, location, options).as_result();
+  // A publisher may drop a version while it is being opened, and reset the connection to do so.
+  if (!found && (found.error().errc() == Errc::stale || found.error().errc() == Errc::connection_lost))
+    found = co_await weights::open_checkpoint(client, location, options).as_result();
+  if (std::shared_ptr<weights::Loader> loader = found.value()) co_return loader;
+  const auto watch = std::make_shared<weights::VersionWatch>(client, location, options.timeout);
+  co_return co_await watch->next(options.wait);
+}
+
+}  // namespace
 
 std::uint64_t WeightsVersion::number() const { return record_ ? record_->files.front()->stamp.version : 0; }
 
@@ -26,20 +41,11 @@ Weights::Weights(const Client& client, std::string_view location, const WeightsO
     : Weights(wait_calling(options.while_waiting, async_open(client, location, options))) {}
 
 Operation<Weights> Weights::async_open(const Client& client, std::string_view location, const WeightsOptions& options) {
-  const Client own = client;
-  const std::string where(location);
-  const WeightsOptions given = options;
-  const OpenOptions opening{.wait = options.wait, .timeout = options.timeout};
-  Result<std::shared_ptr<weights::Loader>> found = co_await weights::open_checkpoint(own, where, opening).as_result();
-  // A publisher may drop a version while it is being opened, and reset the connection to do so.
-  if (!found && (found.error().errc() == Errc::stale || found.error().errc() == Errc::connection_lost))
-    found = co_await weights::open_checkpoint(own, where, opening).as_result();
-  std::shared_ptr<weights::Loader> loader = found.value();
-  if (!loader) {
-    const auto watch = std::make_shared<weights::VersionWatch>(own, where, given.timeout);
-    loader = co_await watch->next(given.wait);
-  }
-  co_return Weights(std::move(loader), given.while_waiting);
+  std::function<void()> while_waiting = options.while_waiting;  // `options` may be gone after the first suspension.
+  Operation<std::shared_ptr<weights::Loader>> opening =
+      open_loader(client, std::string(location), {.wait = options.wait, .timeout = options.timeout});
+  std::shared_ptr<weights::Loader> loader = co_await opening;
+  co_return Weights(std::move(loader), std::move(while_waiting));
 }
 
 const Client& Weights::client() const { return loader_->client(); }
