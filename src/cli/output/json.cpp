@@ -64,13 +64,14 @@ Json encode(const T& report) {
       object[name + "_seconds"] = in_seconds(field);
     } else if constexpr (std::is_same_v<Field, std::uint64_t>) {
       object[name] = name == "id" || name == "server_id" ? Json(format_id(field)) : Json(field);
+    } else if constexpr (std::is_same_v<Field, std::string>) {
+      object[name] = name == "digest" && field.empty() ? Json() : Json(field);
     } else if constexpr (std::is_same_v<Field, RegionInfo>) {
       object.update(encode(field));
     } else {
       object[name] = encode(field);
     }
   });
-  if (object.value("digest", Json()) == "") object["digest"] = nullptr;
   return object;
 }
 
