@@ -4,9 +4,9 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/output/logging.hpp"
-#include "cli/process.hpp"
 #include "cli/output/reports.hpp"
 #include "cli/output/terminal.hpp"
+#include "cli/process.hpp"
 
 namespace longarm::cli {
 namespace {

@@ -1,5 +1,6 @@
 // Real servers and clients count a number up under each key, and no get may give a lower one than was acknowledged.
-// The rules are those of docs/internals/store-consistency.md. scripts/store-mutants shows that these tests need each of them.
+// The rules are those of docs/internals/store-consistency.md. scripts/store-mutants shows that these tests
+// need each of them.
 
 #include <mutex>
 #include <random>

@@ -246,7 +246,7 @@ def _start_opening(location: str, framework: Framework, wait: bool, client: Clie
 
 
 class Follower:
-    """What `follow` returns, for `for` or `async for`. After an error, such as `TimeoutError`, it can be iterated further."""
+    """What `follow` returns, for `for` or `async for`. It can be iterated on after an error or a timeout."""
 
     def __init__(self, client: Client, location: str, framework: Framework, timeout: float) -> None:
         self._client = client

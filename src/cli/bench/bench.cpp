@@ -13,11 +13,11 @@
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "cli/commands.hpp"
 #include "cli/bench/meter.hpp"
-#include "cli/process.hpp"
+#include "cli/commands.hpp"
 #include "cli/output/reports.hpp"
 #include "cli/output/terminal.hpp"
+#include "cli/process.hpp"
 
 namespace longarm::cli {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
-// A store's region: the header, the index, then the values. It is part of the wire format; see docs/internals/protocol.md.
+// A store's region: the header, the index, then the values. It is part of the wire format;
+// see docs/internals/protocol.md.
 
 #include <array>
 #include <bit>
