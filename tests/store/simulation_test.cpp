@@ -149,6 +149,7 @@ class World {
       }
       std::erase_if(reader.sightings, [&](const auto& seen) { return !files_.contains(seen.first); });
       std::vector<ServiceInfo> servers;
+      servers.reserve(found.size());
       for (const auto& [order, entry] : found) servers.push_back(entry);
       in(reader, delay(), [then, servers] { then(store::members_of(servers, label_name)); });
     });
