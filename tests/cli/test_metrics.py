@@ -52,6 +52,12 @@ class Metrics(Case):
         self.assertEqual((samples["longarm_held_regions"], samples["longarm_held_region_bytes"]), (1, 20 * MIB))
         self.assertGreaterEqual(samples["longarm_buffer_bytes"], MIB)
 
+    def test_any_name_can_be_a_label(self):
+        name = json.dumps('a"b\\c\nd')  # TOML and Prometheus escape these three as JSON does.
+        region = f'{name} = {{ file = "saved", size = "8", writable = true, save_every = "1h" }}'
+        server = self.serve("--config", self.file("a.toml", f"[regions]\n{region}\n"), "--metrics", "127.0.0.1:0")
+        self.assertIn(f"longarm_saves_total{{region={name}}}", samples_of(self, server))
+
     def test_it_is_not_ready_until_the_regions_are_loaded(self):
         address = free_address()
         os.mkfifo(self.folder / "slow")

@@ -1,8 +1,6 @@
 #include "cli/serve/metrics.hpp"
 
 #include <httplib.h>
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
 
 #include <filesystem>
 #include <fstream>
@@ -18,20 +16,36 @@ namespace {
 
 constexpr std::uint16_t default_metrics_port = 9471;
 
-using Labels = std::vector<prometheus::ClientMetric::Label>;
+struct Label {
+  std::string name;
+  std::string value;
+};
+using Labels = std::vector<Label>;
 
-/// One scrape's samples.
+std::string label_text(const Labels& labels) {
+  std::string text;
+  for (const auto& [name, value] : labels) {
+    text += (text.empty() ? "{" : ",") + name + "=\"";
+    for (const char letter : value) {
+      if (letter == '\\' || letter == '"' || letter == '\n') text += '\\';
+      text += letter == '\n' ? 'n' : letter;
+    }
+    text += '"';
+  }
+  return text.empty() ? text : text + '}';
+}
+
+/// One scrape's samples, in Prometheus's text format.
 class Samples {
  public:
   template <class Number>
-  void add(const std::string& name, const std::string& help, Number value, Labels labels = {}) {
-    prometheus::MetricFamily& family = families_[name];
-    family.name = "longarm_" + name;
-    family.help = help;
-    family.type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
-    prometheus::ClientMetric& sample = family.metric.emplace_back();
-    sample.label = std::move(labels);
-    sample.counter.value = sample.gauge.value = static_cast<double>(value);
+  void add(const std::string& name, const std::string& help, Number value, const Labels& labels = {}) {
+    std::string& family = families_[name];
+    if (family.empty()) {
+      family = fmt::format("# HELP longarm_{0} {1}\n# TYPE longarm_{0} {2}\n", name, help,
+                           name.ends_with("_total") ? "counter" : "gauge");
+    }
+    family += fmt::format("longarm_{}{} {}\n", name, label_text(labels), static_cast<double>(value));
   }
 
   /// Those of a report's fields that are metrics.
@@ -45,20 +59,19 @@ class Samples {
     });
   }
 
-  std::string take_text() {
-    std::vector<prometheus::MetricFamily> all;
-    all.reserve(families_.size());
-    for (auto& [name, family] : families_) all.push_back(std::move(family));
-    return prometheus::TextSerializer().Serialize(all);
+  [[nodiscard]] std::string text() const {
+    std::string all;
+    for (const auto& [name, family] : families_) all += family;
+    return all;
   }
 
  private:
   void add_field(const std::string& prefix, const Metric& metric, auto value, Labels labels) {
     if (metric.label != nullptr) labels.push_back({metric.label, metric.label_value});
-    add(prefix + metric.name, metric.help, value, std::move(labels));
+    add(prefix + metric.name, metric.help, value, labels);
   }
 
-  std::map<std::string, prometheus::MetricFamily> families_;
+  std::map<std::string, std::string> families_;
 };
 
 void add_clients(Samples& samples, const ServerStatus& status) {
@@ -83,14 +96,14 @@ void add_regions(Samples& samples, const ServerStatus& status) {
 }
 
 void add_token(Samples& samples, const TokenUse& token, const ServerStatus& status) {
-  const prometheus::ClientMetric::Label name{"token", token.name};
+  const Label name{"token", token.name};
   samples.add("token_clients", "Connected clients with a token. The server's own has an empty name.",
               std::ranges::count(status.clients, token.name, &ConnectionInfo::token), {name});
   samples.add_fields(token.counters, {name}, "token_");
 }
 
 void add_saved(Samples& samples, const files::SavedRegions::Status& saved) {
-  const prometheus::ClientMetric::Label name{"region", saved.name};
+  const Label name{"region", saved.name};
   samples.add("saves_total", "Times that a region was written to its file.", saved.saves, {name});
   samples.add("saves_failed_total", "Times that this failed.", saved.failures, {name});
   samples.add("saved_timestamp_seconds", "When the file was last known to have all that had been written.",
@@ -114,7 +127,7 @@ void add_port_counters(Samples& samples, const std::string& device) {
 }
 
 void add_device(Samples& samples, const DeviceStatus& device) {
-  const prometheus::ClientMetric::Label name{"device", device.name};
+  const Label name{"device", device.name};
   samples.add_fields(device, {name});
   for (const auto& [resource, use] : resources_of(device)) {
     samples.add("device_resources", "What the server uses of a device.", use.used, {name, {"resource", resource}});
@@ -147,7 +160,7 @@ std::string scrape(const Server& server, const HostedStores& stores, const files
   for (const files::SavedRegions::Status& region : saved.status()) add_saved(samples, region);
   for (const StoreStatus& store : stores.status()) samples.add_fields(store, {{"store", store.name}});
   for (const DeviceStatus& device : status.devices) add_device(samples, device);
-  return samples.take_text();
+  return samples.text();
 }
 
 }  // namespace
