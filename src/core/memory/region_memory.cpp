@@ -12,6 +12,17 @@
 namespace longarm::detail {
 namespace {
 
+constexpr int seal_future_write = 0x10;  // F_SEAL_FUTURE_WRITE, which glibc 2.28 doesn't name.
+
+/// Mappings that exist stay writable, but nothing can be written through the descriptor.
+void forbid_writing(const Descriptor& memfd) {
+  if (fcntl(memfd.get(), F_ADD_SEALS, seal_future_write | F_SEAL_SEAL) == 0) return;
+  if (errno != EINVAL) throw errno_error("seal shared memory");
+  // Linux has that seal only from 5.1.
+  check(fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SEAL), "seal shared memory");
+  check(dup3(reopen_for_reading(memfd).get(), memfd.get(), O_CLOEXEC), "protect shared memory");
+}
+
 std::shared_ptr<RegionMemory> memory_of(RegionMemory::Kind kind, Mapping mapping, Access access) {
   auto memory = std::make_shared<RegionMemory>();
   memory->kind = kind;
@@ -50,6 +61,12 @@ Descriptor create_memfd() {
       [] { return check(memfd_create("longarm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"); });
 }
 
+Descriptor reopen_for_reading(const Descriptor& memfd) {
+  const std::string path = fmt::format("/proc/self/fd/{}", memfd.get());
+  return Descriptor::make(
+      [&] { return check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open a region for reading"); });
+}
+
 void resize_memfd(const Descriptor& memfd, std::uint64_t size) {
   check(ftruncate(memfd.get(), static_cast<off_t>(size)), "size shared memory");
 }
@@ -57,10 +74,11 @@ void resize_memfd(const Descriptor& memfd, std::uint64_t size) {
 Mapping map_and_seal(const Descriptor& memfd, std::uint64_t size, Access access) {
   resize_memfd(memfd, size);
   Mapping mapping = Mapping::shared(memfd.get(), size, true);
-  const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (access == Access::read ? F_SEAL_FUTURE_WRITE : 0);
+  const int seals = F_SEAL_SHRINK | F_SEAL_GROW | (access == Access::read ? 0 : F_SEAL_SEAL);
   // Or another user could open a descriptor that is only for reading again, through /proc, for writing.
   check(fchmod(memfd.get(), S_IRUSR), "protect shared memory");
   check(fcntl(memfd.get(), F_ADD_SEALS, seals), "seal shared memory");
+  if (access == Access::read) forbid_writing(memfd);
   return mapping;
 }
 

@@ -66,6 +66,7 @@ struct RegionMemory final : fabric::MappedFile {
 
 /// An empty memfd that can be sealed.
 Descriptor create_memfd();
+Descriptor reopen_for_reading(const Descriptor& memfd);
 void resize_memfd(const Descriptor& memfd, std::uint64_t size);
 /// Maps a memfd writable here. Afterwards nobody can resize it, and with `Access::read` nobody else can write it.
 Mapping map_and_seal(const Descriptor& memfd, std::uint64_t size, Access access);

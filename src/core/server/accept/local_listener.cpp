@@ -1,6 +1,5 @@
 #include "server/accept/local_listener.hpp"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/error.hpp"
@@ -8,15 +7,6 @@
 #include "local/socket.hpp"
 
 namespace longarm::detail {
-namespace {
-
-Descriptor reopen_for_reading(const Descriptor& memfd) {
-  const std::string path = fmt::format("/proc/self/fd/{}", memfd.get());
-  return Descriptor::make(
-      [&] { return check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open a region for reading"); });
-}
-
-}  // namespace
 
 Descriptor OfferedRings::make() {
   Descriptor memfd = create_memfd();
