@@ -17,7 +17,7 @@ _longarm() {
       ;;
     *)
       if [[ $current == -* ]]; then
-        words=$(sed -nE 's/^  (-[a-z],)?(--[a-z-]+).*/\2/p' <<<"$help")
+        words=$(sed -nE 's/^  (-[a-z],)? {0,8}(--[a-z-]+).*/\2/p' <<<"$help")
       else
         words=$(sed -nE '/^(Subc|C)ommands:/,/^$/s/^  ([a-z]+) .*/\1/p' <<<"$help")
       fi

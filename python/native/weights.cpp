@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -18,7 +19,7 @@ namespace {
 
 /// Lets Ctrl-C end a publisher's wait for rank 0. Only the main thread handles signals, so no other takes the GIL here.
 void handle_signals_while_waiting() {
-  if (gettid() != getpid()) return;
+  if (syscall(SYS_gettid) != getpid()) return;  // glibc has `gettid` only from 2.30.
   static std::chrono::steady_clock::time_point due;
   if (std::chrono::steady_clock::now() < due) return;
   const nb::gil_scoped_acquire gil;

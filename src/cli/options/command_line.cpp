@@ -1,6 +1,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <CLI/Version.hpp>
 #include <longarm/status.hpp>
 #include <map>
 
@@ -132,6 +133,9 @@ class Parser {
     formatter->column_width(30);
     formatter->label("Positionals", "Arguments");
     formatter->label("SUBCOMMAND", "COMMAND");
+#if CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 206
+    formatter->enable_footer_formatting(false);  // It would break the examples' lines.
+#endif
     program_.set_help_flag("-h,--help", "Print this help");
     program_.set_version_flag("--version", "longarm " + std::string(version()), "Print the version");
     program_.require_subcommand(0, 1)->group("Commands");

@@ -1,6 +1,6 @@
 #include "cli/output/reports.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <map>

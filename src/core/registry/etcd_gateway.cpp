@@ -116,6 +116,9 @@ class EtcdGateway::Member {
         return "cannot connect (is etcd running there?)";
       case httplib::Error::SSLLoadingCerts:
         return fmt::format("cacert {} holds no PEM certificate", quote(url_.ca_file));
+#ifdef CPPHTTPLIB_VERSION_NUM  // Debian 12's has neither this macro nor that error.
+      case httplib::Error::SSLServerHostnameVerification:
+#endif
       case httplib::Error::SSLServerVerification:
         return "its certificate is not trusted or not for this host (name its authority with ?cacert=FILE)";
       case httplib::Error::SSLConnection:

@@ -98,7 +98,7 @@ std::size_t Rings::read(Bytes first, Bytes second) {
   if (available > capacity) terminate_for(Fault::malformed);
   LONGARM_TELL_SANITIZER(__tsan_acquire);
   std::uint32_t left = available;
-  for (const Bytes into : {first, second}) {
+  for (const Bytes& into : {first, second}) {
     const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(into.size(), left));
     if (count == 0) continue;
     const std::uint32_t at = (taken_ - static_cast<std::uint32_t>(head >> 32U)) % capacity;

@@ -1,6 +1,6 @@
 #include "fabric/tcp/socket_owner.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>

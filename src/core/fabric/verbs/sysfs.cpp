@@ -1,6 +1,6 @@
 #include "fabric/verbs/sysfs.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>

@@ -1,6 +1,6 @@
 // Keeping the listeners right while the server runs. Devices and addresses are looked for on a timer: a container
 // gets no event for a new device, and a new one takes a moment to become usable.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.hpp"
 #include "base/host.hpp"
