@@ -6,6 +6,7 @@ option(LONGARM_COMMAND "Build the longarm command" ${PROJECT_IS_TOP_LEVEL})
 option(LONGARM_INSTALL "Add install rules and packages" ${PROJECT_IS_TOP_LEVEL})
 option(LONGARM_PYTHON "Build the Python package, for Python_EXECUTABLE, which must have nanobind" OFF)
 option(LONGARM_PCH "Precompile the outside headers that the layers share, and those that the tests share" OFF)
+option(LONGARM_PORTABLE "Link the C++ runtime, fmt and spdlog in, as the wheel needs" OFF)
 option(LONGARM_WERROR "Treat warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests, examples and benchmarks" ON)
@@ -29,9 +30,7 @@ if(CMAKE_UNITY_BUILD)  # There g++ takes each source for a header, and warns of 
 endif()
 
 include(GNUInstallDirs)
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
+include(packaging/dependencies.cmake)
 
 add_subdirectory(src)
 if(LONGARM_PYTHON)

@@ -1,8 +1,4 @@
 # The extension. In an ordinary build, PYTHONPATH=BUILD/python then finds the package.
-if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
-  set(stable_abi OPTIONAL_COMPONENTS Development.SABIModule)
-endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${stable_abi})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -24,6 +20,14 @@ set_target_properties(longarm_python PROPERTIES OUTPUT_NAME _native
 if(SKBUILD)
   install(TARGETS longarm_python LIBRARY DESTINATION longarm)
   install(TARGETS longarm_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # What is compiled in goes with its licence. robin_map has its own only at the top of its headers.
+  set(licences ${SKBUILD_METADATA_DIR}/licenses)
+  file(GLOB nanobind_licence ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/*)
+  install(FILES ${nanobind_licence} DESTINATION ${licences}/nanobind)
+  install(FILES ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h DESTINATION ${licences}/robin_map)
+  if(LONGARM_LICENCES)  # A folder that scripts/python fills.
+    install(DIRECTORY ${LONGARM_LICENCES}/ DESTINATION ${licences})
+  endif()
   return()
 endif()
 

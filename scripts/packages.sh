@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# Sourced by scripts/demo and scripts/test: the Debian 12 packages that they need, and how they get them.
+# Sourced by the scripts: the packages that a build needs, and how they get Debian 12's.
 
-build_packages=(
-  g++ cmake ninja-build pkg-config libibverbs-dev librdmacm-dev ibverbs-providers libfmt-dev libspdlog-dev
-  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev libisal-dev libxxhash-dev libcpp-httplib-dev
-  libssl-dev zlib1g-dev libbrotli-dev prometheus-cpp-dev dpkg-dev file
-)
+# packages_for SYSTEM prints the packages on that system's line of packaging/dependencies.txt.
+packages_for() {
+  sed -nE "s/^$1: .*(install|conda-forge) //p" "$(dirname "${BASH_SOURCE[0]}")/../packaging/dependencies.txt"
+}
+
+# The last three are for RDMA and for cpack.
+read -ra build_packages <<<"$(packages_for Debian) ibverbs-providers dpkg-dev file"
 
 apt_updated=false
 
@@ -22,7 +24,7 @@ update_apt() {
 install_packages() {
   local package missing=()
   if ! command -v dpkg-query >/dev/null; then
-    echo "This is not Debian, so nothing is installed. It needs the like of: ${build_packages[*]} $*" >&2
+    echo "This is not Debian, so nothing is installed. See packaging/dependencies.txt.${*:+ It also needs the like of: $*}" >&2
     return
   fi
   for package in "${build_packages[@]}" "$@"; do

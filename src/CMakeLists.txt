@@ -1,13 +1,9 @@
-pkg_check_modules(longarm_needs REQUIRED IMPORTED_TARGET libsodium libisal libxxhash cpp-httplib libcrypto)
-pkg_check_modules(longarm_rdma REQUIRED libibverbs librdmacm)  # Headers only: the libraries are loaded at run time.
-find_package(nlohmann_json REQUIRED)
-
 function(longarm_layer target)
   add_library(${target} OBJECT ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include . core layers)
   target_compile_definitions(${target} PRIVATE LONGARM_VERSION="${PROJECT_VERSION}")
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
-  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::longarm_needs)
+  target_link_libraries(${target} PRIVATE longarm::needs nlohmann_json::nlohmann_json)
 endfunction()
 
 # An empty layer, so that its flags are those of the others. Not with g++, where it changes what is inlined.
@@ -38,14 +34,15 @@ endforeach()
 foreach(layer client server queues fabric_tcp fabric_verbs)
   target_compile_options(longarm_${layer} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=150>)
 endforeach()
-target_include_directories(longarm_fabric_verbs SYSTEM PRIVATE ${longarm_rdma_INCLUDE_DIRS})
+target_include_directories(longarm_fabric_verbs SYSTEM PRIVATE
+  ${longarm_libibverbs_INCLUDE_DIRS} ${longarm_librdmacm_INCLUDE_DIRS})
 
 add_library(longarm SHARED ${layer_objects})
 add_library(longarm::longarm ALIAS longarm)
 target_include_directories(longarm PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(longarm PUBLIC cxx_std_20)
-target_link_libraries(longarm PRIVATE fmt::fmt PkgConfig::longarm_needs Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(longarm PRIVATE longarm::needs)
 set_target_properties(longarm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(longarm PRIVATE LINKER:--as-needed "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
@@ -53,7 +50,7 @@ target_link_options(longarm PRIVATE LINKER:--as-needed "LINKER:--version-script=
 # For the command and the tests, which also use what the shared library hides.
 add_library(longarm_internal STATIC EXCLUDE_FROM_ALL ${layer_objects})
 target_include_directories(longarm_internal PUBLIC ${PROJECT_SOURCE_DIR}/include . core layers)
-target_link_libraries(longarm_internal PUBLIC fmt::fmt PkgConfig::longarm_needs Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(longarm_internal PUBLIC longarm::needs)
 
 if(LONGARM_COMMAND)
   add_subdirectory(cli)

@@ -1,7 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(spdlog REQUIRED)
-pkg_check_modules(longarm_command_needs REQUIRED IMPORTED_TARGET tomlplusplus prometheus-cpp-core)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(longarm_command ${sources})
 set_target_properties(longarm_command PROPERTIES OUTPUT_NAME longarm UNITY_BUILD_MODE GROUP)
@@ -12,5 +8,10 @@ set_source_files_properties(options/config.cpp PROPERTIES UNITY_GROUP toml)
 set_source_files_properties(output/json.cpp inspect/tensors.cpp PROPERTIES UNITY_GROUP json)
 set_source_files_properties(output/logging.cpp serve/metrics.cpp PROPERTIES UNITY_GROUP monitoring)
 target_link_libraries(longarm_command PRIVATE
-  longarm_internal CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::longarm_command_needs)
+  longarm_internal CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+if(LONGARM_PORTABLE)  # Its headers, which are beside fmt's. Even its header-only target links fmt's shared library.
+  target_compile_definitions(longarm_command PRIVATE SPDLOG_FMT_EXTERNAL)
+else()
+  target_link_libraries(longarm_command PRIVATE spdlog::spdlog)
+endif()
 target_link_options(longarm_command PRIVATE LINKER:--as-needed)

@@ -1,4 +1,6 @@
 """Each way to get Longarm gives a working one, outside the checkout."""
+import os
+import pathlib
 import re
 import shutil
 import unittest
@@ -29,6 +31,17 @@ project(user CXX)
 add_executable(user user.cpp)
 target_link_libraries(user PRIVATE longarm::longarm)
 """
+BEFORE_LINUX_5_1 = """
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int fcntl(int file, int command, long argument) {
+  if (command != 1033 || !(argument & 0x10)) return syscall(SYS_fcntl, file, command, argument);
+  errno = EINVAL; /* F_ADD_SEALS doesn't know F_SEAL_FUTURE_WRITE. */
+  return -1;
+}
+"""
 DATA = noise(100_000)
 
 
@@ -43,6 +56,28 @@ class Packages(Case):
         self.succeeds("cmake", "-B", "build", "-G", "Ninja", *options)
         self.succeeds("cmake", "--build", "build", "-j", 2, timeout=800)
         self.assertTrue(self.succeeds("build/user") == DATA)
+
+    def test_a_build_names_all_that_is_missing_and_the_lines_that_install_it(self):
+        hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("nlohmann_json", "CLI11")]
+        result = self.execute("cmake", "-S", SOURCE, "-B", "build", "-G", "Ninja", *hidden,
+                              env={**self.env, "PKG_CONFIG_LIBDIR": str(self.folder)})
+        self.assertEqual((result.returncode, result.stderr.count(b"CMake Error")), (1, 1), result.stderr)
+        said = [line.strip() for line in result.stderr.decode().splitlines()]
+        self.assertIn("Longarm's build can't find: nlohmann_json, CLI11, libsodium, libisal, libxxhash, libssl, "
+                      "libcrypto, libibverbs, librdmacm, cpp-httplib", said)
+        manual = re.sub(r"\\\n +", "", (SOURCE / "docs/guides/installing.md").read_text())
+        for line in (SOURCE / "packaging/dependencies.txt").read_text().splitlines():
+            self.assertIn(line, said)
+            self.assertIn(f"$ {line.split(': ')[1]}\n", manual)
+
+    def test_on_a_kernel_as_old_as_rocky_8s_read_only_memory_is_shared_and_stays_read_only(self):
+        self.succeeds("cc", "-shared", "-fPIC", "-o", "old.so", self.file("old.c", BEFORE_LINUX_5_1))
+        server = self.serve("w=model.bin", env={**self.env, "LD_PRELOAD": str(self.folder / "old.so")})
+        self.assertTrue(self.longarm("read", server / "w", "--transport", "local") == DATA)
+        # These are the descriptors that clients get. A link's mode says how its file was opened.
+        links = pathlib.Path(f"/proc/{server.process.pid}/fd").iterdir()
+        shared = [link for link in links if os.path.realpath(link).startswith("/memfd:longarm")]
+        self.assertEqual([link.lstat().st_mode & 0o600 for link in shared], [0o400, 0o400])
 
     def test_the_library_exports_only_the_public_interface(self):
         symbols = self.succeeds("nm", "-DC", "--defined-only", "--format=just-symbols", BUILD / "src/liblongarm.so")

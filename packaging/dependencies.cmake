@@ -1,0 +1,70 @@
+# Finds all that the build needs, or stops and names all that is missing. dependencies.txt has the packages' names.
+set(longarm_missing)
+macro(longarm_find package)
+  find_package(${package} ${ARGN} QUIET)
+  if(NOT ${package}_FOUND)
+    list(APPEND longarm_missing ${package})
+  endif()
+endmacro()
+
+find_package(Threads REQUIRED)
+longarm_find(fmt)
+longarm_find(nlohmann_json)
+if(LONGARM_COMMAND)
+  longarm_find(CLI11)
+  longarm_find(spdlog)
+  longarm_find(tomlplusplus)
+endif()
+if(LONGARM_PYTHON)
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
+    set(stable_abi OPTIONAL_COMPONENTS Development.SABIModule)
+  endif()
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${stable_abi})
+  if(NOT Python_FOUND)
+    list(APPEND longarm_missing "Python 3.10 or later with its headers")
+  endif()
+endif()
+
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  # Of libibverbs and librdmacm only the headers are used: the libraries are loaded at run time.
+  foreach(module libsodium libisal libxxhash libssl libcrypto libibverbs librdmacm)
+    pkg_check_modules(longarm_${module} QUIET IMPORTED_TARGET ${module})
+    if(NOT longarm_${module}_FOUND)
+      list(APPEND longarm_missing ${module})
+    endif()
+  endforeach()
+  # Debian compiles cpp-httplib into a library. Fedora and conda-forge have just its header, beside OpenSSL's.
+  pkg_check_modules(longarm_httplib QUIET IMPORTED_TARGET cpp-httplib)
+  if(NOT longarm_httplib_FOUND AND NOT EXISTS ${longarm_libssl_INCLUDEDIR}/httplib.h)
+    list(APPEND longarm_missing cpp-httplib)
+  endif()
+else()
+  list(APPEND longarm_missing pkg-config)
+endif()
+
+if(longarm_missing)
+  list(JOIN longarm_missing ", " names)
+  file(READ ${CMAKE_CURRENT_LIST_DIR}/dependencies.txt lines)
+  string(REPLACE "\n" "\n " lines " ${lines}")  # CMake doesn't wrap a line that is indented.
+  message(FATAL_ERROR " Longarm's build can't find: ${names}\n One of these lines installs all that it needs. "
+    "The last needs no root; activate its environment afterwards.\n${lines}")
+endif()
+
+# What the library links.
+add_library(longarm::needs INTERFACE IMPORTED)
+target_link_libraries(longarm::needs INTERFACE PkgConfig::longarm_libsodium PkgConfig::longarm_libisal
+  PkgConfig::longarm_libxxhash PkgConfig::longarm_libssl PkgConfig::longarm_libcrypto Threads::Threads ${CMAKE_DL_LIBS})
+# From 12.2, fmt/core.h has fmt::format only on request. On Debian 12 it compiles sooner than fmt/format.h.
+target_compile_definitions(longarm::needs INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+if(longarm_httplib_FOUND)
+  target_link_libraries(longarm::needs INTERFACE PkgConfig::longarm_httplib)
+else()
+  target_compile_definitions(longarm::needs INTERFACE CPPHTTPLIB_OPENSSL_SUPPORT)
+endif()
+if(LONGARM_PORTABLE)
+  # libgcc stays shared: glibc ends threads through it, and a second unwinder can't take part in that.
+  target_link_libraries(longarm::needs INTERFACE fmt::fmt-header-only -static-libstdc++)
+else()
+  target_link_libraries(longarm::needs INTERFACE fmt::fmt)
+endif()
