@@ -96,10 +96,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from . import transformers as transformers
     from . import weights as weights
 else:
 
     def __getattr__(name):
-        if name == "weights":
-            return importlib.import_module(".weights", __name__)
+        if name in ("transformers", "weights"):
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
