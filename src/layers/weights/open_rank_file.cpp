@@ -5,11 +5,11 @@
 
 namespace longarm::weights {
 
-Operation<OpenRankFile> open_rank_file(Folder folder, Rank rank, WaitOptions options) {
+Operation<OpenRankFile> open_rank_file(Connection server, Folder folder, Rank rank, WaitOptions options) {
   const std::string file_name = rank_file_name(rank);
   const RemoteRegion region = co_await folder.async_open(file_name, options);
   const std::string& name = region.info().name;
-  std::string header(std::min(region.size(), 64_KiB), '\0');
+  std::string header(std::min(region.size(), 8_KiB), '\0');
   co_await region.async_read(0, header, options);
   const std::size_t have = header.size();
   header.resize(find_data_start(header, region.size(), name));
@@ -29,7 +29,7 @@ Operation<OpenRankFile> open_rank_file(Folder folder, Rank rank, WaitOptions opt
     // In a copy on disk, the list may be left over from another version.
     if (!file.digests.starts_with(digest_of(header))) file.digests.clear();
   }
-  OpenRankFile opened{rank, region, std::make_shared<const FileLayout>(std::move(file))};
+  OpenRankFile opened{rank, server, region, std::make_shared<const FileLayout>(std::move(file))};
   co_return opened;
 }
 

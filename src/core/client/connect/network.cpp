@@ -1,7 +1,10 @@
 #include "client/connect/network.hpp"
 
+#include <fmt/format.h>
+
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "base/text.hpp"
 #include "client/rails/link_plan.hpp"
 #include "registry/hosted/protocol.hpp"
 
@@ -46,7 +49,8 @@ const std::shared_ptr<registry::Registry>& Network::registry() {
 registry::hosted::Reader& Network::hosted_registry() {
   if (!hosted_registry_watch_) {
     hosted_registry_ = std::make_shared<registry::hosted::Reader>(registry_hosts_, options_);
-    hosted_registry_watch_.emplace(loop_, hosted_registry_->client().fd(), [this] { hosted_registry_->client().poll(); });
+    hosted_registry_watch_.emplace(loop_, hosted_registry_->client().fd(),
+                                   [this] { hosted_registry_->client().poll(); });
   }
   return *hosted_registry_;
 }

@@ -10,8 +10,6 @@
 namespace longarm::registry::hosted {
 namespace {
 
-/// How long the other hosts get, once enough have answered.
-constexpr Duration patience_for_rest = 100ms;
 constexpr Duration pause_after_failure = 500ms;
 constexpr Duration idle_time = 30s;
 constexpr std::size_t usual_output = 16_KiB;
@@ -106,7 +104,6 @@ class Reader::View {
 
   /// Throws if waiting won't do, because too few hosts have answered.
   [[nodiscard]] Duration time_until_old_enough(const std::vector<const Mirror*>& answers, std::uint64_t round) const {
-    
     Duration soonest = Duration::max();
     for (const Mirror* answer : answers) {
       if (answer->age() < least_age(certain_)) soonest = std::min(soonest, least_age(certain_) - answer->age());

@@ -14,8 +14,6 @@ namespace longarm::registry::hosted {
 namespace {
 
 constexpr Duration longest_write = 2s;
-/// How long the other hosts get, once enough have answered. What they leave undone goes on at the next write.
-constexpr Duration patience_for_rest = 100ms;
 
 class HostedWriter final : public EntryWriter {
  public:
@@ -81,14 +79,17 @@ class HostedWriter final : public EntryWriter {
       if (link.telling.done()) link.telling = tell(link);
     }
     const auto is_busy = [this](const Link& link) { return link.round < round_; };
-    for (TimePoint deadline = began_ + longest_write; std::ranges::any_of(links_, is_busy) && Clock::now() < deadline;) {
+    for (TimePoint deadline = began_ + longest_write;
+         std::ranges::any_of(links_, is_busy) && Clock::now() < deadline;) {
       client_->wait(std::chrono::ceil<Duration>(deadline - Clock::now()));
-      if (hosts_that_took_it() >= quorum_of(links_.size())) deadline = std::min(deadline, Clock::now() + patience_for_rest);
+      if (hosts_that_took_it() >= quorum_of(links_.size()))
+        deadline = std::min(deadline, Clock::now() + patience_for_rest);
     }
     take_place_in_order();
     if (hosts_that_took_it() < quorum_of(links_.size())) throw obstacle();
   }
 
+  /// What a slow host leaves undone goes on at the next write.
   Operation<void> tell(Link& link) {
     for (bool has_retried = false; link.round < round_;) {
       const std::uint64_t round = round_;
@@ -160,7 +161,8 @@ class HostedWriter final : public EntryWriter {
 std::unique_ptr<EntryWriter> make_writer(const ServiceInfo& entry, std::function<ClientOptions()> options) {
   const std::string location = options().registry;
   const HostAndPort first = HostAndPort::parse(hosts_in(location).at(0));
-  if (first.host != "localhost" && !(first.numeric() && first.numeric()->is_loopback())) warn_of_loopback(entry, location);
+  if (first.host != "localhost" && !(first.numeric() && first.numeric()->is_loopback()))
+    warn_of_loopback(entry, location);
   return std::make_unique<HostedWriter>(entry, std::move(options));
 }
 
