@@ -64,6 +64,10 @@ class LazyTensor(TensorSlice):
     def dtype(self) -> Any:
         return Framework("pt", "cpu").make(self._name, self._dtype, [0]).dtype
 
+    def empty(self, device: str) -> Any:
+        """A tensor to load all of it into."""
+        return Framework("pt", device).make(self._name, self._dtype, self._shape)
+
     def is_floating_point(self) -> bool:
         return bool(self.dtype.is_floating_point)
 

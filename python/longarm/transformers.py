@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import copy
 import functools
 import os
 import pathlib
 import shutil
 import tempfile
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import weights as _weights
@@ -31,6 +33,17 @@ def _scratch() -> pathlib.Path:
     directory, owner = tempfile.mkdtemp(prefix="longarm-"), os.getpid()
     atexit.register(lambda: os.getpid() == owner and shutil.rmtree(directory, ignore_errors=True))
     return pathlib.Path(directory)
+
+
+@contextlib.contextmanager
+def _without_reading_ahead() -> Iterator[None]:
+    """Otherwise transformers' threads read all the experts before it fuses any, and memory peaks far higher."""
+    setting = "HF_DEACTIVATE_ASYNC_LOAD"
+    with contextlib.ExitStack() as undo:
+        if setting not in os.environ:
+            os.environ[setting] = "1"
+            undo.callback(os.environ.pop, setting, None)
+        yield
 
 
 def _with_configurations(cls: Any, folder: pathlib.Path, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +115,8 @@ def from_pretrained(
     if subfolder := keywords.pop("subfolder", None):
         location = f"{location}/{subfolder}"
     if not issubclass(cls, transformers.PreTrainedModel | _BaseAutoModelClass):
-        return cls.from_pretrained(str(as_directory(read_small_files(location, options), _scratch())), *args, **keywords)
+        folder = as_directory(read_small_files(location, options), _scratch())
+        return cls.from_pretrained(str(folder), *args, **keywords)
 
     small_files = read_small_files(location, options, _MODELS_FILES)
     folder = as_directory(small_files, _scratch())
@@ -115,7 +129,8 @@ def from_pretrained(
         if read_small_files(location, options, _MODELS_FILES) != small_files:
             raise error(Errc.stale, f"{location} was replaced while it was being opened; load it again")
         tensors = {name: LazyTensor(served, name) for name in served}
-        loaded = cls.from_pretrained(None, *args, state_dict=tensors, **keywords)
+        with _without_reading_ahead():
+            loaded = cls.from_pretrained(None, *args, state_dict=tensors, **keywords)
 
     # Without the scheme, code that looks for the model's tokenizer would take this for a name on the hub.
     model = loaded[0] if keywords.get("output_loading_info") else loaded

@@ -80,8 +80,8 @@ def test_a_model_equals_the_one_from_disk(transformers, save, publish, name, aut
     for keywords in ({}, {"dtype": other_type}):
         expected = cls.from_pretrained(folder, **keywords)
         for transport in ("local", "tcp"):
-            options = {"transport": transport}
-            assert_same(longarm.transformers.from_pretrained(cls, location, client_options=options, **keywords), expected)
+            options = {"client_options": {"transport": transport}, **keywords}
+            assert_same(longarm.transformers.from_pretrained(cls, location, **options), expected)
 
 
 def test_a_tokenizer_and_a_configuration_equal_those_from_disk(transformers, publish, tmp_path):
@@ -97,8 +97,9 @@ def test_a_tokenizer_and_a_configuration_equal_those_from_disk(transformers, pub
 
 def test_a_processor_loads_with_its_parts(transformers, publish, tmp_path):
     (tmp_path / "vocab.json").write_text(json.dumps({"<pad>": 0, "<unk>": 1, "|": 2, "a": 3, "b": 4}))
-    parts = transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000), transformers.Wav2Vec2CTCTokenizer(tmp_path / "vocab.json")
-    transformers.Wav2Vec2Processor(*parts).save_pretrained(tmp_path / "model")
+    extractor = transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000)
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(tmp_path / "vocab.json")
+    transformers.Wav2Vec2Processor(extractor, tokenizer).save_pretrained(tmp_path / "model")
     processor = longarm.transformers.from_pretrained(transformers.AutoProcessor, publish(tmp_path / "model"))
     assert (processor.feature_extractor.sampling_rate, processor.tokenizer("ab a").input_ids) == (8000, [3, 4, 2, 3])
 
@@ -126,7 +127,7 @@ def test_the_text_part_of_a_larger_model_loads_alone(transformers, publish, tmp_
 def test_a_device_map_places_the_layers(transformers, save, publish, tmp_path):
     cls, folder = transformers.AutoModelForCausalLM, save()
     places = {"model": "cpu", "lm_head": "disk"}
-    model = longarm.transformers.from_pretrained(cls, publish(folder), device_map=places, offload_folder=tmp_path / "off")
+    model = longarm.transformers.from_pretrained(cls, publish(folder), device_map=places, offload_folder=tmp_path)
     assert model.hf_device_map == places and model.lm_head.weight.is_meta
     assert logits(model).equal(logits(cls.from_pretrained(folder)))
 
@@ -136,7 +137,8 @@ def test_a_subfolder_and_a_variant_choose_the_files(transformers, save, publish,
     save(folder="model/text")
     folder = save(folder="model/text", variant="ema", max_shard_size=shard_size).parent
     cls, keywords = transformers.AutoModelForCausalLM, {"subfolder": "text", "variant": "ema"}
-    assert_same(longarm.transformers.from_pretrained(cls, publish(folder), **keywords), cls.from_pretrained(folder, **keywords))
+    model = longarm.transformers.from_pretrained(cls, publish(folder), **keywords)
+    assert_same(model, cls.from_pretrained(folder, **keywords))
 
 
 def test_a_models_own_code_runs_only_if_it_is_trusted(save, publish, run_program, monkeypatch, tmp_path):
@@ -150,8 +152,9 @@ def test_a_models_own_code_runs_only_if_it_is_trusted(save, publish, run_program
     program = """
         import sys, longarm, transformers
         transformers.logging.disable_progress_bar()
+        cls = transformers.AutoModelForCausalLM
         for trust in (None, True):
-            model = longarm.transformers.from_pretrained(transformers.AutoModelForCausalLM, sys.argv[1], trust_remote_code=trust)
+            model = longarm.transformers.from_pretrained(cls, sys.argv[1], trust_remote_code=trust)
             print(type(model).__name__)
     """
     assert run_program(program, publish(folder)).split() == ["LlamaForCausalLM", "Own"]
@@ -196,6 +199,6 @@ def test_no_weights_reach_the_disk(transformers, save, publish):
 def test_memory_peaks_near_the_models_size(torch):
     """Experts are the hard case: all are read, and then copied into fused tensors."""
     command = [sys.executable, SOURCE / "bench/from_pretrained", "--longarm", os.environ["LONGARM"], "--experts"]
-    table = subprocess.check_output([*command, "--mib=384", "--turns=1"], text=True)
+    table = subprocess.check_output([*command, "--mib=256", "--turns=1"], text=True)
     peaks = [float(row.split("|")[-3]) for row in table.splitlines() if "`tcp`" in row]
     assert len(peaks) == 2 and max(peaks) < 1.4, table
