@@ -55,6 +55,7 @@ nav:
       - guides/files.md
       - guides/checkpoints.md
       - guides/trainer.md
+      - guides/frameworks.md
       - guides/store.md
       - guides/fleet.md
       - guides/python.md

@@ -19,11 +19,11 @@ def blocks(page, language):
     return found
 
 
-# test_weights_model.py runs the other two, with a real model.
+# test_weights_model.py and the tests in frameworks/ run the other three, with real models.
 PAGES = [
     str(page.relative_to(ROOT))
     for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
-    if "```python" in page.read_text() and page.name not in ("checkpoints.md", "trainer.md")
+    if "```python" in page.read_text() and page.name not in ("checkpoints.md", "frameworks.md", "trainer.md")
 ]
 
 
