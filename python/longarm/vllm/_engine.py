@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from vllm.distributed import get_pp_group, get_tp_group
 from vllm.distributed.weight_transfer.base import WeightTransferEngine, WeightTransferInitInfo, WeightTransferUpdateInfo
 from vllm.model_executor.model_loader.reload import finish_reload, start_reload
 
 from .. import weights
 from .._errors import Errc, error
+from ._ranks import on_all_ranks
 from ._targets import Targets, make_plan, whole_tensors
 
 _DEFAULT_TIMEOUT = 300  # vLLM's own clients wait as long for an update.
@@ -81,29 +80,6 @@ class _Following:
         self._subscriber.close()
 
 
-def _on_all_ranks(work: Callable[[], weights.Version | None]) -> set[tuple[str, int]]:
-    """The runs and numbers that the model's ranks have come to. If any of them fails, all raise."""
-    outcomes: list[Any]
-    failure = None
-    try:
-        version = work()
-        assert version is not None
-        outcomes = [(version.run, int(version))]
-    except Exception as raised:
-        failure, outcomes = raised, [str(raised)]
-    for group in (get_tp_group(), get_pp_group()):
-        if group.world_size > 1:
-            gathered: list[Any] = [None] * group.world_size
-            torch.distributed.all_gather_object(gathered, outcomes, group=group.cpu_group)
-            outcomes = [outcome for each in gathered for outcome in each]
-    if failure is not None:
-        raise failure
-    for outcome in outcomes:
-        if isinstance(outcome, str):
-            raise RuntimeError(f"another rank couldn't load the weights: {outcome}")
-    return set(outcomes)
-
-
 class LongarmEngine(WeightTransferEngine):  # type: ignore[misc]
     """`init_info` is `location` and any option of `longarm.Client`. `update_info` may have a `version` to wait for."""
 
@@ -135,7 +111,7 @@ class LongarmEngine(WeightTransferEngine):  # type: ignore[misc]
         least = update_info.version
         for _ in range(_MOST_ROUNDS):  # A trainer that doesn't wait may publish while the ranks load.
             with torch.no_grad():
-                held = _on_all_ranks(lambda: self._load(info, least))
+                held = on_all_ranks(lambda: self._load(info, least))
             if len(held) == 1:
                 return
             least = max(number for _, number in held) if len({run for run, _ in held}) == 1 else None

@@ -12,6 +12,7 @@ from vllm.model_executor.model_loader.reload import direct, lifecycle
 
 from .. import weights
 from .._errors import Errc, error
+from ._ranks import on_all_ranks
 from ._targets import Targets, make_plan, whole_tensors
 
 
@@ -63,7 +64,14 @@ class LongarmLoader(BaseModelLoader):  # type: ignore[misc]
         if getattr(model, "secondary_weights", ()):
             why = f"{type(model).__name__} takes weights from several repositories; use another load format"
             raise error(Errc.not_supported, why)
-        return weights.open(self._location, **self._options)
+        served = weights.open(self._location, **self._options)
+        if served.version is None:
+            return served
+        newest = max(number for _, number in on_all_ranks(lambda: served.version))
+        if newest == served.version:
+            return served
+        served.close()
+        return weights.open(f"{self._location}@{newest}", **self._options)
 
     def download_model(self, model_config: Any) -> None:
         """Nothing is kept on this host."""

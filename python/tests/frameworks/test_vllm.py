@@ -295,6 +295,32 @@ def test_a_parameter_that_vllm_rewrites_is_right_and_still_takes_patches(small, 
     assert costs[2] < costs[0] / 4
 
 
+def test_a_rank_catches_up_with_another_that_has_seen_a_newer_version(small, follow, server, address, monkeypatch):
+    publisher = longarm.weights.Publisher(server, "policy")
+    newer = []
+
+    def gather(outcome):
+        if outcome[1] % 2:
+            small.step()
+            newer.append((outcome[0], publisher.publish(small.source)))
+        return [outcome, newer[-1]]
+
+    monkeypatch.setattr("longarm.vllm._ranks._gather", gather)
+    publisher.publish(small.source)
+    options = json.dumps({"location": f"{address}/policy"})
+    small.assert_as_from_disk(small.build(f"longarm://{small.location}", "--model-loader-extra-config", options))
+
+    worker = follow()
+    publisher.publish(small.source)
+    worker.update()
+    assert [number for _, number in newer] == [2, 4]
+    small.assert_as_from_disk(worker.model)
+
+    monkeypatch.setattr("longarm.vllm._ranks._gather", lambda outcome: [outcome, "its link is down"])
+    with pytest.raises(RuntimeError, match="another rank.*its link is down"):
+        worker.update()
+
+
 def test_an_update_that_fails_says_why_and_the_next_one_works(small, follow, server):
     worker = follow(timeout=1)
     with longarm.weights.Publisher(server, "policy") as publisher:
