@@ -199,6 +199,6 @@ def test_no_weights_reach_the_disk(transformers, save, publish):
 def test_memory_peaks_near_the_models_size(torch):
     """Experts are the hard case: all are read, and then copied into fused tensors."""
     command = [sys.executable, SOURCE / "bench/from_pretrained", "--longarm", os.environ["LONGARM"], "--experts"]
-    table = subprocess.check_output([*command, "--mib=256", "--turns=1"], text=True)
+    table = subprocess.check_output([*command, "--mib=256", "--turns=1", "--transports=tcp"], text=True)
     peaks = [float(row.split("|")[-3]) for row in table.splitlines() if "`tcp`" in row]
     assert len(peaks) == 2 and max(peaks) < 1.4, table

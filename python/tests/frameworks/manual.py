@@ -9,7 +9,7 @@ import urllib.request
 GUIDE = pathlib.Path(__file__).resolve().parents[3] / "docs/guides/frameworks.md"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The fastest way to move memory is"
-TOKENS = 12
+TOKENS = 8
 
 
 def download_model():

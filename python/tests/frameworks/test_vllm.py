@@ -191,14 +191,6 @@ def test_a_model_loads_as_from_disk_with_or_without_a_plan(small, planning, tran
     assert (bytes_read(small.server) > 0) == (transport == "tcp")
 
 
-def test_experts_load_as_from_disk(make_small, monkeypatch):
-    from vllm.distributed import parallel_state
-
-    monkeypatch.setattr(parallel_state, "_EP", parallel_state.get_tp_group())  # A dense model's engine makes none.
-    small = make_small("qwen3_moe", num_experts=12, num_experts_per_tok=2, moe_intermediate_size=32)
-    small.assert_as_from_disk(small.build(f"longarm://{small.location}"))
-
-
 def test_only_the_weights_may_come_from_the_server(small):
     words = commands(small.location)[1]
     assert words[0] == MODEL
@@ -293,6 +285,28 @@ def test_a_parameter_that_vllm_rewrites_is_right_and_still_takes_patches(small, 
             costs.append(bytes_read(server) - before)
             small.assert_as_from_disk(worker.model)
     assert costs[2] < costs[0] / 4
+
+
+def test_experts_that_are_repacked_for_a_kernel_load_and_update(make_small, server, address, monkeypatch):
+    from vllm.distributed import parallel_state
+    from vllm.model_executor.layers.fused_moe.experts import cpu_moe
+
+    monkeypatch.setattr(parallel_state, "_EP", parallel_state.get_tp_group())  # A dense model's engine makes none.
+    monkeypatch.setattr(cpu_moe, "cpu_prepack_moe_weight", lambda weight, _: weight)
+    monkeypatch.setattr(  # As for a GPU's kernels.
+        "vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method.convert_to_unquantized_kernel_format",
+        lambda *_, w13_weight, w2_weight, **__: (w13_weight.roll(1, -1), w2_weight.roll(1, -2)),
+    )
+    small = make_small("qwen3_moe", num_experts=12, num_experts_per_tok=2, moe_intermediate_size=32)
+    worker = Worker(small)
+    small.assert_as_from_disk(worker.model)
+    worker.init_weight_transfer_engine({"location": f"{address}/policy"})
+    with longarm.weights.Publisher(server, "policy") as publisher, contextlib.ExitStack() as stack:
+        stack.callback(worker.engine.shutdown)
+        for _ in range(3):
+            small.step()
+            worker.update(version=publisher.publish(small.source))
+            small.assert_as_from_disk(worker.model)
 
 
 def test_a_rank_catches_up_with_another_that_has_seen_a_newer_version(small, follow, server, address, monkeypatch):
