@@ -19,7 +19,7 @@ def blocks(page, language):
     return found
 
 
-# test_weights_model.py and the tests in frameworks/ run the other three, with real models.
+# test_weights_model.py and the tests in frameworks/ run the other three, and the README's first two, with real models.
 PAGES = [
     str(page.relative_to(ROOT))
     for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
@@ -30,7 +30,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_run_one_after_another(page, torch, tmp_path):
     (tmp_path / "model.bin").write_bytes(os.urandom(100_000))
-    (tmp_path / "page.py").write_text(PRELUDE + "\n".join(blocks(page, "python")))
+    (tmp_path / "page.py").write_text(PRELUDE + "\n".join(blocks(page, "python")[2 if page == "README.md" else 0 :]))
     # With a network of its own, an example may use the default port.
     alone = ["unshare", "--map-root-user", "--net", "sh", "-ec", 'PATH=$PATH:/usr/sbin; ip link set lo up; exec "$@"']
     subprocess.run([*alone, "-", sys.executable, "page.py"], cwd=tmp_path, check=True, timeout=120)

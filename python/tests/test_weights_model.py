@@ -96,6 +96,18 @@ def test_the_manuals_python_runs(torch, host, tmp_path, monkeypatch):
     names["server"].stop()
 
 
+def test_the_readmes_first_screen_runs(torch, snapshot, host):
+    import transformers
+
+    trained = transformers.AutoModelForCausalLM.from_pretrained(snapshot)
+    torch.nn.init.zeros_(trained.transformer.ln_f.weight)
+    names = {"trained": trained}
+    for block in re.findall(r"^```python\n(.*?)^```", (SOURCE / "README.md").read_text(), re.M | re.S)[:2]:
+        exec(block.replace("node1", host).replace("0.0.0.0", "127.0.0.1"), names)
+    names["server"].stop()
+    assert not names["model"].transformer.ln_f.weight.any()
+
+
 def test_the_manuals_listing_is_real(host):
     (shown,) = re.findall(r"^\$ longarm tensors node1/gpt2\n(.*?)^```", MANUAL, re.M | re.S)
     printed = subprocess.check_output([os.environ["LONGARM"], "tensors", f"{host}/gpt2"], text=True)
