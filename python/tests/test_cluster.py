@@ -44,10 +44,11 @@ class Cluster:
                                       + "127.0.0.1 localhost\n")
         self.env = dict(os.environ, LONGARM_TOKEN_FILE=str(folder / "token"), LONGARM_REGISTRY="longarm://head",
                         GLOO_SOCKET_IFNAME="eth0", OMP_NUM_THREADS="1", PATH=os.environ["PATH"] + ":/usr/sbin:/sbin")
-        self.holders["switch"] = self.hold(["unshare", "--map-root-user", "--net", "--mount"],
-                                           f"mount --bind {folder}/hosts /etc/hosts; ip link add name br0 up type bridge")
+        set_up = f"mount --bind {folder}/hosts /etc/hosts; ip link add name br0 up type bridge"
+        self.holders["switch"] = self.hold(["unshare", "--map-root-user", "--net", "--mount"], set_up)
         for name, address in ADDRESSES.items():
-            holder = self.holders[name] = self.hold([*self.on("switch"), "unshare", "--net", "--uts"], f"hostname {name}")
+            holder = self.hold([*self.on("switch"), "unshare", "--net", "--uts"], f"hostname {name}")
+            self.holders[name] = holder
             self.run("switch", "sh", "-ec", f"ip link add {name} up master br0 type veth peer name eth0 netns {holder}")
             self.run(name, "sh", "-ec", f"ip link set lo up; ip link set eth0 up; ip address add {address}/24 dev eth0")
 
@@ -59,8 +60,8 @@ class Cluster:
         return holder.pid
 
     def on(self, host):
-        own_name = [] if host == "switch" else ["--uts"]
-        return ["nsenter", f"--target={self.holders[host]}", "--user", "--preserve-credentials", "--net", "--mount", *own_name]
+        spaces = ["--user", "--net", "--mount", *([] if host == "switch" else ["--uts"])]
+        return ["nsenter", f"--target={self.holders[host]}", "--preserve-credentials", *spaces]
 
     def run(self, host, *words):
         return subprocess.check_output([*self.on(host), *words], env=self.env, text=True, timeout=60)

@@ -67,7 +67,8 @@ def test_large_slices_are_converted_into_views_across_ranks(torch, server, addre
     whole = torch.randn(3000, 4000)
     for rank in range(2):
         columns = (slice(None), slice(2000 * rank, 2000 * (rank + 1)))
-        Publisher(server, "model", rank=rank, world_size=2, run="r").publish({"w": whole[columns]}, slices={"w": columns})
+        publisher = Publisher(server, "model", rank=rank, world_size=2, run="r")
+        publisher.publish({"w": whole[columns]}, slices={"w": columns})
     fused = torch.zeros(3000, 3000, dtype=torch.bfloat16)
     with longarm.weights.open(f"{address}/model", transport=transport) as weights:
         loaded = weights.load_into({"odd": fused[:2000].T, "top": fused[2000:2010, :100]}, convert=True,
@@ -116,8 +117,10 @@ def test_tied_tensors_are_stored_and_sent_once(torch, server, address):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_patches_cross_shards_into_fused_views(torch, server, address, dtype):
-    masters = {"q": torch.randn(1024, 2048), "k": torch.randn(600, 2048), "norm": torch.randn(64), "step": torch.tensor(0)}
-    publishers = [Publisher(server, "policy", rank=rank, world_size=3, run="r", dtype=torch.bfloat16) for rank in range(3)]
+    masters = {"q": torch.randn(1024, 2048), "k": torch.randn(600, 2048),
+               "norm": torch.randn(64), "step": torch.tensor(0)}
+    publishers = [Publisher(server, "policy", rank=rank, world_size=3, run="r", dtype=torch.bfloat16)
+                  for rank in range(3)]
 
     def publish():
         for rank, publisher in enumerate(publishers):
@@ -126,7 +129,8 @@ def test_patches_cross_shards_into_fused_views(torch, server, address, dtype):
         return version
 
     fused = torch.zeros(1024 + 594, 512, dtype=getattr(torch, dtype))
-    tensors = {"q": fused[:1024], "keys": fused[1024:], "norm": torch.zeros(64, dtype=fused.dtype), "step": torch.tensor(-1)}
+    tensors = {"q": fused[:1024], "keys": fused[1024:],
+               "norm": torch.zeros(64, dtype=fused.dtype), "step": torch.tensor(-1)}
     slices = {"q": (slice(None), slice(512, 1024)), "keys": (slice(3, -3), slice(-512, None))}
     with Subscriber(f"{address}/policy", tensors, slices=slices, sources={"keys": "k"}, convert=True,
                     transport="tcp") as updates:

@@ -87,8 +87,8 @@ class _Start:
 class Subscriber:
     """Keeps a torch module, or a dict of tensors or views, up with a trainer.
 
-    It fetches each new version in the background, by patches where it can, and tries again after any failure of a server
-    or the network. Only `apply` touches the tensors. The trainer may start later, or restart.
+    It fetches each new version in the background, by patches where it can, and tries again after any failure of a
+    server or the network. Only `apply` touches the tensors. The trainer may start later, or restart.
 
     `slices`, `sources` and `convert` are as for `Weights.load_into`. The other options are `longarm.Client`'s.
     """
@@ -128,8 +128,8 @@ class Subscriber:
         """Puts the version that has arrived into the tensors, whole, and returns it. If none has, it returns None.
 
         With `wait`, it waits for one. With `version`, it waits until the tensors hold that one or a later one, of the
-        trainer's present run. A wait raises `TimeoutError` after `timeout` seconds, if that is given. A mistake, such as
-        a wrong name or type, is raised. Nothing else may use the tensors meanwhile.
+        trainer's present run. A wait raises `TimeoutError` after `timeout` seconds, if that is given. A mistake, such
+        as a wrong name or type, is raised. Nothing else may use the tensors meanwhile.
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         waits, pause = wait or version is not None, 0.0
@@ -147,7 +147,7 @@ class Subscriber:
     def forget(self) -> None:
         """Says that the tensors no longer hold their version, so that everything is read again.
 
-        It is needed only after a write to a small part of a tensor that torch doesn't count, such as one through `.data`.
+        It is needed only after a small write that torch doesn't count, such as one through `.data`.
         """
         if handle := self._live(0):
             handle.forget()
