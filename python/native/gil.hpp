@@ -3,7 +3,6 @@
 // lines, memory to release, ended operations) goes into queues that Python's own threads empty. So no lock of the
 // library can deadlock against the GIL, and none of its threads is caught by the interpreter's exit.
 
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
@@ -16,12 +15,23 @@ namespace nb = nanobind;
 
 /// Runs `body`, which takes the GIL or runs Python code. While the interpreter exits, Python before 3.14 ends a
 /// daemon thread there by unwinding its stack, which aborts in a destructor. This parks the thread instead.
+/// Catching the unwinding would abort too, while an exception is being handled. `body` itself never throws.
 template <class Body>
-auto park_at_exit(Body body) {
-  try {
-    return body();
-  } catch (const abi::__forced_unwind&) {
-    while (true) pause();
+[[gnu::noinline]] auto park_at_exit(Body body) {
+  struct Parker {
+    bool has_returned = false;
+    ~Parker() {
+      if (has_returned) return;
+      while (true) pause();
+    }
+  } parker;
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    parker.has_returned = true;
+  } else {
+    auto result = body();
+    parker.has_returned = true;
+    return result;
   }
 }
 

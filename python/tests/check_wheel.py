@@ -50,7 +50,7 @@ with subprocess.Popen(serve, stdout=subprocess.PIPE) as server:
         for transport in ("local", "tcp"):
             assert longarm.open(f"{address}/w", transport=transport).read() == data
         info = longarm.connect(address).info
-        assert info.transport == "tcp" and getattr(info, "encrypted", True), info
+        assert info.transport == "tcp" and info.encrypted, info
         import fsspec
         with fsspec.open(f"longarm://{address}/w") as file:
             assert file.read(7) == b"weights"

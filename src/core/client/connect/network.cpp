@@ -1,6 +1,6 @@
 #include "client/connect/network.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
