@@ -42,6 +42,7 @@ Operation<void> ServerWatch::follow_until_failure() {
     } else if (!found && found.error().errc() == Errc::timed_out && waits) {
       waits = false;
     } else {
+      if (found) folder_seen_at_ = Clock::now();
       waits = co_await open_files(found.value());
     }
     if (!waits) continue;

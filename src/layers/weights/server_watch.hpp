@@ -27,6 +27,10 @@ class ServerWatch {
   [[nodiscard]] bool has_answered() const { return answered_; }
   /// Whether it hasn't, but has had less than `patience` to.
   [[nodiscard]] bool is_awaited(Duration patience) const { return !answered_ && Clock::now() < asked_at_ + patience; }
+  /// Whether it hasn't, but has shown its folder within `patience`: its versions go before their files can be opened.
+  [[nodiscard]] bool is_too_quick(Duration patience) const {
+    return !answered_ && Clock::now() < folder_seen_at_ + patience;
+  }
   /// Why there are no files, if that is a failure.
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   /// Each rank's newest.
@@ -56,6 +60,7 @@ class ServerWatch {
   std::vector<OpenRankFile> files_;
   bool answered_ = true;
   TimePoint asked_at_;
+  TimePoint folder_seen_at_;
   std::optional<Error> error_;
   std::map<Rank, Kept> kept_;
 };

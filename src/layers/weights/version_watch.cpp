@@ -47,7 +47,9 @@ Operation<std::shared_ptr<Loader>> VersionWatch::next(bool wait) {
     const std::optional<Version> version = find_version(all);
     if (version && (has_heard_all(wait_for_newer) || is_late)) co_return take(*version);
     throw_if_hopeless();
-    const bool lacks_rank = std::ranges::none_of(all, &Run::has_all_ranks);
+    const auto is_too_quick = [](const auto& server) { return server.second.is_too_quick(wait_for_missing); };
+    const bool lacks_rank =
+        std::ranges::none_of(all, &Run::has_all_ranks) && std::ranges::none_of(servers_, is_too_quick);
     if (!wait && lacks_rank && has_heard_all(wait_for_missing)) fail(Errc::not_found, "{}", describe(all));
     if (is_late) fail(Errc::timed_out, "gave up after {}: {}", format_duration(timeout_), describe(all));
     co_await changed_.wait(client(), std::min<Duration>(100ms, timeout_));
