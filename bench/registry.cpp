@@ -1,12 +1,11 @@
 // What a registry's host spends while servers renew their entries and clients watch for changes, all encrypted.
 // Usage: registry_bench LONGARM [SERVERS [CLIENTS [SECONDS]]]
 //
-// The host is `longarm serve --host-registry`, with its defaults. This process has the library's own code for each
+// The host is `longarm serve --host-registry`, with its defaults. Other processes have the library's own code for each
 // server's entry, with a thread and a connection each, and a `Client` for each watcher. The servers share 100 names,
 // and each client watches one. Ten times a second a server changes a label, which carries the time.
 
-#include <fcntl.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -41,20 +40,24 @@ double resident_mib_of(pid_t process) {
   return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / (1 << 20);
 }
 
+/// Forks a process that ends with this one. Returns 0 in it.
+pid_t fork_dependent() {
+  const pid_t child = check(fork(), "fork");
+  if (child == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) _exit(1);
+  return child;
+}
+
 pid_t start_host(const std::string& program, const std::string& address, const std::string& token) {
-  const std::string script = R"(exec "$0" serve --host-registry --listen "$1" --token-file <(echo "$2") >/dev/null)";
-  std::vector<std::string> words{"bash", "-c", script, program, address, token};
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-  pid_t process = 0;
-  if (const int error = posix_spawnp(&process, "bash", nullptr, nullptr, argv.data(), environ); error != 0)
-    throw errno_error("start the host", error);
-  return process;
+  const char* script = R"(exec "$0" serve --host-registry --listen "$1" --token-file <(echo "$2") >/dev/null)";
+  if (const pid_t host = fork_dependent(); host != 0) return host;
+  execlp("bash", "bash", "-c", script, program.c_str(), address.c_str(), token.c_str(), nullptr);
+  _exit(1);
 }
 
 /// Notes how long after each change of a label it has heard of it, in milliseconds.
-void watch(const std::stop_token& stop, const Service& service, std::vector<double>& delays) {
-  for (std::vector<ServiceInfo> known = service.servers(); !stop.stop_requested();) {
+void watch(const std::stop_token& stop, const Service& service, std::vector<ServiceInfo> known,
+           std::vector<double>& delays) {
+  while (!stop.stop_requested()) {
     Result<std::vector<ServiceInfo>> changed = service.async_wait_for_change(known, {Duration::max()}).result();
     if (!changed) return;
     known = changed.value();
@@ -67,20 +70,40 @@ void watch(const std::stop_token& stop, const Service& service, std::vector<doub
   }
 }
 
-void measure(pid_t host, const ClientOptions& options, std::size_t servers, std::size_t clients, int seconds) {
-  const std::size_t names = std::min<std::size_t>({100, servers, clients});
-  const auto name_of = [&](std::size_t index) { return fmt::format("service{}", index % names); };
-  std::vector<std::unique_ptr<registry::Announcement>> entries;
-  for (std::size_t index = 0; index < servers; ++index) {
+using Entries = std::vector<std::unique_ptr<registry::Announcement>>;
+
+std::string name_of(std::size_t index, std::size_t names) { return fmt::format("service{}", index % names); }
+
+Entries announce(const ClientOptions& options, std::size_t first, std::size_t end, std::size_t names) {
+  Entries entries;
+  for (std::size_t index = first; index < end; ++index) {
     registry::Announcement& entry = *entries.emplace_back(std::make_unique<registry::Announcement>(nullptr));
     entry.set_client_options(options);
-    entry.start({name_of(index), index + 1, {"10.0.0.1:7471", "10.1.0.1:7471"}});
+    entry.start({name_of(index, names), index + 1, {"10.0.0.1:7471", "10.1.0.1:7471"}});
   }
+  return entries;
+}
+
+/// In processes that end with this one, since one can't have descriptors for them all.
+void announce_in_children(const ClientOptions& options, std::size_t first, std::size_t end, std::size_t names) {
+  for (constexpr std::size_t each = 1000; first < end; first += each) {
+    if (fork_dependent() != 0) continue;
+    for (const Entries entries = announce(options, first, std::min(first + each, end), names);;) pause();
+  }
+}
+
+void measure(pid_t host, const ClientOptions& options, std::size_t servers, std::size_t clients, int seconds) {
+  const auto names = std::min<std::size_t>({100, servers, clients});
+  announce_in_children(options, names, servers, names);
+  const Entries entries = announce(options, 0, names, names);
+  static_cast<void>(Client(options).services("", {.wait_for = servers, .timeout = 3min}));
   std::vector<std::vector<double>> delays(clients);
   std::vector<Client> watchers;
   std::vector<std::jthread> threads;
-  for (std::size_t index = 0; index < clients; ++index)
-    threads.emplace_back(watch, Service(watchers.emplace_back(options), "@" + name_of(index)), std::ref(delays[index]));
+  for (std::size_t index = 0; index < clients; ++index) {
+    const Service service(watchers.emplace_back(options), "@" + name_of(index, names));
+    threads.emplace_back(watch, service, service.servers(), std::ref(delays[index]));
+  }
   const Connection observer = Client(options).connect(options.registry.substr(options.registry.find("//") + 2));
   for (int tries = 0; tries < 60 && observer.server_status().registry_watchers < clients; ++tries)
     std::this_thread::sleep_for(500ms);
@@ -89,7 +112,7 @@ void measure(pid_t host, const ClientOptions& options, std::size_t servers, std:
   const TimePoint start = Clock::now();
   const double cpu_before = cpu_seconds_of(host);
   for (int change = 0; change < 10 * seconds; ++change) {
-    entries[change % servers]->set_label("changed", now_as_text());
+    entries[change % names]->set_label("changed", now_as_text());
     std::this_thread::sleep_until(start + 100ms * (change + 1));
   }
   const double cpu = cpu_seconds_of(host) - cpu_before;

@@ -76,6 +76,8 @@ class EventLoop {
   void poll();
   /// Spins from here, because an answer is due soon.
   void expect_work() { spinner_.restart(); }
+  /// Sleeps as soon as the work at hand is done.
+  void expect_no_work() { spinner_.rest(); }
 
   /// For a source that has work to post, which a turn would do anyway.
   void request_flush() { flush_due_ = true; }

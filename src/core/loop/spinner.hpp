@@ -13,6 +13,12 @@ class Spinner {
  public:
   /// Work was found.
   void hit() {
+    if (restful_hits_ > 0) [[unlikely]] {
+      --restful_hits_;
+      idle_turns_ = limit_;
+      spent_ = true;
+      return;
+    }
     if (doubt_ > 0 && idle_turns_ > short_spin && !spent_) --doubt_;
     restart();
   }
@@ -21,6 +27,9 @@ class Spinner {
     idle_turns_ = 0;
     spent_ = false;
   }
+  /// The work at hand has no sequel that is worth spinning for, beyond the few turns that finish it.
+  void rest() { restful_hits_ = 4; }
+
   /// A turn found nothing. Returns false when it may be time to sleep.
   bool miss() { return ++idle_turns_ <= limit_; }
 
@@ -55,6 +64,7 @@ class Spinner {
   bool spent_ = true;
   unsigned doubt_ = 0;
   unsigned skips_ = 0;
+  unsigned restful_hits_ = 0;
   TimePoint overtime_end_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr auto longest_finish = 100ms;
 
-thread_local const loop::EventLoop* running_loop = nullptr;
+thread_local loop::EventLoop* running_loop = nullptr;
 
 }  // namespace
 
@@ -39,7 +39,7 @@ LoopThread::~LoopThread() {
   thread_.join();
 }
 
-const loop::EventLoop* LoopThread::current() { return running_loop; }
+loop::EventLoop* LoopThread::current() { return running_loop; }
 
 void LoopThread::run(const std::function<void()>& step) const {
   const auto task = std::make_shared<std::packaged_task<void()>>(step);

@@ -16,7 +16,7 @@ class LoopThread {
   ~LoopThread();
 
   /// The loop that the calling thread runs, if it is a server's.
-  static const loop::EventLoop* current();
+  static loop::EventLoop* current();
 
   /// Runs `step` on the thread and waits for it. What it throws comes out here.
   void run(const std::function<void()>& step) const;

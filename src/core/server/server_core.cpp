@@ -47,8 +47,13 @@ bool ServerCore::is_own_registry() const { return state_.options.host_registry &
 
 void ServerCore::host_registry() {
   registry_host_.emplace(state_.id);
-  state_.handlers.set(wire::services_method, {[this](Call call) { registry_host_->answer_services(std::move(call)); }});
+  // Thousands of servers call now and then, which would keep a thread that spins after each from ever sleeping.
+  state_.handlers.set(wire::services_method, {[this](Call call) {
+                        LoopThread::current()->expect_no_work();
+                        registry_host_->answer_services(std::move(call));
+                      }});
   state_.handlers.set(wire::register_method, {[this](Call call) {
+                        LoopThread::current()->expect_no_work();
                         const std::shared_ptr<const Tenant> tenant = tenant_of(call);
                         registry_host_->answer_register(
                             std::move(call), [&](std::string_view name) { tenant->check_may_register(name); });

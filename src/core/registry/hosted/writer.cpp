@@ -1,5 +1,6 @@
 #include "registry/hosted/writer.hpp"
 
+#include <poll.h>
 #include <longarm/client.hpp>
 #include <longarm/coroutine.hpp>
 #include <set>
@@ -81,12 +82,21 @@ class HostedWriter final : public EntryWriter {
     const auto is_busy = [this](const Link& link) { return link.round < round_; };
     for (TimePoint deadline = began_ + longest_write;
          std::ranges::any_of(links_, is_busy) && Clock::now() < deadline;) {
-      client_->wait(std::chrono::ceil<Duration>(deadline - Clock::now()));
+      run_client(deadline);
       if (hosts_that_took_it() >= quorum_of(links_.size()))
         deadline = std::min(deadline, Clock::now() + patience_for_rest);
     }
     take_place_in_order();
     if (hosts_that_took_it() < quorum_of(links_.size())) throw obstacle();
+  }
+
+  /// Unlike `Client::wait`, it doesn't spin.
+  void run_client(TimePoint deadline) const {
+    pollfd ready{client_->fd(), POLLIN, 0};
+    const Duration left = std::max(std::chrono::ceil<Duration>(deadline - Clock::now()), 0ms);
+    if (::poll(&ready, 1, static_cast<int>(left.count())) < 0 && errno != EINTR)
+      throw errno_error("wait for the registry");
+    client_->poll();
   }
 
   /// What a slow host leaves undone goes on at the next write.
