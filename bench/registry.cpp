@@ -12,10 +12,10 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
+#include <list>
 #include <longarm/longarm.hpp>
 #include <thread>
 
-#include "base/at_exit.hpp"
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "registry/announcement.hpp"
@@ -40,18 +40,28 @@ double resident_mib_of(pid_t process) {
   return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / (1 << 20);
 }
 
-/// Forks a process that ends with this one. Returns 0 in it.
-pid_t fork_dependent() {
-  const pid_t child = check(fork(), "fork");
-  if (child == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) _exit(1);
-  return child;
-}
+/// A process that ends with this object, or with this process.
+class Child {
+ public:
+  explicit Child(const std::function<void()>& run) : id_(check(fork(), "fork")) {
+    if (id_ != 0) return;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0) run();
+    _exit(1);
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (kill(id_, SIGKILL) == 0) waitpid(id_, nullptr, 0);
+  }
+  pid_t id() const { return id_; }
 
-pid_t start_host(const std::string& program, const std::string& address, const std::string& token) {
+ private:
+  pid_t id_;
+};
+
+void become_host(const std::string& program, const std::string& address, const std::string& token) {
   const char* script = R"(exec "$0" serve --host-registry --listen "$1" --token-file <(echo "$2") >/dev/null)";
-  if (const pid_t host = fork_dependent(); host != 0) return host;
   execlp("bash", "bash", "-c", script, program.c_str(), address.c_str(), token.c_str(), nullptr);
-  _exit(1);
 }
 
 /// Notes how long after each change of a label it has heard of it, in milliseconds.
@@ -84,17 +94,21 @@ Entries announce(const ClientOptions& options, std::size_t first, std::size_t en
   return entries;
 }
 
-/// In processes that end with this one, since one can't have descriptors for them all.
-void announce_in_children(const ClientOptions& options, std::size_t first, std::size_t end, std::size_t names) {
+/// One process can't have descriptors for them all.
+std::list<Child> announce_in_children(const ClientOptions& options, std::size_t first, std::size_t end,
+                                      std::size_t names) {
+  std::list<Child> children;
   for (constexpr std::size_t each = 1000; first < end; first += each) {
-    if (fork_dependent() != 0) continue;
-    for (const Entries entries = announce(options, first, std::min(first + each, end), names);;) pause();
+    children.emplace_back([&] {
+      for (const Entries entries = announce(options, first, std::min(first + each, end), names);;) pause();
+    });
   }
+  return children;
 }
 
 void measure(pid_t host, const ClientOptions& options, std::size_t servers, std::size_t clients, int seconds) {
   const auto names = std::min<std::size_t>({100, servers, clients});
-  announce_in_children(options, names, servers, names);
+  const std::list<Child> children = announce_in_children(options, names, servers, names);
   const Entries entries = announce(options, 0, names, names);
   static_cast<void>(Client(options).services("", {.wait_for = servers, .timeout = 3min}));
   std::vector<std::vector<double>> delays(clients);
@@ -154,13 +168,10 @@ int main(int argc, char** argv) try {
                               .registry = "longarm://" + address,
                               .shared = true,
                               .encrypt = Encrypt::always};
-  const pid_t host = start_host(args.at(0), address, options.token);
-  const AtExit stop([host] {
-    if (kill(host, SIGTERM) == 0) waitpid(host, nullptr, 0);
-  });
+  const Child host([&] { become_host(args.at(0), address, options.token); });
   static_cast<void>(Client(options).connect(address));
   set_log_sink([](LogLevel, std::string_view) {}, LogLevel::error);
-  measure(host, options, number(1, 5000), number(2, 1000), number(3, 20));
+  measure(host.id(), options, number(1, 5000), number(2, 1000), number(3, 20));
 } catch (const std::exception& error) {
   fmt::print(stderr, "registry_bench: {}\n", error.what());
   return 1;
