@@ -7,7 +7,7 @@
 #include <string>
 
 #include "fabric/fabric.hpp"
-#include "wire/codec.hpp"
+#include "base/codec.hpp"
 
 namespace longarm::wire {
 

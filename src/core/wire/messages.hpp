@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "wire/codec.hpp"
+#include "base/codec.hpp"
 
 namespace longarm::wire {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "registry/lease.hpp"
-#include "wire/codec.hpp"
+#include "base/codec.hpp"
 
 namespace longarm::registry::hosted {
 
