@@ -17,7 +17,8 @@ def on_files(files: Files, config: Any) -> Files:
         if path.suffix in LANGUAGES:
             code = f"# {path.name}\n\n```{LANGUAGES[path.suffix]}\n{path.read_text()}```\n"
             pages[f"{path.relative_to(ROOT)}.md"] = code
-    pages["reference/python.md"] = "# Python\n\n::: longarm\n\n::: longarm.open\n\n::: longarm.weights\n"
+    documented = ("longarm", "longarm.open", "longarm.weights", "longarm.checkpoint")
+    pages["reference/python.md"] = "# Python\n" + "".join(f"\n::: {name}\n" for name in documented)
     for name, content in pages.items():
         files.append(File.generated(config, name, content=content))
     return files

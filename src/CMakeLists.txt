@@ -17,7 +17,7 @@ endif()
 # Each layer is compiled once, and goes into both the shared library and the archive.
 set(layer_objects)
 set(core loop fabric/tcp fabric/verbs memory wire queues local registry client server)
-set(layers service replica files weights store)
+set(layers service replica files weights store buckets)
 list(TRANSFORM core PREPEND core/)
 list(TRANSFORM layers PREPEND layers/)
 foreach(layer base ${core} ${layers} c)

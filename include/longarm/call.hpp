@@ -3,6 +3,7 @@
 #include <functional>
 #include <longarm/buffer.hpp>
 #include <longarm/bytes.hpp>
+#include <longarm/error.hpp>
 #include <memory>
 #include <string>
 
@@ -32,6 +33,8 @@ class LONGARM_API Call {
   [[nodiscard]] std::string_view method() const;
   /// The name of the caller's token. Empty for the server's own `token`, or for none.
   [[nodiscard]] std::string_view token() const;
+  /// The same for all calls of one connection. It expires when that has gone.
+  [[nodiscard]] std::weak_ptr<const void> connection() const;
   /// Valid until the call is answered.
   [[nodiscard]] ConstBytes args() const;
   /// Page-aligned and pinned. The handler may keep it.
@@ -55,6 +58,8 @@ class LONGARM_API Call {
   void reply(ConstBytes result, const Buffer& output);
   /// Gives the client `handler_failed` with this message.
   void fail(std::string_view message);
+  /// Gives the client this error, with its own code.
+  void refuse(const Error& error);
 
  private:
   friend struct detail::Internal;

@@ -1,6 +1,7 @@
 #pragma once
 // Longarm: named memory regions and calls with bulk data, over RDMA, TCP or shared memory.
 
+#include <longarm/bucket.hpp>
 #include <longarm/buffer.hpp>
 #include <longarm/bytes.hpp>
 #include <longarm/call.hpp>

@@ -120,7 +120,7 @@ struct HandlerOptions {
   /// Runs the handler before the input has been read, so that it can choose the place with `Call::receive`.
   bool places_input = false;
   /// For a method that belongs to a region: a named token may call it if it has `access` to this name, whatever its
-  /// `call` patterns are.
+  /// `call` patterns are. With a final slash, `access` to any name in that folder will do.
   std::string region{};
   Access access = Access::read_write;
 };

@@ -10,6 +10,7 @@ namespace longarm {
 
 namespace detail {
 struct RegionMemory;
+class MemfdWriter;
 struct Internal;
 }  // namespace detail
 
@@ -30,6 +31,11 @@ class LONGARM_API Region {
   /// Once the file is changed or cut short, reads of the region fail. Replacing the file by a rename does no harm.
   static Region map(const std::filesystem::path& file);
 
+  /// As `map`, but the file is mapped and registered only while a client has it open, so such regions may be more than
+  /// the host has memory or descriptors for. Leave the file at this path, unchanged, until `owner` is released, which
+  /// is as for `wrap`. It has no `bytes()`.
+  static Region map_when_open(const std::filesystem::path& file, std::shared_ptr<const void> owner = {});
+
   /// Memory that the program owns. Clients reach it by rdma or tcp, and by `local` only if it is `on_gpu`.
   /// For that kind, this waits for the work that is queued on its stream.
   ///
@@ -48,7 +54,7 @@ class LONGARM_API Region {
   /// The program may write these whatever the clients' access, unless they are a mapped file or constant memory.
   /// On a GPU, they are on CUDA's default stream.
   [[nodiscard]] Bytes bytes() const;
-  [[nodiscard]] std::uint64_t size() const { return bytes().size(); }
+  [[nodiscard]] std::uint64_t size() const;
   [[nodiscard]] Access access() const;
 
   /// The XXH3-128 hash of the contents as loaded or at `set_digest`, in hex. Empty if the region has none.
@@ -70,6 +76,24 @@ class LONGARM_API Region {
   static Region wrap_bytes(ConstBytes memory, Access access, bool constant, std::shared_ptr<const void> owner);
 
   std::shared_ptr<detail::RegionMemory> memory_;
+};
+
+/// Makes a read-only region with a digest, from bytes that come a little at a time.
+class LONGARM_API RegionBuilder {
+ public:
+  /// A size that is known beforehand lets the region have huge pages. More or less may be appended.
+  explicit RegionBuilder(std::uint64_t expected_size = 0);
+  RegionBuilder(RegionBuilder&&) noexcept;
+  RegionBuilder& operator=(RegionBuilder&&) noexcept;
+  ~RegionBuilder();
+
+  /// Of host memory.
+  void append(ConstBytes bytes);
+  /// `owner` is released with the region's memory.
+  [[nodiscard]] Region finish(std::shared_ptr<const void> owner = {}) &&;
+
+ private:
+  std::unique_ptr<detail::MemfdWriter> writer_;
 };
 
 }  // namespace longarm

@@ -44,6 +44,24 @@ class LONGARM_API RegistryEntry {
   std::shared_ptr<registry::Announcement> announcement_;
 };
 
+/// A server's names, for its handlers to keep: unlike a `Server&`, it stays right when the server is moved.
+/// Thread-safe. Once the server has been destroyed, its methods throw `closed`.
+class LONGARM_API ServerNames {
+ public:
+  // As those of `Server`.
+  void publish(std::string_view name, const Region& region) const;
+  void publish_folder(std::string_view name, const std::map<std::string, Region>& regions) const;
+  void unpublish(std::string_view name) const;
+  /// What the token of a `Call` may do with a name, or with a final slash, with every name in that folder.
+  [[nodiscard]] std::optional<Access> access_of(std::string_view token, std::string_view name) const;
+
+ private:
+  friend class Server;
+  explicit ServerNames(std::weak_ptr<detail::ServerCore> core) : core_(std::move(core)) {}
+
+  std::weak_ptr<detail::ServerCore> core_;
+};
+
 struct DirectoryOptions {
   Access access = Access::read;
   /// Serves the files from the page cache, as `Region::map` does, instead of loading copies.
@@ -83,6 +101,7 @@ class LONGARM_API Server {
   bool revoke(std::string_view name);
   /// The same for one region, whatever its names. Published again, it has a new ID, so its memory can be reused.
   bool revoke(const Region& region);
+  [[nodiscard]] ServerNames names() const;
 
   /// Sets or replaces a method's handler. `echo` is built in, and names that start with `longarm.` are reserved.
   void handle(std::string_view method, Handler handler, HandlerOptions options = {});
@@ -115,6 +134,8 @@ class LONGARM_API Server {
   /// Random, and new for each `Server`.
   [[nodiscard]] std::uint64_t id() const;
   [[nodiscard]] ServerStatus status() const;
+  /// Has `add` fill in more of each status, for clients too. It is quick, and doesn't use the server.
+  void extend_status(std::function<void(ServerStatus&)> add);
 
  private:
   std::shared_ptr<detail::ServerCore> core_;

@@ -120,6 +120,18 @@ struct HeldRegion {
   std::vector<std::string> holders;  ///< The clients' addresses, as in `ConnectionInfo::peer`; 100,000 in all.
 };
 
+struct BucketStatus {
+  std::string name;
+  std::uint64_t capacity = 0;
+  std::uint64_t used = 0;      ///< By its files.
+  std::uint64_t reserved = 0;  ///< For open uploads, and for files that have gone but that readers still have.
+  std::uint64_t files = 0;
+  std::uint64_t uploads = 0;  ///< That are open.
+  std::uint64_t commits = 0;
+  std::uint64_t refused = 0;  ///< Requests for room that it didn't have.
+  bool on_disk = false;
+};
+
 /// A client with a named token is shown only the regions that it may read, and its own token's clients and counts.
 struct ServerStatus {
   std::string version;
@@ -144,6 +156,7 @@ struct ServerStatus {
   bool hosts_registry = false;
   std::uint64_t registry_entries = 0;   ///< The servers that it lists.
   std::uint64_t registry_watchers = 0;  ///< Requests that wait for a change.
+  std::vector<BucketStatus> buckets{};
 };
 
 struct ClientStatus {

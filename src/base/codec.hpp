@@ -58,6 +58,18 @@ class Writer {
   std::size_t used_ = 0;
 };
 
+void append(std::string& bytes, Field auto... fields) {
+  const std::size_t start = bytes.size();
+  bytes.resize(start + (sizeof fields + ...));
+  Writer(Bytes(bytes).subspan(start)).put(fields...);
+}
+
+/// As `Writer::put_sized`.
+inline void append_text(std::string& bytes, std::string_view text) {
+  append(bytes, static_cast<std::uint16_t>(text.size()));
+  bytes += text;
+}
+
 /// Throws `protocol` when the bytes run out. Bytes left over are ignored.
 class Reader {
  public:

@@ -3,6 +3,7 @@
 //
 // `fields(report, visit)` calls `visit(name, field)` for each, or `visit(name, field, metric)` if it is one.
 
+#include <longarm/bucket.hpp>
 #include <longarm/files.hpp>
 #include <longarm/status.hpp>
 #include <longarm/store.hpp>
@@ -139,6 +140,19 @@ const char* fields(Is<HeldRegion> auto& of, const auto& visit) {
   return "HeldRegion";
 }
 
+const char* fields(Is<BucketStatus> auto& of, const auto& visit) {
+  visit("name", of.name);
+  visit("capacity", of.capacity, Metric{"bucket_capacity_bytes", "A bucket's room for files."});
+  visit("used", of.used, Metric{"bucket_used_bytes", "The room that its files take."});
+  visit("reserved", of.reserved, Metric{"bucket_reserved_bytes", "Room held by uploads, and by readers of old files."});
+  visit("files", of.files, Metric{"bucket_files", "Its files."});
+  visit("uploads", of.uploads, Metric{"bucket_uploads", "Its open uploads."});
+  visit("commits", of.commits, Metric{"bucket_commits_total", "Uploads, copies and removals that took effect."});
+  visit("refused", of.refused, Metric{"bucket_refused_total", "Requests for room that it didn't have."});
+  visit("on_disk", of.on_disk);
+  return "BucketStatus";
+}
+
 const char* fields(Is<ServerStatus> auto& of, const auto& visit) {
   visit("version", of.version);
   visit("name", of.name);
@@ -162,6 +176,7 @@ const char* fields(Is<ServerStatus> auto& of, const auto& visit) {
   visit("hosts_registry", of.hosts_registry);
   visit("registry_entries", of.registry_entries, Metric{"registry_entries", "Servers in the hosted registry."});
   visit("registry_watchers", of.registry_watchers, Metric{"registry_watchers", "Requests that wait for it to change."});
+  visit("buckets", of.buckets);
   return "ServerStatus";
 }
 
@@ -225,6 +240,15 @@ const char* fields(Is<SyncResult> auto& of, const auto& visit) {
   visit("deleted", of.deleted);
   visit("bytes", of.bytes);
   return "SyncResult";
+}
+
+const char* fields(Is<PushResult> auto& of, const auto& visit) {
+  visit("name", of.name);
+  visit("sent", of.sent);
+  visit("unchanged", of.unchanged);
+  visit("deleted", of.deleted);
+  visit("bytes", of.bytes);
+  return "PushResult";
 }
 
 struct IgnoreFields {

@@ -1,4 +1,4 @@
-// put and get.
+// put, get, and rm of a key.
 
 #include <longarm/store.hpp>
 
@@ -34,6 +34,14 @@ void run_put(const Arguments& arguments) {
   if (value.bytes.size() > max_value_size) refuse();
   store.put(arguments.key, value.bytes);
   if (arguments.json) print(as_json(ValueReport{value.bytes.size()}));
+}
+
+void run_erase(const Arguments& arguments) {
+  if (arguments.recursive) fail(Errc::invalid_argument, "rm -r takes one name, and erases no keys");
+  if (!open_store(arguments).erase(arguments.key)) {
+    fail(Errc::not_found, "{} has no key {}", quote(arguments.target), quote(arguments.key));
+  }
+  print(format_report(RemoveReport{1, "key"}, arguments.json));
 }
 
 void run_get(const Arguments& arguments) {

@@ -9,6 +9,7 @@
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "buckets/calls.hpp"
 #include "cli/options/values.hpp"
 #include "cli/output/terminal.hpp"
 
@@ -25,13 +26,15 @@ void add_limit(Arguments& to, Text text) {
   set_limit(to.limits, text.substr(0, equals), text.substr(equals + 1));
 }
 
-void add_store_setting(Arguments& to, Text text) {
+/// For a store or a bucket. A later one replaces an earlier one of the same name.
+template <class Hosted>
+void add_hosted(std::vector<Hosted>& all, Text text, const char* example) {
   const std::size_t equals = text.find('=');
   if (equals == std::string::npos)
-    fail(Errc::invalid_argument, "{} is not NAME=SIZE; write one like kv=64G", quote(text));
-  const StoreSetting store = StoreSetting::parse(text.substr(0, equals), text.substr(equals + 1));
-  std::erase_if(to.stores, [&](const StoreSetting& earlier) { return earlier.name == store.name; });
-  to.stores.push_back(store);
+    fail(Errc::invalid_argument, "{} is not NAME=SIZE; write one like {}", quote(text), example);
+  const Hosted added = Hosted::parse(text.substr(0, equals), text.substr(equals + 1));
+  std::erase_if(all, [&](const Hosted& earlier) { return earlier.name == added.name; });
+  all.push_back(added);
 }
 
 /// While a token is changed, its next file doesn't exist yet, or its last one no longer.
@@ -91,7 +94,12 @@ constexpr auto settings = std::to_array<Setting>({
      [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
     {"store", Kind::list, "NAME=SIZE",
      "Host a cache of this capacity, such as kv=64G or kv=1G,keys=9000000,immutable; may be repeated",
-     add_store_setting},
+     [](Arguments& to, Text text) { add_hosted(to.stores, text, "kv=64G"); }},
+    {"bucket", Kind::list, "NAME=SIZE",
+     "Let clients upload to this folder, such as models=200G or models=2T,dir=PATH; may be repeated",
+     [](Arguments& to, Text text) { add_hosted(to.buckets, text, "models=200G"); }},
+    {"recursive", Kind::flag, "", "Delete a folder, with all that it has",
+     [](Arguments& to, Text text) { to.recursive = to_flag(text); }},
     {"writable", Kind::list, "NAME", "Let clients write this region's memory (not its file); may be repeated",
      [](Arguments& to, Text text) { to.writable.emplace_back(trim(text)); }},
     {"map", Kind::list, "NAME", "Serve this region from its file's page cache, with no copy; may be repeated",
@@ -201,6 +209,24 @@ StoreSetting StoreSetting::parse(std::string_view name, std::string_view text) {
     }
   }
   return store;
+}
+
+// All that follows `dir=` is the path, which may have commas.
+BucketSetting BucketSetting::parse(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
+  const std::size_t comma = std::min(text.find(','), text.size());
+  BucketSetting bucket{std::string(trim(name)), to_size(std::string(text.substr(0, comma)))};
+  buckets::check_bucket(bucket.name, bucket.capacity);
+  if (comma == text.size()) return bucket;
+  const std::string_view option = text.substr(comma + 1);
+  const std::size_t equals = option.find('=');
+  if (equals == std::string_view::npos || lower_case(trim(option.substr(0, equals))) != "dir") {
+    fail(Errc::invalid_argument, "{} is not dir=PATH; write one like 200G or 200G,dir=/var/lib/longarm/models",
+         quote(option));
+  }
+  const std::string path = to_path(std::string(trim(option.substr(equals + 1))));
+  if (path.starts_with('~')) fail(Errc::invalid_argument, "the shell doesn't expand ~ in {}; use $HOME", quote(path));
+  bucket.options.dir = folder / path;
+  return bucket;
 }
 
 StoreOptions Arguments::store_options() const {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <longarm/bucket.hpp>
 #include <longarm/log.hpp>
 #include <longarm/options.hpp>
 #include <longarm/store.hpp>
@@ -31,6 +32,16 @@ struct StoreSetting {
 
   /// `text` is a size, and then perhaps `,keys=N` and `,immutable`. Throws `invalid_argument`.
   static StoreSetting parse(std::string_view name, std::string_view text);
+};
+
+/// One `--bucket` of `serve`.
+struct BucketSetting {
+  std::string name;
+  std::uint64_t capacity = 0;
+  BucketHostOptions options{};
+
+  /// `text` is a size, and then perhaps `,dir=PATH`. A relative path is taken from `folder`. Throws `invalid_argument`.
+  static BucketSetting parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
 };
 
 /// `ADDRESS`, `ADDRESS/` or `ADDRESS/NAME`, with or without `longarm://` in front.
@@ -67,6 +78,7 @@ struct Arguments : files::SourcesConfig {
   bool json = false;
 
   std::vector<StoreSetting> stores;
+  std::vector<BucketSetting> buckets;
   std::map<std::string, TokenSetting> tokens;
   std::string config;
   std::map<std::string, std::string> configured;  ///< The values of that file's options, stores and limits, by key.
@@ -79,6 +91,7 @@ struct Arguments : files::SourcesConfig {
   bool wait = false;
   bool watch = false;
   bool delete_others = false;
+  bool recursive = false;
   std::string call_args;
   std::optional<std::uint64_t> max_output;
   unsigned wait_for = 0;

@@ -43,8 +43,8 @@ const Operand file_operand{"FILE", "What to send (default: standard input)", &Ar
 const Names shared_options{"transport",   "timeout",  "no-wait",    "one-link", "streams",       "token-file",
                            "encrypt",     "registry", "read-depth", "limit",    "traffic-class", "service-level",
                            "ack-timeout", "crc",      "log-level",  "json"};
-const Names serve_options{"listen",      "store",        "writable", "map",           "threads", "max-clients",
-                          "max-payload", "allow-anyone", "name",     "host-registry", "metrics"};
+const Names serve_options{"listen",      "store",       "bucket",       "writable", "map",           "threads",
+                          "max-clients", "max-payload", "allow-anyone", "name",     "host-registry", "metrics"};
 
 Names joined(Names first, const Names& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -59,6 +59,7 @@ std::vector<Command> all_commands() {
        {}, joined(serve_options, {"config", "check"}),
        "  longarm serve weights=model.bin scratch=2G\n"
        "  longarm serve --store kv=256M --name cache\n"
+       "  longarm serve --bucket models=200G,dir=models\n"
        "  longarm serve weights=checkpoint/ --listen 0.0.0.0 --token-file token --name origin\n"
        "  longarm serve weights=@origin/weights --listen 0.0.0.0 --token-file token --name origin"},
       {"ls", "List a server's regions", run_ls,
@@ -74,6 +75,16 @@ std::vector<Command> all_commands() {
        {{"ADDRESS/NAME/", "Such as node1/llama/ or @origin/llama/", &Arguments::target},
         {"DIR", "It is made if need be", &Arguments::output}}, {"delete", "watch", "wait"},
        "  longarm sync @origin/weights/ mirror --delete"},
+      {"push", "Make a name in a bucket equal to a file or a folder, sending only what differs", run_push,
+       {{"PATH", "A file or a folder", &Arguments::input},
+        {"ADDRESS/BUCKET/NAME", "Such as node1/models/smol; with no NAME, it keeps its own", &Arguments::target}}, {},
+       "  longarm push checkpoint node1/models/llama\n"
+       "  longarm push model.bin node1/models"},
+      {"rm", "Delete a file or a folder from a bucket, or erase a store's key", run_rm,
+       {{"ADDRESS/NAME", "Such as node1/models/old, or a store such as @cache/kv", &Arguments::target},
+        {"KEY", "For a store", &Arguments::key, false}}, {"recursive"},
+       "  longarm push checkpoint node1/models/old && longarm rm -r node1/models/old\n"
+       "  echo blue | longarm put node1/kv colour && longarm rm node1/kv colour"},
       {"tensors", "List the tensors of a checkpoint, or of a trainer's newest version", run_tensors,
        {{"ADDRESS/NAME", "Such as node1/llama or @trainer/policy", &Arguments::target}}, {"wait"},
        "  longarm tensors node1/llama\n"
@@ -109,7 +120,7 @@ std::vector<Command> all_commands() {
       {"bench put", "Measure a store's puts; this may evict other keys", run_bench_put,
        {store_operand}, joined(load, {"size", "keys", "plain", "gpu"}),
        "  longarm bench put node1/kv --size 64K"},
-      {"status", "Show a server's regions, stores, clients and use of its devices", run_status,
+      {"status", "Show a server's regions, stores, buckets, clients and use of its devices", run_status,
        {address_operand}, {"watch"},
        "  longarm status node1 --json"},
       {"services", "List the servers in the registry", run_services,
@@ -241,7 +252,7 @@ class Parser {
 
   void add_option(CLI::App& parser, std::string_view name, const std::string& group) {
     const Setting& option = setting(name);
-    const std::string flag = fmt::format("{}--{}", name == "output" ? "-o," : "", name);
+    const std::string flag = fmt::format("{}--{}", name == "output" ? "-o," : name == "recursive" ? "-r," : "", name);
     CLI::Option* added = parser.add_option(flag, collect(name), std::string(option.help))->group(group);
     added->expected(option.kind == Setting::Kind::flag ? 0 : 1)->type_name(std::string(option.placeholder));
     added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
@@ -257,7 +268,7 @@ class Parser {
 
   /// The last value wins, as wrapper scripts expect, but not silently. A file that would be dropped is an error.
   void check_repeats(std::string_view name, const std::vector<std::string>& texts) {
-    const bool keyed = name == "limit" || name == "store";
+    const bool keyed = name == "limit" || name == "store" || name == "bucket";
     if (setting(name).kind == Setting::Kind::list && !keyed) return;
     std::map<std::string, std::string> latest;
     for (const std::string& text : texts) {

@@ -64,7 +64,7 @@ using Keys = std::vector<std::string>;
 
 bool has(const Keys& keys, const std::string& name) { return std::ranges::find(keys, name) != keys.end(); }
 
-const Keys table_keys{"regions", "stores", "tokens", "limits"};
+const Keys table_keys{"regions", "stores", "buckets", "tokens", "limits"};
 const Keys region_keys{"file", "writable", "save-every", "size", "map"};
 const Keys token_keys{"files", "read", "write", "call", "register"};
 /// These are refused as a region's name. A stored configuration may have a region that is named like any other option.
@@ -100,6 +100,7 @@ class ConfigFile {
         arguments_(arguments) {
     std::erase(options_, "limit");
     std::erase(options_, "store");
+    std::erase(options_, "bucket");
   }
 
   void apply(const std::function<bool(std::string_view)>& overridden) const {
@@ -185,6 +186,7 @@ class ConfigFile {
       if (table != "limits") check_entry_name(table, key, node);
       if (table == "regions") return add_region(key, node);
       if (table == "stores") arguments_.stores.push_back(StoreSetting::parse(key.str(), as_typed(node)));
+      if (table == "buckets") arguments_.buckets.push_back(BucketSetting::parse(key.str(), as_typed(node), folder_));
       if (table == "limits") set_limit(arguments_.limits, key.str(), as_typed(node));
       arguments_.configured[table + "." + std::string(key.str())] = as_typed(node);
     });
@@ -198,6 +200,9 @@ class ConfigFile {
         if (table == "regions" && !suggestion(option_name(inner_key.str()), region_keys).empty()) return;
       }
       if (table == "regions" && inner->is_inline()) return;
+      if (table == "buckets" && (inner->is_inline() || inner->contains("dir"))) {
+        fail(Errc::invalid_argument, R"(a bucket is one string; write one like models = "200G,dir=/var/lib/models")");
+      }
       fail(Errc::invalid_argument, "a name that has a dot must be in quotes");
     }
     const std::string name = option_name(key.str());

@@ -151,11 +151,20 @@ std::string as_json(const SyncReport& report) {
   return json_line(value);
 }
 
+std::string as_json(const PushReport& report) {
+  Json value = encode(report.result);
+  value["seconds"] = std::chrono::duration<double>(report.elapsed).count();
+  return json_line(value);
+}
+
+std::string as_json(const RemoveReport& report) { return json_line({{"deleted", report.count}}); }
+
 std::string as_json(const CheckReport& report) {
   return json_line({{"ok", true},
                     {"regions", report.regions},
                     {"copies", report.copies},
                     {"stores", report.stores},
+                    {"buckets", report.buckets},
                     {"tokens", report.tokens}});
 }
 

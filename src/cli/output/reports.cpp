@@ -60,6 +60,18 @@ std::string held_text(const std::vector<HeldRegion>& regions) {
 }
 
 /// As `held_text`.
+std::string buckets_text(const std::vector<BucketStatus>& buckets) {
+  if (buckets.empty()) return "";
+  Table rows{{"BUCKET", "KEPT", "USED", "RESERVED", "FILES", "UPLOADS", "COMMITS"}};
+  for (const BucketStatus& bucket : buckets) {
+    rows.push_back({bucket.name, bucket.on_disk ? "on disk" : "in memory",
+                    fmt::format("{} of {}", format_size(bucket.used), format_size(bucket.capacity)),
+                    format_size(bucket.reserved), std::to_string(bucket.files), std::to_string(bucket.uploads),
+                    std::to_string(bucket.commits)});
+  }
+  return format_table(rows) + "\n";
+}
+
 std::string stores_text(const std::vector<StoreStatus>& stores) {
   if (stores.empty()) return "";
   Table rows{{"STORE", "USED", "KEYS", "PUTS", "EVICTIONS", "HITS"}};
@@ -191,7 +203,8 @@ std::string as_text(const StatusReport& report) {
                                                counted(status.registry_watchers, "watcher"))});
   }
   return fmt::format("{}\n{}\n{}\n{}{}\n{}", format_table(summary), listeners_text(status), as_text(status.regions),
-                     stores_text(report.stores) + held_text(status.held) + tokens_text(status) + use_text(status.use),
+                     stores_text(report.stores) + buckets_text(status.buckets) + held_text(status.held) +
+                         tokens_text(status) + use_text(status.use),
                      devices_text(status.devices) + gpu_text(status), clients_text(status.clients));
 }
 
@@ -203,6 +216,10 @@ std::string as_text(const ServeReport& report) {
   for (const StoreStatus& store : report.status.stores) {
     text += fmt::format("store {} holds {}, in up to {}\n", printable(store.name), format_size(store.capacity),
                         counted(store.max_keys, "key"));
+  }
+  for (const BucketStatus& bucket : status.buckets) {
+    text += fmt::format("bucket {} holds {} {}, and has {}\n", printable(bucket.name), format_size(bucket.capacity),
+                        bucket.on_disk ? "on disk" : "in memory only", counted(bucket.files, "file"));
   }
   if (!status.name.empty()) text += fmt::format("registered as @{}\n", printable(status.name));
   if (!report.metrics.empty()) text += fmt::format("metrics at http://{}/metrics\n", report.metrics);
@@ -229,9 +246,20 @@ std::string rates_text(const ServerStatus& earlier, const ServerStatus& now) {
 
 std::string as_text(const CheckReport& report) {
   return fmt::format(
-      "no mistakes: {}, {}, {}{}\n", counted(report.regions, "region"), counted(report.stores, "store"),
+      "no mistakes: {}, {}, {}{}\n", counted(report.regions, "region"),
+      counted(report.stores, "store") + (report.buckets == 0 ? "" : ", " + counted(report.buckets, "bucket")),
       counted(report.tokens, "token"),
       report.copies == 0 ? "" : fmt::format("; not tried: {} to copy", counted(report.copies, "source")));
+}
+
+std::string as_text(const PushReport& report) {
+  const PushResult& pushed = report.result;
+  return fmt::format("{}: sent {} ({}), {} unchanged, {} deleted\n", printable(pushed.name),
+                     counted(pushed.sent, "file"), format_size(pushed.bytes), pushed.unchanged, pushed.deleted);
+}
+
+std::string as_text(const RemoveReport& report) {
+  return fmt::format("deleted {}\n", counted(report.count, report.noun));
 }
 
 std::string as_text(const SyncReport& report) {

@@ -1,6 +1,7 @@
 #pragma once
 // What the commands find out. Each has a form for people and one in JSON.
 
+#include <longarm/bucket.hpp>
 #include <longarm/call.hpp>
 #include <longarm/error.hpp>
 #include <longarm/files.hpp>
@@ -43,6 +44,7 @@ struct CheckReport {
   std::size_t regions = 0;
   std::size_t copies = 0;
   std::size_t stores = 0;
+  std::size_t buckets = 0;
   std::size_t tokens = 0;
 };
 
@@ -55,6 +57,16 @@ struct SyncReport {
   TransferReport fetched;
   std::uint64_t unchanged;
   std::uint64_t deleted;
+};
+
+struct PushReport {
+  PushResult result;
+  std::chrono::nanoseconds elapsed{};
+};
+
+struct RemoveReport {
+  std::uint64_t count = 0;
+  std::string_view noun;
 };
 
 struct BenchReport {
@@ -110,6 +122,8 @@ std::string as_text(const StatusReport& report);
 std::string as_text(const ServeReport& report);
 std::string as_text(const CheckReport& report);
 std::string as_text(const SyncReport& report);
+std::string as_text(const PushReport& report);
+std::string as_text(const RemoveReport& report);
 std::string as_text(const BenchReport& report);
 std::string as_text(const DoctorReport& report);
 std::string as_text(const TokenReport& report);
@@ -124,6 +138,8 @@ std::string as_json(const ValueReport& report);
 std::string as_json(const ServeReport& report);
 std::string as_json(const CheckReport& report);
 std::string as_json(const SyncReport& report);
+std::string as_json(const PushReport& report);
+std::string as_json(const RemoveReport& report);
 std::string as_json(const BenchReport& report);
 std::string as_json(const DoctorReport& report);
 std::string as_json(const TokenReport& report);

@@ -2,10 +2,20 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "files/survey.hpp"
 
 namespace longarm::cli {
 
 void HostedStores::check(const Arguments& arguments) {
+  for (const BucketSetting& bucket : arguments.buckets) {
+    const auto check_apart = [&](std::string_view kind, const std::string& name) {
+      if (!files::is_within(name, bucket.name)) return;
+      fail(Errc::invalid_argument, "bucket {} and {} {} are in each other's way; rename one", quote(bucket.name), kind,
+           quote(name));
+    };
+    for (const files::RegionSource& source : arguments.sources) check_apart("region", source.name);
+    for (const StoreSetting& store : arguments.stores) check_apart("store", store.name);
+  }
   for (const StoreSetting& store : arguments.stores) {
     for (const files::RegionSource& source : arguments.sources) {
       if (!(store.name + "/.store/").starts_with(source.name + '/')) continue;
@@ -16,6 +26,13 @@ void HostedStores::check(const Arguments& arguments) {
 }
 
 void HostedStores::host_on(Server& server) {
+  for (const BucketSetting& bucket : arguments_.buckets) {
+    try {
+      const BucketHost host(server, bucket.name, bucket.capacity, bucket.options);
+    } catch (const Error& error) {
+      fail(error.errc(), "bucket {}: {}", quote(bucket.name), error.what());
+    }
+  }
   for (const StoreSetting& store : arguments_.stores) {
     try {
       const StoreHost host(server, store.name, store.capacity, store.options);

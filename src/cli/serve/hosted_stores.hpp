@@ -6,12 +6,12 @@
 
 namespace longarm::cli {
 
-/// The stores of `serve`. Their status may be asked for while they are being made.
+/// The stores and buckets of `serve`. The stores' status may be asked for while they are being made.
 class HostedStores {
  public:
   explicit HostedStores(const Arguments& arguments) : arguments_(arguments) { check(arguments); }
 
-  /// Throws `invalid_argument` if a source would replace a store's region.
+  /// Throws `invalid_argument` if a source would replace a store's region or a bucket's files.
   static void check(const Arguments& arguments);
 
   void host_on(Server& server);

@@ -164,6 +164,7 @@ std::string scrape(const Server& server, const HostedStores& stores, const files
   for (const RegionUse& use : status.use) samples.add_fields(use, {{"token", use.token}, {"region", use.name}});
   for (const files::SavedRegions::Status& region : saved.status()) add_saved(samples, region);
   for (const StoreStatus& store : stores.status()) samples.add_fields(store, {{"store", store.name}});
+  for (const BucketStatus& bucket : status.buckets) samples.add_fields(bucket, {{"bucket", bucket.name}});
   for (const DeviceStatus& device : status.devices) add_device(samples, device);
   return samples.text();
 }

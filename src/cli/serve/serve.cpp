@@ -42,10 +42,11 @@ files::LoadedSources load_sources(const Arguments& arguments) {
   return sources;
 }
 
-/// `regions` has the names of all but copies and stores.
+/// `regions` has the names of all but copies, stores and buckets.
 void warn_of_idle_patterns(const Arguments& arguments, const std::map<std::string, std::string>& regions) {
   std::vector<std::string> others;
-  others.reserve(arguments.stores.size() + arguments.sources.size());
+  others.reserve(arguments.stores.size() + arguments.buckets.size() + arguments.sources.size());
+  for (const BucketSetting& bucket : arguments.buckets) others.push_back(bucket.name);
   for (const StoreSetting& store : arguments.stores) others.push_back(store.name);
   for (const files::RegionSource& source : arguments.sources) {
     if (source.kind == files::RegionSource::Kind::copy) others.push_back(source.name);
@@ -83,7 +84,8 @@ void check_configuration(const Arguments& arguments) {
   const auto copies =
       std::ranges::count(arguments.sources, files::RegionSource::Kind::copy, &files::RegionSource::kind);
   flush_log();
-  print(format_report(CheckReport{regions.size(), static_cast<std::size_t>(copies), arguments.stores.size(), tokens},
+  print(format_report(CheckReport{regions.size(), static_cast<std::size_t>(copies), arguments.stores.size(),
+                                  arguments.buckets.size(), tokens},
                       arguments.json));
 }
 
@@ -111,7 +113,7 @@ void run_serve(const Arguments& arguments) {
   const auto takes_long = [](const files::RegionSource& source) {
     return source.kind != files::RegionSource::Kind::size;
   };
-  if (std::ranges::any_of(arguments.sources, takes_long) || !arguments.stores.empty()) {
+  if (std::ranges::any_of(arguments.sources, takes_long) || !arguments.stores.empty() || !arguments.buckets.empty()) {
     rehearse_quietly(server, arguments.log_level);
   }
   stores.host_on(server);

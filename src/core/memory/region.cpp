@@ -66,6 +66,12 @@ Region Region::load(const std::filesystem::path& file, Access access) {
 
 Region Region::map(const std::filesystem::path& file) { return Region(detail::map_file(file)); }
 
+Region Region::map_when_open(const std::filesystem::path& file, std::shared_ptr<const void> owner) {
+  std::shared_ptr<detail::RegionMemory> memory = detail::unmapped_file(file);
+  memory->owner = std::move(owner);
+  return Region(std::move(memory));
+}
+
 Region Region::wrap_bytes(ConstBytes memory, Access access, bool constant, std::shared_ptr<const void> owner) {
   if (constant && access == Access::read_write) {
     fail(Errc::invalid_argument, "constant memory can't be wrapped for writing; use Access::read");
@@ -78,7 +84,14 @@ Region Region::wrap_bytes(ConstBytes memory, Access access, bool constant, std::
   return Region(std::move(wrapped));
 }
 
-Bytes Region::bytes() const { return memory_->shown_on_gpu.value_or(memory_->bytes); }
+Bytes Region::bytes() const {
+  if (memory_->kind == detail::RegionMemory::Kind::unmapped) {
+    fail(Errc::not_supported, "a region from map_when_open has no bytes in this process; read its file");
+  }
+  return memory_->shown_on_gpu.value_or(memory_->bytes);
+}
+
+std::uint64_t Region::size() const { return memory_->size(); }
 
 Access Region::access() const { return memory_->access; }
 
@@ -89,6 +102,8 @@ void Region::set_digest() const {
   Digest digest;
   if (memory_->kind == detail::RegionMemory::Kind::file) {
     add_mapped_file(digest, *memory_);
+  } else if (memory_->kind == detail::RegionMemory::Kind::unmapped) {
+    add_mapped_file(digest, *detail::map_file(memory_->file_name, memory_->file_stamp));
   } else {
     is_on_gpu(memory_->bytes) ? add_gpu_memory(digest, memory_->bytes) : digest.add(memory_->bytes);
   }

@@ -5,24 +5,15 @@
 #include <thread>
 #include <vector>
 
-#include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "memory/memfd_writer.hpp"
 #include "memory/pin.hpp"
 #include "memory/region_memory.hpp"
 
 namespace longarm::detail {
 namespace {
-
-/// Where the host gives shared memory huge pages only on request, `write` gets none: a mapping has to ask first.
-void ask_for_huge_pages(ConstBytes mapped, std::uint64_t from, std::uint64_t to) {
-  constexpr std::uint64_t huge_page = 2_MiB;
-  for (std::uint64_t at = (from + huge_page - 1) / huge_page * huge_page; at < to && at + huge_page <= mapped.size();
-       at += huge_page) {
-    [[maybe_unused]] const std::byte touched = *static_cast<const volatile std::byte*>(&mapped[at]);
-  }
-}
 
 /// Null if the file changed meanwhile. It reads to the end, whatever size the file claims, so pipes are copied whole.
 std::shared_ptr<RegionMemory> try_load(const std::filesystem::path& path, Access access) {
@@ -36,26 +27,19 @@ std::shared_ptr<RegionMemory> try_load(const std::filesystem::path& path, Access
   std::uint64_t checked = stamp.size;
   check_memory_available(checked, "a copy of " + name);
 
-  Digest digest;
-  Descriptor copy = create_memfd();
-  resize_memfd(copy, checked);
-  const Mapping expected = Mapping::shared(copy.get(), checked, false);
+  MemfdWriter copy(checked, access);
   // Small enough to be hashed and written while it is in the cache.
   std::vector<std::byte> piece(stamp.size == 0 ? 256_KiB : std::clamp(stamp.size, 4_KiB, 256_KiB));
-  std::uint64_t size = 0;
+
   while (const std::size_t got = check(TEMP_FAILURE_RETRY(read(source.get(), piece.data(), piece.size())), action)) {
-    ask_for_huge_pages(expected.bytes(), size, size + got);
-    size += got;
-    if (size > checked) {
+    if (copy.size() + got > checked) {
       checked += 256_MiB;
       check_memory_available(512_MiB, "reading further in " + name);
     }
-    if (access == Access::read) digest.add({piece.data(), got});
-    write_all(copy.get(), {piece.data(), got}, "shared memory");
+    copy.append({piece.data(), got});
   }
   if (S_ISREG(facts.st_mode) && !stamp.matches(source.get())) return nullptr;
-  std::shared_ptr<RegionMemory> memory = adopt_memfd(std::move(copy), size, access);
-  if (access == Access::read) memory->digest = digest.text();
+  std::shared_ptr<RegionMemory> memory = copy.finish();
   memory->executable = (facts.st_mode & S_IXUSR) != 0;
   return memory;
 }
@@ -86,7 +70,20 @@ std::shared_ptr<RegionMemory> load_file(const std::filesystem::path& path, Acces
   }
 }
 
-std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path) {
+std::shared_ptr<RegionMemory> unmapped_file(const std::filesystem::path& path) {
+  auto memory = std::make_shared<RegionMemory>();
+  memory->kind = RegionMemory::Kind::unmapped;
+  memory->file_name = std::filesystem::absolute(path);
+  struct stat facts {};
+  check(stat(path.c_str(), &facts), "map " + quote(path.native()));
+  if (!S_ISREG(facts.st_mode))
+    fail(Errc::invalid_argument, "cannot map {}: it isn't a regular file", quote(path.native()));
+  memory->executable = (facts.st_mode & S_IXUSR) != 0;
+  memory->file_stamp = FileStamp::of(facts);
+  return memory;
+}
+
+std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path, const std::optional<FileStamp>& expected) {
   const std::string action = "map " + quote(path.native());
   auto memory = std::make_shared<RegionMemory>();
   // Opening a pipe would otherwise wait for its writer.
@@ -101,12 +98,18 @@ std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path) {
   }
   check(fcntl(fd, F_SETFL, 0), action);
   memory->descriptor.keep_in_children();
-  memory->counted_descriptor = count_descriptor();
+  // Clients cause the expected ones, and must not use up the descriptors that connections need.
+  memory->counted_descriptor = expected ? try_count_descriptor(large_region_size) : count_descriptor();
+  if (!memory->counted_descriptor) {
+    fail(Errc::host_limit, "the server has too many files open for its clients; close some, or raise its `ulimit -n`");
+  }
   memory->kind = RegionMemory::Kind::file;
   memory->file_name = path.native();
   memory->executable = (facts.st_mode & S_IXUSR) != 0;
   memory->file_stamp = FileStamp::of(facts);
-  memory->file_stamp->settle(fd);
+  if (!expected) memory->file_stamp->settle(fd);
+  if (expected && expected != memory->file_stamp)
+    fail(Errc::stale, "the region's file has changed since it was published");
   try {
     memory->mapping = Mapping::shared(fd, memory->file_stamp->size, false);
   } catch (const Error& error) {

@@ -33,11 +33,12 @@ class LockedText {
 /// What the copies of a Region share. All but `digest` and `executable` is constant once the Region exists.
 struct RegionMemory final : fabric::MappedFile {
   enum class Kind : std::uint8_t {
-    shared,   ///< A sealed memfd.
-    plain,    ///< Ours, but with no descriptor, because the process has too few.
-    wrapped,  ///< The program's.
-    file,     ///< A file's page cache. The library never loads from it: the file may have been cut short.
-    gpu,      ///< Settled, and ours or the program's. If CUDA IPC can share it, the descriptor says how.
+    shared,    ///< A sealed memfd.
+    plain,     ///< Ours, but with no descriptor, because the process has too few.
+    wrapped,   ///< The program's.
+    file,      ///< A file's page cache. The library never loads from it: the file may have been cut short.
+    unmapped,  ///< A file's name and stamp, with no bytes. A server maps it while clients have it open.
+    gpu,       ///< Settled, and ours or the program's. If CUDA IPC can share it, the descriptor says how.
   };
 
   Kind kind = Kind::wrapped;
@@ -54,6 +55,7 @@ struct RegionMemory final : fabric::MappedFile {
   QuotaShare counted_descriptor;
   QuotaShare counted_zeros;
 
+  [[nodiscard]] std::uint64_t size() const { return file_stamp ? file_stamp->size : bytes.size(); }
   /// Once true, it stays so. Always false for memory of other kinds.
   [[nodiscard]] bool file_has_changed() const noexcept;
 
@@ -76,6 +78,9 @@ std::shared_ptr<RegionMemory> create_zeroed(std::uint64_t size, Access access);
 std::shared_ptr<RegionMemory> adopt_memfd(Descriptor memfd, std::uint64_t size, Access access);
 
 std::shared_ptr<RegionMemory> load_file(const std::filesystem::path& path, Access access);
-std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path);
+/// Throws `stale` if the file isn't as `expected`.
+std::shared_ptr<RegionMemory> map_file(const std::filesystem::path& path,
+                                       const std::optional<FileStamp>& expected = {});
+std::shared_ptr<RegionMemory> unmapped_file(const std::filesystem::path& path);
 
 }  // namespace longarm::detail

@@ -9,7 +9,7 @@ wire::LocalOffer LocalOffers::offer(const ServedRegionRef& region, const std::sh
   using State = wire::LocalOffer::State;
   if (tickets_ == nullptr) return {.state = State::turned_off};
   if (!is_on_this_host(client_host)) return {.state = State::other_host};
-  const RegionMemory& memory = region->memory();
+  const RegionMemory& memory = *grant->memory;
   if (memory.kind == RegionMemory::Kind::wrapped) return {.state = State::wrapped};
   if (memory.kind == RegionMemory::Kind::gpu && memory.counted_descriptor && !memory.descriptor) {
     return {.state = State::wrapped};

@@ -10,6 +10,7 @@ OpenHandles::~OpenHandles() {
 
 void OpenHandles::let_go(const Handle& handle) {
   handle.holders().remove(holder_);
+  if (handle.region) catalog_.review_mapping(handle.region);
   if (handle.region && !holder_.token.empty()) catalog_.review_grants(handle.region);
 }
 

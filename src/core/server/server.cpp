@@ -14,7 +14,24 @@ std::shared_ptr<detail::ServerCore> usable(const std::shared_ptr<detail::ServerC
   return core;
 }
 
+std::shared_ptr<detail::ServerCore> alive(const std::weak_ptr<detail::ServerCore>& known) {
+  if (const auto core = known.lock()) return usable(core);
+  fail(Errc::closed, "the server has been destroyed");
+}
+
 }  // namespace
+
+void ServerNames::publish(std::string_view name, const Region& region) const { alive(core_)->publish(name, region); }
+
+void ServerNames::publish_folder(std::string_view name, const std::map<std::string, Region>& regions) const {
+  alive(core_)->publish_folder(name, regions, false);
+}
+
+void ServerNames::unpublish(std::string_view name) const { alive(core_)->unpublish(name); }
+
+std::optional<Access> ServerNames::access_of(std::string_view token, std::string_view name) const {
+  return alive(core_)->access_of(token, name);
+}
 
 Server::Server(ServerOptions options) : core_(make_process_owned<detail::ServerCore>(std::move(options))) {}
 
@@ -44,6 +61,8 @@ bool Server::revoke(std::string_view name) { return usable(core_)->revoke(name);
 
 bool Server::revoke(const Region& region) { return usable(core_)->revoke(*detail::Internal::memory(region)); }
 
+ServerNames Server::names() const { return ServerNames(usable(core_)); }
+
 void Server::handle(std::string_view method, Handler handler, HandlerOptions options) {
   usable(core_)->handle(method, std::move(handler), options);
 }
@@ -72,6 +91,8 @@ RegistryEntry Server::registry_entry() const {
 }
 
 std::uint64_t Server::id() const { return usable(core_)->id(); }
+
+void Server::extend_status(std::function<void(ServerStatus&)> add) { usable(core_)->extend_status(std::move(add)); }
 
 ServerStatus Server::status() const { return usable(core_)->status(); }
 

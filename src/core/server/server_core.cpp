@@ -102,6 +102,11 @@ void ServerCore::publish_folder(std::string_view name, const std::map<std::strin
   state_.catalog.publish_folder(name, regions, keep_others);
 }
 
+std::optional<Access> ServerCore::access_of(std::string_view token, std::string_view name) const {
+  const std::shared_ptr<const Tenant> tenant = state_.policy()->tenant(token);
+  return tenant ? tenant->access_to(name) : std::nullopt;
+}
+
 bool ServerCore::revoke(std::string_view name) {
   refuse_on_server_thread("revoke");
   return cut_off(state_.catalog.revoke(name));
@@ -269,8 +274,15 @@ std::vector<std::string> ServerCore::addresses() const {
   return acceptor_ ? acceptor_->listeners().addresses() : std::vector<std::string>();
 }
 
+void ServerCore::extend_status(std::function<void(ServerStatus&)> add) {
+  if (!add) fail(Errc::invalid_argument, "the function that is to extend the status is empty");
+  const std::lock_guard lock(status_mutex_);
+  status_parts_.push_back(std::move(add));
+}
+
 ServerStatus ServerCore::status() const {
   ServerStatus status;
+  for (const std::lock_guard lock(status_mutex_); const auto& add : status_parts_) add(status);
   status.version = version();
   status.name = state_.options.name;
   status.id = state_.id;

@@ -27,6 +27,7 @@ class ServerCore {
   void publish(std::string_view name, const Region& region);
   void publish_folder(std::string_view name, const std::map<std::string, Region>& regions, bool keep_others);
   void unpublish(std::string_view name) { state_.catalog.unpublish(name); }
+  [[nodiscard]] std::optional<Access> access_of(std::string_view token, std::string_view name) const;
   bool revoke(std::string_view name);
   bool revoke(const RegionMemory& memory);
   void handle(std::string_view method, Server::Handler handler, const HandlerOptions& options);
@@ -41,6 +42,7 @@ class ServerCore {
   [[nodiscard]] const ServerOptions& options() const { return state_.options; }
   [[nodiscard]] ClientOptions client_options() const;
   [[nodiscard]] ServerStatus status() const;
+  void extend_status(std::function<void(ServerStatus&)> add);
   [[nodiscard]] std::uint64_t id() const { return state_.id; }
 
  private:
@@ -64,6 +66,8 @@ class ServerCore {
       "longarm-report", 1,
       ThreadPool::Ending::finish};  // Apart, so that `status` answers while every blocking thread is busy.
   FileMonitor files_;
+  mutable std::mutex status_mutex_;
+  std::vector<std::function<void(ServerStatus&)>> status_parts_;
 
   std::mutex lifecycle_;               // Held while starting, stopping or disconnecting; never by a server thread.
   mutable std::mutex acceptor_mutex_;  // Held briefly. Changing `acceptor_` takes both, and reading it either.

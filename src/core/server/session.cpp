@@ -177,14 +177,58 @@ std::pair<ServedRegionRef, std::shared_ptr<Grant>> Session::hold_region(const wi
 void Session::open_region(const wire::Header& header, const wire::OpenRequest& request, const Catalog::Query& query) {
   const auto [region, granted] = hold_region(request, query);
   if (request.first_segment == 0) granted->usage->opens.fetch_add(1, std::memory_order_relaxed);
+  const memory::Domain& domain = shared_queues_.shared_queues().domain();
+  if (request.first_segment == 0 && region->is_mapped_when_open() && domain.capabilities().needs_registration &&
+      granted->pin->known_keys(domain.serial()) == nullptr) {
+    return register_and_answer(header, request, region, granted);
+  }
+  answer_open(header, request, region, granted);
+}
+
+// Registering a file reads all of it from the disk.
+void Session::register_and_answer(const wire::Header& header, const wire::OpenRequest& request,
+                                  const ServedRegionRef& region, const std::shared_ptr<Grant>& granted) {
+  const auto answer = [header, id = region->id(), wants_local = request.wants_local, host = request.host](
+                          Session& session, const std::optional<Error>& failure) {
+    if (!session.handles_.has_region(id)) return session.expel("it closed a region that it was still opening");
+    const OpenHandles::Handle handle = session.handles_.all().at(id);
+    try {
+      if (failure || handle.region->revoked()) {
+        session.handles_.close(id);
+        throw failure.value_or(Error(Errc::stale, "the region has been revoked"));
+      }
+      wire::OpenRequest asked;
+      asked.wants_local = wants_local;
+      asked.host = host;
+      session.answer_open(header, asked, handle.region, handle.grant);
+    } catch (const Error& error) {
+      session.outbox_.put_failure(header.type, header.id, error);
+    }
+    session.channel_.schedule();
+  };
+  context_.server.run_in_background([answer, region = region, granted, visit = context_.visit, own = id(),
+                                     domain = shared_queues_.shared_queues().domain().shared_from_this()]() mutable {
+    const Reclaimer::Scope runs_no_program_code;
+    std::optional<Error> failure;
+    try {
+      std::exchange(region, nullptr)->register_in(*granted, *domain);
+    } catch (...) {
+      failure = current_error("registering a file");
+    }
+    visit(own, [answer, failure](Session& session) { answer(session, failure); });
+  });
+}
+
+void Session::answer_open(const wire::Header& header, const wire::OpenRequest& request, const ServedRegionRef& region,
+                          const std::shared_ptr<Grant>& granted) {
   try {
-    const RegionMemory& memory = region->memory();
+    const RegionMemory& memory = *granted->memory;
     if (memory.file_has_changed()) fail(Errc::stale, "the region's file has changed since the server mapped it");
     memory::Domain& domain = shared_queues_.shared_queues().domain();
     const std::optional<std::string> gpu_obstacle = region->gpu_obstacle(*granted, domain);
     const bool reachable = !gpu_obstacle || gpu_obstacle->empty();
     const auto pieces =
-        reachable ? std::span(granted->pin.keys(domain).pieces()) : std::span<const memory::Keys::Segment>();
+        reachable ? std::span(granted->pin->keys(domain).pieces()) : std::span<const memory::Keys::Segment>();
     if (request.first_segment > 0 && request.first_segment >= pieces.size()) {
       fail(Errc::protocol, "it asked for keys that its region doesn't have");
     }
@@ -221,7 +265,7 @@ wire::Credits Session::grant(const wire::Credits& wanted) {
 
 std::uint64_t Session::run_atomic(const wire::AtomicRequest& request) {
   const OpenHandles::Handle& handle = handles_.live_region(request.region_id);
-  const RegionMemory& memory = handle.region->memory();
+  const RegionMemory& memory = *handle.grant->memory;
   if (handle.grant->access != Access::read_write) fail(Errc::access_denied, "the region is read-only");
   if (memory.kind == RegionMemory::Kind::gpu) fail(Errc::not_supported, "a region on a GPU has no atomics");
   if (request.offset > memory.bytes.size() || memory.bytes.size() - request.offset < sizeof(std::uint64_t)) {

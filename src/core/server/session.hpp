@@ -27,6 +27,9 @@ class SessionHost {
   /// Has each thread drop those of these sessions that it has. `done` is let go of once all have.
   virtual void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) = 0;
 
+  /// For what would hold up a server thread. Throws `host_limit`.
+  virtual void run_in_background(std::function<void()> job) = 0;
+
  protected:
   ~SessionHost() = default;
 };
@@ -43,7 +46,8 @@ struct SessionContext {
   std::function<void(std::uint64_t session_id, std::function<void(Session&)>)> visit;
 };
 
-/// One client's connection, on the server. It answers every request but a call and a `disconnect` at once.
+/// One client's connection, on the server. It answers at once, but for a call, a `disconnect`, and an open that has to
+/// register a file.
 class Session final : queues::ChannelOwner {
  public:
   /// Accepts the client.
@@ -66,6 +70,10 @@ class Session final : queues::ChannelOwner {
   void serve(const wire::Header& header, wire::Reader& in);
   void open(const wire::Header& header, const wire::OpenRequest& request);
   void open_region(const wire::Header& header, const wire::OpenRequest& request, const Catalog::Query& query);
+  void register_and_answer(const wire::Header& header, const wire::OpenRequest& request, const ServedRegionRef& region,
+                           const std::shared_ptr<Grant>& granted);
+  void answer_open(const wire::Header& header, const wire::OpenRequest& request, const ServedRegionRef& region,
+                   const std::shared_ptr<Grant>& granted);
   std::pair<ServedRegionRef, std::shared_ptr<Grant>> hold_region(const wire::OpenRequest& request,
                                                                  const Catalog::Query& query);
   void note_refusal(std::string_view why);

@@ -10,16 +10,8 @@ namespace {
 
 constexpr std::size_t most_hosts = 9;
 
-void append(std::string& bytes, wire::Field auto... fields) {
-  const std::size_t start = bytes.size();
-  bytes.resize(start + (sizeof fields + ...));
-  wire::Writer(Bytes(bytes).subspan(start)).put(fields...);
-}
-
-void append_text(std::string& bytes, std::string_view text) {
-  append(bytes, static_cast<std::uint16_t>(text.size()));
-  bytes += text;
-}
+using wire::append;
+using wire::append_text;
 
 }  // namespace
 

@@ -128,6 +128,8 @@ void Acceptor::start_disconnecting(const std::vector<std::uint64_t>& session_ids
   for (const auto& worker : workers_) worker->start_disconnecting(session_ids, done);
 }
 
+void Acceptor::run_in_background(std::function<void()> job) { helpers_.run(std::move(job)); }
+
 wire::LinksReply Acceptor::links() {
   const std::lock_guard lock(links_mutex_);
   if (const TimePoint now = Clock::now(); now >= links_expire_) {

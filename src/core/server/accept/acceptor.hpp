@@ -30,6 +30,7 @@ class Acceptor final : SessionHost {
  private:
   wire::LinksReply links() override;
   void start_disconnecting(const std::vector<std::uint64_t>& session_ids, std::shared_ptr<void> done) override;
+  void run_in_background(std::function<void()> job) override;
 
   void answer(std::unique_ptr<fabric::ConnectRequest> request, memory::Domain& domain);
   void judge(AdmittedClient& admission, const memory::Domain& domain);
@@ -59,6 +60,7 @@ class Acceptor final : SessionHost {
   std::mutex links_mutex_;
   wire::LinksReply links_;
   TimePoint links_expire_;
+  ThreadPool helpers_{"longarm-pin", 4, ThreadPool::Ending::finish};
   std::vector<std::unique_ptr<Worker>> workers_;
   std::optional<StatusPage::Running> running_;  // Made and destroyed on the thread.
   std::optional<LoopThread> thread_;

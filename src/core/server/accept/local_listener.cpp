@@ -78,8 +78,10 @@ bool LocalListener::serve(int socket) {
     const ServedRegionRef region = redemption.region.lock();
     const std::shared_ptr<const Grant> grant = redemption.grant.lock();
     if (!region || !grant) return true;
+    const std::shared_ptr<const RegionMemory> mapped = region->mapped();
+    if (region->is_mapped_when_open() && !mapped) return true;
     region->holders().unless_closed([&] {
-      const RegionMemory& memory = region->memory();
+      const RegionMemory& memory = mapped ? *mapped : region->memory();
       // An IPC handle lets its holder write a whole allocation, of which the region may be a read-only part.
       if (memory.kind == RegionMemory::Kind::gpu && !local::is_own_user(socket)) {
         return local::send_descriptors(socket, create_memfd().get(), status_.fd());

@@ -119,6 +119,8 @@ std::string_view Call::method() const { return state().method; }
 
 std::string_view Call::token() const { return state().token; }
 
+std::weak_ptr<const void> Call::connection() const { return state().connection; }
+
 ConstBytes Call::args() const { return state().args; }
 
 Buffer Call::input() const { return state().input; }
@@ -157,6 +159,11 @@ void Call::reply(ConstBytes result, const Buffer& output) {
   if (is_on_gpu(output.data())) return reply(result, ConstBytes(output.bytes()));
   detail::CallState& call = state();
   if (detail::accept_answer(call, result, output.size())) call.output = output;
+  detail::deliver(std::move(state_));
+}
+
+void Call::refuse(const Error& error) {
+  state().error.emplace(error.errc(), printable(error.what()), true, error.needed());
   detail::deliver(std::move(state_));
 }
 

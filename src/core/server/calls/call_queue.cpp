@@ -68,6 +68,8 @@ void CallQueue::take(std::uint32_t id, const wire::CallRequest& request) {
   CallState& call = context_.start(ready_);
   if (call.method != request.method) call.method = request.method;
   if (call.token != tenant.name) call.token = tenant.name;
+  if (call.connection.owner_before(connection_) || connection_.owner_before(call.connection))
+    call.connection = connection_;
   if (!request.args.empty()) call.args = request.args.text();
   call.output_space = request.output_space;
   call.is_report = is_report;

@@ -67,6 +67,7 @@ class CallQueue final : CallOwner {
   Outbox& outbox_;
   queues::Channel* channel_;
   ThreadQuota::Waiter place_in_line_;
+  const std::shared_ptr<const void> connection_ = std::make_shared<char>();  // What `Call::connection` watches.
 
   CallList ready_;     // For their next step.
   CallList waiting_;   // For quota.

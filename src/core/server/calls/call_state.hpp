@@ -51,6 +51,7 @@ struct CallState {
   // Constant while the handler has the call.
   std::string method;
   std::string token;
+  std::weak_ptr<const void> connection;
   std::string args;
   Buffer input;  ///< But for `Call::receive`, which sets it.
   std::uint64_t input_size = 0;

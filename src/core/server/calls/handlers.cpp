@@ -34,7 +34,10 @@ bool Handlers::View::allows(std::string_view method, const Tenant& tenant) {
   const auto found = table_.find(method);
   if (found == table_.end()) return tenant.call.spell_out(method);
   if (found->second->region.empty()) return tenant.call.match(method);
-  return tenant.access_to(found->second->region) >= found->second->access;
+  const Method& its = *found->second;
+  if (its.region.ends_with('/'))
+    return (its.access == Access::read ? tenant.read : tenant.write).reach_into(its.region);
+  return tenant.access_to(its.region) >= its.access;
 }
 
 void Handlers::View::refuse(std::string_view method, const Tenant& tenant) const {

@@ -40,6 +40,8 @@ class Catalog {
   void withdraw_excess(const Policy& earlier);
   /// Soon ends the grants of tokens whose reach the region's names have left, and that no longer have it open.
   void review_grants(const ServedRegionRef& region);
+  /// Soon unmaps a region that is mapped when open, if nobody has it open any more.
+  void review_mapping(const ServedRegionRef& region);
   /// Of a version that the tenant holds, with no more access than it has. Throws `stale`.
   [[nodiscard]] std::string listing_for(const Tenant& tenant, std::uint64_t folder_id) const;
   /// As `attach`, for memory that has no name, while it lives: a server thread has no time to register it.

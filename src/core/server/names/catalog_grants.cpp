@@ -87,6 +87,7 @@ ServedRegionRef Catalog::prepare(const Region& region, std::string_view name) {
 // Pinned memory inside a region is where handlers place calls' input. On iWARP a peer can write whatever is registered
 // for that, so a named token has it only if it may write the region.
 void Catalog::register_everywhere(ServedRegion& region, std::string_view name) {
+  if (region.is_mapped_when_open()) return;
   for (const auto& [tenant, known] : attached_) {
     const std::shared_ptr<memory::Domain> domain = known.lock();
     const std::optional<Access> access = tenant->access_to(name);
@@ -145,6 +146,10 @@ void Catalog::review_grants(const ServedRegionRef& region) {
     const std::shared_lock shared(attached_mutex_);
     withdraw_unearned(*region, changing_policy_);
   });
+}
+
+void Catalog::review_mapping(const ServedRegionRef& region) {
+  if (region->is_mapped_when_open()) reclaimer_->run([region] { region->unmap_if_unused(); });
 }
 
 std::vector<std::string> Catalog::present_names(const ServedRegion& region) const {

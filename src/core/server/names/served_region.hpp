@@ -10,13 +10,14 @@ namespace longarm::detail {
 /// One token's way to a served region, with one kind of access: keys in that token's domains, and a slot in the status
 /// page.
 struct Grant {
-  Grant(std::string its_token, Access its_access, std::shared_ptr<Usage> its_usage, const RegionMemory& memory);
-
   const std::string token;
   const Access access;
   const std::shared_ptr<Usage> usage;
   std::uint32_t status_slot = 0;
-  Pin pin;
+  // For holders. A region that is mapped when open has these only then.
+  const RegionMemory* memory = nullptr;
+  std::shared_ptr<const RegionMemory> mapped{};
+  std::unique_ptr<Pin> pin{};
 };
 
 /// A region as one server's clients see it: an ID, and a grant for each token that may reach it. Thread-safe.
@@ -40,17 +41,23 @@ class ServedRegion {
            !std::less()(bytes_.data() + bytes_.size(), bytes.data() + bytes.size());
   }
   [[nodiscard]] RegionInfo info(std::string name) const {
-    return {std::move(name), bytes_.size(), access_, id_, digest_, on_gpu_, executable_, published_};
+    return {std::move(name), size_, access_, id_, digest_, on_gpu_, executable_, published_};
   }
   Holders& holders() { return holders_; }
 
-  /// For holders, and within `Holders::unless_closed`.
+  [[nodiscard]] bool is_mapped_when_open() const { return mapped_when_open_; }
+  /// Of such a region. Null while nobody has it open.
+  [[nodiscard]] std::shared_ptr<const RegionMemory> mapped();
+  /// Lets go of such a region's mapping and keys, unless it has a holder. Its grants and their status slots stay.
+  void unmap_if_unused();
+
+  /// Within `Holders::unless_closed`.
   [[nodiscard]] const RegionMemory& memory() const { return *memory_; }
   /// The token's grant of as much of `access` as the region allows. A new one counts under `name`. Null once revoked.
   std::shared_ptr<Grant> grant(const std::string& token, Access access, UsageTable& usage, std::string_view name);
   /// For holders. Nothing for host memory; otherwise empty, or why the device can't reach it and there are no keys.
   std::optional<std::string> gpu_obstacle(Grant& grant, memory::Domain& domain) const {
-    return on_gpu_ ? std::optional(grant.pin.gpu_obstacle(domain)) : std::nullopt;
+    return on_gpu_ ? std::optional(grant.pin->gpu_obstacle(domain)) : std::nullopt;
   }
   /// Registers the memory ahead of the first open, unless it has been released.
   void register_in(Grant& grant, memory::Domain& domain);
@@ -66,11 +73,15 @@ class ServedRegion {
   [[nodiscard]] std::shared_ptr<RegionMemory> release();
 
  private:
+  void give_pin(Grant& grant);
+
   std::mutex registering_;
   std::shared_ptr<RegionMemory> memory_;
   std::shared_ptr<StatusPage> status_;
   const std::uint64_t id_;
   const ConstBytes bytes_;
+  const std::uint64_t size_;
+  const bool mapped_when_open_;
   const Access access_;
   const bool on_gpu_;
   const bool executable_;
@@ -81,6 +92,7 @@ class ServedRegion {
   std::mutex grants_mutex_;  // Unlike `registering_`, it is held only briefly.
   std::vector<std::shared_ptr<Grant>> grants_;
   std::set<std::uint32_t> withdrawn_slots_;
+  std::weak_ptr<const RegionMemory> mapped_;
 };
 
 /// Keeps a served region from being released, unless it is revoked. Names, folder versions and sessions have these.

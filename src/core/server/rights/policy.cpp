@@ -38,6 +38,10 @@ bool Patterns::cover(std::string_view start) const {
   return false;
 }
 
+bool Patterns::reach_into(std::string_view start) const {
+  return cover(start) || std::ranges::any_of(starts_, [&](const std::string& own) { return own.starts_with(start); });
+}
+
 std::string Patterns::text() const { return name_some(given_); }
 
 std::optional<Access> Tenant::access_to(std::string_view region) const {

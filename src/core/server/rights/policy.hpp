@@ -20,6 +20,8 @@ class Patterns {
   [[nodiscard]] bool spell_out(std::string_view name) const;
   /// Whether every name that starts like this matches.
   [[nodiscard]] bool cover(std::string_view start) const;
+  /// Whether any name that starts like this matches.
+  [[nodiscard]] bool reach_into(std::string_view start) const;
   /// For a message.
   [[nodiscard]] std::string text() const;
 

@@ -15,6 +15,7 @@ ServerStatus as_seen_by(const Tenant& tenant, ServerStatus status) {
   std::erase_if(status.clients, [&](const ConnectionInfo& client) { return client.token != tenant.name; });
   std::erase_if(status.tokens, [&](const TokenUse& token) { return token.name != tenant.name; });
   std::erase_if(status.use, [&](const RegionUse& use) { return use.token != tenant.name; });
+  std::erase_if(status.buckets, [&](const BucketStatus& bucket) { return !tenant.read.cover(bucket.name + '/'); });
   status.counters = status.tokens.empty() ? ServerCounters() : status.tokens.front().counters;
   // All of these would tell of other tokens' regions and traffic.
   status.held.clear();

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <longarm/server.hpp>
+
+#include "buckets/storage.hpp"
+
+namespace longarm::buckets {
+
+/// What a bucket holds. It keeps the storage and the server's names in step. Thread-safe.
+/// Names are within the bucket, and a tree's files are as for `Storage::prepare`.
+class Index {
+ public:
+  /// Publishes what the storage has.
+  Index(std::string bucket, ServerNames server, Storage& storage, std::shared_ptr<Ledger> ledger);
+
+  [[nodiscard]] std::optional<File> find(std::string_view name) const;
+  /// The file or the folder of this name. Empty if there is neither.
+  [[nodiscard]] Files tree_at(const std::string& name) const;
+  /// Throws `invalid_argument` if that would make one name both a file and a folder.
+  void check_place(const std::string& name, bool is_folder) const;
+  /// Puts `tree` in place of the file, or of the folder, in one step. Returns how many files were there.
+  std::uint64_t replace(const std::string& name, bool is_folder, const Files& tree);
+
+ private:
+  using Range = std::pair<Files::const_iterator, Files::const_iterator>;
+
+  // Under either lock.
+  [[nodiscard]] Range range_of(const std::string& name, bool is_folder) const;
+  void check_place_locked(const std::string& name, bool is_folder) const;
+
+  void publish(const std::string& name, bool is_folder, const Files& tree) const;
+  void record(Range old, const std::string& name, const Files& tree, std::vector<File>& displaced);
+
+  std::string bucket_;
+  ServerNames server_;
+  Storage& storage_;
+  std::shared_ptr<Ledger> ledger_;
+  std::mutex changing_;       // Held while the disk is waited for.
+  mutable std::mutex mutex_;  // Held briefly. Changing `files_` takes both.
+  Files files_;
+  std::uint64_t used_ = 0;
+};
+
+/// Throws `invalid_argument` if one of these names is also the folder of another.
+void check_is_tree(const Files& files);
+
+}  // namespace longarm::buckets
