@@ -104,10 +104,13 @@ void Download::finish_piece() {
   in_flight_.pop_front();
   fetch.read.wait();
   std::uint64_t bytes = 0;
+  std::vector<std::size_t> finished;
   for (const ReplicaExtent& extent : fetch.extents) {
     check_digest(extent);
     bytes += extent.bytes.size();
+    if (is_last(extent)) finished.push_back(extent.region);
   }
+  if (!finished.empty()) source_.let_go_of(std::move(finished)).wait();
   auto write = std::make_shared<std::packaged_task<void()>>([this, extents = std::move(fetch.extents)] {
     if (std::exchange(write_failed_, true)) return;
     for (const ReplicaExtent& extent : extents) events_.write(extent.region, extent.bytes, is_last(extent));

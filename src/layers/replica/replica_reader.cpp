@@ -165,6 +165,13 @@ RemoteRegion ReplicaReader::open(std::size_t region, WaitOptions options) const 
   return opened.info().id == contents_->id ? opened : *origin.first;
 }
 
+Operation<void> ReplicaReader::let_go_of(std::vector<std::size_t> finished) {
+  for (const std::size_t region : finished) {
+    for (const auto& source : sources_of(region)) source->let_go_of(region);
+  }
+  co_return;
+}
+
 Operation<void> ReplicaReader::close() {
   closed_ = true;
   looking_.cancel();

@@ -31,6 +31,8 @@ class ReplicaReader : public std::enable_shared_from_this<ReplicaReader> {
   Operation<void> read(std::vector<ReplicaExtent> extents, WaitOptions options = {});
   /// As `Replicas::open`.
   [[nodiscard]] RemoteRegion open(std::size_t region, WaitOptions options = {}) const;
+  /// For regions that won't be read again. An open file of a bucket costs its server a descriptor.
+  Operation<void> let_go_of(std::vector<std::size_t> finished);
   Operation<void> close();
 
  private:

@@ -99,6 +99,10 @@ void ReplicaSource::note_arrival(std::size_t size, TimePoint started) {
   last_arrival_ = now;
 }
 
+void ReplicaSource::let_go_of(std::size_t region) {
+  if (const auto known = opened_.find(region); known != opened_.end() && known->second) opened_.erase(known);
+}
+
 void ReplicaSource::disconnect() const {
   if (holding_) holding_->connection.close();
 }

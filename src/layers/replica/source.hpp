@@ -34,6 +34,8 @@ class ReplicaSource {
   [[nodiscard]] Clock::duration pace() const { return timed_ == 0 ? Clock::duration() : busy_ / timed_; }
 
   Operation<void> read(const Piece& piece, Duration timeout);
+  /// Closes the region, unless it is being opened. A later read opens it again.
+  void let_go_of(std::size_t region);
   void disconnect() const;
 
   bool dismissed = false;     ///< It gets no more pieces that others could send.
