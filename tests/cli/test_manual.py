@@ -88,7 +88,7 @@ class Manual(Case):
                     if line.startswith("  ")]
         clients = [line + " --seconds 50ms" * (" bench " in line) for line in examples if " serve " not in line]
         self.run_script("longarm serve weights=model.bin weights/a=checkpoint/a scratch=16M llama=./llama"
-                        " --store kv=16M --name origin &\n"
+                        " --store kv=16M --bucket models=16M --name origin &\n"
                         + "\n".join(line + " >/dev/null" for line in clients))
         for line in set(examples) - set(clients):
             if " serve " in line:

@@ -7,7 +7,7 @@ import unittest
 from harness import LONGARM, SOURCE, Case, messages, noise
 
 COMMANDS = ["serve", "ls", "read", "sync", "write", "call", "bench read", "bench write", "bench atomic", "bench call",
-            "put", "get", "bench get", "bench put", "status", "services", "tensors", "doctor", "token"]
+            "push", "rm", "put", "get", "bench get", "bench put", "status", "services", "tensors", "doctor", "token"]
 
 
 class Help(Case):

@@ -74,6 +74,10 @@ mkdir site && cp model.bin site
 cmp mirror/model.bin model.bin
 echo "ok: 12_directories"
 
+[[ $("$bin/13_buckets" site kept) == "sent 1 files, and the bucket has 3" ]]
+cmp kept/site/model.bin model.bin
+echo "ok: 13_buckets"
+
 mkfifo ready
 "$bin/07_replicas" mirror "$listen" >ready &
 exec 3<ready

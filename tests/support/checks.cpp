@@ -150,6 +150,15 @@ ScratchFile::ScratchFile(ConstBytes contents) : path_(testing::TempDir() + "long
   std::ofstream(path_, std::ios::binary) << contents.text();
 }
 
+ScratchFolder::ScratchFolder() {
+  if (mkdtemp(path_.data()) == nullptr) throw errno_error("make a folder");
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 ScratchFile::~ScratchFile() { unlink(path_.c_str()); }
 
 std::string ScratchFile::contents() const {

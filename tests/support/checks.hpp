@@ -41,6 +41,22 @@ std::string own_loopback();
 std::uint64_t used(const std::vector<DeviceStatus>& devices, ResourceUse DeviceStatus::*resource);
 std::uint64_t total(const std::vector<DeviceStatus>& devices, std::uint64_t DeviceStatus::*count);
 
+/// An empty directory that is removed with its owner.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  [[nodiscard]] std::filesystem::path operator/(std::string_view name) const {
+    return std::filesystem::path(path_) / name;
+  }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "longarm-test-XXXXXX";
+};
+
 /// A file that is removed with its owner.
 class ScratchFile {
  public:
