@@ -127,7 +127,8 @@ class Listings(Case):
         self.assertGreaterEqual(self.json("status", server.address)["buffer_bytes"], 1 << 20)
         self.assertEqual(status["devices"][0]["queue_pairs"]["used"], len(status["clients"]))
         text = self.longarm("status", server.address).decode()
-        for expected in (r"clients +\d of 9", r"\nr +1 KiB", r"\ntcp +up +\d of \d+", r"\n127.0.0.1:\d+ +tcp +tcp +4 "):
+        client = r"\n127.0.0.1:\d+ +tcp +no: this host +tcp +4 "
+        for expected in (r"clients +\d of 9", r"\nr +1 KiB", r"\ntcp +up +\d of \d+", client):
             self.assertRegex(text, expected)
 
     def test_an_address_may_be_written_as_a_location(self):

@@ -165,9 +165,9 @@ TEST_F(FrozenServer, HoldsUpNoGet) {
       std::vector<std::string>{STORE_NODE, registry_, "serve", host.empty() ? address(0) : host + ":0", "4000000"});
   const Client direct({.transport = transport, .registry = registry_});
   const Store writer(direct, "@cache/kv");
-  const Store reader(direct, "@cache/kv", {.server_timeout = 2s});
   keys.resize(300);
   fill(writer);
+  const Store reader(direct, "@cache/kv", {.server_timeout = 2s});  // A server that is still joining grants no lease.
   ASSERT_EQ(reader.servers().at(0).transport, transport);
   server.freeze();
   std::string into(16, ' ');
