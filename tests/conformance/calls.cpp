@@ -261,6 +261,7 @@ TEST_P(Calls, ACancelAtAnyMomentEndsTheCallOnceAndLeavesItsOutputAlone) {
 }
 
 TEST_P(Calls, ACallThatNeverLeftIsKnownNotToHaveRun) {
+  alone();  // It takes all of the client's keys.
   client_options.max_keys = 2;
   const CallOptions options{.input = memory(64_KiB, true), .output = memory(64_KiB, true)};
   auto sent = connection().async_call("park", {}, options);
