@@ -118,6 +118,9 @@ class LONGARM_API Server {
 
   /// Returns once clients can connect. Throws what the host or the devices can't give, and then holds nothing.
   void start();
+  /// Has a running server's `stop`, or its destructor, call `step` first, while clients are still served. It doesn't
+  /// throw.
+  void before_stop(std::function<void()> step);
   /// Drops every client, and returns when none can touch any region. It waits for the handlers that are running,
   /// whose calls are then `cancelled`, and for owners to be released. A stopped server doesn't start again.
   void stop();

@@ -1,6 +1,7 @@
 #pragma once
 // A cache of keys and values, spread over servers, whose gets are one-sided. docs/guides/store.md is its manual.
 
+#include <filesystem>
 #include <longarm/client.hpp>
 #include <longarm/server.hpp>
 
@@ -26,17 +27,36 @@ struct StoreStatus {
   std::uint64_t evictions = 0;
   std::uint64_t hits = 0;  ///< As far as clients have reported them.
   bool immutable = false;
+  std::uint64_t misses = 0;  ///< Keys that a get or a look-up found on no server, as far as clients have reported them.
+  std::uint64_t received = 0;  ///< Values that other servers have handed over.
+  std::uint64_t copies = 1;
+  std::uint64_t disk_capacity = 0;
+  std::uint64_t disk_used = 0;
+  std::uint64_t disk_keys = 0;
+  std::uint64_t disk_hits = 0;  ///< Values that came back from the disk.
 };
 
 struct StoreHostOptions {
-  /// Unset means one for each KiB of capacity, and at least 65,536. Each takes 84 bytes on top of the capacity.
+  /// Unset means one for each KiB of capacity, and at least 65,536. Each takes 84 bytes on top of the capacity,
+  /// and a stored key about 80 more than its own size.
   std::optional<std::uint64_t> max_keys{};
   /// Declares that a key always has the same value, as when it is a hash. The store then needs no registry to be up,
   /// and puts go to the next server at once when one fails. Give all the store's servers the same.
   bool immutable = false;
+  /// Keeps each value on this many servers, up to 8, and on different hosts where there are enough. It needs
+  /// `immutable`.
+  unsigned copies = 1;
+  /// Also writes values to this directory, from where they come back after an eviction or a restart. It needs
+  /// `immutable`, and is empty or was this store's before.
+  std::filesystem::path dir{};
+  /// The most bytes in `dir`. No less than the capacity.
+  std::uint64_t disk = 0;
 };
 
 /// Gives a server a store, which lasts until the server stops. Thread-safe; copies share it.
+///
+/// A named server's share of the keys follows its capacity, or its `disk`. It hands keys over to servers that join, and
+/// `Server::stop` takes up to 20 s to hand over the rest.
 class LONGARM_API StoreHost {
  public:
   /// Takes all its memory at once, or throws `host_limit`. `capacity` is for values, from 64 KiB to 2 TiB.
@@ -70,6 +90,11 @@ struct StoreServer {
   std::string problem{};                 ///< Why it is left out.
 };
 
+struct PutOptions {
+  /// The server erases the value this long after it was put. Unset means that it stays until it is evicted.
+  std::optional<Duration> ttl{};
+};
+
 struct KeyValue {
   std::string key;
   ConstBytes value;
@@ -99,11 +124,11 @@ class LONGARM_API Store {
   [[nodiscard]] const Client& client() const;
 
   /// Succeeds once any get would see the value. One that fails or is cancelled may still take effect.
-  void put(std::string_view key, ConstBytes value) const;
-  Operation<void> async_put(std::string_view key, ConstBytes value) const;
+  void put(std::string_view key, ConstBytes value, PutOptions options = {}) const;
+  Operation<void> async_put(std::string_view key, ConstBytes value, PutOptions options = {}) const;
   /// Of two values for one key, the later is stored. After an error, some may have been.
-  void put_many(std::span<const KeyValue> items) const;
-  Operation<void> async_put_many(std::span<const KeyValue> items) const;
+  void put_many(std::span<const KeyValue> items, PutOptions options = {}) const;
+  Operation<void> async_put_many(std::span<const KeyValue> items, PutOptions options = {}) const;
 
   /// Reads a value into the start of `into`, or fails with `output_too_small` and `Error::needed`.
   /// The rest of `into`, and all of it after a miss, holds what it held, or zeros.

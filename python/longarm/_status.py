@@ -230,7 +230,10 @@ class DeviceInfo:
 @_made_natively
 @dataclass(frozen=True)
 class StoreStatus:
-    """One server's part of a store. `used` is the sum of the values' sizes, and `hits` what clients have reported."""
+    """One server's part of a store. `used` is the sum of the values' sizes in memory.
+
+    `hits` and `misses` are what clients have reported, and `received` counts the values that other servers handed over.
+    """
 
     name: str
     capacity: int
@@ -241,6 +244,13 @@ class StoreStatus:
     evictions: int
     hits: int
     immutable: bool = False
+    misses: int = 0
+    received: int = 0
+    copies: int = 1
+    disk_capacity: int = 0
+    disk_used: int = 0
+    disk_keys: int = 0
+    disk_hits: int = 0
 
 
 @_made_natively

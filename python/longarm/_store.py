@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
@@ -10,6 +11,7 @@ from . import _native, _process
 from ._arrays import Data, payload, writable
 from ._client import Client
 from ._errors import Errc, error
+from ._memory import file_name
 from ._operation import Operation
 from ._server import Server
 from ._status import StoreServer, StoreStatus
@@ -64,14 +66,28 @@ class StoreHost:
 
     `immutable` declares that a key always has the same value, as when it is a hash. The store then needs no registry to
     be up, and puts go to the next server at once when one fails. Give all the store's servers the same.
+
+    An immutable store can keep each value on `copies` servers, and can write up to `disk` bytes of values to `dir`,
+    from where they come back after an eviction or a restart. A named server's `stop` takes up to 20 seconds to hand its
+    keys over to the others.
     """
 
     def __init__(
-        self, server: Server, name: str, capacity: int, *, max_keys: int | None = None, immutable: bool = False
+        self,
+        server: Server,
+        name: str,
+        capacity: int,
+        *,
+        max_keys: int | None = None,
+        immutable: bool = False,
+        copies: int = 1,
+        dir: str | os.PathLike[str] | None = None,
+        disk: int = 0,
     ) -> None:
-        handle = server._live()
+        handle, directory = server._live(), b"" if dir is None else file_name(dir)
         self._handle = _process.sized(
-            capacity, lambda: _native.host_store(handle, name, capacity, max_keys, bool(immutable))
+            capacity,
+            lambda: _native.host_store(handle, name, capacity, max_keys, bool(immutable), copies, directory, disk),
         )
         self._name = name
 
@@ -148,27 +164,30 @@ class Store(_process.Reopening["_native.Store"]):
     def _operation(self, native: _native.Operation[Any], convert: Callable[[Any], _T] | None = None) -> Operation[_T]:
         return Operation(native, self._client._live(), convert)
 
-    def _put(self, items: Pairs[Data | str], lasting: bool) -> _native.Operation[None]:
-        return self._live().put([(_key(key), _value(value, lasting)) for key, value in _pairs(items)])
+    def _put(self, items: Pairs[Data | str], lasting: bool, ttl: float | None) -> _native.Operation[None]:
+        return self._live().put([(_key(key), _value(value, lasting)) for key, value in _pairs(items)], ttl)
 
     def _get_into(self, items: Pairs[Data], lasting: bool) -> _native.Operation[list[int | None]]:
         return self._live().get_into([(_key(key), writable(into, lasting=lasting)) for key, into in _pairs(items)])
 
-    def put(self, key: Key, value: Data | str) -> None:
-        """Returns once any get would see the value. Only its bytes are stored, not its type or shape."""
-        self._put([(key, value)], False).wait()
+    def put(self, key: Key, value: Data | str, *, ttl: float | None = None) -> None:
+        """Returns once any get would see the value. Only its bytes are stored, not its type or shape.
 
-    def async_put(self, key: Key, value: Data | str) -> Operation[None]:
+        With `ttl`, the server erases it after that many seconds.
+        """
+        self._put([(key, value)], False, ttl).wait()
+
+    def async_put(self, key: Key, value: Data | str, *, ttl: float | None = None) -> Operation[None]:
         """Starts `put`."""
-        return self._operation(self._put([(key, value)], True))
+        return self._operation(self._put([(key, value)], True, ttl))
 
-    def put_many(self, items: Pairs[Data | str]) -> None:
+    def put_many(self, items: Pairs[Data | str], *, ttl: float | None = None) -> None:
         """Puts a dictionary, or pairs of key and value, on all servers at once. After an error, some may be stored."""
-        self._put(items, False).wait()
+        self._put(items, False, ttl).wait()
 
-    def async_put_many(self, items: Pairs[Data | str]) -> Operation[None]:
+    def async_put_many(self, items: Pairs[Data | str], *, ttl: float | None = None) -> Operation[None]:
         """Starts `put_many`."""
-        return self._operation(self._put(items, True))
+        return self._operation(self._put(items, True, ttl))
 
     def get(self, key: Key) -> bytes | None:
         """The value. `get_into` saves a copy."""

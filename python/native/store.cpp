@@ -50,10 +50,12 @@ nb::object open_store(const Held<Client>& client, nb::handle location, nb::handl
   return launch([&] { return Store::async_open(*client, text, options); }, as_held);
 }
 
-nb::object put_values(const HeldStore& store, const nb::list& pairs) {
+nb::object put_values(const HeldStore& store, const nb::list& pairs, nb::handle ttl) {
+  PutOptions options;
+  if (!ttl.is_none()) options.ttl = to_duration(ttl, "ttl");
   std::vector<Memory> held;
   const auto items = to_items<KeyValue>(pairs, Memory::readable, held);
-  return launch([&] { return store->async_put_many(items); }, std::move(held));
+  return launch([&] { return store->async_put_many(items, options); }, std::move(held));
 }
 
 nb::object get_values_into(const HeldStore& store, const nb::list& pairs) {
@@ -77,10 +79,14 @@ nb::object erase_key(const HeldStore& store, nb::handle object) {
   return launch([&] { return store->async_erase(key); }, [](bool erased) -> nb::object { return nb::bool_(erased); });
 }
 
-nb::object host_store(Held<Server>& server, nb::handle name, nb::handle capacity, nb::handle max_keys, bool immutable) {
+nb::object host_store(Held<Server>& server, nb::handle name, nb::handle capacity, nb::handle max_keys, bool immutable,
+                      nb::handle copies, const nb::bytes& dir, nb::handle disk) {
   const std::string text = to_text(name, "a name");
   const std::uint64_t bytes = to_u64(capacity, "capacity");
-  StoreHostOptions options{.immutable = immutable};
+  StoreHostOptions options{.immutable = immutable,
+                           .copies = static_cast<unsigned>(std::min<std::uint64_t>(to_u64(copies, "copies"), UINT_MAX)),
+                           .dir = to_text(dir, "dir"),
+                           .disk = to_u64(disk, "disk")};
   if (!max_keys.is_none()) options.max_keys = to_u64(max_keys, "max_keys");
   return hold(without_gil([&] { return StoreHost(*server, text, bytes, options); }));
 }
@@ -95,10 +101,10 @@ nb::object list_stores(const Held<Connection>& server, nb::handle timeout) {
 void bind_store(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("open_store", open_store, nb::arg(), any, any, any);
-  module.def("host_store", host_store, nb::arg(), any, any, any, nb::arg());
+  module.def("host_store", host_store, nb::arg(), any, any, any, nb::arg(), any, nb::arg(), any);
   module.def("stores", list_stores, nb::arg(), any);
   nb::class_<HeldStore>(module, "Store")
-      .def("put", put_values)
+      .def("put", put_values, nb::arg(), any)
       .def("get", get_values)
       .def("get_into", get_values_into)
       .def("sizes", get_sizes)

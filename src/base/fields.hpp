@@ -222,6 +222,13 @@ const char* fields(Is<StoreStatus> auto& of, const auto& visit) {
   visit("evictions", of.evictions, Metric{"store_evictions_total", "Values evicted to make room."});
   visit("hits", of.hits, Metric{"store_hits_total", "Gets that found a value, as reported by clients."});
   visit("immutable", of.immutable);
+  visit("misses", of.misses, Metric{"store_misses_total", "Keys that were not found, as reported by clients."});
+  visit("received", of.received, Metric{"store_received_total", "Values that other servers handed over."});
+  visit("copies", of.copies);
+  visit("disk_capacity", of.disk_capacity, Metric{"store_disk_capacity_bytes", "A store's room on disk."});
+  visit("disk_used", of.disk_used, Metric{"store_disk_used_bytes", "The size of its files."});
+  visit("disk_keys", of.disk_keys, Metric{"store_disk_keys", "Its keys on disk."});
+  visit("disk_hits", of.disk_hits, Metric{"store_disk_hits_total", "Values that came back from the disk."});
   return "StoreStatus";
 }
 

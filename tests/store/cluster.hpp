@@ -33,7 +33,7 @@ class Cluster : public testing::Test {
   void start(unsigned number, std::uint64_t capacity = 4_MiB) {
     std::vector<std::string> words{STORE_NODE, route(address(number)), "serve", address(number),
                                    std::to_string(capacity)};
-    if (immutable) words.emplace_back("immutable");
+    if (immutable) words.push_back(std::to_string(copies));
     nodes[number].emplace(words);
     const std::uint64_t id = client().connect(address(number)).info().server_id;
     EXPECT_TRUE(
@@ -48,9 +48,25 @@ class Cluster : public testing::Test {
     });
   }
 
-  std::uint64_t keys_on(unsigned number) { return stores(client().connect(address(number))).at(0).keys; }
+  StoreStatus status_of(unsigned number) { return stores(client().connect(address(number))).at(0); }
+  std::uint64_t keys_on(unsigned number) { return status_of(number).keys; }
+
+  void fill(const Store& store) {
+    std::vector<KeyValue> items;
+    items.reserve(keys.size());
+    for (const std::string& key : keys) items.push_back({key, key});
+    store.put_many(items);
+  }
+  /// Every value is checked too.
+  std::uint64_t misses(const Store& store) {
+    const auto values = store.get_many(keys);
+    for (std::size_t index = 0; index < keys.size(); ++index)
+      EXPECT_EQ(values[index].value_or(keys[index]), keys[index]);
+    return std::ranges::count(values, std::optional<std::string>());
+  }
 
   bool immutable = false;
+  unsigned copies = 1;
   Scratch scratch_;
   std::string registry_ = scratch_ / "names";
   std::vector<std::string> keys;

@@ -10,22 +10,7 @@
 namespace longarm::stage {
 namespace {
 
-class Servers : public Cluster {
- protected:
-  void fill(const Store& store) {
-    std::vector<KeyValue> items;
-    items.reserve(keys.size());
-    for (const std::string& key : keys) items.push_back({key, key});
-    store.put_many(items);
-  }
-  /// Every value is checked too.
-  std::uint64_t misses(const Store& store) {
-    const auto values = store.get_many(keys);
-    for (std::size_t index = 0; index < keys.size(); ++index)
-      EXPECT_EQ(values[index].value_or(keys[index]), keys[index]);
-    return std::ranges::count(values, std::optional<std::string>());
-  }
-};
+class Servers : public Cluster {};
 
 class ImmutableServers : public Servers {
  protected:
@@ -41,10 +26,9 @@ TEST_F(ImmutableServers, OnlyTheShareOfOneThatJoinsOrDiesMoves) {
 
   start(3);
   ASSERT_TRUE(comes_to_use(store, 4));
-  const std::uint64_t moved = misses(store);
+  EXPECT_EQ(misses(store), 0U);
   fill(store);
-  EXPECT_EQ(keys_on(3), moved);
-  EXPECT_NEAR(static_cast<double>(moved), 300, 100);
+  EXPECT_NEAR(static_cast<double>(keys_on(3)), 300, 100);
 
   const std::uint64_t before = keys_on(0) + keys_on(1) + keys_on(2);
   nodes[3]->kill();

@@ -32,6 +32,9 @@ enum class Rule {
   new_term,
   watched_expiry,
   epoch,
+  noted_writes,
+  noted_rivals,
+  giver_lease,
   old_hosts,
   most_hosts
 };
@@ -58,7 +61,7 @@ struct Process {
 
 struct SimulatedServer : Process {
   SimulatedServer(std::uint64_t id, std::size_t its_host) : ownership(id), host(its_host) {
-    entry = {"cache", id, {fmt::format("host{}:1", host)}, {{label_name, store::Label().encode()}}};
+    entry = {"cache", id, {fmt::format("host{}:1", host)}, {{label_name, store::Label{.weight = 1 + host}.encode()}}};
   }
 
   store::Ownership ownership;
@@ -69,6 +72,8 @@ struct SimulatedServer : Process {
   hosted::Record record;
   ServiceInfo written;
   std::map<std::size_t, std::uint64_t> values;
+  std::map<std::size_t, Time> written_at;
+  bool leaves = false;
 };
 
 struct SimulatedClient : Process {
@@ -114,9 +119,15 @@ class World {
 
   std::uint64_t hits = 0;
   std::uint64_t writes = 0;
+  std::uint64_t handed_over = 0;
 
  private:
   using Action = std::function<void()>;
+  struct Issued {
+    store::Ticket ticket;
+    Time at;
+  };
+  using Tickets = std::map<std::uint64_t, Issued>;  // By the server that has issued it.
 
   bool one_in(unsigned count) { return random_() % count == 0; }
   Time up_to(Time most) { return Time(random_() % (most.count() + 1)); }
@@ -303,9 +314,11 @@ class World {
             std::chrono::floor<Duration>(server.lease.left(clock(server)))};
   }
 
-  void publish_label(SimulatedServer& server) {
+  static void publish_label(SimulatedServer& server, bool leaving = false) {
+    const store::Ownership& own = server.ownership;
     server.entry.labels[label_name] =
-        store::Label{.term = server.ownership.term(), .adopted = server.ownership.adopted()}.encode();
+        store::Label{.term = own.term(), .adopted = own.adopted(), .weight = 1 + server.host, .leaving = leaving}
+            .encode();
   }
 
   void keep_following(SimulatedServer& server) {
@@ -313,22 +326,89 @@ class World {
       publish_label(server);
       in(server, up_to(500ms), [this, &server] { keep_following(server); });
     };
+    if (server.leaves) return leave(server);
     server.ownership.note_term(lease_of(server).term);
+    server.ownership.expire_tickets(clock(server));
     publish_label(server);
     if (lease_of(server).left <= 0ms) return again();
     list(server, true, [=, this, &server](std::optional<store::Members> members) {
       if (!members) return again();
+      store::Members newcomers;
       for (store::Member& member : *members) {
         if (omitted_ == Rule::wait_to_join) member.label.adopted = server.ownership.adopted();
+        if (std::ranges::count(server.ownership.members(), member.server_id, &store::Member::server_id) == 0)
+          newcomers.push_back(member);
       }
-      if (!server.ownership.begin_adopting(*members)) return again();
-      in(server, delay(), [=, this, &server] {
-        if (server.ownership.is_changing() && omitted_ != Rule::drop_keys)
-          std::erase_if(server.values,
-                        [&](const auto& value) { return !server.ownership.keeps(hash_of(value.first)); });
-        server.ownership.end_adopting();
-        again();
+      take_tickets(server, newcomers, [=, this, &server](const Tickets& tickets) {
+        if (!server.ownership.begin_adopting(*members)) return again();
+        give_up_keys(server, tickets, [=, &server] {
+          server.ownership.end_adopting();
+          again();
+        });
       });
+    });
+  }
+
+  void leave(SimulatedServer& server) {
+    take_tickets(server, server.ownership.members(), [this, &server](const Tickets& tickets) {
+      server.ownership.begin_leaving();
+      give_up_keys(server, tickets, [this, &server] {
+        publish_label(server, true);
+        in(server, up_to(8s), [this, &server] { stop(server); });
+      });
+    });
+  }
+
+  void stop(SimulatedServer& server) {
+    server.alive = false;
+    files_.erase(server.file);
+    withdraw_from_heads(server);
+  }
+
+  void take_tickets(SimulatedServer& giver, const store::Members& from,
+                    const std::function<void(const Tickets&)>& then) {
+    if (from.empty() || !giver.ownership.is_settled()) return then({});
+    const auto tickets = std::make_shared<Tickets>();
+    for (const store::Member& member : from) {
+      SimulatedServer& taker = servers_.at(member.server_id - 1);
+      if (&taker == &giver) continue;
+      in(taker, delay(), [=, this, &giver, &taker] {
+        const Issued issued{taker.ownership.issue_ticket(giver.entry.server_id, clock(taker)), now_};
+        in(giver, delay(), [=] { tickets->emplace(member.server_id, issued); });
+      });
+    }
+    in(giver, 80ms + up_to(200ms), [=] { then(*tickets); });
+  }
+
+  void give_up_keys(SimulatedServer& server, const Tickets& tickets, const Action& then) {
+    in(server, delay(), [=, this, &server, lease = lease_of(server)] {
+      const store::Ownership& own = server.ownership;
+      std::erase_if(server.values, [&](const auto& value) {
+        const store::KeyHash hash = hash_of(value.first);
+        if (!own.is_changing() || omitted_ == Rule::drop_keys || own.keeps(hash)) return false;
+        const store::Member* owner = store::owner_of(hash, own.members());
+        const bool is_newest = own.may_hand_over(hash, lease) || omitted_ == Rule::giver_lease;
+        if (is_newest && owner != nullptr && tickets.contains(owner->server_id))
+          offer(server, servers_.at(owner->server_id - 1), tickets.at(owner->server_id), value.first, value.second);
+        return true;
+      });
+      then();
+    });
+  }
+
+  /// A large store's last offers come long after its first.
+  void offer(SimulatedServer& giver, SimulatedServer& taker, Issued issued, std::size_t key, std::uint64_t number) {
+    in(taker, one_in(3) ? up_to(20s) : delay(), [=, this, &giver, &taker] {
+      store::Ownership& own = taker.ownership;
+      Verdict verdict = own.judge_offer(hash_of(key), issued.ticket, lease_of(taker), clock(taker));
+      if (omitted_ == Rule::noted_rivals && taker.written_at[key] < issued.at)
+        verdict = own.judge(hash_of(key), own.epoch(), lease_of(taker));
+      if (verdict == Verdict::done && taker.values.emplace(key, number).second) {
+        own.note_write(hash_of(key));
+        ++handed_over;
+      }
+      if (verdict != Verdict::done && verdict != Verdict::absent)
+        in(giver, up_to(300ms), [=, this, &giver, &taker] { offer(giver, taker, issued, key, number); });
     });
   }
 
@@ -352,10 +432,9 @@ class World {
   }
 
   SimulatedServer* server_for(const SimulatedClient& client, std::size_t key) {
-    const auto best =
-        std::ranges::max_element(client.members, {}, [&](const auto& member) { return member.rank(hash_of(key)); });
-    if (best == client.members.end()) return nullptr;
-    SimulatedServer& server = servers_.at(best->server_id - 1);
+    const store::Member* owner = store::owner_of(hash_of(key), client.members);
+    if (owner == nullptr) return nullptr;
+    SimulatedServer& server = servers_.at(owner->server_id - 1);
     return now_ < client.cut_until.at(server.host) ? nullptr : &server;
   }
 
@@ -386,7 +465,8 @@ class World {
 
   void start_write(std::size_t key) {
     SimulatedClient& client = clients_.at(random_() % client_count);
-    in(client, up_to(1500ms), [=, this, &client, erases = one_in(6)] { write(client, key, erases); });
+    in(client, up_to(key % 2 == 0 ? 1500ms : 12s),
+       [=, this, &client, erases = one_in(6)] { write(client, key, erases); });
   }
 
   /// Each key has one write at a time, which is tried until it succeeds.
@@ -395,7 +475,11 @@ class World {
     SimulatedServer* server = server_for(client, key);
     if (server == nullptr) return in(client, 100ms, again);
     const std::uint64_t number = acknowledged_.at(key) + 1;
-    const auto change = [=] { erases ? void(server->values.erase(key)) : void(server->values[key] = number); };
+    const auto change = [=, this] {
+      erases ? void(server->values.erase(key)) : void(server->values[key] = number);
+      server->written_at[key] = now_;
+      if (omitted_ != Rule::noted_writes) server->ownership.note_write(hash_of(key));
+    };
     call(client, *server, key, change, [=, this, &client](bool done) {
       if (!done) return in(client, up_to(200ms), again);
       acknowledged_.at(key) = number;
@@ -438,10 +522,9 @@ class World {
         server->alive = false;
         break;
       case 2:
+        return stop(*server);
       case 3:
-        server->alive = false;
-        files_.erase(server->file);
-        withdraw_from_heads(*server);
+        server->leaves = true;
         break;
       case 4:
       case 5:
@@ -493,20 +576,23 @@ unsigned seed_count() {
 TEST(Simulation, NoGetGivesAnOlderValue) {
   std::uint64_t hits = 0;
   std::uint64_t writes = 0;
+  std::uint64_t handed_over = 0;
   for (unsigned seed = 0; seed < seed_count(); ++seed) {
     World world(seed, Rule::none, static_cast<Kind>(seed % 4));
     ASSERT_TRUE(world.run()) << "seed " << seed;
     hits += world.hits;
     writes += world.writes;
+    handed_over += world.handed_over;
   }
   EXPECT_GT(hits, 1000U * seed_count()) << "a store that always misses is never wrong";
-  EXPECT_GT(writes, 200U * seed_count());
+  EXPECT_GT(writes, 150U * seed_count());
+  EXPECT_GT(handed_over, 2U * seed_count());
 }
 
 TEST(Simulation, EveryRuleIsNeeded) {
   for (int rule = 1; rule <= static_cast<int>(Rule::most_hosts); ++rule) {
     const auto omitted = static_cast<Rule>(rule);
-    const unsigned first_kind = omitted > Rule::epoch ? 2 : 0;
+    const unsigned first_kind = omitted >= Rule::old_hosts ? 2 : 0;
     unsigned seed = 0;
     while (seed < 2000 && World(seed, omitted, static_cast<Kind>(first_kind + (seed + 1) % 2)).run()) ++seed;
     EXPECT_LT(seed, 2000U) << "rule " << rule;

@@ -19,7 +19,7 @@ using store::Table;
 
 struct BareStore {
   BareStore(std::uint64_t capacity, std::optional<std::uint64_t> max_keys, std::uint64_t seed)
-      : layout(Layout::plan(capacity, max_keys)), random(seed) {
+      : layout(Layout::plan(capacity, {.max_keys = max_keys})), random(seed) {
     std::ranges::generate(layout.secret, [&] { return static_cast<unsigned char>(random()); });
     table.emplace(layout, region.bytes());
   }
@@ -34,8 +34,12 @@ struct BareStore {
   store::Located commit(const Table::Reservation& reservation, const std::string& key) {
     const store::Fingerprint fingerprint = layout.fingerprint(key);
     return table->commit(reservation, fingerprint,
-                         store::checksum_of(fingerprint, values(reservation.start, reservation.size)),
-                         store::hash_key(key));
+                         store::checksum_of(fingerprint, values(reservation.start, reservation.size)), {key});
+  }
+  bool erase(const std::string& key) {
+    const std::optional<store::Slot> slot = table->find(layout.fingerprint(key));
+    if (slot) table->erase(*slot);
+    return slot.has_value();
   }
   void put(const std::string& key, std::string_view value) {
     const Table::Reservation reservation = table->reserve(value.size()).value();
@@ -90,7 +94,7 @@ TEST(Tables, UnderAnyOrderOfChangesEachKeyHasItsLastValueOrNone) {
         arriving.pop_back();
       } else {
         const bool stored = bare.find(key) != nullptr;
-        ASSERT_EQ(bare.table->erase(bare.layout.fingerprint(key)), stored);
+        ASSERT_EQ(bare.erase(key), stored);
         last.erase(key);
       }
 
@@ -117,7 +121,7 @@ TEST(Traces, MixedSizesUseTheCapacityWell) {
   constexpr int puts = 4000;
   for (int step = -1000; step < puts; ++step) {
     const Table::Reservation reservation = bare.table->reserve(bare.any_size(1_KiB, 4_MiB)).value();
-    bare.table->commit(reservation, bare.layout.fingerprint(std::to_string(bare.random() % 2000)), 0, 0);
+    bare.table->commit(reservation, bare.layout.fingerprint(std::to_string(bare.random() % 2000)), 0, {});
     if (step >= 0) used += static_cast<double>(bare.totals().used);
   }
   EXPECT_GT(used / puts / 128_MiB, 0.85);
@@ -143,7 +147,7 @@ class TornReads : public Scene {
     const Store store(client(), address() + "/kv");
     const auto change = [this, &bare, least, most] {
       const std::string key = std::to_string(bare.random() % 3);
-      if (bare.random() % 8 == 0) bare.table->erase(bare.layout.fingerprint(key));
+      if (bare.random() % 8 == 0) bare.erase(key);
       bare.put(key, marked_value(key, bare.any_size(static_cast<double>(least), static_cast<double>(most)), ++puts_));
       last_put_.at(std::stoul(key)) = puts_;
     };

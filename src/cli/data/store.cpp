@@ -32,7 +32,7 @@ void run_put(const Arguments& arguments) {
   const Store store = open_store(arguments);
   const files::InputFile::Contents value = input.read_all(max_value_size);
   if (value.bytes.size() > max_value_size) refuse();
-  store.put(arguments.key, value.bytes);
+  store.put(arguments.key, value.bytes, {arguments.ttl});
   if (arguments.json) print(as_json(ValueReport{value.bytes.size()}));
 }
 

@@ -72,7 +72,9 @@ std::string service_text(const ServiceReport& report, const ServiceReport& earli
     head();
     text += fmt::format("{} does not answer: {}\n", printable(address), printable(why));
   }
-  return text;
+  const std::string totals = report.servers.size() > 1 ? stores_text(report.store_totals()) : "";
+  if (totals.empty()) return text;
+  return fmt::format("{}\n== all {} that answer\n{}", text, report.servers.size(), totals.substr(0, totals.size() - 1));
 }
 
 /// It outlasts a restart of the servers. `earlier` is what they said at first.

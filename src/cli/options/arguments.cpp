@@ -12,6 +12,7 @@
 #include "buckets/calls.hpp"
 #include "cli/options/values.hpp"
 #include "cli/output/terminal.hpp"
+#include "store/layout.hpp"
 
 namespace longarm::cli {
 namespace {
@@ -24,6 +25,12 @@ void add_limit(Arguments& to, Text text) {
     fail(Errc::invalid_argument, "{} is not NAME=VALUE; write one like max_qp=1000", quote(text));
   }
   set_limit(to.limits, text.substr(0, equals), text.substr(equals + 1));
+}
+
+std::filesystem::path to_directory(const std::filesystem::path& folder, std::string_view text) {
+  const std::string path = to_path(std::string(trim(text)));
+  if (path.starts_with('~')) fail(Errc::invalid_argument, "the shell doesn't expand ~ in {}; use $HOME", quote(path));
+  return folder / path;
 }
 
 /// For a store or a bucket. A later one replaces an earlier one of the same name.
@@ -93,11 +100,13 @@ constexpr auto settings = std::to_array<Setting>({
     {"listen", Kind::list, "ADDRESS", "Where to listen (default 127.0.0.1:7471); may be repeated",
      [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
     {"store", Kind::list, "NAME=SIZE",
-     "Host a cache of this capacity, such as kv=64G or kv=1G,keys=9000000,immutable; may be repeated",
+     "Host a cache of this capacity, such as kv=64G or kv=64G,immutable,copies=2,dir=PATH,disk=2T; may be repeated",
      [](Arguments& to, Text text) { add_hosted(to.stores, text, "kv=64G"); }},
     {"bucket", Kind::list, "NAME=SIZE",
      "Let clients upload to this folder, such as models=200G or models=2T,dir=PATH; may be repeated",
      [](Arguments& to, Text text) { add_hosted(to.buckets, text, "models=200G"); }},
+    {"ttl", Kind::value, "DURATION", "Erase the value after this time",
+     [](Arguments& to, Text text) { to.ttl = to_duration(text); }},
     {"recursive", Kind::flag, "", "Delete a folder, with all that it has",
      [](Arguments& to, Text text) { to.recursive = to_flag(text); }},
     {"writable", Kind::list, "NAME", "Let clients write this region's memory (not its file); may be repeated",
@@ -189,7 +198,7 @@ files::RegionSource parse_source(std::string_view name, std::string_view text, c
   return source;
 }
 
-StoreSetting StoreSetting::parse(std::string_view name, std::string_view text) {
+StoreSetting StoreSetting::parse(std::string_view name, std::string_view text, const std::filesystem::path& folder) {
   const std::size_t comma = std::min(text.find(','), text.size());
   StoreSetting store{std::string(trim(name)), to_size(std::string(text.substr(0, comma)))};
   check_name("store", store.name);
@@ -203,11 +212,19 @@ StoreSetting StoreSetting::parse(std::string_view name, std::string_view text) {
       store.options.max_keys = to_count(value, 1U << 30U);
     } else if (key == "immutable") {
       store.options.immutable = equals == std::string_view::npos || to_flag(value);
+    } else if (key == "copies" && !value.empty()) {
+      store.options.copies = to_count(value, store::max_copies);
+    } else if (key == "dir" && !value.empty()) {
+      store.options.dir = to_directory(folder, value);
+    } else if (key == "disk" && !value.empty()) {
+      store.options.disk = to_size(value);
     } else {
-      fail(Errc::invalid_argument, "{} is not keys=N or immutable; write one like 64G or 64G,keys=100000,immutable",
+      fail(Errc::invalid_argument,
+           "{} is not keys=N, immutable, copies=N, dir=PATH or disk=SIZE; write one like 64G or 64G,immutable,copies=2",
            quote(option));
     }
   }
+  store::check_options(store.capacity, store.options);
   return store;
 }
 
@@ -223,9 +240,7 @@ BucketSetting BucketSetting::parse(std::string_view name, std::string_view text,
     fail(Errc::invalid_argument, "{} is not dir=PATH; write one like 200G or 200G,dir=/var/lib/longarm/models",
          quote(option));
   }
-  const std::string path = to_path(std::string(trim(option.substr(equals + 1))));
-  if (path.starts_with('~')) fail(Errc::invalid_argument, "the shell doesn't expand ~ in {}; use $HOME", quote(path));
-  bucket.options.dir = folder / path;
+  bucket.options.dir = to_directory(folder, option.substr(equals + 1));
   return bucket;
 }
 

@@ -30,8 +30,9 @@ struct StoreSetting {
   std::uint64_t capacity = 0;
   StoreHostOptions options{};
 
-  /// `text` is a size, and then perhaps `,keys=N` and `,immutable`. Throws `invalid_argument`.
-  static StoreSetting parse(std::string_view name, std::string_view text);
+  /// `text` is a size, and then options behind commas. A relative path is taken from `folder`. Throws
+  /// `invalid_argument`.
+  static StoreSetting parse(std::string_view name, std::string_view text, const std::filesystem::path& folder = {});
 };
 
 /// One `--bucket` of `serve`.
@@ -60,6 +61,7 @@ struct Arguments : files::SourcesConfig {
   std::string target;  ///< ADDRESS, ADDRESS/REGION or PREFIX.
   std::string method;
   std::string key;
+  std::optional<Duration> ttl;
   std::string input;   ///< Empty or "-" for standard input.
   std::string output;  ///< Empty or "-" for standard output.
 

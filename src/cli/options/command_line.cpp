@@ -97,7 +97,7 @@ std::vector<Command> all_commands() {
        {"args", "max-output", "output"},
        "  echo hello | longarm call node1 echo"},
       {"put", "Store a file or standard input under a key", run_put,
-       {store_operand, key_operand, file_operand}, {},
+       {store_operand, key_operand, file_operand}, {"ttl"},
        "  longarm put node1/kv model model.bin"},
       {"get", "Copy a key's value to a file or standard output", run_get,
        {store_operand, key_operand}, {"output"},

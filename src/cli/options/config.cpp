@@ -185,7 +185,7 @@ class ConfigFile {
       if (table == "tokens") return add_token(key, node);
       if (table != "limits") check_entry_name(table, key, node);
       if (table == "regions") return add_region(key, node);
-      if (table == "stores") arguments_.stores.push_back(StoreSetting::parse(key.str(), as_typed(node)));
+      if (table == "stores") arguments_.stores.push_back(StoreSetting::parse(key.str(), as_typed(node), folder_));
       if (table == "buckets") arguments_.buckets.push_back(BucketSetting::parse(key.str(), as_typed(node), folder_));
       if (table == "limits") set_limit(arguments_.limits, key.str(), as_typed(node));
       arguments_.configured[table + "." + std::string(key.str())] = as_typed(node);

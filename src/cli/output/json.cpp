@@ -98,6 +98,7 @@ std::string as_json(const std::vector<ServiceInfo>& services) { return json_line
 
 std::string as_json(const ServiceReport& report) {
   Json value = encode(report.servers.front());
+  value["store_totals"] = encode(report.store_totals());
   Json& others = value["others"] = Json::array();
   for (const StatusReport& other : std::span(report.servers).subspan(1)) others.push_back(encode(other));
   for (const auto& [address, why] : report.silent) others.push_back({{"address", address}, {"error", why}});

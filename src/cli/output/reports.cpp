@@ -72,17 +72,6 @@ std::string buckets_text(const std::vector<BucketStatus>& buckets) {
   return format_table(rows) + "\n";
 }
 
-std::string stores_text(const std::vector<StoreStatus>& stores) {
-  if (stores.empty()) return "";
-  Table rows{{"STORE", "USED", "KEYS", "PUTS", "EVICTIONS", "HITS"}};
-  for (const StoreStatus& store : stores) {
-    rows.push_back({store.name, fmt::format("{} of {}", format_size(store.used), format_size(store.capacity)),
-                    format_use({store.keys, store.max_keys}), std::to_string(store.puts),
-                    std::to_string(store.evictions), std::to_string(store.hits)});
-  }
-  return format_table(rows) + "\n";
-}
-
 std::string token_cell(const std::string& name) { return name.empty() ? "-" : name; }
 
 /// As `held_text`. Without named tokens, the summary says it all.
@@ -177,6 +166,46 @@ std::string encryption_text(const ServerStatus& status) {
   if (!status.needs_token) return "none, since there is no token";
   if (status.encrypt == Encrypt::always) return "always";
   return status.encrypt == Encrypt::never ? "only for clients that ask for it" : "tcp between hosts; not RDMA";
+}
+
+std::vector<StoreStatus> ServiceReport::store_totals() const {
+  std::vector<StoreStatus> totals;
+  for (const StatusReport& server : servers) {
+    for (const StoreStatus& store : server.stores) {
+      const auto total = std::ranges::find(totals, store.name, &StoreStatus::name);
+      if (total == totals.end()) {
+        totals.push_back(store);
+        continue;
+      }
+      using S = StoreStatus;
+      for (const auto count :
+           {&S::capacity, &S::used, &S::keys, &S::max_keys, &S::puts, &S::evictions, &S::hits, &S::misses, &S::received,
+            &S::disk_capacity, &S::disk_used, &S::disk_keys, &S::disk_hits})
+        (*total).*count += store.*count;
+    }
+  }
+  return totals;
+}
+
+std::string stores_text(const std::vector<StoreStatus>& stores) {
+  if (stores.empty()) return "";
+  const auto part_of = [](std::uint64_t part, std::uint64_t whole) {
+    return fmt::format("{} of {}", format_size(part), format_size(whole));
+  };
+  Table rows{{"STORE", "USED", "KEYS", "PUTS", "EVICTIONS", "HITS", "MISSES", "HIT RATE"}};
+  if (std::ranges::any_of(stores, &StoreStatus::disk_capacity))
+    rows[0].insert(rows[0].end(), {"DISK", "DISK KEYS", "DISK HITS"});
+  for (const StoreStatus& store : stores) {
+    const double asked = static_cast<double>(store.hits) + static_cast<double>(store.misses);
+    rows.push_back({store.name, part_of(store.used, store.capacity), format_use({store.keys, store.max_keys}),
+                    std::to_string(store.puts), std::to_string(store.evictions), std::to_string(store.hits),
+                    std::to_string(store.misses),
+                    asked == 0 ? "-" : fmt::format("{:.1f}%", 100 * static_cast<double>(store.hits) / asked)});
+    if (store.disk_capacity == 0) continue;
+    rows.back().insert(rows.back().end(), {part_of(store.disk_used, store.disk_capacity),
+                                           std::to_string(store.disk_keys), std::to_string(store.disk_hits)});
+  }
+  return format_table(rows) + "\n";
 }
 
 std::string as_text(const StatusReport& report) {

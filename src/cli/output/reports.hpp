@@ -19,6 +19,9 @@ struct StatusReport {
 struct ServiceReport {
   std::vector<StatusReport> servers;
   std::vector<std::pair<std::string, std::string>> silent;  ///< The address of each other one, and its error.
+
+  /// Each store of the servers that have answered, summed over them.
+  [[nodiscard]] std::vector<StoreStatus> store_totals() const;
 };
 
 struct ValueReport {
@@ -118,6 +121,8 @@ std::vector<std::pair<std::string, std::uint64_t>> limits_of(const DeviceInfo& d
 
 std::string as_text(const std::vector<RegionInfo>& regions);
 std::string as_text(const std::vector<ServiceInfo>& services);
+/// With a blank line after it, or empty if there are none.
+std::string stores_text(const std::vector<StoreStatus>& stores);
 std::string as_text(const StatusReport& report);
 std::string as_text(const ServeReport& report);
 std::string as_text(const CheckReport& report);

@@ -77,6 +77,8 @@ void Server::set_tokens(std::string_view token, const NamedTokens& tokens) { usa
 
 void Server::start() { usable(core_)->start(); }
 
+void Server::before_stop(std::function<void()> step) { usable(core_)->before_stop(std::move(step)); }
+
 void Server::stop() { usable(core_)->stop(); }
 
 std::vector<std::string> Server::addresses() const { return usable(core_)->addresses(); }

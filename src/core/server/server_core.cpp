@@ -213,7 +213,16 @@ void ServerCore::stop() {
   shut_down();
 }
 
+void ServerCore::before_stop(std::function<void()> step) {
+  if (!step) fail(Errc::invalid_argument, "the function to call before a stop is empty");
+  const std::lock_guard lock(acceptor_mutex_);
+  before_stop_.push_back(std::move(step));
+}
+
 void ServerCore::shut_down() {
+  std::vector<std::function<void()>> steps;
+  if (const std::lock_guard lock(acceptor_mutex_); acceptor_) steps.swap(before_stop_);
+  for (const auto& step : steps) step();
   {
     const Reclaimer::Scope under_lock;
     const std::lock_guard lock(lifecycle_);

@@ -37,6 +37,7 @@ class ServerCore {
   void set_tokens(std::string_view token, const NamedTokens& tokens);
   [[nodiscard]] const std::shared_ptr<registry::Announcement>& announcement() const { return announcement_; }
   void start();
+  void before_stop(std::function<void()> step);
   void stop();
   [[nodiscard]] std::vector<std::string> addresses() const;
   [[nodiscard]] const ServerOptions& options() const { return state_.options; }
@@ -72,6 +73,7 @@ class ServerCore {
   std::mutex lifecycle_;               // Held while starting, stopping or disconnecting; never by a server thread.
   mutable std::mutex acceptor_mutex_;  // Held briefly. Changing `acceptor_` takes both, and reading it either.
   bool stopped_ = false;
+  std::vector<std::function<void()>> before_stop_;  // Under `acceptor_mutex_`.
   std::unique_ptr<Acceptor> acceptor_;
   std::shared_ptr<registry::Announcement> announcement_;  // Null unless the server has a name.
 };

@@ -5,6 +5,7 @@
 #include "base/ticker.hpp"
 #include "base/units.hpp"
 #include "buckets/receiver.hpp"
+#include "files/claimed_directory.hpp"
 
 namespace longarm {
 namespace buckets {
@@ -174,8 +175,7 @@ BucketHost::BucketHost(Server& server, std::string_view name, std::uint64_t capa
   server.handle(buckets::method_of(name), [host](Call call) { host->answer(std::move(call)); },
                 {.blocking = true, .region = join_names(name, "")});
 } catch (const std::filesystem::filesystem_error& error) {
-  throw errno_error("use " + quote(error.path1().empty() ? options.dir.native() : error.path1().native()),
-                    error.code().value());
+  throw files::as_error(error, options.dir);
 }
 
 BucketStatus BucketHost::status() const { return ledger_->status(); }

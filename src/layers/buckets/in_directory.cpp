@@ -3,10 +3,8 @@
 // The plain files are the truth. Each is also linked in `contents/`, under a name that has its digest: that spares a
 // restart the hashing, and gives readers a path that stays when the plain name moves on.
 
-#include <sys/file.h>
 #include <sys/statvfs.h>
 
-#include <fstream>
 #include <set>
 #include <unordered_map>
 
@@ -17,6 +15,7 @@
 #include "base/units.hpp"
 #include "buckets/calls.hpp"
 #include "buckets/storage.hpp"
+#include "files/claimed_directory.hpp"
 #include "files/draft_file.hpp"
 #include "files/folder_tree.hpp"
 #include "files/input_file.hpp"
@@ -160,17 +159,9 @@ class Swap final : public Change {
 class Directory final : public Storage {
  public:
   Directory(std::string_view bucket, const fs::path& path)
-      : bucket_(bucket), root_(fs::weakly_canonical(fs::absolute(path))), shown_(quote(path.native())) {
-    const bool is_new = !fs::exists(root_);
-    const files::FolderTree made(root_);
-    if (is_new) fs::permissions(root_, fs::perms::owner_all);
-    made.flush_made();
-    lock_ = Descriptor(check(::open(root_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open " + shown_));
-    if (flock(lock_.get(), LOCK_EX | LOCK_NB) < 0) {
-      if (errno != EWOULDBLOCK) throw errno_error("lock " + shown_);
-      fail(Errc::address_in_use, "directory {} is in use by another bucket; stop that, or choose another", shown_);
-    }
-    check_format();
+      : bucket_(bucket),
+        claim_(path, fs::path(own_folder) / "format", format_line, "bucket"),
+        shown_(quote(path.native())) {
     remove_tree(staging_);
     fs::create_directory(staging_);
     fs::create_directory(contents_);
@@ -194,7 +185,7 @@ class Directory final : public Storage {
 
   void check_room(std::uint64_t bytes) const override {
     struct statvfs disk {};
-    check(fstatvfs(lock_.get(), &disk), writing);
+    check(fstatvfs(claim_.fd(), &disk), writing);
     if (const std::uint64_t free = disk.f_bavail * disk.f_frsize; bytes > free) {
       fail(Errc::host_limit, "the upload needs {}, but the disk of bucket {} has only {} free; free some",
            format_size(bytes), quote(bucket_), format_size(free));
@@ -219,29 +210,6 @@ class Directory final : public Storage {
     std::unordered_map<ino_t, const File*> known{};
     Files files{};
   };
-
-  // Clients can delete whatever a bucket has, so a mistyped path must not become one.
-  void check_format() const {
-    const fs::path marker = root_ / own_folder / "format";
-    if (fs::exists(marker)) {
-      std::string line;
-      std::getline(std::ifstream(marker), line);
-      if (trim(line) == format_line) return;
-      fail(Errc::not_supported, "directory {} has the format {}, but this release reads {}; use a newer one", shown_,
-           quote(line.substr(0, 80)), quote(format_line));
-    }
-    for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
-      if (entry.path().filename() == own_folder || entry.path().filename() == "lost+found") continue;
-      fail(Errc::invalid_argument,
-           "directory {} has files but is no bucket's; choose an empty one, and push the files into the bucket",
-           shown_);
-    }
-    fs::create_directory(root_ / own_folder);
-    files::DraftFile draft(marker, 0666, "format.draft");
-    draft.write(std::string(format_line) + "\n");
-    draft.commit();
-    files::flush_folder(lock_.get(), "write " + shown_);
-  }
 
   void check_file_system() const {
     const fs::path first = staging_ / "first";
@@ -299,11 +267,11 @@ class Directory final : public Storage {
   }
 
   std::string bucket_;
-  fs::path root_;
+  files::ClaimedDirectory claim_;
+  fs::path root_ = claim_.path();
   fs::path contents_ = root_ / own_folder / "contents";
   fs::path staging_ = root_ / own_folder / "staging";
   std::string shown_;
-  Descriptor lock_;
 };
 
 }  // namespace

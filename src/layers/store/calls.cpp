@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -28,32 +29,33 @@ Names::Names(std::string_view name)
       put("store.put:" + store),
       erase("store.erase:" + store),
       hits("store.hits:" + store),
+      load("store.load:" + store),
+      find("store.find:" + store),
+      ticket("store.ticket:" + store),
       label("store:" + printable(store)) {
   check_store_name(name);
 }
 
-std::string CallArgs::encode(std::string_view key, Epoch epoch, const Hits& hits) {
+std::string CallArgs::encode(std::string_view key, Epoch epoch, const Hits& hits, Duration time, Ticket ticket) {
   std::string args;
-  args.reserve(1 + key.size() + sizeof epoch + sizeof hits.count + hits.slot_count * sizeof(Slot));
-  args += static_cast<char>(key.size());
-  args += key;
-  args += ConstBytes(&epoch, sizeof epoch).text();
-  args += ConstBytes(&hits.count, sizeof hits.count).text();
+  args.reserve(max_args_size - (Hits::most_slots - hits.slot_count) * sizeof(Slot));
+  wire::append_text(args, key);
+  wire::append(args, epoch, static_cast<std::uint64_t>(time.count()), ticket, hits.count, hits.misses);
   args += ConstBytes(std::span(hits.slots).first(hits.slot_count)).text();
   return args;
 }
 
 CallArgs CallArgs::decode(ConstBytes args) {
+  constexpr Duration century = std::chrono::years(100);
   CallArgs request;
-  const std::size_t key_size = args.empty() ? 0 : static_cast<std::size_t>(args[0]);
-  const std::size_t slots_at = 1 + key_size + sizeof request.epoch + sizeof request.hits.count;
-  if (key_size > max_key_size || args.size() < slots_at) fail(Errc::protocol, "these aren't a store's arguments");
-  request.key = args.text().substr(1, key_size);
-  std::memcpy(&request.epoch, args.data() + 1 + key_size, sizeof request.epoch);
-  std::memcpy(&request.hits.count, args.data() + 1 + key_size + sizeof request.epoch, sizeof request.hits.count);
-  request.hits.slot_count =
-      static_cast<std::uint32_t>(std::min((args.size() - slots_at) / sizeof(Slot), Hits::most_slots));
-  std::memcpy(request.hits.slots.data(), args.data() + slots_at, request.hits.slot_count * sizeof(Slot));
+  wire::Reader in(args);
+  request.key = in.get_sized().text();
+  if (request.key.size() > max_key_size) fail(Errc::protocol, "these aren't a store's arguments");
+  std::uint64_t milliseconds = 0;
+  in.get_into(request.epoch, milliseconds, request.ticket, request.hits.count, request.hits.misses);
+  request.time = Duration(std::min<std::uint64_t>(milliseconds, century.count()));
+  while (!in.empty() && request.hits.slot_count < Hits::most_slots)
+    request.hits.slots[request.hits.slot_count++] = in.get<Slot>();
   return request;
 }
 

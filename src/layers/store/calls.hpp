@@ -20,8 +20,11 @@ struct Names {
   std::string region;
   std::string put;  ///< The input is the value.
   std::string erase;
-  std::string hits;   ///< With no key. It also renews the client's lease.
-  std::string label;  ///< In the server's registry entry.
+  std::string hits;    ///< With no key. It also renews the client's lease.
+  std::string load;    ///< Brings a value back from the disk.
+  std::string find;    ///< Gives the size of a value on the disk.
+  std::string ticket;  ///< From a server that is going to hand keys over.
+  std::string label;   ///< In the server's registry entry.
 };
 
 /// Changes whenever a server's view of who owns what does.
@@ -29,42 +32,53 @@ using Epoch = std::uint64_t;
 /// From a client that named this server alone, or of an immutable store. Its calls are never refused.
 inline constexpr Epoch no_epoch = 0;
 
-/// A client's hits since its last report.
+/// Stands for one server's leave to hand keys over to another.
+using Ticket = std::uint64_t;
+inline constexpr Ticket no_ticket = 0;
+/// An immutable store takes any.
+inline constexpr Ticket any_ticket = 1;
+
+/// A client's hits and misses since its last report.
 struct Hits {
   /// What fits in a call's arguments beside the longest key.
-  static constexpr std::size_t most_slots =
-      (max_args_size - 1 - max_key_size - sizeof(Epoch) - sizeof(std::uint32_t)) / sizeof(Slot);
+  static constexpr std::size_t most_slots = (max_args_size - max_key_size - 34) / sizeof(Slot);
 
   std::uint32_t count = 0;  ///< It may be more than the slots.
   std::uint32_t slot_count = 0;
   std::array<Slot, most_slots> slots;  ///< The oldest first.
+  std::uint32_t misses = 0;
 };
 
-/// The arguments of all three.
+/// The arguments of all of them.
 struct CallArgs {
   std::string_view key;
   Epoch epoch = no_epoch;  ///< The latest that the client has heard of.
+  Duration time{};         ///< A put's time to live, or 0. For a load, how long the client waits.
+  /// Makes a put another server's offer, which replaces nothing. When it asks for one, this is its own ID.
+  Ticket ticket = no_ticket;
   Hits hits;
 
-  static std::string encode(std::string_view key, Epoch epoch, const Hits& hits);
+  static std::string encode(std::string_view key, Epoch epoch, const Hits& hits, Duration time = {},
+                            Ticket ticket = no_ticket);
   /// Throws `protocol`.
   static CallArgs decode(ConstBytes args);
 };
 
 enum class Verdict : std::uint32_t {
   done,
-  absent,       ///< For an erase: the key wasn't stored.
+  absent,       ///< The key wasn't stored, or an offer is refused for good.
   other_epoch,  ///< Send it again, with the epoch of this answer.
   not_owner,
   not_settled,  ///< The server is joining, or has lost touch with the registry.
 };
 
-/// The result of all three.
+/// The result of all of them.
 struct Answer {
   Verdict verdict = Verdict::done;
   std::uint32_t lease_ms = 0;  ///< No other server takes over this one's keys behind its back for this long.
   Epoch epoch = no_epoch;
-  Located stored{};  ///< For a put that is done.
+  Located stored{};          ///< For a put that is done.
+  std::uint64_t number = 0;  ///< The size of a value on the disk, or a ticket.
 
   /// Throws `protocol`.
   static Answer decode(std::string_view result);

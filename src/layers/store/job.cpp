@@ -34,7 +34,8 @@ Operation<void> Job::run() {
     for (Part& part : parts) co_await part.sending;
     if (std::ranges::count(done, false) == 0) break;
 
-    if (!writes_ && !is_stream_busy(*obstacle) && round > membership.servers().size() + 1) break;
+    if (!obstacle) continue;  // Keys have missed, and other servers may have them.
+    if (!writes_ && !is_stream_busy(*obstacle) && round > membership.servers().size() + membership.copies() + 1) break;
     if (writes_ && !membership.checks_owner() && membership.has_left_out_all()) give_up();
     // The first tries follow at once: the key's server may only have reconnected, or changed its epoch.
     const Duration pause = round < 2 || !writes_ ? 0ms : std::min<Duration>(1ms * (1U << std::min(round, 7U)), 100ms);
@@ -51,7 +52,11 @@ std::vector<Job::Part> Job::split_by_server() {
   std::vector<Part> parts;
   for (Item item = 0; item < done.size(); ++item) {
     if (done[item]) continue;
-    std::shared_ptr<ServerLink> server = core.membership.server_for(key_of(item));
+    std::shared_ptr<ServerLink> server = choose_server(item);
+    if (!server) {
+      done[item] = true;
+      continue;
+    }
     auto part = std::ranges::find(parts, server, &Part::server);
     if (part == parts.end()) part = parts.insert(part, Part{std::move(server)});
     part->items.push_back(item);

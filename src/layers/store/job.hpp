@@ -21,7 +21,8 @@ class Job {
   Job(Core& its_core, bool writes) : core(its_core), writes_(writes) {}
   ~Job() = default;
 
-  [[nodiscard]] virtual std::string_view key_of(Item item) const = 0;
+  /// Null if the item needs no further server.
+  [[nodiscard]] virtual std::shared_ptr<ServerLink> choose_server(Item item) = 0;
   /// Takes the items to one server. Those that aren't `done` afterwards are tried again.
   virtual Operation<void> send(ServerLink& server, OpenStore& store, std::span<const Item> items) = 0;
 

@@ -18,6 +18,8 @@ inline constexpr std::uint64_t max_capacity = 2048_GiB;
 /// A value up to this size has a checksum.
 inline constexpr std::uint64_t longest_checksummed = 4_MiB;
 
+inline constexpr unsigned max_copies = 8;
+
 /// An entry's number in the index.
 using Slot = std::uint32_t;
 inline constexpr Slot bucket_slots = 8;
@@ -61,10 +63,13 @@ struct Located {
 
 std::uint64_t checksum_of(const Fingerprint& key, ConstBytes value);
 
+/// Throws `invalid_argument` for options that don't go together.
+void check_options(std::uint64_t capacity, const StoreHostOptions& options);
+
 /// The part of the header that never changes.
 struct Layout {
   static constexpr std::array<char, 8> expected_magic{'l', 'a', '.', 's', 't', 'o', 'r', 'e'};
-  static constexpr std::uint64_t current_version = 1;
+  static constexpr std::uint64_t current_version = 2;
   static constexpr std::uint64_t index_offset = 4096;
 
   std::array<char, 8> magic = expected_magic;
@@ -75,9 +80,11 @@ struct Layout {
   std::uint64_t capacity = 0;
   std::uint64_t max_keys = 0;
   std::uint64_t immutable = 0;
+  std::uint64_t copies = 1;
+  std::uint64_t disk = 0;
 
   /// For a new store. Throws `invalid_argument`.
-  static Layout plan(std::uint64_t capacity, std::optional<std::uint64_t> max_keys);
+  static Layout plan(std::uint64_t capacity, const StoreHostOptions& options);
   /// For one that a peer sent. Throws `protocol`, or `not_supported` for another version.
   void check(const RegionInfo& region) const;
 
@@ -103,6 +110,11 @@ struct Totals {
   std::uint64_t puts = 0;
   std::uint64_t evictions = 0;
   std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t received = 0;
+  std::uint64_t disk_used = 0;
+  std::uint64_t disk_keys = 0;
+  std::uint64_t disk_hits = 0;
 };
 
 struct Header {
@@ -111,7 +123,7 @@ struct Header {
 
   [[nodiscard]] StoreStatus status(std::string_view name) const;
 };
-static_assert(sizeof(Header) == 112);
+static_assert(sizeof(Header) == 168);
 
 template <class Plain>
 Bytes bytes_of(Plain& object) {

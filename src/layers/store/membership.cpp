@@ -22,6 +22,20 @@ constexpr Duration pause_after_silence = 2s;
 /// A store that isn't used stops watching the registry within this time.
 constexpr Duration longest_watch = 30s;
 
+/// 0 for shared memory, 1 for another way within this host, and more for other hosts.
+int distance_of(const std::shared_ptr<OpenStore>& store) {
+  return !store || !store->is_on_this_host ? 2 : store->transport == Transport::local ? 0 : 1;
+}
+
+/// As `order_for`, but the nearest holders come first.
+std::vector<std::size_t> order_to_read(std::string_view key, const Members& members, const auto& store_at) {
+  const std::size_t copies = std::min<std::size_t>(copies_of(members), members.size());
+  std::vector<std::size_t> order = order_for(hash_key(key), members, copies);
+  std::ranges::stable_sort(std::span(order).first(copies), {},
+                           [&](std::size_t index) { return distance_of(store_at(index)); });
+  return order;
+}
+
 }  // namespace
 
 ServerLink::~ServerLink() { cancel_in_a_hurry(opening); }
@@ -34,6 +48,7 @@ Membership::~Membership() {
   watching_ = {};
   listing_ = {};
   unlisted_.clear();
+  readable_ = writable_ = {};
   servers_.clear();
 }
 
@@ -98,11 +113,11 @@ Operation<void> Membership::keep_up() {
   if (coarse_now() >= listed_at_ + Service::usual_age) start_listing();
   for (const auto& server : servers_) start_opening(*server, false);
   decltype(ready_) ready;
-  for (const auto& server : servers_) {
-    if (is_candidate(*server)) ready.emplace_back(server->member, server->store);
-  }
+  for (const auto& server : readable_.servers) ready.push_back(server->store);
   std::unique_lock lock(ready_mutex_);
   ready_.swap(ready);
+  ready_members_ = readable_.members;
+  ready_checks_owner_ = checks_owner_;
   ready_until_ = next_upkeep_;
   lock.unlock();
   ready.clear();
@@ -176,7 +191,9 @@ void Membership::take_list(const std::vector<ServiceInfo>& listed) {
     servers_.back()->info = *std::ranges::find(listed, member.server_id, &ServiceInfo::server_id);
     servers_.back()->member = member;
   }
-  if (servers_ == before) return;
+  copies_ = copies_of(members);
+  readable_ = writable_ = {};  // They would count among a server's users below.
+  if (servers_ == before) return find_all_candidates();
 
   constexpr std::size_t most_unlisted = 64;
   std::erase_if(unlisted_, [&](const auto& server) { return !known.contains(server->info.server_id); });
@@ -189,19 +206,51 @@ void Membership::take_list(const std::vector<ServiceInfo>& listed) {
   note_change();
 }
 
-std::shared_ptr<ServerLink> Membership::server_for(std::string_view key) const {
-  if (servers_.size() <= 1) return servers_.empty() ? nullptr : servers_.front();
-  const KeyHash hash = hash_key(key);
-  return *std::ranges::max_element(
-      servers_, {}, [&](const auto& server) { return std::pair(is_candidate(*server), server->member.rank(hash)); });
+Membership::Candidates Membership::find_candidates(bool for_writes) const {
+  Candidates found;
+  for (const bool takes_all : {false, true}) {
+    for (const auto& server : servers_) {
+      if (!takes_all && (!is_candidate(*server) || (for_writes && server->member.label.leaving))) continue;
+      found.members.push_back(server->member);
+      found.servers.push_back(server);
+    }
+    if (!found.servers.empty()) break;
+  }
+  return found;
 }
 
-std::shared_ptr<OpenStore> Membership::ready_store(std::string_view key) {
+void Membership::find_all_candidates() {
+  readable_ = find_candidates(false);
+  writable_ = find_candidates(true);
+}
+
+// Past an immutable key's holders comes the server that had it before the latest join, or stood in for a holder.
+std::shared_ptr<ServerLink> Membership::server_to_read(std::string_view key, std::size_t misses) const {
+  const auto& [members, servers] = readable_;
+  if (misses >= std::min<std::size_t>(servers.size(), checks_owner_ ? 1 : copies_ + 1)) return nullptr;
+  if (misses == 0 && copies_ == 1) return servers[owner_of(hash_key(key), members) - members.data()];
+  return servers[order_to_read(key, members,
+                               [this](std::size_t index) { return readable_.servers[index]->store; })[misses]];
+}
+
+std::shared_ptr<ServerLink> Membership::server_to_write(std::string_view key,
+                                                        std::span<const std::uint64_t> taken) const {
+  const auto& [members, servers] = writable_;
+  if (taken.empty()) return servers[owner_of(hash_key(key), members) - members.data()];
+  for (const std::size_t index : order_for(hash_key(key), members, copies_)) {
+    if (std::ranges::count(taken, members[index].server_id) == 0) return servers[index];
+  }
+  return nullptr;
+}
+
+std::pair<std::shared_ptr<OpenStore>, bool> Membership::ready_store(std::string_view key) {
   const std::lock_guard lock(ready_mutex_);
-  if (ready_.empty() || coarse_now() >= ready_until_) return nullptr;
-  if (ready_.size() == 1) return ready_.front().second;
-  const KeyHash hash = hash_key(key);
-  return std::ranges::max_element(ready_, {}, [&](const auto& server) { return server.first.rank(hash); })->second;
+  if (ready_.empty() || coarse_now() >= ready_until_) return {};
+  if (ready_.size() == 1) return {ready_.front(), true};
+  if (ready_members_.front().label.copies == 1)
+    return {ready_[owner_of(hash_key(key), ready_members_) - ready_members_.data()], ready_checks_owner_};
+  return {ready_[order_to_read(key, ready_members_, [this](std::size_t index) { return ready_[index]; }).front()],
+          false};
 }
 
 Operation<void> Membership::await_store(ServerLink& server, bool insist) {
@@ -253,6 +302,7 @@ void Membership::leave_out(ServerLink& server, const Error& error, bool silent) 
   }
   server.problem = error;
   server.silent = silent;
+  find_all_candidates();
   server.retry_at = coarse_now() + (silent ? pause_after_silence : quick_failure);
 }
 
@@ -269,6 +319,7 @@ void Membership::report_failure(ServerLink& server, const OpenStore& store, cons
 }
 
 void Membership::note_change() {
+  find_all_candidates();
   next_upkeep_ = {};
   changed_.notify_all();
   const std::lock_guard lock(ready_mutex_);

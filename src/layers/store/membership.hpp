@@ -52,8 +52,12 @@ class Membership {
 
   /// Whether each key has one owner, for which its puts wait.
   [[nodiscard]] bool checks_owner() const { return checks_owner_; }
-  /// Null if there is no server.
-  [[nodiscard]] std::shared_ptr<ServerLink> server_for(std::string_view key) const;
+  [[nodiscard]] unsigned copies() const { return copies_; }
+  /// Where to look for a key that this many servers have missed. Null if that is all that may have it.
+  [[nodiscard]] std::shared_ptr<ServerLink> server_to_read(std::string_view key, std::size_t misses) const;
+  /// Where to put a copy of a key, given where its others go. Null if there is no further server.
+  [[nodiscard]] std::shared_ptr<ServerLink> server_to_write(std::string_view key,
+                                                            std::span<const std::uint64_t> taken) const;
   [[nodiscard]] const std::vector<std::shared_ptr<ServerLink>>& servers() const { return servers_; }
   /// Ends when the server has a `store`, or is left out. With `insist`, one that refused before is asked again.
   Operation<void> await_store(ServerLink& server, bool insist);
@@ -62,10 +66,20 @@ class Membership {
   /// Why no server answers.
   [[nodiscard]] Error obstacle() const;
 
-  /// Where a get of the key can go now, unless there is something else to do first. Thread-safe.
-  std::shared_ptr<OpenStore> ready_store(std::string_view key);
+  /// Where a get of the key can go now, unless there is something else to do first, and whether a miss there is final.
+  /// Thread-safe.
+  std::pair<std::shared_ptr<OpenStore>, bool> ready_store(std::string_view key);
 
  private:
+  /// The servers that keys go to at present.
+  struct Candidates {
+    Members members;
+    std::vector<std::shared_ptr<ServerLink>> servers;
+  };
+
+  /// With `for_writes`, without those that are leaving. If that leaves none, they are all.
+  [[nodiscard]] Candidates find_candidates(bool for_writes) const;
+  void find_all_candidates();
   void start_listing();
   Operation<void> list();
   Operation<void> watch(std::vector<ServiceInfo> known);
@@ -86,6 +100,9 @@ class Membership {
   Condition changed_;
 
   std::vector<std::shared_ptr<ServerLink>> servers_;
+  unsigned copies_ = 1;
+  Candidates readable_;
+  Candidates writable_;
   // If one of these is listed again, its old connection must be used, which has the server drop the lost put first.
   std::deque<std::shared_ptr<ServerLink>> unlisted_;
   TimePoint listed_at_ = TimePoint::min();
@@ -95,7 +112,9 @@ class Membership {
   Operation<void> watching_;
 
   std::mutex ready_mutex_;
-  std::vector<std::pair<Member, std::shared_ptr<OpenStore>>> ready_;
+  Members ready_members_;
+  std::vector<std::shared_ptr<OpenStore>> ready_;
+  bool ready_checks_owner_ = false;
   TimePoint ready_until_;
 };
 

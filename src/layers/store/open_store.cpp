@@ -33,6 +33,7 @@ OpenStore::OpenStore(Connection its_connection, RemoteRegion its_region, const L
       region(std::move(its_region)),
       layout(its_layout),
       transport(region.transport()),
+      is_on_this_host(transport == Transport::local || connection.info().same_host),
       largest_value(std::min({layout.capacity, connection.info().max_payload, std::uint64_t{max_value_size}})),
       hits_method_(std::move(hits_method)),
       epoch_(checks_owner ? UINT64_MAX : no_epoch),
@@ -75,7 +76,7 @@ void OpenStore::report_hits() {
 
 Operation<void> OpenStore::report_last_hits() {
   std::unique_lock lock(mutex_);
-  const bool has_hits = hits_.count > 0;
+  const bool has_hits = hits_.count > 0 || hits_.misses > 0;
   lock.unlock();
   if (has_hits || !report_.done()) co_await renew_lease(Duration::max());
 }
@@ -93,11 +94,17 @@ bool OpenStore::note_hit(const Located& found) {
          coarse_now() >= reported_at_ + unreported_time;
 }
 
-std::string OpenStore::args_for(std::string_view key) {
+bool OpenStore::note_miss() {
   const std::lock_guard lock(mutex_);
-  std::string args = CallArgs::encode(key, epoch_, hits_);
+  if (hits_.misses < UINT32_MAX) ++hits_.misses;
+  return coarse_now() >= reported_at_ + unreported_time;
+}
+
+std::string OpenStore::args_for(std::string_view key, Duration time) {
+  const std::lock_guard lock(mutex_);
+  std::string args = CallArgs::encode(key, epoch_, hits_, time);
   if (hits_.count > 0) reported_at_ = coarse_now();
-  hits_.count = hits_.slot_count = 0;
+  hits_.count = hits_.slot_count = hits_.misses = 0;
   bytes_hit_ = 0;
   return args;
 }

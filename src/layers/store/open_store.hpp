@@ -39,8 +39,11 @@ class OpenStore {
   /// Counts a hit. Returns true if `report_hits` is due. Thread-safe.
   bool note_hit(const Located& found);
 
-  /// The arguments of a call, which carry the hits so far.
-  std::string args_for(std::string_view key);
+  /// The same for a miss.
+  bool note_miss();
+
+  /// The arguments of a call, which carry the hits so far. `time` is as in `CallArgs`.
+  std::string args_for(std::string_view key, Duration time = {});
   /// Takes in the result of a call that was started at `asked`.
   Answer read_answer(const Reply& reply, LeaseTime asked);
 
@@ -48,6 +51,7 @@ class OpenStore {
   const RemoteRegion region;
   const Layout layout;
   const Transport transport;
+  const bool is_on_this_host;
   const std::uint64_t largest_value;
   /// Of the puts that have been started and haven't ended, since each waits for those before it.
   std::uint64_t bytes_being_put = 0;

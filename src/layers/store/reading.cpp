@@ -28,6 +28,11 @@ Operation<void> report_hits(OpenStore& store) {
   co_return;
 }
 
+void report_from_local_get(OpenStore& store) {
+  report_hits(store).wait();
+  store.client().poll();  // Nothing else runs the client on this path.
+}
+
 void clear(Bytes bytes) {
   if (is_on_gpu(bytes)) return copy_bytes(bytes, std::vector<std::byte>(bytes.size()));
   std::ranges::fill(bytes, std::byte{0});
@@ -100,6 +105,51 @@ Operation<void> Reading::send(ServerLink& /*server*/, OpenStore& store, std::spa
     store.report_hits();
   }
 
+  co_await read_memory(store, items);
+  if (store.layout.disk != 0) co_await read_disk(store, items);
+  for (const Item item : items) {
+    if (done[item]) continue;
+    ++gets_[item].misses;
+    done[item] = !choose_server(item);
+    if (done[item] && store.note_miss()) store.report_hits();
+  }
+}
+
+// Values that have come back must not evict each other before they are read.
+Operation<void> Reading::read_disk(OpenStore& store, std::span<const Item> items) {
+  constexpr std::uint64_t most_at_once = 16;
+  std::uint64_t at_once = goal_ == Goal::size ? 2 * most_at_once : 4;
+  std::deque<std::pair<Item, Operation<void>>> under_way;
+  for (auto next = items.begin(); next != items.end() || !under_way.empty();) {
+    if (next != items.end() && under_way.size() < at_once) {
+      if (const Item item = *next++; !done[item]) under_way.emplace_back(item, read_from_disk(store, item));
+      continue;
+    }
+    co_await under_way.front().second;
+    if (const Store::Size size = gets_[under_way.front().first].result; size && goal_ != Goal::size)
+      at_once = std::clamp<std::uint64_t>(store.layout.capacity / 4 / (*size + 1), 1, most_at_once);
+    under_way.pop_front();
+  }
+}
+
+Operation<void> Reading::read_from_disk(OpenStore& store, Item item) {
+  const CallOptions options{.timeout = core.timeout, .timeout_follows_progress = true};
+  for (int tries = 0; tries < 4 && !done[item]; ++tries) {
+    const std::string args = store.args_for(key_of(gets_[item]), core.timeout / 2);
+    const Reply reply =
+        co_await store.connection.async_call(goal_ == Goal::size ? core.names.find : core.names.load, args, options);
+    const Answer answer = Answer::decode(reply.result);
+    if (answer.verdict != Verdict::done) break;
+    if (goal_ == Goal::size) {
+      gets_[item].result = answer.number;
+      done[item] = true;
+    } else {
+      co_await read_memory(store, std::span(&item, 1));
+    }
+  }
+}
+
+Operation<void> Reading::read_memory(OpenStore& store, std::span<const Item> items) {
   for (const Item item : items) assign(item, store);
   std::vector<Item> stack(items.rbegin(), items.rend());
   std::array<RoundTrip, most_trips> trips;
@@ -173,7 +223,7 @@ void Reading::receive(OpenStore& store, const RoundTrip& trip, std::vector<Item>
       get.next = Next::entry;
     }
     if (again) stack.push_back(item);
-    done[item] = !again;
+    done[item] = get.result.has_value();
   }
 }
 
@@ -236,7 +286,7 @@ bool Reading::hit(Get& get, OpenStore& store) {
 
 std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes into) {
   if (is_on_gpu(into) || key.empty() || key.size() > max_key_size) return std::nullopt;
-  const std::shared_ptr<OpenStore> store = core.membership.ready_store(key);
+  const auto [store, is_last_chance] = core.membership.ready_store(key);
   if (!store || store->transport != Transport::local || !store->has_ample_lease()) return std::nullopt;
   const Layout& layout = store->layout;
   const Fingerprint fingerprint = layout.fingerprint(key);
@@ -251,7 +301,11 @@ std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes
       found = {*entry, first + static_cast<std::uint64_t>(entry - bucket.begin())};
       break;
     }
-    if (found.entry.key != fingerprint) return Store::Size();
+    if (found.entry.key != fingerprint) {
+      if (!is_last_chance || layout.disk != 0) return std::nullopt;
+      if (store->note_miss()) report_from_local_get(*store);
+      return Store::Size();
+    }
     if (!found.entry.whole() || !layout.holds(found) || found.entry.size() > into.size()) return std::nullopt;
     order_loads();
     touched = into.first(found.entry.size());
@@ -264,10 +318,7 @@ std::optional<Store::Size> try_local_get(Core& core, std::string_view key, Bytes
     clear(touched);
     return std::nullopt;
   }
-  if (store->note_hit(found)) {
-    report_hits(*store).wait();
-    core.client().poll();  // Nothing else runs the client on this path.
-  }
+  if (store->note_hit(found)) report_from_local_get(*store);
   return found.entry.size();
 }
 

@@ -29,6 +29,7 @@ class Reading final : public Job {
     Located found{};
     Next next = Next::buckets;
     unsigned tries = 0;
+    unsigned misses = 0;  // Servers that lack the key.
     Store::Size result{};
     std::size_t touched = 0;  // How much of `into` has been read into.
   };
@@ -39,9 +40,15 @@ class Reading final : public Job {
     Operation<void> read;  // Last, so that it ends before the rest goes.
   };
 
-  [[nodiscard]] std::string_view key_of(Item item) const override { return key_of(gets_[item]); }
+  [[nodiscard]] std::shared_ptr<ServerLink> choose_server(Item item) override {
+    return core.membership.server_to_read(key_of(gets_[item]), gets_[item].misses);
+  }
   [[nodiscard]] std::string_view key_of(const Get& get) const { return {keys_.data() + get.key_start, get.key_size}; }
   Operation<void> send(ServerLink& server, OpenStore& store, std::span<const Item> items) override;
+  /// These three leave the items that miss undone.
+  Operation<void> read_memory(OpenStore& store, std::span<const Item> items);
+  Operation<void> read_disk(OpenStore& store, std::span<const Item> items);
+  Operation<void> read_from_disk(OpenStore& store, Item item);
   void assign(Item item, const OpenStore& store);
   /// Takes items from the end of the stack.
   RoundTrip start_trip(const OpenStore& store, std::vector<Item>& stack);

@@ -39,8 +39,8 @@ Operation<Store::Size> get_into(CoreRef core, std::string_view key, Bytes into) 
   co_return job.sizes().front();
 }
 
-Operation<void> put_all(CoreRef core, std::vector<KeyValue> items) {
-  Writing job(*core, std::move(items));
+Operation<void> put_all(CoreRef core, std::vector<KeyValue> items, PutOptions options) {
+  Writing job(*core, std::move(items), options);
   co_await job.run();
 }
 
@@ -99,16 +99,20 @@ const CoreRef& Store::core() const {
 
 const Client& Store::client() const { return core()->client(); }
 
-void Store::put(std::string_view key, ConstBytes value) const { async_put(key, value).wait(); }
-
-Operation<void> Store::async_put(std::string_view key, ConstBytes value) const {
-  return put_all(core(), {{std::string(key), value}});
+void Store::put(std::string_view key, ConstBytes value, PutOptions options) const {
+  async_put(key, value, options).wait();
 }
 
-void Store::put_many(std::span<const KeyValue> items) const { async_put_many(items).wait(); }
+Operation<void> Store::async_put(std::string_view key, ConstBytes value, PutOptions options) const {
+  return put_all(core(), {{std::string(key), value}}, options);
+}
 
-Operation<void> Store::async_put_many(std::span<const KeyValue> items) const {
-  return put_all(core(), {items.begin(), items.end()});
+void Store::put_many(std::span<const KeyValue> items, PutOptions options) const {
+  async_put_many(items, options).wait();
+}
+
+Operation<void> Store::async_put_many(std::span<const KeyValue> items, PutOptions options) const {
+  return put_all(core(), {items.begin(), items.end()}, options);
 }
 
 Store::Size Store::get(std::string_view key, Bytes into) const {

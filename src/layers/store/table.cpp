@@ -25,7 +25,7 @@ Table::Table(const Layout& layout, Bytes region)
       values_(region.subspan(layout.values_offset, layout.capacity)),
       space_(layout.capacity / unit_size, layout.max_keys),
       blocks_(layout.slots()),
-      hashes_(layout.slots()) {}
+      stored_(layout.slots()) {}
 
 std::optional<Table::Reservation> Table::reserve(std::uint64_t size) {
   const std::uint64_t units = units_for(size);
@@ -63,43 +63,47 @@ void Table::move_or_evict(ValueSpace::Id block, std::uint64_t& bytes_to_move) {
   blocks_[slot] = refuge;
 }
 
-Located Table::commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum, KeyHash hash) {
+Located Table::commit(const Reservation& reservation, const Fingerprint& key, std::uint64_t checksum, Stored stored) {
   const std::optional<Slot> known = find(key);
   const Slot slot = known ? *known : slot_for_new(key);
+  if (known) expiring_.erase({stored_[slot]->expires, slot});
+  if (stored.expires != LeaseTime::max()) expiring_.emplace(stored.expires, slot);
+  stored_[slot] = std::make_unique<Stored>(std::move(stored));
   Totals& totals = header_.totals;
   totals.used += reservation.size - index_[slot].size();
   totals.keys += known ? 0 : 1;
-  ++totals.puts;
+
   const Entry entry = Entry::sealed(key, reservation.start, reservation.size, checksum, ++last_version_);
   write_entry(slot, entry);
   if (known) space_.release(blocks_[slot]);
   space_.store(reservation.block, slot);
   blocks_[slot] = reservation.block;
-  hashes_[slot] = hash;
+
   return {entry, slot};
 }
 
-bool Table::erase(const Fingerprint& key) {
-  const std::optional<Slot> slot = find(key);
-  if (!slot) return false;
-  const ValueSpace::Id block = blocks_[*slot];
-  clear(*slot);
+void Table::erase(Slot slot) {
+  const ValueSpace::Id block = blocks_[slot];
+  clear(slot);
   space_.release(block);
-  return true;
 }
 
-void Table::sweep(Slot first, Slot end, const std::function<bool(KeyHash)>& keeps) {
-  for (Slot slot = first; slot < end; ++slot) {
-    const ValueSpace::Id block = blocks_[slot];
-    if (block == ValueSpace::none || keeps(hashes_[slot])) continue;
-    clear(slot);
-    space_.release(block);
-  }
+void Table::hide(Slot slot, Epoch epoch) {
+  const Entry entry = index_[slot];
+  write_entry(slot, Entry::sealed({~entry.key.low, ~entry.key.high}, entry.start(), entry.size(), 0, ++last_version_));
+  stored_[slot]->hidden_in = epoch;
+}
+
+LeaseTime Table::expire(LeaseTime now) {
+  for (unsigned left = 1024; left > 0 && !expiring_.empty() && expiring_.begin()->first <= now; --left)
+    erase(expiring_.begin()->second);
+  return expiring_.empty() ? LeaseTime::max() : expiring_.begin()->first;
 }
 
 // A slot may have gone to another key since the hit. That key is then new anyway.
 void Table::count(const Hits& hits) {
   header_.totals.hits += hits.count;
+  header_.totals.misses += hits.misses;
   std::array<ValueSpace::Id, Hits::most_slots> used;
   std::size_t count = 0;
   for (const Slot slot : std::span(hits.slots).first(hits.slot_count)) {
@@ -145,12 +149,12 @@ void Table::clear(Slot slot) {
   --header_.totals.keys;
   write_entry(slot, {});
   blocks_[slot] = ValueSpace::none;
+  expiring_.erase({stored_[slot]->expires, slot});
+  stored_[slot].reset();
 }
 
 void Table::evict(Slot slot) {
-  const ValueSpace::Id block = blocks_[slot];
-  clear(slot);
-  space_.release(block);
+  erase(slot);
   ++header_.totals.evictions;
 }
 

@@ -29,9 +29,15 @@ Error explain(Verdict refusal, const std::string& address) {
 
 }  // namespace
 
-Writing::Writing(Core& its_core, std::vector<KeyValue> puts)
-    : Job(its_core, true), items_(std::move(puts)), erases_(false) {
-  done.resize(items_.size());
+Writing::Writing(Core& its_core, std::vector<KeyValue> puts, const PutOptions& options)
+    : Job(its_core, true),
+      items_(std::move(puts)),
+      copies_(core.membership.copies()),
+      ttl_(options.ttl.value_or(0ms)),
+      erases_(false) {
+  if (options.ttl && ttl_ <= 0ms) fail(Errc::invalid_argument, "ttl must be above zero; leave it unset for no limit");
+  done.resize(items_.size() * copies_);
+  if (copies_ > 1) chosen_.resize(done.size());
   // Calls may overtake each other, so only the last value of a key is sent.
   std::unordered_set<std::string_view> later;
   for (Item item = items_.size(); item-- > 0;) {
@@ -41,7 +47,8 @@ Writing::Writing(Core& its_core, std::vector<KeyValue> puts)
       fail(Errc::too_large, "the value of key {} is {} bytes, but the limit is {}; split it over several keys",
            quote(key), value.size(), format_size(max_value_size));
     }
-    done[item] = items_.size() > 1 && !later.insert(key).second;
+    if (items_.size() > 1 && !later.insert(key).second)
+      std::fill_n(done.begin() + static_cast<std::ptrdiff_t>(item * copies_), copies_, true);
   }
 }
 
@@ -49,6 +56,15 @@ Writing::Writing(Core& its_core, std::string_view key_to_erase)
     : Job(its_core, true), items_{{std::string(key_to_erase), {}}}, erases_(true) {
   check_key(key_to_erase);
   done.resize(1);
+}
+
+std::shared_ptr<ServerLink> Writing::choose_server(Item item) {
+  if (copies_ == 1) return core.membership.server_to_write(put_of(item).key, {});
+  chosen_[item] = 0;
+  std::shared_ptr<ServerLink> server =
+      core.membership.server_to_write(put_of(item).key, std::span(chosen_).subspan(item - item % copies_, copies_));
+  if (server) chosen_[item] = server->member.server_id;
+  return server;
 }
 
 Operation<void> Writing::erase_everywhere() {
@@ -64,7 +80,7 @@ Operation<void> Writing::erase_everywhere() {
 
 void Writing::check_fit(const OpenStore& store, std::span<const Item> items) const {
   for (const Item item : items) {
-    const auto& [key, value] = items_[item];
+    const auto& [key, value] = put_of(item);
     if (value.size() <= store.largest_value) continue;
     fail(Errc::too_large, "the value of key {} is {} bytes, but its server takes {}; raise {}", quote(key),
          value.size(), format_size(store.largest_value),
@@ -78,7 +94,7 @@ Operation<void> Writing::send(ServerLink& server, OpenStore& store, std::span<co
   std::vector<Operation<void>> calls(std::min(items.size(), most_calls));
   std::uint64_t bytes = 0;
   for (std::size_t started = 0, ended = 0; ended < items.size();) {
-    const std::uint64_t size = started < items.size() ? items_[items[started]].value.size() : 0;
+    const std::uint64_t size = started < items.size() ? put_of(items[started]).value.size() : 0;
     if (started == ended || (started < items.size() && started - ended < calls.size() && bytes + size <= most_bytes)) {
       calls[started % calls.size()] = call(server, store, items[started]);
       bytes += size;
@@ -86,14 +102,14 @@ Operation<void> Writing::send(ServerLink& server, OpenStore& store, std::span<co
     } else {
       co_await calls[ended % calls.size()];
       if (!done[items[ended]] && obstacle->errc() == Errc::unreachable) break;  // The rest would be refused too.
-      bytes -= items_[items[ended++]].value.size();
+      bytes -= put_of(items[ended++]).value.size();
     }
   }
   co_await when_all(calls);
 }
 
 Operation<void> Writing::call(ServerLink& server, OpenStore& store, Item item) {
-  const KeyValue& put = items_[item];
+  const KeyValue& put = put_of(item);
   const std::uint64_t cost = store.transport == Transport::rdma ? std::max(put.value.size(), least_cost_of_call) : 0;
   bool answered = false;
   store.bytes_being_put += cost;
@@ -108,7 +124,7 @@ Operation<void> Writing::call(ServerLink& server, OpenStore& store, Item item) {
 
   const LeaseTime asked = LeaseClock::now();
   Operation<Reply> calling =
-      store.connection.async_call(erases_ ? core.names.erase : core.names.put, store.args_for(put.key), options);
+      store.connection.async_call(erases_ ? core.names.erase : core.names.put, store.args_for(put.key, ttl_), options);
   const Reply reply = co_await calling;
   answered = true;
   const Answer answer = store.read_answer(reply, asked);

@@ -1,6 +1,6 @@
 // A server or client of the store @cache/kv in a process of its own, for tests to kill and freeze.
 //
-//   store_node REGISTRY serve LISTEN CAPACITY [immutable]
+//   store_node REGISTRY serve LISTEN CAPACITY [COPIES]     with COPIES, it is immutable
 //   store_node REGISTRY race TRANSPORT SEED     puts, erases and gets for a minute; prints "hits" for each 100 right
 //                                               values, and a line that starts with "WRONG" for any other
 
@@ -76,7 +76,9 @@ int main(int argc, char** argv) try {
                    .registry = args.at(0),
                    .threads = 2,
                    .max_clients = 16});
-    const StoreHost host(server, "kv", std::stoull(args.at(3)), {.immutable = args.size() > 4});
+    const StoreHost host(
+        server, "kv", std::stoull(args.at(3)),
+        {.immutable = args.size() > 4, .copies = args.size() > 4 ? static_cast<unsigned>(std::stoi(args[4])) : 1});
     server.start();
     int signal = 0;
     return sigwait(&stop, &signal);
