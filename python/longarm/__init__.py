@@ -12,6 +12,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _native
+from ._buckets import Bucket, BucketHost, Upload, async_push, push
 from ._client import Client, async_connect, async_open, connect
 from ._client import open as open
 from ._connection import Connection, Folder, Reply
@@ -24,6 +25,7 @@ from ._remote import RemoteRegion
 from ._replicas import Replicas
 from ._server import Server
 from ._status import (
+    BucketStatus,
     ClientStatus,
     ConnectionInfo,
     DeviceInfo,
@@ -32,6 +34,7 @@ from ._status import (
     LinkInfo,
     ListenerInfo,
     PortInfo,
+    PushResult,
     RegionInfo,
     RegionUse,
     ResourceUse,
@@ -50,6 +53,9 @@ __version__: str = _native.version
 
 # `open` is left out, so that `from longarm import *` doesn't hide the built-in.
 __all__ = [
+    "Bucket",
+    "BucketHost",
+    "BucketStatus",
     "Buffer",
     "Call",
     "Client",
@@ -66,6 +72,7 @@ __all__ = [
     "ListenerInfo",
     "Operation",
     "PortInfo",
+    "PushResult",
     "Region",
     "RegionInfo",
     "RegionUse",
@@ -83,24 +90,28 @@ __all__ = [
     "StoreStatus",
     "SyncResult",
     "TokenUse",
+    "Upload",
     "async_connect",
     "async_copy_regions",
     "async_open",
+    "async_push",
     "async_sync",
     "connect",
     "copy_regions",
     "devices",
+    "push",
     "sync",
     "wait_all",
     "wait_any",
 ]
 
 if TYPE_CHECKING:
+    from . import checkpoint as checkpoint
     from . import transformers as transformers
     from . import weights as weights
 else:
 
     def __getattr__(name):
-        if name in ("transformers", "weights"):
+        if name in ("checkpoint", "transformers", "weights"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -97,7 +97,13 @@ class Client(_process.Reopening[_native.Client]):
         return f"<longarm.Client{shown}{' closed' * self._closed}>"
 
 
-def _split(location: str) -> tuple[str, str]:
+def given_or_new(client: Client | None, options: ClientOptions) -> Client:
+    if client is not None and options:
+        raise error(Errc.invalid_argument, f"{next(iter(options))} is an option of the client; give it to that")
+    return Client(**options) if client is None else client
+
+
+def split_location(location: str) -> tuple[str, str]:
     if not isinstance(location, str):
         raise TypeError(f"a location must be a string, not {type(location).__name__}")
     address, _, name = location.removeprefix("longarm://").partition("/")
@@ -129,7 +135,7 @@ def open(
 
     `wait` and `after` are as in `Connection.open`.
     """
-    address, name = _split(location)
+    address, name = split_location(location)
     client = Client(**options)
     region = client.connect(address).open(name, wait=wait, after=after)
     region._private_client = client
@@ -140,7 +146,7 @@ async def async_open(
     location: str, *, wait: bool = False, after: int | None = None, **options: Unpack[ClientOptions]
 ) -> RemoteRegion:
     """As `open`, for asyncio."""
-    address, name = _split(location)
+    address, name = split_location(location)
     client = Client(**options)
     connection = await client.async_connect(address)
     region = await connection.async_open(name, wait=wait, after=after)

@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 OnProgress: TypeAlias = Callable[[int, int], object]
 
 
-def _wait_reporting(operation: Operation[_T], progress: _native.Progress, report: OnProgress | None) -> _T:
+def wait_reporting(operation: Operation[_T], progress: _native.Progress, report: OnProgress | None) -> _T:
     try:
         ended = False
         while report is not None and not ended:
@@ -57,7 +57,7 @@ def copy_regions(
     `progress(copied, total)` is called now and then, and what it raises ends the copy.
     """
     counts = _native.Progress()
-    regions = _wait_reporting(_start_copy(client, location, listen, allow_anyone, wait, counts), counts, progress)
+    regions = wait_reporting(_start_copy(client, location, listen, allow_anyone, wait, counts), counts, progress)
     if progress is not None:
         size = sum(map(len, regions.values()))
         progress(size, size)
@@ -97,7 +97,7 @@ def sync(
     """
     counts = _native.Progress()
     with Client(**options) as client:
-        return _wait_reporting(_start_sync(client, location, directory, delete, wait, counts), counts, progress)
+        return wait_reporting(_start_sync(client, location, directory, delete, wait, counts), counts, progress)
 
 
 async def async_sync(

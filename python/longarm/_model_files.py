@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from ._client import Client, _split
+from ._client import Client, split_location
 from ._errors import Errc, Error, error
 from ._replicas import Replicas
 from .weights import TensorSlice
@@ -23,7 +23,7 @@ _LARGEST_FILE = 128 << 20
 
 def read_small_files(location: str, options: Any, endings: tuple[str, ...] = ("",)) -> dict[str, bytes]:
     """One version of the folder at `location`, without weights or a trainer's files, by the paths within it."""
-    prefix = _split(location)[1].rstrip("/") + "/"
+    prefix = split_location(location)[1].rstrip("/") + "/"
     reads = {}
     with Client(**options) as client, Replicas(client, location) as folder:
         for region in folder.regions:

@@ -156,6 +156,22 @@ class HeldRegion:
 
 @_made_natively
 @dataclass(frozen=True)
+class BucketStatus:
+    """A bucket's use, and its totals. `reserved` is for open uploads, and for old files that readers still have."""
+
+    name: str
+    capacity: int
+    used: int
+    reserved: int
+    files: int
+    uploads: int
+    commits: int
+    refused: int
+    on_disk: bool
+
+
+@_made_natively
+@dataclass(frozen=True)
 class ServerStatus:
     """What a server has and does. `uptime` is in seconds."""
 
@@ -181,6 +197,7 @@ class ServerStatus:
     hosts_registry: bool
     registry_entries: int
     registry_watchers: int
+    buckets: list[BucketStatus]
 
 
 @_made_natively
@@ -261,6 +278,18 @@ class SyncResult:
     transport: str
     fallback_reason: str
     fetched: int
+    unchanged: int
+    deleted: int
+    bytes: int
+
+
+@_made_natively
+@dataclass(frozen=True)
+class PushResult:
+    """What `push` has done, under the server's `name` for it. `sent`, `unchanged` and `deleted` count files."""
+
+    name: str
+    sent: int
     unchanged: int
     deleted: int
     bytes: int

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 from . import _native, _process
 from ._arrays import Data, payload, writable
-from ._client import Client
-from ._errors import Errc, error
+from ._client import Client, given_or_new
 from ._operation import Operation
 from ._server import Server
 from ._status import StoreServer, StoreStatus
@@ -131,9 +130,7 @@ class Store(_process.Reopening["_native.Store"]):
     def _set_up(
         self, location: str, client: Client | None, server_timeout: float, remembered_keys: int, options: ClientOptions
     ) -> None:
-        if client is not None and options:
-            raise error(Errc.invalid_argument, f"{next(iter(options))} is an option of the client; give it to that")
-        self._client = Client(**options) if client is None else client
+        self._client = given_or_new(client, options)
         self._private_client = self._client if client is None else None
         self._location = location
         self._settings = (server_timeout, remembered_keys)

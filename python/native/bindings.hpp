@@ -14,6 +14,7 @@ void bind_transfers(nb::module_& module);
 void bind_replicas(nb::module_& module);
 void bind_server(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_buckets(nb::module_& module);
 void bind_weights(nb::module_& module);
 
 }  // namespace longarm::python

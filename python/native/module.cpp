@@ -16,6 +16,7 @@ NB_MODULE(_native, module) {
   bind_replicas(module);
   bind_server(module);
   bind_store(module);
+  bind_buckets(module);
   nb::module_ weights = module.def_submodule("weights");
   bind_weights(weights);
 }

@@ -1,9 +1,9 @@
 // Replicas, and copies of what they hold.
 
-#include <atomic>
 #include <longarm/replicas.hpp>
 
 #include "bindings.hpp"
+#include "progress.hpp"
 #include "transfers.hpp"
 
 namespace longarm::python {
@@ -40,25 +40,6 @@ nb::object read_many_replicas(const HeldReplicas& replicas, const nb::list& item
   }
   return launch([&] { return replicas->async_read_many(extents, options); }, std::move(held));
 }
-
-/// Where a helper thread leaves its counts of bytes, for Python to look at.
-class Progress {
- public:
-  [[nodiscard]] auto recorder() const {
-    return [counts = counts_](std::uint64_t done, std::uint64_t total) {
-      counts->total = total;
-      counts->done = done;
-    };
-  }
-  [[nodiscard]] nb::tuple counts() const { return nb::make_tuple(counts_->done.load(), counts_->total.load()); }
-
- private:
-  struct Counts {
-    std::atomic<std::uint64_t> done;
-    std::atomic<std::uint64_t> total;
-  };
-  std::shared_ptr<Counts> counts_ = std::make_shared<Counts>();
-};
 
 nb::object start_copy(const Held<Client>& client, nb::handle location, nb::handle listen, bool allow_anyone, bool wait,
                       const Progress& progress) {

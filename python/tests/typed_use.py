@@ -19,4 +19,9 @@ async def use(server: longarm.Server) -> None:
         table.write(0, longarm.Region.create(8))
         table.write(0, "text")  # type: ignore[arg-type]
     assert_type(longarm.connect("node1").server_status().regions[0].size, int)
+    async with await longarm.Bucket("node1/models", transport="tcp").async_upload("smol") as upload:
+        assert_type(upload, longarm.Upload)
+        upload.append(b"head", numpy.zeros(3))
+        upload.put("config.json", None)  # type: ignore[arg-type]
+    assert_type(longarm.push("smol", "node1/models").sent, int)
     longarm.Client(time_out=5)  # type: ignore[call-arg]
