@@ -1,4 +1,4 @@
-"""`longarm://ADDRESS/NAME` as an fsspec file system. fsspec finds it by the package's entry point."""
+"""The part of the file system that lists and reads."""
 
 from __future__ import annotations
 
@@ -14,23 +14,28 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from fsspec.caching import MMapCache
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from ._client import Client
-from ._connection import Connection, Folder
-from ._errors import Errc, error
-from ._remote import RemoteRegion
-from ._status import RegionInfo
+from .._client import Client
+from .._connection import Connection, Folder
+from .._errors import Errc, error
+from .._remote import RemoteRegion
+from .._status import RegionInfo
 
 # fsspec takes brackets for a pattern, and "::" for a chain of file systems. So paths spell [::1] as --1.ipv6.
 _BRACKETED = re.compile(r"\[([0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%[^\]/]+)?)\]")
 _SPELT = re.compile(r"([^:/]+)\.ipv6(?=:|$)")
 
 
-def _pieces(region: RemoteRegion, step: int = 8 << 20) -> Iterator[bytes]:
+def plain_address(address: str) -> str:
+    host = _SPELT.match(address)
+    return f"[{host[1].replace('-', ':')}]{address[host.end() :]}" if host else address
+
+
+def pieces(region: RemoteRegion, step: int = 8 << 20) -> Iterator[bytes]:
     return (region.read(offset, min(step, region.size - offset)) for offset in range(0, region.size, step))
 
 
@@ -39,7 +44,7 @@ def _contents_key(region: RemoteRegion) -> str:
     if region.info.digest:
         return region.info.digest
     digest = hashlib.sha256()
-    for piece in _pieces(region):
+    for piece in pieces(region):
         digest.update(piece)
     return digest.hexdigest()
 
@@ -67,6 +72,14 @@ def _is_path(name: str) -> bool:
     return not {"", ".", ".."} & set(name.split("/"))
 
 
+def _bucket_names(connection: Connection) -> list[str]:
+    """A bucket is a folder even while it is empty, as far as the token may see the server's status."""
+    try:
+        return [bucket.name for bucket in connection.server_status().buckets]
+    except PermissionError:
+        return []
+
+
 class _HeldFolder:
     """One version of a folder, for an operation of many steps."""
 
@@ -88,10 +101,8 @@ class _Held(threading.local):
     folders: list[_HeldFolder] | None = None
 
 
-class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """Regions as read-only files, under their server's address. The options are those of `longarm.Client`."""
-
-    protocol = "longarm"
+class ReadingFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """Regions as files, under their server's address."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -130,9 +141,7 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if not address:
             raise error(Errc.not_found, f"{path!r} names no server; use longarm://ADDRESS/NAME")
         if address not in self._connections:
-            host = _SPELT.match(address)
-            plain = f"[{host[1].replace('-', ':')}]{address[host.end() :]}" if host else address
-            self._connections.setdefault(address, self._client.connect(plain))
+            self._connections.setdefault(address, self._client.connect(plain_address(address)))
         return self._connections[address], name
 
     @contextlib.contextmanager
@@ -174,8 +183,13 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
         connection, name = self._locate(path)
         if not name:
             return [(region.name, region) for region in connection.list()]
-        with connection.open_folder(name) as folder:
-            return [(region.name, region) for region in folder.regions]
+        try:
+            with connection.open_folder(name) as folder:
+                return [(region.name, region) for region in folder.regions]
+        except FileNotFoundError:
+            if "/" in name or name not in _bucket_names(connection):
+                raise
+            return []
 
     def get(self, rpath: Any, *args: Any, **kwargs: Any) -> Any:
         with self._one_version(rpath):
@@ -247,6 +261,9 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
                     entries[child, not rest] = _folder_entry(child) if rest else _file_entry(child, region)
         except FileNotFoundError:
             entries[path, True] = self.info(path)
+        if "/" not in path:
+            for name in filter(_is_path, _bucket_names(self._locate(path)[0])):
+                entries[f"{path}/{name}", False] = _folder_entry(f"{path}/{name}")
         return list(entries.values()) if detail else sorted({name for name, _ in entries})
 
     def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
@@ -290,19 +307,11 @@ class LongarmFileSystem(AbstractFileSystem):  # type: ignore[misc]
         cache_options: Any = None,
         **kwargs: Any,
     ) -> LongarmFile:
-        if mode != "rb":
-            self._refuse_change(path)
         cache_type = kwargs.get("cache_type", "readahead")
         region = self._region(path)
         if kwargs.get("size") not in (None, region.size):  # `blockcache` gives the size that it remembers.
             raise _changed_under_cache(path)
         return LongarmFile(self, path, region, block_size, cache_type, cache_options)
-
-    def _refuse_change(self, path: str = "", *args: Any, **kwargs: Any) -> NoReturn:
-        why = "only its server publishes regions; to write into one, use longarm.open"
-        raise error(Errc.access_denied, f"longarm:// is read-only, so {path!r} can't be changed: {why}")
-
-    mkdir = makedirs = rmdir = rm_file = _rm = cp_file = _refuse_change
 
 
 class LongarmFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -313,7 +322,7 @@ class LongarmFile(AbstractBufferedFile):  # type: ignore[misc]
 
     def __init__(
         self,
-        fs: LongarmFileSystem,
+        fs: ReadingFileSystem,
         path: str,
         region: RemoteRegion,
         block_size: int | None,
@@ -348,7 +357,7 @@ class LongarmFile(AbstractBufferedFile):  # type: ignore[misc]
             # fsspec goes on counting the old version's blocks as cached, so all of them must be right.
             # A file that is still open on the old version keeps its own.
             with tempfile.NamedTemporaryFile(dir=note.parent, delete=False) as whole:
-                whole.writelines(_pieces(self._region))
+                whole.writelines(pieces(self._region))
             os.replace(whole.name, cache.location)
             with open(cache.location, "rb+") as file:
                 cache.cache = mmap.mmap(file.fileno(), self.size) if self.size else bytearray()
