@@ -54,8 +54,10 @@ nav:
   - Guides:
       - guides/installing.md
       - guides/files.md
+      - guides/buckets.md
       - guides/checkpoints.md
       - guides/trainer.md
+      - guides/training-checkpoints.md
       - guides/frameworks.md
       - guides/store.md
       - guides/fleet.md
@@ -84,6 +86,7 @@ nav:
       - reference/limits.md
       - reference/security.md
       - reference/weights.md
+      - reference/buckets.md
       - reference/tested.md
       - CHANGELOG.md
   - performance.md
