@@ -207,10 +207,10 @@ TEST_P(Stores, OpeningSaysWhatIsWrong) {
   server().publish("kv/.store", other);
   EXPECT_TRUE(fails(Errc::protocol, [&] { another(); }, {"not a store"}));
   EXPECT_TRUE(stores(connection()).empty());
-  std::memcpy(other.bytes().data(), "la.store\2", 9);
-  EXPECT_TRUE(fails(Errc::not_supported, [&] { another(); }, {"layout 2", "upgrade"}));
+  std::memcpy(other.bytes().data(), "la.store\3", 9);
+  EXPECT_TRUE(fails(Errc::not_supported, [&] { another(); }, {"layout 3", "upgrade"}));
   std::memset(other.bytes().data() + 8, 0xff, 200);
-  std::memcpy(other.bytes().data() + 8, "\1\0\0\0\0\0\0", 8);
+  std::memcpy(other.bytes().data() + 8, "\2\0\0\0\0\0\0", 8);
   EXPECT_TRUE(fails(Errc::protocol, [&] { another(); }, {"doesn't fit"}));
 
   EXPECT_TRUE(fails(Errc::invalid_argument, [&] { StoreHost(server(), "kv", 1_MiB); }, {"already"}));

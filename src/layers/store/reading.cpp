@@ -135,7 +135,7 @@ Operation<void> Reading::read_disk(OpenStore& store, std::span<const Item> items
 Operation<void> Reading::read_from_disk(OpenStore& store, Item item) {
   const CallOptions options{.timeout = core.timeout, .timeout_follows_progress = true};
   for (int tries = 0; tries < 4 && !done[item]; ++tries) {
-    const std::string args = store.args_for(key_of(gets_[item]), core.timeout / 2);
+    const std::string args = CallArgs::encode(key_of(gets_[item]), no_epoch, {}, core.timeout / 2);
     const Reply reply =
         co_await store.connection.async_call(goal_ == Goal::size ? core.names.find : core.names.load, args, options);
     const Answer answer = Answer::decode(reply.result);
