@@ -66,6 +66,9 @@ class LONGARM_API Upload {
   /// later commit wins. After `connection_lost` or `timed_out`, the name has either version, whole.
   void commit() const;
   Operation<void> async_commit() const;
+  /// As `commit`, but if the name is taken, it drops the upload and returns false.
+  [[nodiscard]] bool commit_if_new() const;
+  Operation<bool> async_commit_if_new() const;
   /// Drops it now, whatever copies remain. It does nothing after a commit.
   void abort() const;
 

@@ -96,6 +96,15 @@ class Upload:
         self._ended = True
         return self._connection._operation(self._handle.commit())
 
+    def commit_if_new(self) -> bool:
+        """As `commit`, but if the name is taken, it drops the upload and returns False."""
+        return self.async_commit_if_new().wait()
+
+    def async_commit_if_new(self) -> Operation[bool]:
+        """Starts `commit_if_new`."""
+        self._ended = True
+        return self._connection._operation(self._handle.commit_if_new())
+
     def abort(self) -> None:
         """Drops it now. It does nothing after a commit, or in a forked child."""
         self._ended = True

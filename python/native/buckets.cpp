@@ -94,6 +94,11 @@ void bind_buckets(nb::module_& module) {
       .def("put", add_file, any, any, nb::arg())
       .def("append", append_pieces)
       .def("commit", [](const HeldUpload& self) { return launch([&] { return self->async_commit(); }); })
+      .def("commit_if_new",
+           [](const HeldUpload& self) {
+             return launch([&] { return self->async_commit_if_new(); },
+                           [](bool is_new) -> nb::object { return nb::bool_(is_new); });
+           })
       .def("abort", [](const HeldUpload& self) { without_gil([&] { self->abort(); }); });
   nb::class_<Held<BucketHost>>(module, "BucketHost").def("status", [](const Held<BucketHost>& self) {
     return to_python(without_gil([&] { return self->status(); }));

@@ -201,6 +201,19 @@ TEST_P(BucketRules, OfUploadsToOneNameOneWinsWhole) {
   EXPECT_EQ(on_disk(), tree_of(Bucket(connection(), "disk")));
 }
 
+TEST_P(BucketRules, OfCommitsThatNeedAFreeNameOnlyOneSucceeds) {
+  for (const Bucket& bucket : host_both()) {
+    const std::array uploads{bucket.create("lock"), bucket.create("lock")};
+    uploads[0].append({"0"});
+    uploads[1].append({"1"});
+    std::array commits{uploads[0].async_commit_if_new(), uploads[1].async_commit_if_new()};
+    const bool first_has_won = commits[0].wait();
+    EXPECT_NE(commits[1].wait(), first_has_won);
+    EXPECT_EQ(tree_of(bucket), (Tree{{"lock", first_has_won ? "0" : "1"}}));
+    EXPECT_TRUE(holds_only(bucket, 4_KiB));
+  }
+}
+
 TEST_P(BucketRules, ATokenSeesAndChangesOnlyWhatItsPatternsCover) {
   server_options.token = client_options.token = "the server's own secret";
   server_options.tokens = {

@@ -34,7 +34,8 @@ class Pushing(BucketCase):
     def test_only_the_files_that_differ_are_sent(self):
         for transport, where in zip(TRANSPORTS, ("", ",dir=kept"), strict=True):
             server = self.serve("--bucket", "b=64M" + where)
-            self.assertEqual(self.longarm("push", "old", server / "b/m"), b"b/m: sent 3 files (13 B), 0 unchanged, 0 deleted\n")
+            self.assertEqual(self.longarm("push", "old", server / "b/m"),
+                             b"b/m: sent 3 files (13 B), 0 unchanged, 0 deleted\n")
             report = self.json("push", "new/", server / "b/m/", "--transport", transport)
             self.assertEqual([report[key] for key in ("name", "sent", "unchanged", "deleted", "bytes")],
                              ["b/m", 2, 1, 1, 2 * MIB + 5])
@@ -62,9 +63,11 @@ class Pushing(BucketCase):
         self.refused(["push", "old", server / "c/m"], "no bucket 'c'")
         self.refused(["rm", server / "b/none"], "'b/none'")
         self.refused(["rm", server / "kv", "none"], "no key 'none'")
-        for words, mention in ((["push", "empty", server / "b/m"], "no files"), (["push", "old", server / "b/../m"], ".."),
+        for words, mention in ((["push", "empty", server / "b/m"], "no files"),
+                               (["push", "old", server / "b/../m"], ".."),
                                (["rm", server / "b/m"], "rm -r"), (["rm", "-r", server / "b/"], "whole bucket"),
-                               (["serve", "--bucket", "b=1M,disk=x"], "dir=PATH"), (["serve", "--bucket", "a/b=1M"], "slash"),
+                               (["serve", "--bucket", "b=1M,disk=x"], "dir=PATH"),
+                               (["serve", "--bucket", "a/b=1M"], "slash"),
                                (["serve", "--bucket", "b=1M", "b/x=1K"], "each other's way"),
                                (["serve", "--bucket", "b=1M,dir=old", "--listen", "127.0.0.1:0"], "has files")):
             self.refused(words, mention, status=2)
@@ -92,7 +95,8 @@ class Pushing(BucketCase):
         self.file("etc/a.toml", '[buckets]\nb = "1 MiB, DIR = kept"\n[regions]\nc = "../new"\n')
         self.assertIn("3 regions changed", self.reload(server))
         self.assertEqual((self.fetched(server, "b/m"), self.tree("etc/kept/m")), (OLD, OLD))
-        self.assertRegex(self.longarm("status", server.address).decode(), r"\nb +on disk +12 KiB of 1 MiB +0 B +3 +0 +1\n")
+        self.assertRegex(self.longarm("status", server.address).decode(),
+                         r"\nb +on disk +12 KiB of 1 MiB +0 B +3 +0 +1\n")
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{metrics}/metrics") as page:
             self.assertIn('longarm_bucket_used_bytes{bucket="b"} 12288\n', page.read().decode())
 
@@ -104,7 +108,7 @@ class Crashes(BucketCase):
         """What the bucket's own folder has beyond a link to each of its files."""
         own = self.folder / "kept/.longarm-bucket"
         named = {path.stat().st_ino for path in (self.folder / "kept").glob("[!.]*/**/*")}
-        return os.listdir(own / "staging") + [entry for entry in os.scandir(own / "contents") if entry.inode() not in named]
+        return os.listdir(own / "staging") + [at for at in os.scandir(own / "contents") if at.inode() not in named]
 
     def traced(self, *options):
         """A server with the old version, whose calls are traced from now on."""

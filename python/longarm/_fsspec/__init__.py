@@ -18,7 +18,7 @@ from .._buckets import Bucket
 from .._connection import Connection
 from .._errors import Errc, Error, error
 from ._reading import ReadingFileSystem, pieces, plain_address
-from ._writer import Compressed, Writer, full_as_enospc, refuse_existing
+from ._writer import Compressed, Writer, full_as_enospc, exists_already
 
 
 def _parts(path: str) -> tuple[str, str, str]:
@@ -105,8 +105,8 @@ class LongarmFileSystem(ReadingFileSystem):
         if mode not in ("wb", "xb"):
             why = "a file can't be appended to or changed in place; write all of it again, with 'wb'"
             raise error(Errc.not_supported, f"{path!r} can't be opened with mode {mode!r}: {why}")
-        if mode == "xb":
-            refuse_existing(self, path)
+        if mode == "xb" and self.exists(path):
+            raise exists_already(path)
         with contextlib.ExitStack() as cleanup:
             bucket, name = cleanup.enter_context(self._bucket(path))
             upload = bucket.create(name, kwargs.get("size") or 0)

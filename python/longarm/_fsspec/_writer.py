@@ -27,9 +27,8 @@ def full_as_enospc() -> Iterator[None]:
         raise
 
 
-def refuse_existing(fs: Any, path: str) -> None:
-    if fs.exists(path):
-        raise FileExistsError(errno.EEXIST, "it exists already", path)
+def exists_already(path: str) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, "it exists already", path)
 
 
 class Writer(AbstractBufferedFile):  # type: ignore[misc]
@@ -73,10 +72,11 @@ class Writer(AbstractBufferedFile):  # type: ignore[misc]
         if not self.autocommit and not self.closed:
             raise ValueError(f"{self.path!r} is still open at the end of its transaction; close it first")
         try:
-            if self._exclusive:
-                refuse_existing(self.fs, self.path)
             with full_as_enospc():
-                self._upload.commit()
+                if not self._exclusive:
+                    self._upload.commit()
+                elif not self._upload.commit_if_new():
+                    raise exists_already(self.path)
         finally:
             self.discard()
 

@@ -55,10 +55,11 @@ Operation<void> append_to(std::shared_ptr<Sender> sender, std::vector<ConstBytes
   turn.finish();
 }
 
-Operation<void> commit_upload(std::shared_ptr<Sender> sender) {
+Operation<bool> commit_upload(std::shared_ptr<Sender> sender, bool only_if_new = false) {
   Sender::Turn turn(*sender);
-  co_await sender->commit();
+  const bool has_name = co_await sender->commit(only_if_new);
   turn.finish();
+  co_return has_name;
 }
 
 Operation<void> put_file(Connection server, std::string folder, std::string name, ConstBytes data) {
@@ -106,7 +107,11 @@ Operation<void> Upload::async_append(std::vector<ConstBytes> pieces) const {
 
 void Upload::commit() const { async_commit().wait(); }
 
-Operation<void> Upload::async_commit() const { return commit_upload(sender_); }
+Operation<void> Upload::async_commit() const { co_await commit_upload(sender_); }
+
+bool Upload::commit_if_new() const { return async_commit_if_new().wait(); }
+
+Operation<bool> Upload::async_commit_if_new() const { return commit_upload(sender_, true); }
 
 // Whatever keeps the server from answering also ends the connection, and so the upload.
 void Upload::abort() const {

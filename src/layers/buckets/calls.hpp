@@ -19,7 +19,7 @@ enum class Request : std::uint8_t {
   reserve,  ///< Then how much more room.
   data,     ///< The input is more of the present file.
   records,  ///< The input is whole records.
-  commit,
+  commit,   ///< Then whether only a free name will do. The result is whether it has taken the name.
   // With no upload.
   copy,    ///< Then two names.
   remove,  ///< Then whether a folder may go, and the name. The result is a count of files.

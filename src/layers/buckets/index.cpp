@@ -74,7 +74,7 @@ void Index::check_place_locked(const std::string& name, bool is_folder) const {
   }
 }
 
-std::uint64_t Index::replace(const std::string& name, bool is_folder, const Files& tree) {
+std::uint64_t Index::replace(const std::string& name, bool is_folder, const Files& tree, bool only_if_new) {
   // Freeing these two can take long, so it comes after the lock.
   std::vector<File> displaced;
   const std::unique_ptr<Change> change = storage_.prepare(tree);
@@ -82,7 +82,7 @@ std::uint64_t Index::replace(const std::string& name, bool is_folder, const File
   check_place_locked(name, is_folder);
   const Range old = range_of(name, is_folder);
   const auto count = static_cast<std::uint64_t>(std::distance(old.first, old.second));
-  if (count == 0 && tree.empty()) return 0;
+  if (count == 0 ? tree.empty() : only_if_new) return count;
   if (tree.size() > count && files_.size() - count + tree.size() > max_bucket_files) {
     fail(Errc::too_large, "bucket {} would have more than {} files; remove some", quote(bucket_), max_bucket_files);
   }

@@ -18,8 +18,9 @@ class Index {
   [[nodiscard]] Files tree_at(const std::string& name) const;
   /// Throws `invalid_argument` if that would make one name both a file and a folder.
   void check_place(const std::string& name, bool is_folder) const;
-  /// Puts `tree` in place of the file, or of the folder, in one step. Returns how many files were there.
-  std::uint64_t replace(const std::string& name, bool is_folder, const Files& tree);
+  /// Puts `tree` in place of the file, or of the folder, in one step. Returns how many files were there. With
+  /// `only_if_new`, any such files stay instead.
+  std::uint64_t replace(const std::string& name, bool is_folder, const Files& tree, bool only_if_new = false);
 
  private:
   using Range = std::pair<Files::const_iterator, Files::const_iterator>;

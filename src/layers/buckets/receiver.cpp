@@ -46,11 +46,12 @@ bool Receiver::run(Call call, const std::function<void()>& on_end) {
   const auto request = in.get<Request>();
   in.get_bytes(2 * sizeof(std::uint64_t));
   std::optional<Error> failure;
+  std::string result;
   try {
     if (request == Request::reserve) reserve(in.get<std::uint64_t>());
     if (request == Request::data) append(call.input());
     if (request == Request::records) read_records(wire::Reader(call.input()));
-    if (request == Request::commit) commit(call);
+    if (request == Request::commit) wire::append(result, commit(call, in.get<bool>()));
   } catch (...) {
     failure = current_error("the bucket");
   }
@@ -61,7 +62,7 @@ bool Receiver::run(Call call, const std::function<void()>& on_end) {
     room_.reset();
     on_end();
   }
-  failure ? call.refuse(*failure) : call.reply();
+  failure ? call.refuse(*failure) : call.reply(result);
   return !ends;
 }
 
@@ -123,12 +124,12 @@ void Receiver::end_file() {
   open_.reset();
 }
 
-void Receiver::commit(const Call& call) {
+bool Receiver::commit(const Call& call, bool only_if_new) {
   end_file();
   if (!is_folder_ && files_.empty()) fail(Errc::invalid_argument, "the upload has no file");
   check_is_tree(files_);
   bucket_.check_right(call, name_, is_folder_, Access::read_write);  // It may have lost it meanwhile.
-  bucket_.index.replace(name_, is_folder_, files_);
+  return bucket_.index.replace(name_, is_folder_, files_, only_if_new) == 0 || !only_if_new;
 }
 
 }  // namespace longarm::buckets

@@ -39,7 +39,7 @@ class Receiver {
   std::string next_name(wire::Reader& in);
   void append(ConstBytes bytes);
   void end_file();
-  void commit(const Call& call);
+  bool commit(const Call& call, bool only_if_new);
 
   HostedBucket& bucket_;
   const std::string name_;

@@ -163,14 +163,18 @@ Operation<std::size_t> Sender::append_from(std::function<std::size_t(Bytes)> rea
   co_return size;
 }
 
-Operation<void> Sender::commit() {
+Operation<bool> Sender::commit(bool only_if_new) {
   co_await send_batch();
   co_await wait_until_in_flight(0);
   // The server may have to wait for its disk.
   const Duration usual = std::min<Duration>(client().options().timeout, 24h);
   const CallOptions patient{.timeout = usual + Duration(needed_ / 16_KiB + files_)};
-  co_await ask(server_, place_.bucket, next_args(Request::commit), patient);
-  ended_ = "has been committed";
+  std::string args = next_args(Request::commit);
+  wire::append(args, only_if_new);
+  const Reply reply = co_await ask(server_, place_.bucket, args, patient);
+  const bool has_name = wire::Reader(reply.result).get<bool>();
+  ended_ = has_name ? "has been committed" : "has found its name taken";
+  co_return has_name;
 }
 
 std::string Sender::next_args(Request request) {

@@ -53,7 +53,7 @@ class Sender {
   Operation<void> append(std::vector<ConstBytes> pieces);
   /// Appends what `read(Bytes)` puts straight into a batch, and gives that count.
   Operation<std::size_t> append_from(std::function<std::size_t(Bytes)> read, std::uint64_t most);
-  Operation<void> commit();
+  Operation<bool> commit(bool only_if_new = false);
 
   /// Ends the upload here, and gives the call that tells the server, unless that is needless.
   std::optional<Operation<Reply>> abort();
