@@ -104,8 +104,10 @@ void DiskTier::State::read(Loads::iterator load, const std::string& key) {
     found = place && shard->bring_back(key, shard->disk->read(key, *place, buffer), *place);
   } catch (const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
-    if (ours != nullptr && (ours->errc() == Errc::corrupt || ours->errc() == Errc::not_found))
-      shard->disk->forget(fingerprint, key);
+    if (ours != nullptr && (ours->errc() == Errc::corrupt || ours->errc() == Errc::not_found)) {
+      const std::lock_guard lock(shard->mutex);
+      if (shard->disk->forget(fingerprint, key)) shard->disk_work.notify_all();
+    }
     if (ours == nullptr || ours->errc() != Errc::not_found) complain(error);  // Its segment may just have made room.
   }
   if (buffer.bytes().size() > 16_MiB) buffer = {};
