@@ -120,3 +120,19 @@ def test_ctrl_c_ends_a_wait_for_a_frozen_server(serve):
     time.sleep(0.2)
     assert kv.get("key") == b"value"
     assert into == bytes(5)
+
+
+def test_values_outlive_their_server_on_its_disk_unless_their_time_is_up(tmp_path):
+    for is_first in (True, False):
+        with longarm.Server("127.0.0.1:0") as server:
+            host = longarm.StoreHost(server, "kv", 1 << 20, immutable=True, copies=2, dir=tmp_path / "kv", disk=1 << 30)
+            with longarm.Store(f"{server.addresses[0]}/kv") as kv:
+                if is_first:
+                    kv.put_many({"kept": "value"}, ttl=600)
+                    kv.put("brief", "value", ttl=0.01)
+                    with pytest.raises(longarm.Error, match="ttl"):
+                        kv.put("never", "value", ttl=0)
+                    wait_until(lambda kv=kv: "brief" not in kv)
+                assert kv.get_many(["kept", "brief"]) == [b"value", None]
+    status = host.status()
+    assert (status.copies, status.disk_capacity, status.disk_hits, status.misses) == (2, 1 << 30, 1, 1)

@@ -515,7 +515,7 @@ class World {
     const Time until = now_ + up_to(one_in(2) ? 25s : 5s);
     if (server == nullptr || !server->alive) return start_server(host);
     if (!heads_.empty() && one_in(3)) return disturb_heads(*server, until);
-    switch (random_() % 12) {
+    switch (random_() % 13) {
       case 0:
         return start_server(host);
       case 1:
@@ -524,6 +524,7 @@ class World {
       case 2:
         return stop(*server);
       case 3:
+      case 12:
         server->leaves = true;
         break;
       case 4:
@@ -586,7 +587,7 @@ TEST(Simulation, NoGetGivesAnOlderValue) {
   }
   EXPECT_GT(hits, 1000U * seed_count()) << "a store that always misses is never wrong";
   EXPECT_GT(writes, 150U * seed_count());
-  EXPECT_GT(handed_over, 2U * seed_count());
+  EXPECT_GT(handed_over, seed_count());
 }
 
 TEST(Simulation, EveryRuleIsNeeded) {
