@@ -84,6 +84,33 @@ TEST_P(BucketRules, ACopyTakesNoRoomAndARemovalLeavesNothing) {
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch / "disk"), {}), 1);
 }
 
+TEST_P(BucketRules, CopiesCannotFillTheDiskWithFolders) {
+  std::string deep;
+  for (int depth = 0; depth < 100; ++depth) deep += "/d";
+  for (const Bucket& bucket : host_both(64_KiB)) {
+    bucket.put("a" + deep, "");
+    bucket.copy("a", "b");
+    EXPECT_TRUE(fails(Errc::too_large, [&] { bucket.copy("a", "c"); }, {"256 folders"}));
+    bucket.remove("b", true);
+    bucket.copy("a", "c");
+  }
+}
+
+TEST_P(BucketRules, ACommitThatWasGivenUpNeverReplacesALaterOne) {
+  const Bucket bucket = host_both()[1];
+  const Connection leaving = client().connect(address());
+  const Upload slow = Bucket(leaving, "disk").upload("m");
+  for (int file = 0; file < 1000; ++file) slow.put(std::to_string(file), "");
+  Operation<void> commit = slow.async_commit();
+  while (fs::is_empty(scratch / "disk/.longarm-bucket/staging") && !commit.done()) client().poll();
+  leaving.close();
+  const Upload later = bucket.upload("m");
+  later.put("only", "later");
+  later.commit();
+  EXPECT_TRUE(holds_only(bucket, 4_KiB));
+  EXPECT_EQ(on_disk(), (Tree{{"m/only", "later"}}));
+}
+
 TEST_P(BucketRules, ANameIsAFileOrAFolderAndNeverBoth) {
   for (const Bucket& bucket : host_both()) {
     const Upload late = bucket.create("a");

@@ -19,7 +19,45 @@ std::map<std::string, Region> regions_of(const Files& files) {
   return regions;
 }
 
+void for_each_folder_of(std::string_view name, const auto& visit) {
+  for (std::size_t slash = name.find('/'); slash != std::string_view::npos; slash = name.find('/', slash + 1))
+    visit(name.substr(0, slash));
+}
+
+std::string name_in(const std::string& tree, const std::string& inner) {
+  return inner.empty() ? tree : join_names(tree, inner);
+}
+
 }  // namespace
+
+// Flushing a large change takes long, and its client may give up and send a newer one meanwhile.
+class Index::Turn {
+ public:
+  Turn(Index& index, const std::string& name) : index_(index) {
+    const std::lock_guard lock(index_.mutex_);
+    place_ = index_.turns_.insert(index_.turns_.end(), &name);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    const std::lock_guard lock(index_.mutex_);
+    index_.turns_.erase(place_);
+    index_.turn_ended_.notify_all();
+  }
+
+  void wait() const {
+    const std::string own = **place_ + '/';
+    const auto overlaps = [&](const std::string* other) {
+      return own.starts_with(*other + '/') || other->starts_with(own);
+    };
+    std::unique_lock lock(index_.mutex_);
+    index_.turn_ended_.wait(lock, [&] { return std::none_of(index_.turns_.begin(), place_, overlaps); });
+  }
+
+ private:
+  Index& index_;
+  std::list<const std::string*>::iterator place_;
+};
 
 void check_is_tree(const Files& files) {
   for (const auto& [name, file] : files) {
@@ -74,10 +112,29 @@ void Index::check_place_locked(const std::string& name, bool is_folder) const {
   }
 }
 
+std::set<std::string> Index::folders_of(const std::string& name, const Files& tree) const {
+  std::set<std::string> folders;
+  for (const auto& [inner, file] : tree) {
+    for_each_folder_of(name_in(name, inner), [&](std::string_view folder) { folders.emplace(folder); });
+    check_folder_count(folders.size());
+  }
+  return folders;
+}
+
+void Index::check_folder_count(std::size_t count) const {
+  if (count <= most_folders_) return;
+  fail(Errc::too_large, "bucket {} would have more than {} folders; remove some, or make it larger", quote(bucket_),
+       most_folders_);
+}
+
 std::uint64_t Index::replace(const std::string& name, bool is_folder, const Files& tree, bool only_if_new) {
-  // Freeing these two can take long, so it comes after the lock.
+  const std::set<std::string> folders = folders_of(name, tree);
+  // Freeing these two can take long, so it comes after the turn and the lock.
   std::vector<File> displaced;
-  const std::unique_ptr<Change> change = storage_.prepare(tree);
+  std::unique_ptr<Change> change;
+  const Turn turn(*this, name);
+  change = storage_.prepare(tree);
+  turn.wait();
   const std::lock_guard lock(changing_);
   check_place_locked(name, is_folder);
   const Range old = range_of(name, is_folder);
@@ -86,6 +143,8 @@ std::uint64_t Index::replace(const std::string& name, bool is_folder, const File
   if (tree.size() > count && files_.size() - count + tree.size() > max_bucket_files) {
     fail(Errc::too_large, "bucket {} would have more than {} files; remove some", quote(bucket_), max_bucket_files);
   }
+  const auto is_new = [&](const std::string& folder) { return !folders_.contains(folder); };
+  if (const auto added = std::ranges::count_if(folders, is_new); added > 0) check_folder_count(folders_.size() + added);
   std::exception_ptr unflushed;
   if (change) {
     change->make(name);
@@ -111,11 +170,15 @@ void Index::publish(const std::string& name, bool is_folder, const Files& tree) 
 void Index::record(Range old, const std::string& name, const Files& tree, std::vector<File>& displaced) {
   const std::lock_guard lock(mutex_);
   for (auto at = old.first; at != old.second; at = files_.erase(at)) {
+    for_each_folder_of(at->first, [&](std::string_view folder) {
+      if (const auto known = folders_.find(folder); --known->second == 0) folders_.erase(known);
+    });
     Contents& contents = *displaced.emplace_back(at->second).contents;
     if (--contents.names == 0) used_ -= contents.room.bytes();
   }
   for (const auto& [inner, file] : tree) {
-    files_.emplace(inner.empty() ? name : join_names(name, inner), file);
+    const std::string& full_name = files_.emplace(name_in(name, inner), file).first->first;
+    for_each_folder_of(full_name, [&](std::string_view folder) { ++folders_[std::string(folder)]; });
     if (file.contents->names++ == 0) used_ += file.contents->room.bytes();
   }
   ledger_->update([&](BucketStatus& status) {

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <condition_variable>
+#include <list>
+#include <longarm/bucket.hpp>
 #include <longarm/server.hpp>
+#include <set>
 
 #include "buckets/storage.hpp"
 
@@ -25,6 +29,13 @@ class Index {
  private:
   using Range = std::pair<Files::const_iterator, Files::const_iterator>;
 
+  /// A change's place among those that are under way. It is made after every earlier one to the same files.
+  class Turn;
+
+  /// Those of the tree, and those above it. Throws `too_large`.
+  [[nodiscard]] std::set<std::string> folders_of(const std::string& name, const Files& tree) const;
+  void check_folder_count(std::size_t count) const;
+
   // Under either lock.
   [[nodiscard]] Range range_of(const std::string& name, bool is_folder) const;
   void check_place_locked(const std::string& name, bool is_folder) const;
@@ -38,7 +49,13 @@ class Index {
   std::shared_ptr<Ledger> ledger_;
   std::mutex changing_;       // Held while the disk is waited for.
   mutable std::mutex mutex_;  // Held briefly. Changing `files_` takes both.
+  std::list<const std::string*> turns_;
+  std::condition_variable turn_ended_;
   Files files_;
+  std::map<std::string, std::size_t, std::less<>> folders_;  // How many files each has, at any depth.
+  // Each takes a block of the disk that the capacity doesn't count.
+  const std::uint64_t most_folders_ =
+      std::clamp<std::uint64_t>(ledger_->status().capacity / 4_KiB, 256, max_bucket_files);
   std::uint64_t used_ = 0;
 };
 

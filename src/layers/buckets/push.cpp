@@ -69,7 +69,9 @@ class Push {
       file.name.clear();
       return {file};
     } catch (const Error& error) {
-      if (error.errc() != Errc::not_found) throw;
+      // A file that is too large to be pinned can't be opened, but it can be replaced.
+      if (error.errc() != Errc::not_found && error.errc() != Errc::host_limit && error.errc() != Errc::device_limit)
+        throw;
       return {};
     }
   }
