@@ -52,6 +52,11 @@ void StatusPage::hide(std::uint32_t slot) {
   free_slots_.push_back(slot);
 }
 
+bool StatusPage::is_crowded() {
+  const std::lock_guard lock(mutex_);
+  return slots_used_ - free_slots_.size() > local::status_slots / 4;
+}
+
 void StatusPage::store(std::uint32_t slot, std::uint64_t value) const {
   std::atomic_ref(reinterpret_cast<std::uint64_t*>(memory_.bytes().data() + local::first_slot_offset)[slot])
       .store(value);

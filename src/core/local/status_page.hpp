@@ -18,6 +18,8 @@ class StatusPage {
   /// may still look.
   std::uint32_t show(std::uint64_t region_id, const std::set<std::uint32_t>& had);
   void hide(std::uint32_t slot);
+  /// Whether more than a quarter of the slots are in use.
+  [[nodiscard]] bool is_crowded();
 
   /// Shows the server as running for as long as it lives. If its thread dies first, the kernel clears the sign.
   class Running {

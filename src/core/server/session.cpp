@@ -209,12 +209,14 @@ void Session::register_and_answer(const wire::Header& header, const wire::OpenRe
   context_.server.run_in_background([answer, region = region, granted, visit = context_.visit, own = id(),
                                      domain = shared_queues_.shared_queues().domain().shared_from_this()]() mutable {
     const Reclaimer::Scope runs_no_program_code;
+    const ServedRegionRef held = std::move(region);
     std::optional<Error> failure;
     try {
-      std::exchange(region, nullptr)->register_in(*granted, *domain);
+      held->register_in(*granted, *domain);
     } catch (...) {
       failure = current_error("registering a file");
     }
+    held->unmap_if_unused();  // Its client may have gone meanwhile.
     visit(own, [answer, failure](Session& session) { answer(session, failure); });
   });
 }

@@ -67,7 +67,8 @@ std::shared_ptr<const RegionMemory> ServedRegion::mapped() {
 
 // A session becomes a holder before it asks for its grant, which then gets a pin again.
 void ServedRegion::unmap_if_unused() {
-  const std::lock_guard registering(registering_);
+  const std::unique_lock registering(registering_, std::try_to_lock);
+  if (!registering) return;
   std::vector<std::shared_ptr<const RegionMemory>> mappings;
   std::vector<std::unique_ptr<Pin>> pins;
   const std::lock_guard lock(grants_mutex_);
@@ -76,6 +77,9 @@ void ServedRegion::unmap_if_unused() {
     mappings.push_back(std::move(grant->mapped));
     pins.push_back(std::move(grant->pin));
   }
+  // A local client whose connection has broken still looks at its slot, so that stays while there are plenty.
+  if (revoked_ || !status_->is_crowded()) return;
+  for (const auto& grant : std::exchange(grants_, {})) status_->hide(grant->status_slot);
 }
 
 void ServedRegion::register_in(Grant& grant, memory::Domain& domain) {

@@ -48,7 +48,7 @@ class ServedRegion {
   [[nodiscard]] bool is_mapped_when_open() const { return mapped_when_open_; }
   /// Of such a region. Null while nobody has it open.
   [[nodiscard]] std::shared_ptr<const RegionMemory> mapped();
-  /// Lets go of such a region's mapping and keys, unless it has a holder. Its grants and their status slots stay.
+  /// Lets go of such a region's mapping and keys, unless it has a holder or is being registered.
   void unmap_if_unused();
 
   /// Within `Holders::unless_closed`.
