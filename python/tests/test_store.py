@@ -47,7 +47,7 @@ def test_asking_about_keys(kv, host, address):
     assert "a" in kv and kv.erase("a") and "a" not in kv and not kv.erase("a")
     assert kv.get("d") == b"d"
     kv.close()
-    expected = longarm.StoreStatus("kv", 16 << 20, used=3, keys=2, max_keys=65536, puts=3, evictions=0, hits=1)
+    expected = longarm.StoreStatus("kv", 16 << 20, 3, keys=2, max_keys=65536, puts=3, evictions=0, hits=1, misses=4)
     assert longarm.connect(address).stores() == [host.status()] == [expected]
 
 
@@ -122,7 +122,7 @@ def test_ctrl_c_ends_a_wait_for_a_frozen_server(serve):
     assert into == bytes(5)
 
 
-def test_values_outlive_their_server_on_its_disk_unless_their_time_is_up(tmp_path):
+def test_values_outlive_their_server_on_its_disk_unless_their_time_is_up(tmp_path, wait_until):
     for is_first in (True, False):
         with longarm.Server("127.0.0.1:0") as server:
             host = longarm.StoreHost(server, "kv", 1 << 20, immutable=True, copies=2, dir=tmp_path / "kv", disk=1 << 30)

@@ -33,8 +33,8 @@ TEST_F(Handover, OrdinaryKeysMoveToANewcomerAndAwayFromOneThatStops) {
     nodes[number]->terminate();
     EXPECT_EQ(misses_now(), 0U);
     start(number);
-    ASSERT_TRUE(eventually([&] { return keys_on(number) > 0 && misses_now() == 0; }));
   }
+  EXPECT_TRUE(eventually([&] { return keys_on(1) > 0 && misses_now() == 0; }));
   EXPECT_TRUE(eventually([&] { return store.get("brief") == "value"; }));
 }
 
@@ -96,6 +96,24 @@ TEST_F(Handover, GetsPreferACopyOnTheirOwnHost) {
   store.close();
   EXPECT_EQ(hosts[0].status().hits, 0U);
   EXPECT_EQ(hosts[1].status().hits, 2 * keys.size());
+}
+
+TEST(Tickets, AreVoidIfTheirGiverLeavesWhileAnotherServerMayNotKnowTheTaker) {
+  const store::Member taker{1, 1, {.weight = UINT64_MAX}};
+  const store::Member giver{2, 2, {}};
+  store::Member third{3, 3, {}};
+  store::Ownership own(taker.server_id);
+  const auto adopt = [&](const store::Members& members) {
+    ASSERT_TRUE(own.begin_adopting(members));
+    own.end_adopting();
+  };
+  adopt({taker, giver, third});
+  const store::Ticket ticket = own.issue_ticket(giver.server_id, {});
+  adopt({taker, third});
+  third.label.adopted = own.adopted();
+  adopt({taker, third});
+  ASSERT_EQ(own.judge(7, own.epoch(), {1, 1s}), store::Verdict::done);
+  EXPECT_EQ(own.judge_offer(7, ticket, {1, 1s}, {}), store::Verdict::absent);
 }
 
 TEST(Placement, CopiesGoToDifferentHostsWhereThereAreAny) {

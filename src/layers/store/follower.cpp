@@ -1,5 +1,6 @@
 #include "store/follower.hpp"
 
+#include "base/at_exit.hpp"
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -36,23 +37,29 @@ Follower::Follower(const Server& server, std::shared_ptr<Shard> shard)
   ticker_.emplace("longarm-store", 0ms, [this] { return follow_registry(); });
 }
 
-void Follower::stop() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    if (service_) service_->client().close();  // So that the ticker doesn't wait for the registry.
-  }
-  ticker_.reset();
+Follower::~Follower() {
+  stop_following();
   end_handover();
+  if (service_) service_->client().close();
+}
+
+void Follower::stop_following() {
+  stopping_ = true;
+  ticker_.reset();
 }
 
 void Follower::leave(TimePoint limit) try {
-  stop();
+  const AtExit end([&] { end_handover(); });
+  stop_following();
   if (!has_keys()) return;
+  // In a rolling restart, the server before this one has only just come back.
+  if (moved_.valid() && !label_.immutable) moved_.wait_until(Clock::now() + (limit - Clock::now()) / 2);
+  const auto is_late = [soon = Clock::now() + 1s] { return Clock::now() >= soon; };
+  if (service_ && Clock::now() >= no_listing_before_) take_list(is_late, limit);
   if (!label_.immutable) return adopt(std::nullopt, limit);
   label_.leaving = true;
   publish_label();
-  rebalance(without(members_, {{.server_id = own_id_, .label{}}}), limit);
+  rebalance(without(members_of(servers_, shard_->names.label), {{.server_id = own_id_, .label{}}}), limit);
 } catch (const std::exception& error) {
   log(LogLevel::warning, "store {} has not handed over its keys: {}", quote(shard_->names.store), error.what());
 }
@@ -64,9 +71,8 @@ void Follower::keep_client_current() {
   // With several hosts, a new client could see an older label than the last one did, until that write has ended.
   if (service_ && options.registry.find(',') != std::string::npos) no_listing_before_ = Clock::now() + 10s;
   change_ = {};
+  listing_ = {};
   options.shared = true;
-  const std::lock_guard lock(mutex_);
-  if (stopping_) fail(Errc::closed, "the store is stopping");
   service_.emplace(Client(options), service_name_, !label_.immutable);
 }
 
@@ -84,18 +90,30 @@ Duration Follower::follow_registry() try {
   keep_client_current();
   if (lease.left <= 0ms || Clock::now() < no_listing_before_) return 100ms;
   const auto is_settled = [&] { return label_.immutable || ownership.is_settled(); };
-  if (is_settled() && !change_.wait_for(Service::usual_age)) return 0ms;
-  change_ = {};
-  servers_ = service_->servers(0ms);
-  label_.immutable ? rebalance(members_of(servers_, shard_->names.label))
-                   : adopt(members_of(servers_, shard_->names.label));
-  publish_label();
+  if (is_settled() && !change_.wait_for(100ms)) return 0ms;
+  if (!take_list([this] { return stopping_.load(); }, never)) return Service::usual_age;
   if (!is_settled()) return std::exchange(pause_, std::min(pause_ * 2, 100ms));
   change_ = service_->async_wait_for_change(servers_, {Duration::max()});
   return 0ms;
 } catch (const std::exception& error) {
-  log(LogLevel::debug, "store {} cannot list its servers: {}", quote(shard_->names.store), error.what());
+  log(LogLevel::debug, "store {} cannot follow its servers: {}", quote(shard_->names.store), error.what());
   return Service::usual_age;
+}
+
+bool Follower::take_list(const std::function<bool()>& gives_up, TimePoint limit) {
+  change_ = {};
+  for (listing_ = service_.value().async_servers(0ms); !listing_.wait_for(100ms);) {
+    if (gives_up()) return false;
+  }
+  Result<std::vector<ServiceInfo>> listed = listing_.result();
+  if (!listed) {
+    log(LogLevel::debug, "store {} cannot list its servers: {}", quote(shard_->names.store), listed.error().what());
+    return false;
+  }
+  servers_ = std::move(listed).value();
+  if (!label_.immutable) adopt(members_of(servers_, shard_->names.label), limit);
+  if (label_.immutable && limit == never) rebalance(members_of(servers_, shard_->names.label));
+  return true;
 }
 
 void Follower::publish_label() {
@@ -139,7 +157,7 @@ void Follower::adopt(std::optional<Members> members, TimePoint limit) {
 
 void Follower::rebalance(Members members, TimePoint limit) {
   std::erase_if(members, [](const Member& member) { return member.label.leaving || !member.label.immutable; });
-  if (std::ranges::equal(members, members_, {}, &Member::server_id, &Member::server_id)) return;
+  if (!label_.leaving && std::ranges::equal(members, members_, {}, &Member::server_id, &Member::server_id)) return;
   end_handover();
   Members before = std::exchange(members_, members);
   // A server that leaves makes sure that each of the others has its copy.
@@ -150,20 +168,24 @@ void Follower::rebalance(Members members, TimePoint limit) {
 
 void Follower::run(std::shared_ptr<Handover> handover, Epoch epoch, TimePoint limit) {
   if (limit != never) return void(handover->run(epoch, limit));
-  handover_ = std::move(handover);
-  mover_ = start_thread("longarm-move", [this, epoch] {
-    was_complete_ = handover_->run(epoch, never);
-    handover_->cancel();
-    if (epoch == no_epoch) return;
-    shard_->sweep([&](Slot slot, const Stored& value) {
-      if (value.hidden_in == epoch) shard_->table.erase(slot);
+  handover_ = handover;
+  const auto moving = std::make_shared<std::packaged_task<bool()>>([shard = shard_, handover, epoch] {
+    const bool is_complete = handover->run(epoch, never);
+    handover->cancel();
+    if (epoch == no_epoch) return is_complete;
+    shard->sweep([&](Slot slot, const Stored& value) {
+      if (value.hidden_in == epoch) shard->table.erase(slot);
     });
+    return is_complete;
   });
+  std::future<bool> moved = moving->get_future();
+  mover_.run([moving] { (*moving)(); });
+  moved_ = std::move(moved);
 }
 
 void Follower::end_handover() {
   if (handover_) handover_->cancel();
-  if (mover_.joinable()) mover_.join();
+  if (moved_.valid()) was_complete_ = moved_.get();
   handover_.reset();
 }
 

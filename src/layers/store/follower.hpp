@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <longarm/service.hpp>
 
 #include "base/thread_pool.hpp"
@@ -14,13 +15,15 @@ class Follower {
   Follower(const Server& server, std::shared_ptr<Shard> shard);
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;
-  ~Follower() { stop(); }
+  ~Follower();
 
   /// Stops following, and hands the keys over to the other servers, until `limit` at most.
   void leave(TimePoint limit);
 
  private:
-  void stop();
+  void stop_following();
+  /// Lists the servers, and acts on that. Returns false if the registry hasn't answered before `gives_up`.
+  bool take_list(const std::function<bool()>& gives_up, TimePoint limit);
   void keep_client_current();
   /// One round. Returns the pause before the next.
   Duration follow_registry();
@@ -42,11 +45,11 @@ class Follower {
   const std::uint64_t own_id_;
   const std::string service_name_;
 
-  std::mutex mutex_;  // For the next two, which only `stop` shares with the ticker.
-  bool stopping_ = false;
-  std::optional<Service> service_;
+  std::atomic<bool> stopping_ = false;
 
   // For the ticker, and then for `leave`.
+  std::optional<Service> service_;
+  Operation<std::vector<ServiceInfo>> listing_;
   Operation<std::vector<ServiceInfo>> change_;
   TimePoint no_listing_before_;
   Label label_;
@@ -54,8 +57,9 @@ class Follower {
   std::vector<ServiceInfo> servers_;
   Members members_;  // Of an immutable store, as of the latest handover.
   std::shared_ptr<Handover> handover_;
-  std::thread mover_;
-  bool was_complete_ = true;  // The mover's, while it runs.
+  std::future<bool> moved_;  // Whether that has been complete.
+  bool was_complete_ = true;
+  ThreadPool mover_{"longarm-move", 1, ThreadPool::Ending::finish};
 
   std::optional<Ticker> ticker_;
 };

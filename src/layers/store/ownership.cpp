@@ -101,6 +101,10 @@ bool Ownership::note_term(std::uint64_t term) {
 bool Ownership::begin_adopting(Members members) {
   const auto self = std::ranges::find(members, server_id_, &Member::server_id);
   if (leaving_ || self == members.end() || self->label.term != term_) return false;
+  // Until it is settled, a server that hasn't heard of this one yet may take over the keys of a giver that has left.
+  std::erase_if(tickets_, [&](const auto& known) {
+    return !settled_ && std::ranges::count(members, known.second.giver, &Member::server_id) == 0;
+  });
   for (auto& [ticket, issued] : tickets_) issued.note(members);
   digest_ = digest_of(members);
   if (is_changing()) ++epoch_;
