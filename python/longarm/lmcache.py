@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
-import hashlib
 import itertools
-import json
 import os
 import threading
 from collections.abc import Callable
@@ -18,9 +15,7 @@ from lmcache.v1.distributed.internal_api import L1MemoryDesc, L2StoreResult
 from lmcache.v1.distributed.l2_adapters.base import L2AdapterInterface
 from lmcache.v1.memory_management import MemoryObj
 
-from ._client import Client
-from ._errors import Errc, Error, error
-from ._memory import Buffer
+from ._blocks import digest, memory_at, parse_settings, try_to_pin
 from ._process import logger
 from ._store import Store
 
@@ -28,9 +23,9 @@ __all__ = ["LongarmL2Adapter"]
 
 
 def _store_key(key: ObjectKey) -> bytes:
-    """Stored values are found by this, so it never changes. It is a hash, since a model's name may be of any length."""
+    """Stored values are found by this, so it never changes."""
     parts = [key.model_name, key.kv_rank, key.object_group_id, key.cache_salt, key.chunk_hash.hex()]
-    return b"lmcache/" + hashlib.sha256(json.dumps(parts).encode()).digest()
+    return b"lmcache/" + digest(parts)
 
 
 def _bitmap(flags: list[bool]) -> Bitmap:
@@ -87,26 +82,13 @@ class LongarmL2Adapter(L2AdapterInterface):  # type: ignore[misc]
 
     def __init__(self, parameters: dict[str, Any], l1_memory_desc: L1MemoryDesc | None = None) -> None:
         super().__init__()
-        options = dict(parameters)
-        if "location" not in options:
-            raise error(Errc.invalid_argument, 'adapter_params needs a "location", such as "@cache/kv"')
-        location = options.pop("location")
-        store_options = {name: options.pop(name) for name in ("server_timeout", "remembered_keys") if name in options}
-        self._client = Client(**options)
+        location, self._client, store_options = parse_settings(parameters)
         self._store = Store(location, client=self._client, **store_options)
-        self._pinned = self._pin(l1_memory_desc)
+        self._pinned = None
+        if l1_memory_desc is not None and l1_memory_desc.size:
+            self._pinned = try_to_pin(self._client, memory_at(l1_memory_desc.ptr, l1_memory_desc.size), logger)
         self._tasks = self._stores, self._lookups, self._loads = _Tasks("store"), _Tasks("look-up"), _Tasks("load")
         self._closed = False
-
-    def _pin(self, first_tier: L1MemoryDesc | None) -> Buffer | None:
-        """So that on `rdma` the card moves the values with no copy."""
-        if first_tier is None or not first_tier.size:
-            return None
-        try:
-            return self._client.pin((ctypes.c_ubyte * first_tier.size).from_address(first_tier.ptr))
-        except Error as failure:
-            logger.warning("LMCache's memory isn't pinned, so values are copied on their way: %s", failure)
-            return None
 
     def get_store_event_fd(self) -> int:
         return self._stores.event_fd

@@ -1,4 +1,4 @@
-"""Weights for vLLM, which finds this plug-in through its entry point. See docs/guides/frameworks.md."""
+"""Weights and a KV cache for vLLM. See docs/guides/frameworks.md and docs/guides/kv-cache.md."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from .._errors import Errc, error
 from .._process import logger
 
-__all__ = ["TrainerInitInfo"]
+__all__ = ["LongarmTier", "TrainerInitInfo"]
+_MODULES = {"LongarmTier": "._tier", "TrainerInitInfo": "._trainer"}
 
 # vLLM's interfaces for loading change with each minor version.
 _SUPPORTED = "0.36"
@@ -60,11 +61,12 @@ def register() -> None:
 
 
 if TYPE_CHECKING:
+    from ._tier import LongarmTier
     from ._trainer import TrainerInitInfo
 else:
 
     def __getattr__(name: str) -> Any:
-        if name != "TrainerInitInfo":
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         _check_version()
-        return importlib.import_module("._trainer", __name__).TrainerInitInfo
+        return getattr(importlib.import_module(_MODULES[name], __name__), name)
