@@ -60,6 +60,7 @@ nav:
       - guides/training-checkpoints.md
       - guides/frameworks.md
       - guides/store.md
+      - guides/kv-cache.md
       - guides/fleet.md
       - guides/python.md
       - guides/cpp.md
@@ -87,6 +88,7 @@ nav:
       - reference/security.md
       - reference/weights.md
       - reference/buckets.md
+      - reference/store.md
       - reference/tested.md
       - CHANGELOG.md
   - performance.md

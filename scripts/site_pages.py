@@ -17,7 +17,8 @@ def on_files(files: Files, config: Any) -> Files:
         if path.suffix in LANGUAGES:
             code = f"# {path.name}\n\n```{LANGUAGES[path.suffix]}\n{path.read_text()}```\n"
             pages[f"{path.relative_to(ROOT)}.md"] = code
-    documented = ("longarm", "longarm.open", "longarm.weights", "longarm.checkpoint")
+    documented: tuple[str, ...] = ("longarm", "longarm.open", "longarm.weights", "longarm.checkpoint")
+    documented += ("longarm.vllm.LongarmTier", "longarm.sglang.LongarmStorage")
     pages["reference/python.md"] = "# Python\n" + "".join(f"\n::: {name}\n" for name in documented)
     for name, content in pages.items():
         files.append(File.generated(config, name, content=content))
