@@ -4,6 +4,9 @@ It replaces ten kernels with plain torch, for decoders and greedy sampling only.
 In the functions on batches, `requests` gives the row of each request's state, and `starts` where its tokens start.
 """
 
+import multiprocessing
+import os
+
 import torch
 
 KERNELS = []
@@ -101,7 +104,7 @@ def cpu_attention_with_kv_cache(
 
 
 def install():
-    from vllm.platforms import CpuArchEnum
+    from vllm.platforms import CpuArchEnum, PlatformEnum
     from vllm.platforms.cpu import CpuPlatform
 
     # On an unknown CPU, vLLM takes the model runner that needs no Triton.
@@ -110,9 +113,17 @@ def install():
 
     from vllm import _cpu_ops
     from vllm.model_executor.models import registry
+    from vllm.utils import system_utils
+    from vllm.v1.kv_offload.cpu.platforms.factory import DeviceRuntimeFactory
 
     for function in KERNELS:
         setattr(_cpu_ops, function.__name__, function)
 
+    DeviceRuntimeFactory.register(PlatformEnum.CPU, "cpu_copies", "Runtime")
+
     # vLLM inspects each kind of model in a new interpreter, only to keep CUDA out of this one.
     registry._run_in_subprocess = lambda inspect: inspect()
+
+    # On a CPU it would also start each worker so. A server's engine still is, and has to find the plug-ins by itself.
+    if multiprocessing.parent_process():
+        system_utils._maybe_force_spawn = lambda: os.environ.update(VLLM_WORKER_MULTIPROC_METHOD="fork")

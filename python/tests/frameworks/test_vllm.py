@@ -14,9 +14,10 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 
 import pytest
-from manual import MODEL, PROMPT, TOKENS, commands, complete, download_model
+from manual import MODEL, PROMPT, TOKENS, cache_config, commands, complete, completion, download_model, post
 
 import longarm
 
@@ -99,8 +100,8 @@ def test_one_rank_generates_as_from_disk(llm, tokens_from_disk):
     assert generate(llm) == tokens_from_disk
 
 
-def test_three_ranks_generate_as_from_disk_and_then_as_a_trainer_with_fsdp(
-    hub, smol, snapshot, tokens_from_disk, monkeypatch
+def test_three_ranks_generate_as_from_disk_and_then_as_a_trainer_with_fsdp_and_reuse_a_stored_prefix(
+    hub, smol, snapshot, tokens_from_disk, monkeypatch, serve, wait_until
 ):
     monkeypatch.delenv("VLLM_ENABLE_V1_MULTIPROCESSING")
     monkeypatch.setenv("VLLM_SERVER_DEV_MODE", "1")
@@ -113,14 +114,28 @@ def test_three_ranks_generate_as_from_disk_and_then_as_a_trainer_with_fsdp(
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", 8000)) == 0
 
-    with running("-m", "vllm.entrypoints.cli.main", "serve", *commands(smol)[0], *ON_A_CPU) as serving:
+    def complete_from_the_store():
+        post("reset_prefix_cache?reset_external=true")
+        answer = completion(list(range(100, 170)), 4)
+        return answer["choices"][0]["token_ids"], answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    serve("--store", "kv=32M,immutable", "--name", "cache")
+    config = cache_config(16 << 20) | {"engine_id": str(uuid.uuid4())}
+    caching = ["--kv-transfer-config", json.dumps(config), "--block-size=32", "--enable-prompt-tokens-details"]
+    with running("-m", "vllm.entrypoints.cli.main", "serve", *commands(smol)[0], *ON_A_CPU, *caching) as serving:
         while not is_listening():
             time.sleep(0.2)
+        for first_tier in pathlib.Path("/dev/shm").glob(f"vllm_offload_{config['engine_id']}*"):
+            first_tier.unlink()  # A killed vLLM would leave it behind.
         assert complete() == tokens_from_disk
+        assert complete_from_the_store()[1] == 0
         assert size < bytes_read(hub) - before < 1.1 * size
         with running(pathlib.Path(__file__).with_name("fsdp_trainer.py"), smol, stdout=subprocess.PIPE) as trainer:
             printed = trainer.communicate()[0]
-    assert trainer.returncode == 0
+        assert trainer.returncode == 0
+        tokens, reused = complete_from_the_store()
+        assert reused == 0
+        wait_until(lambda: complete_from_the_store() == (tokens, 64), 120)  # It stores after it has answered.
 
     first, second = (json.loads(line) for line in printed.splitlines() if line.startswith("[["))
     assert tokens_from_disk != first[0] == first[1] != second[0] == second[1]
@@ -402,6 +417,7 @@ def test_another_version_of_vllm_is_refused_only_when_longarm_is_used(llm, monke
         lambda: model_loader.get_model_loader(LoadConfig(load_format="longarm")),
         lambda: WeightTransferEngineFactory.create_engine(WeightTransferConfig(backend="longarm"), None, None, None),
         lambda: longarm.vllm.TrainerInitInfo,
+        lambda: longarm.vllm.LongarmTier,
     ):
         with pytest.raises(longarm.Error, match=message):
             use()
