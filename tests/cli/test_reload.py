@@ -172,7 +172,7 @@ class Checking(Teams):
     def test_it_passes_beside_the_running_server(self):
         server = self.serve_config()
         self.assertEqual(self.json(*self.CHECK, "--listen", server.address, "copy=@absent/r"),
-                         {"ok": True, "regions": 3, "copies": 1, "stores": 0, "tokens": 2})
+                         {"ok": True, "regions": 3, "copies": 1, "stores": 0, "buckets": 0, "tokens": 2})
         self.assertEqual(self.longarm(*self.CHECK), b"no mistakes: 3 regions, 0 stores, 2 tokens\n")
 
     def test_it_warns_of_patterns_that_match_nothing(self):

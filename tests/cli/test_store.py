@@ -46,9 +46,11 @@ class Stores(Case):
         self.reload(server)
         self.assertEqual(self.longarm("get", server / "kv", "c"), b"value")
         expected = {"name": "kv", "capacity": 65536, "used": 10, "keys": 2, "max_keys": 2, "puts": 3, "evictions": 1,
-                    "hits": 1, "immutable": False}
+                    "hits": 1, "immutable": False, "misses": 0, "received": 0, "copies": 1, "disk_capacity": 0,
+                    "disk_used": 0, "disk_keys": 0, "disk_hits": 0}
         self.assertEqual(self.json("status", server.address)["stores"][1], expected)
-        self.assertRegex(self.longarm("status", server.address).decode(), r"kv +10 B of 64 KiB +2 of 2 +3 +1 +1\n")
+        self.assertRegex(self.longarm("status", server.address).decode(),
+                         r"kv +10 B of 64 KiB +2 of 2 +3 +1 +1 +0 +100.0%\n")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{server.report['metrics']}/metrics") as page:
             metrics = page.read().decode()
