@@ -76,10 +76,13 @@ TEST_F(Hosted, TellsOfAChangeWithoutBeingAskedAgain) {
   const Service service(client, "@cache");
   Operation<std::vector<ServiceInfo>> change = service.async_wait_for_change(service.servers());
   ASSERT_TRUE(eventually(client, [&] { return hosts[0]->status().registry_watchers == 1; }));
-  const std::size_t turns = relay.turns().size();
-  const auto other = announce(options(), entry("cache2", 2));
-  EXPECT_FALSE(change.wait_for(2s));
-  EXPECT_EQ(relay.turns().size(), turns) << "nothing travels";
+  // The first listing's own request may still be on its way out.
+  const auto nothing_travels = [&] {
+    const std::size_t turns = relay.turns().size();
+    const auto other = announce(options(), entry("cache2", 2));
+    return !change.wait_for(2s) && relay.turns().size() == turns;
+  };
+  EXPECT_TRUE(eventually(nothing_travels));
 
   auto own = announce(options(), entry("cache", 1));
   const std::vector<ServiceInfo> servers = change.wait();
