@@ -50,9 +50,11 @@ class Counting : public Cluster {
     return hits;
   }
 
-  /// Counts up until the server has some of the keys.
+  /// Counts up until the server has its share of the keys. The round in which the client learns of it gives it only
+  /// some.
   void count_up_on(unsigned number, const Store& store) {
     ASSERT_TRUE(eventually([&] { return count_up(store) == key_count && keys_on(number) > 0; }, 30s));
+    ASSERT_TRUE(eventually([&] { return count_up(store) == key_count; }, 30s));
   }
 
   [[nodiscard]] std::filesystem::path only_entry() const {
