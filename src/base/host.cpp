@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <longarm/bytes.hpp>
 
 #include "base/control_groups.hpp"
 #include "base/error.hpp"

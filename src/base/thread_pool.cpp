@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <csignal>
+#include <longarm/bytes.hpp>
 #include "base/error.hpp"
 #include "base/log.hpp"
 

@@ -1,6 +1,7 @@
 #include <longarm/client.hpp>
 
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/data/output_file.hpp"

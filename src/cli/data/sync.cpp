@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/socket_address.hpp"
 #include "cli/commands.hpp"
+#include "cli/output/reports.hpp"
 #include "cli/output/terminal.hpp"
 #include "cli/process.hpp"
 #include "files/mirror.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/options/arguments.hpp"
 #include "files/source_publisher.hpp"
 
 namespace longarm::cli {

@@ -1,5 +1,6 @@
 #include "weights/tensor_memory.hpp"
 
+#include <algorithm>
 #include <longarm/gpu.hpp>
 
 #include "base/digest.hpp"

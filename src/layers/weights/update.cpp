@@ -4,6 +4,7 @@
 #include <longarm/gpu.hpp>
 
 #include "base/bulk_copy.hpp"
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"

@@ -2,6 +2,7 @@
 // What takes a subscriber's tensors from one version to another, with no more need of the network.
 
 #include "base/mapping.hpp"
+#include "base/thread_pool.hpp"
 #include "weights/loader.hpp"
 #include "weights/projection.hpp"
 
