@@ -17,6 +17,7 @@ from ._memory import Buffer
 from ._store import Store
 
 _STORE_OPTIONS: Sequence[str] = ("server_timeout", "remembered_keys")
+_LARGEST_VALUE = 256 << 20
 _RETRY_SECONDS = 1
 _QUIET_SECONDS = 60
 # A request waits for its look-up, and could have been computed in the meantime.
@@ -39,7 +40,12 @@ def parse_settings(settings: Mapping[str, Any]) -> tuple[str, Client, dict[str, 
     if "location" not in options:
         raise error(Errc.invalid_argument, 'the cache needs a "location", such as "@cache/kv"')
     location = options.pop("location")
+    if not isinstance(location, str) or not all(location.partition("/")):
+        raise error(Errc.invalid_argument, f'"location" is ADDRESS/STORE or @service/STORE, not {location!r}')
     store_options = {name: options.pop(name) for name in _STORE_OPTIONS if name in options}
+    for name, value in store_options.items():
+        if not isinstance(value, int | float) or value < 0:
+            raise error(Errc.invalid_argument, f'"{name}" is a number from 0 up, not {value!r}')
     return location, Client(**options), store_options
 
 
@@ -58,7 +64,12 @@ class Blocks:
     Any thread may move blocks, but the scheduler's shouldn't, since that waits for the store.
     """
 
-    def __init__(self, settings: Mapping[str, Any], pools: Iterable[memoryview], log: logging.Logger) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], pools: Iterable[memoryview], block_size: int, log: logging.Logger
+    ) -> None:
+        if block_size > _LARGEST_VALUE:
+            why = f"a block of the cache is {block_size} bytes, but a store takes {_LARGEST_VALUE}; use smaller blocks"
+            raise error(Errc.too_large, why)
         self._location, self._client, options = parse_settings({**_DEFAULTS, **settings})
         self._log = log
         self._store: Store | None = None

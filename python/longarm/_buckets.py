@@ -136,7 +136,7 @@ class Upload:
         return f"<longarm.Upload {self._name!r}{' ended' * self._ended}>"
 
 
-class Bucket:
+class Bucket(_process.Closing):
     """A bucket, or a folder in one: `Bucket("ADDRESS/BUCKET/FOLDER")` or `Bucket(connection, "BUCKET/FOLDER")`.
 
     The first form connects, on a client of its own that takes the options, unless it is given a `client`. A service
@@ -241,18 +241,6 @@ class Bucket:
         self._closed = True
         if self._owns_connection:
             self._connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         location = f"{self._connection._where()}/{self._name}"

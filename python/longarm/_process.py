@@ -127,7 +127,26 @@ class _Closable(Protocol):
 _Handle = TypeVar("_Handle", bound=_Closable)
 
 
-class Reopening(Generic[_Handle]):
+class Closing:
+    """Closes at the end of `with`, and of `async with`."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Reopening(Closing, Generic[_Handle]):
     """A handle that is opened again, on first use, in a process that it has reached by fork or pickle."""
 
     _handle: _Handle
@@ -160,18 +179,6 @@ class Reopening(Generic[_Handle]):
             self._private_client.close()
         if self._opened_in is current:
             self._handle.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name not in ("_handle", "_opened_in")}

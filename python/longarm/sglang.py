@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -12,7 +14,7 @@ import torch
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolName
 from sglang.srt.mem_cache.pool_host import HostKVCache
 from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
-from sglang.srt.runtime_context import get_model, get_spec
+from sglang.srt.runtime_context import get_lora, get_model, get_spec
 
 from ._blocks import Blocks, digest, memory_at
 from ._errors import Errc, error
@@ -26,7 +28,9 @@ _MODEL = ("revision", "model_impl", "json_model_override_args", "context_length"
 _DRAFT = ("speculative_algorithm", "speculative_draft_model_path")
 _PARALLEL = ("model_name", "is_mla_model", "tp_size", "pp_rank", "pp_size", "attn_cp_rank", "attn_cp_size")
 _POOL = ("layout", "dtype", "page_size", "size_per_token", "start_layer", "end_layer")
+_SCHEDULERS_PATIENCE = 0.02
 _attached: weakref.WeakSet[LongarmStorage] = weakref.WeakSet()
+_is_outdated: dict[str, bool] = {}  # By each name that this process has given its weights.
 
 
 def _unsupported(what: str) -> NoReturn:
@@ -45,6 +49,8 @@ def _watch_for_updates() -> None:
     @functools.wraps(load_rejection)
     def before_update(updater: object, op: str) -> Any:
         rejection = load_rejection(updater, op)
+        if rejection is None:
+            _is_outdated.update(dict.fromkeys(_is_outdated, True))
         while rejection is None and _attached:
             _attached.pop()._is_current = False
             logger.warning('the weights are changing, so the cache is off until it is attached with new "weights"')
@@ -57,7 +63,7 @@ class LongarmStorage(HiCacheStorage):  # type: ignore[misc]
     """Its settings are `location`, which is `ADDRESS/STORE`, `weights`, and any option of `longarm.Store`.
 
     `weights` names the version of the weights. It has no default, because a back end can't see them. SGLang moves pages
-    on threads of its own, so these methods may wait.
+    on threads of its own, so those methods may wait. A decode server also looks pages up on its scheduler's thread.
     """
 
     def __init__(self, storage_config: Any, _keywords: object = None) -> None:
@@ -67,6 +73,10 @@ class LongarmStorage(HiCacheStorage):  # type: ignore[misc]
         if not extra.get("weights"):
             why = 'the cache needs "weights": a name that no other version of the weights has, such as their hash'
             raise error(Errc.invalid_argument, why)
+        if _is_outdated.setdefault(str(extra["weights"]), False):
+            raise error(Errc.invalid_argument, 'the weights have changed since they had this name; give new "weights"')
+        if get_lora().lora_paths:
+            _unsupported("--lora-paths, which knows an adapter only by its path; load adapters once the server is up")
         self._settings = {name: value for name, value in extra.items() if name not in (*_SGLANGS_SETTINGS, "weights")}
         self._facts = [
             sglang.__version__,
@@ -78,6 +88,8 @@ class LongarmStorage(HiCacheStorage):  # type: ignore[misc]
         ]
         self._blocks: Blocks | None = None
         self._is_current = True
+        self._scheduler = threading.current_thread()
+        self._looker = concurrent.futures.ThreadPoolExecutor(1, "longarm-look-up")
         _watch_for_updates()
         _attached.add(self)
 
@@ -89,7 +101,7 @@ class LongarmStorage(HiCacheStorage):  # type: ignore[misc]
         self._part_sizes = pool.get_page_buffer_meta(torch.arange(pool.page_size))[1]
         self._prefix = b"sglang/" + digest([self._facts, _describe(pool, _POOL), self._part_sizes])
         pools = [memory_at(each.data_ptr(), each.nbytes) for each in pool.get_hybrid_pool_buffer()]
-        self._blocks = Blocks(self._settings, pools, logger)
+        self._blocks = Blocks(self._settings, pools, max(self._part_sizes), logger)
 
     def register_mem_host_pool_v2(self, host_pool: object, host_pool_name: str) -> None:
         if host_pool_name != PoolName.KV:
@@ -108,7 +120,14 @@ class LongarmStorage(HiCacheStorage):  # type: ignore[misc]
         return [(key, memory_at(address, size)) for key, address, size in places]
 
     def batch_exists(self, keys: list[str], extra_info: object = None) -> int:
-        return [*self._by_page(keys, Blocks.contains), False].index(False)
+        if threading.current_thread() is not self._scheduler:
+            return [*self._by_page(keys, Blocks.contains), False].index(False)
+        look_up = self._looker.submit(self.batch_exists, keys)
+        try:
+            return look_up.result(_SCHEDULERS_PATIENCE)
+        except TimeoutError:
+            look_up.cancel()
+            return 0
 
     def exists(self, key: str) -> bool:
         return self.batch_exists([key]) == 1
@@ -132,3 +151,4 @@ class LongarmStorage(HiCacheStorage):  # type: ignore[misc]
         _attached.discard(self)
         if self._blocks is not None:
             self._blocks.close()
+        self._looker.shutdown()

@@ -83,9 +83,9 @@ def test_asyncio(host, address, transport):
             await asyncio.gather(*(kv.async_put(str(size), bytes(size)) for size in range(200)))
             into = bytearray(7)
             asked = kv.async_get("3"), kv.async_get_into("7", into), kv.async_longest_prefix(["1", "x"])
-            return await asyncio.gather(*asked, kv.async_erase("9"))
+            return await asyncio.gather(*asked, kv.async_erase("9"), kv.async_get_many_into({"5": bytearray(5)}))
 
-    assert asyncio.run(main()) == [bytes(3), 7, 1, True]
+    assert asyncio.run(main()) == [bytes(3), 7, 1, True, [5]]
 
 
 def use_own_key(kv, number):

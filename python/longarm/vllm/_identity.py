@@ -58,13 +58,14 @@ def _describe_settings(config: Any, offloading: Any) -> object:
     model, media = config.model_config, config.model_config.multimodal_config
     layout = dataclasses.asdict(dataclasses.replace(offloading, extra_config={}))
     replica = dict.fromkeys(("data_parallel_index", "data_parallel_size", "data_parallel_rank_local"))
+    unrelated = dict.fromkeys(("engine_id", "default_num_blocks", "enable_kv_cache_events"))
     return [
         vllm.__version__,
         model.compile_factors() | {"model": model.served_model_name, "model_weights": None},
         media and repr((media.mm_processor_kwargs, media.media_io_kwargs, media.video_pruning_rate)),
         config.cache_config.compile_factors(),
         config.attention_config.compile_factors(),
-        layout | {"engine_id": None, "default_num_blocks": None, "parallel": layout["parallel"] | replica},
+        layout | unrelated | {"parallel": layout["parallel"] | replica, "model": layout["model"] | {"name": None}},
     ]
 
 

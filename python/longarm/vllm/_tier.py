@@ -51,7 +51,7 @@ class LongarmTier(SecondaryTierManager):  # type: ignore[misc]
         self.locality = Locality.REMOTE
         view = parent_ctx.kv_view
         self._rows = memory_at(ctypes.addressof(ctypes.c_ubyte.from_buffer(view)), view.nbytes)
-        self._blocks = Blocks(settings, [self._rows], log)
+        self._blocks = Blocks(settings, [self._rows], self.block_size_bytes, log)
         self._identity = Identity(offloading_spec.config)
         self._lookups = _Lookups(self._blocks)
         # Requests wait for loads, so those don't queue behind stores.

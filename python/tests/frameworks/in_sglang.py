@@ -2,6 +2,8 @@
 
 import json
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -61,11 +63,18 @@ def make_pool(kind="mha", layout="page_first", dtype=torch.bfloat16):
 
 
 @pytest.fixture
-def attach():
+def scheduler():
+    with ThreadPoolExecutor(1) as thread:
+        yield lambda function, *arguments: thread.submit(function, *arguments).result()
+
+
+@pytest.fixture
+def attach(scheduler, monkeypatch):
     """As SGLang's controller does, with the guide's settings."""
     from sglang.srt.mem_cache.hicache_storage import HiCacheStorageConfig
     from sglang.srt.mem_cache.storage import StorageBackendFactory
 
+    monkeypatch.setattr("longarm.sglang._is_outdated", {})
     backends = []
 
     def attach(pool=None, settings=(), **changes):
@@ -74,7 +83,8 @@ def attach():
         config = {"tp_rank": 0, "tp_size": 2, "pp_rank": 0, "pp_size": 1, "attn_cp_rank": 0, "attn_cp_size": 1,
                   "is_mla_model": False, "enable_storage_metrics": False, "model_name": "m" * 300,
                   "is_page_first_layout": pool.layout == "page_first", "extra_config": extra}
-        backend = StorageBackendFactory.create_backend("dynamic", HiCacheStorageConfig(**config | changes), pool)
+        config = HiCacheStorageConfig(**config | changes)
+        backend = scheduler(StorageBackendFactory.create_backend, "dynamic", config, pool)
         backends.append(backend)
         backend.register_mem_pool_host(pool)
         backend.register_mem_host_pool_v2(pool, "kv")
@@ -156,7 +166,19 @@ def test_an_update_of_the_weights_turns_it_off_until_it_is_attached_again(opened
     manager = mock.Mock(draft_worker=None, _select_runners=lambda _: [("target", runner)])
     assert SchedulerWeightUpdaterManager._weight_update_error(manager, "begin_weight_update") is None
     assert backend.batch_get_v1(KEYS, slots()) == backend.batch_set_v1(KEYS, slots()) == NONE
+    with pytest.raises(longarm.Error, match="have changed"):
+        opened()
     assert opened(settings={"weights": "newer"}).batch_set_v1(KEYS, slots()) == ALL
+
+
+def test_the_scheduler_gets_a_miss_rather_than_wait_for_a_look_up(opened, start_store, scheduler, wait_until):
+    start_store()
+    backend, answered = opened(), threading.Event()
+    backend.batch_set_v1(KEYS, slots())
+    with mock.patch("longarm.sglang.Blocks.contains", lambda _, keys: [answered.wait(30)] * len(keys)):
+        assert scheduler(backend.batch_exists, KEYS) == 0
+        answered.set()
+    wait_until(lambda: scheduler(backend.batch_exists, KEYS) == PAGES)
 
 
 def test_a_page_that_has_lost_a_part_is_a_miss(opened, start_store):
@@ -187,10 +209,12 @@ def test_a_store_that_is_frozen_from_the_start_gives_misses_and_is_used_once_it_
     wait_until(lambda: backend.batch_set_v1(KEYS, slots()) == ALL)
 
 
-def test_what_would_go_wrong_later_is_refused_at_the_start(attach):
-    for setting in ("weights", "interface_v1"):
+def test_what_would_go_wrong_later_is_refused_at_the_start(attach, context):
+    for setting in ("weights", "interface_v1", "location", "server_timeout"):
         with pytest.raises(longarm.Error, match=setting):
             attach(settings={setting: None})
+    with context.override_server_args(lora_paths=["adapter"]), pytest.raises(longarm.Error, match="lora-paths"):
+        attach()
     with pytest.raises(TypeError, match="colour"):
         attach(settings={"colour": "blue"})
     with pytest.raises(longarm.Error, match="further pool 'mamba'"):

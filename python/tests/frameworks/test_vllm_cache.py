@@ -1,6 +1,7 @@
 """LongarmTier in real vLLM: two engines in processes of their own, with a small random model, and real servers."""
 
 import random
+import shutil
 
 import pytest
 from engines import Engine, forget, generate
@@ -32,12 +33,13 @@ def registry(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engines(plug_ins, registry, tmp_path_factory):
-    """They start while there is no store."""
+    """They start while there is no store, and find the model under different paths."""
     random_model(0).save_pretrained(folder := tmp_path_factory.mktemp("model"))
+    copy = shutil.copytree(folder, tmp_path_factory.mktemp("copy") / "model")
     options = {"kv_transfer_config": cache_config(8 << 20), "weight_transfer_config": {"backend": "longarm"},
-               "dtype": "float32", "block_size": BLOCK, "kv_cache_memory_bytes": 8 << 20}
+               "dtype": "float32", "block_size": BLOCK, "kv_cache_memory_bytes": 8 << 20, "served_model_name": "tiny"}
     settings = {"LONGARM_REGISTRY": registry}
-    with Engine(folder, settings, **options) as first, Engine(folder, settings, **options) as second:
+    with Engine(folder, settings, **options) as first, Engine(copy, settings, **options) as second:
         yield first, second
 
 
