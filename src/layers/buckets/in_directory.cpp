@@ -70,7 +70,8 @@ class DiskDraft final : public Draft {
   void append(ConstBytes bytes) override {
     digest_.add(bytes);
     write_all(file_.get(), bytes, "the bucket's disk");
-    if ((unflushed_ += bytes.size()) < 8_MiB) return;
+    unflushed_ += bytes.size();
+    if (unflushed_ < 8_MiB) return;
     unflushed_ = 0;
     files::start_flush(file_.get());
   }

@@ -172,7 +172,8 @@ Operation<void> Loader::read_converted(const LoadPlan& plan, std::span<const Ten
     std::vector<Tensor> sources;
     for (std::uint64_t elements = 0, used = 0; sources.size() < left.size();) {
       const Tensor& box = left[sources.size()];
-      if ((elements += count_of(box.shape)) > elements_at_once) break;
+      elements += count_of(box.shape);
+      if (elements > elements_at_once) break;
       Tensor& source = sources.emplace_back(box);
       source.dtype = catalog().tensors()[catalog().at(box.name)].dtype;
       source.strides.clear();

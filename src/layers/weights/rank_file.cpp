@@ -161,7 +161,8 @@ void restore_tied_entries(FileLayout& file) {
     if (first == entries.end() || first->name != value.text)
       fail(Errc::corrupt, "{} names tensor {}, which the file lacks", what, quote_briefly(value.text));
     tied.emplace_back(*first).name = value.path[0];
-    if (entries.size() + tied.size() > max_tensors || (dimensions += first->shape.size()) > max_dimensions_in_all)
+    dimensions += first->shape.size();
+    if (entries.size() + tied.size() > max_tensors || dimensions > max_dimensions_in_all)
       fail(Errc::too_large, "{} has too many tensors", what);
   });
   std::ranges::move(tied, std::back_inserter(entries));

@@ -48,6 +48,7 @@ void Update::apply(std::span<const Tensor> tensors, ThreadPool& helpers) const {
   const std::vector<OverlapGroup> overlaps = find_overlap_groups(tensors);
   for (std::size_t index = 0; index < tensors.size(); ++index) by_first[overlaps[index].first].push_back(index);
   std::vector<const std::vector<std::size_t>*> groups;
+  groups.reserve(by_first.size());
   for (const auto& [first, group] : by_first) groups.push_back(&group);
   std::atomic<std::size_t> next = 0;
   share_among_cores(helpers, size, [&] {

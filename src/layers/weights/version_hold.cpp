@@ -68,6 +68,7 @@ HeldVersion::~HeldVersion() {
   try {
     renewing_ = {};
     std::vector<Operation<std::uint64_t>> releases;
+    releases.reserve(servers_.size());
     for (std::size_t rank = 0; rank < servers_.size(); ++rank) releases.push_back(ask(rank, {holder_}));
     wait_all(releases);
   } catch (const std::exception& error) {
