@@ -1,4 +1,5 @@
 # A tag such as v1.2.3 tests, builds and publishes that version. Started by hand, it publishes nothing.
+# The tag must match the version in CMakeLists.txt and in the chart's Chart.yaml, and a section of CHANGELOG.md.
 #
 # The wheel, the Debian packages and the chart always go to the repository's releases. These settings add more:
 #   variable IMAGE_REPOSITORY   HOST/PATH to push the image to, with the secrets REGISTRY_USER and REGISTRY_PASSWORD

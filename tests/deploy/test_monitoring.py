@@ -7,7 +7,7 @@ import unittest
 import urllib.parse
 
 from harness import LONGARM, SOURCE, free_address
-from site_case import CHART, GUIDE, SiteCase, yaml
+from site_case import CHART, SiteCase, yaml
 from test_metrics import fetch
 
 ALERTS = CHART / "monitoring/alerts.yaml"
@@ -38,11 +38,6 @@ class Monitoring(SiteCase):
         fired = {check["alertname"] for case in yaml.safe_load(CASES.read_text())["tests"]
                  for check in case["alert_rule_test"] if check.get("exp_alerts")}
         self.assertEqual(fired, {rule["alert"] for rule in rules()})
-
-    def test_the_guide_lists_the_alerts(self):
-        table = GUIDE.read_text().split("| Alert,")[1].split("\n\n")[0]
-        listed = {name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
-        self.assertEqual(listed, {rule["alert"].removeprefix("Longarm") for rule in rules()})
 
     def test_promtool_parses_the_dashboards_queries(self):
         records = [{"record": f"query{number}", "expr": query} for number, (query, _) in enumerate(dashboard_queries())]

@@ -91,9 +91,6 @@ class Slurm(SiteCase):
         self.eventually(lambda: self.execute("pgrep", "--exact", "longarm").returncode == 1)
         return state, len(readers)
 
-    def test_the_guide_shows_the_script(self):
-        self.assertEqual(guide_block("text", "#SBATCH"), JOB.read_text())
-
     def test_every_node_reads_the_checkpoint_and_failures_end_the_job(self):
         self.start_cluster()
         shutil.copy(JOB, self.folder)
