@@ -1,5 +1,9 @@
 #pragma once
-// The elements in which one rank's file differs from its previous one. docs/reference/weights.md has the format.
+// The elements in which one rank's file differs from its previous one.
+//
+// A patch is a `PatchHeader`, an index, and a section for each tensor that it covers. A section has, for each tile in
+// row-major order and once more, the number of changes before it (`u64`); then each change's place in its tile (`u16`);
+// and then each change's value. Numbers are little-endian, and a reader checks all of them.
 
 #include <array>
 #include <bit>
@@ -29,6 +33,9 @@ struct PatchHeader {
 
 /// Sees a shard as a matrix of its last dimension by all others, and cuts that into tiles, so that a reader of some
 /// rows or of some columns can leave out the rest. An element's place in its tile takes 16 bits.
+///
+/// A tile is 256 by 256. If the matrix has up to 128 columns, or else up to 128 rows, that side of a tile is the next
+/// power of two, and the other grows to make 65,536 places.
 struct Tiling {
   /// The shape has elements.
   explicit Tiling(const Shape& shape);
