@@ -91,7 +91,7 @@ RC_GTEST_PROP(Patches, ThatAreDamagedAreRefusedOrStayInsideTheTarget,
   const Tensor target{
       .dtype = "BF16", .shape = entry.shape, .bytes = Bytes(memory).subspan(before.size(), before.size())};
   const std::optional<Error> error = test::error_of([&] { apply_patch(patch, entry, {0, 0}, target); });
-  RC_ASSERT(!error || error->errc() == Errc::corrupt);
+  if (error) RC_ASSERT(error->errc() == Errc::corrupt);
   test::clear(target.bytes);
   RC_ASSERT(static_cast<bool>(test::is_zero(memory)));
 }

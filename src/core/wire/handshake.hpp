@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "fabric/fabric.hpp"
 #include "base/codec.hpp"
+#include "fabric/fabric.hpp"
 
 namespace longarm::wire {
 

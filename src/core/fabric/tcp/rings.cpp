@@ -7,26 +7,15 @@
 #include "base/error.hpp"
 #include "base/host.hpp"
 #include "base/invariant.hpp"
+#include "base/thread_sanitizer.hpp"
 #include "fabric/queues.hpp"
 #include "fabric/tcp/frame.hpp"
-
-#if defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define LONGARM_THREAD_SANITIZER
-#endif
-#endif
-#if defined(LONGARM_THREAD_SANITIZER) || defined(__SANITIZE_THREAD__)
-#include <sanitizer/tsan_interface.h>
-#define LONGARM_TELL_SANITIZER(step) step(&all_rings)
-#else
-#define LONGARM_TELL_SANITIZER(step)
-#endif
 
 namespace longarm::fabric::tcp {
 namespace {
 
 /// Two ends in one process have the memory at different addresses, so ThreadSanitizer can't see what orders them.
-[[maybe_unused]] char all_rings;
+char all_rings;
 
 /// An empty ring that has come this far starts again, so that small messages keep to one page.
 constexpr std::uint32_t rewind_after = 3072;
@@ -87,7 +76,7 @@ void Rings::write(std::span<const iovec> parts) {
 }
 
 void Rings::publish() {
-  LONGARM_TELL_SANITIZER(__tsan_release);
+  thread_sanitizer::release(&all_rings);
   out_.head.store(std::uint64_t{start_} << 32U | written_, std::memory_order_release);
 }
 
@@ -96,7 +85,7 @@ std::size_t Rings::read(Bytes first, Bytes second) {
   const std::uint32_t available = static_cast<std::uint32_t>(head) - taken_;
   if (available == 0) return 0;
   if (available > capacity) terminate_for(Fault::malformed);
-  LONGARM_TELL_SANITIZER(__tsan_acquire);
+  thread_sanitizer::acquire(&all_rings);
   std::uint32_t left = available;
   for (const Bytes& into : {first, second}) {
     const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(into.size(), left));

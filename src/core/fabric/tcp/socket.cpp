@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/thread_sanitizer.hpp"
 
 namespace longarm::fabric::tcp {
 namespace {
@@ -78,11 +79,13 @@ ssize_t Socket::send(ConstBytes bytes) const {
 ssize_t Socket::send(std::span<iovec> parts, bool more_follows) const {
   if (tls_) return tls_->send(parts, more_follows);
   const int flags = MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0);
-  if (parts.size() == 1) return count_or_error(::send(fd(), parts[0].iov_base, parts[0].iov_len, flags));
-  msghdr message{};
-  message.msg_iov = parts.data();
-  message.msg_iovlen = parts.size();
-  return count_or_error(sendmsg(fd(), &message, flags));
+  return thread_sanitizer::send(parts, [&] {
+    if (parts.size() == 1) return count_or_error(::send(fd(), parts[0].iov_base, parts[0].iov_len, flags));
+    msghdr message{};
+    message.msg_iov = parts.data();
+    message.msg_iovlen = parts.size();
+    return count_or_error(sendmsg(fd(), &message, flags));
+  });
 }
 
 ssize_t Socket::receive(Bytes first, Bytes second) const {

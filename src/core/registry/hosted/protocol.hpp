@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "registry/lease.hpp"
 #include "base/codec.hpp"
+#include "registry/lease.hpp"
 
 namespace longarm::registry::hosted {
 
