@@ -37,6 +37,8 @@ void fuzz_frames(ConstBytes input, bool crc, std::size_t piece, std::size_t with
     const std::size_t size = std::min(piece * (turn % 16 == 0 ? 512 : 1), stream.size());
     sandbox.feed(stream.first(size));
     stream = stream.subspan(size);
+    if (turn == (room & 7U) + 1) sandbox.post_late_read();
+    if (turn % 3 == 0) sandbox.clear_stash();
     sandbox.drain(room);
     if (turn == withdraw_at) sandbox.withdraw_writable();
   }
@@ -49,9 +51,13 @@ Memory plausible_bytes(std::minstd_rand& random) {
   const auto below = [&](std::uint32_t limit) { return static_cast<std::uint32_t>(random() % limit); };
   const std::uint32_t key = below(Sandbox::area_end);
   const Memory payload(below(4) == 0 ? Sandbox::sink_sizes[below(2)] : below(40));
-  switch (below(7)) {
+  switch (below(9)) {
+    case 7:
+      return offer_frame(Sandbox::late_key, 0, below(2) == 0 ? Sandbox::late_size : below(40));
+    case 8:
+      return early_frame(0, payload, below(2) == 0);
     case 0:
-      return write_frame(key, below(Sandbox::small_size), payload);
+      return with_run(write_frame(key, below(Sandbox::small_size), payload, below(2) == 0), below(longest_run + 1));
     case 1:
       return read_frame(1 + below(5), key, below(Sandbox::small_size), below(Sandbox::small_size));
     case 2:

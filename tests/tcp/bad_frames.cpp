@@ -106,6 +106,27 @@ TEST_F(BadFrames, AResponseMustMatchTheOldestRead) {
   }
 }
 
+TEST_F(BadFrames, AnEarlyResponseMustMatchItsOffer) {
+  const Memory offer = offer_frame(5, 0, 100);
+  expect_cut_off(early_frame(0, "x"), Fault::sink_bounds);
+  expect_cut_off(offer + offer, Fault::sequence);
+  expect_cut_off(offer_frame(5, 0, 0), Fault::malformed);
+  expect_cut_off(offer + early_frame(0, Memory(99)), Fault::sink_bounds);
+  expect_cut_off(offer + early_frame(1, Memory(99)), Fault::sink_bounds);
+  expect_cut_off(offer + early_frame(0, Memory(101), false), Fault::sink_bounds);
+  expect_cut_off(offer + early_frame(0, Memory(100)) + early_frame(100, {}), Fault::sink_bounds);
+}
+
+TEST_F(BadFrames, AReadThatAwaitsAnEarlyResponseTakesNoOther) {
+  Peer peer = join();
+  peer.put(offer_frame(5, 0, 100) + send_frame(1, "call"));
+  run_until([&] { return !ends.back().messages.empty(); });
+  ends.back().post(transfer(Opcode::read, middle, 5, 0));
+  peer.put(response_frame(0, Memory(100)));
+  EXPECT_EQ(peer.get_terminate(), Fault::opcode);
+  EXPECT_TRUE(memory == pattern(memory.size()));
+}
+
 TEST_F(BadFrames, ABadCrcPlacesNothing) {
   expect_cut_off(changed(with_crc(write_frame(key, start, "hello")), 17, 0), Fault::crc, {.crc = true});
 }

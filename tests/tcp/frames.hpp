@@ -25,6 +25,11 @@ inline Memory with_crc(Memory frame) {
   return frame;
 }
 
+inline Memory with_run(Memory frame, std::uint32_t frames) {
+  put_run(frame.data(), frames);
+  return frame;
+}
+
 inline Memory tagged_frame(Message message, std::uint32_t key, std::uint64_t address, ConstBytes payload, bool last) {
   Memory frame = frame_around(tagged_header_size, payload);
   put_tagged_header(frame.data(), message, static_cast<std::uint32_t>(payload.size()), last, key, address);
@@ -57,6 +62,16 @@ inline Memory read_frame(std::uint32_t sequence, const ReadRequest& request) {
   Memory frame = frame_around(read_request_size, {});
   put_read_request(frame.data(), sequence, request);
   return frame;
+}
+
+inline Memory offer_frame(std::uint32_t key, std::uint64_t address, std::uint32_t length) {
+  Memory frame = frame_around(read_request_size, {});
+  put_read_request(frame.data(), 0, {.source_address = address, .source_key = key, .length = length}, Message::offer);
+  return frame;
+}
+
+inline Memory early_frame(std::uint64_t offset, ConstBytes payload, bool last = true) {
+  return tagged_frame(Message::early_response, placeholder_key, offset, payload, last);
 }
 
 inline Memory read_frame(std::uint32_t sequence, std::uint32_t key, std::uint64_t address, std::uint32_t length) {

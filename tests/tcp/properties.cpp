@@ -34,6 +34,8 @@ struct Script {
       } else if (kind == 2 && reads_ < Sandbox::read_depth) {
         const std::uint32_t offset = pick(0, Sandbox::small_size);
         add(read_frame(++reads_, Sandbox::readable, offset, pick(0, Sandbox::small_size - offset)));
+      } else if (pick(0, 2) == 0) {
+        add_run();
       } else {
         const std::uint32_t size = pick(0, 2) == 0 ? pick(16'000, Sandbox::writable_size) : pick(0, 100);
         writes.emplace_back(Sandbox::writable_size - size - pick(0, 1) * pick(0, Sandbox::writable_size - size),
@@ -53,6 +55,16 @@ struct Script {
     add(send_frame(++sends_, some_bytes(first), 0, false));
     add(send_frame(sends_, some_bytes(pick(0, Sandbox::small_size - first)), first));
     ++completions;
+  }
+  /// The long frame has the rest read straight into place.
+  void add_run() {
+    const std::uint32_t size = pick(1, 700);
+    std::uint32_t at = 0;
+    for (std::uint32_t behind = 6; behind-- > 0; at += static_cast<std::uint32_t>(writes.back().second.size())) {
+      writes.emplace_back(at, some_bytes(at == 0 ? 16'384 : size));
+      add(with_run(write_frame(Sandbox::writable, at, writes.back().second, behind == 0),
+                   at == 0 ? 0 : std::min(behind, longest_run)));
+    }
   }
   void add_response() {
     const std::uint32_t size = Sandbox::sink_sizes[responses_++];
@@ -121,6 +133,30 @@ TEST(Properties, MutatedFramesReachNothingOutsideTheirKeys) {
   });
 }
 
+TEST(Properties, ARunThatIsNotAsAnnouncedReachesNothingElseAndLosesNoFrame) {
+  holds([] {
+    Sandbox sandbox(false);
+    const bool is_write = pick(0, 1) == 0;
+    const std::uint32_t size = pick(1, 600);
+    const auto frame = [&](std::uint32_t at, std::uint32_t count, bool last) {
+      return with_run(is_write ? write_frame(Sandbox::writable, at, some_bytes(count), last)
+                               : response_frame(at, some_bytes(count), last),
+                      pick(0, longest_run));
+    };
+    const std::uint32_t end = is_write ? Sandbox::writable_size : Sandbox::sink_sizes[1];
+    const Memory stream = response_frame(0, Memory(Sandbox::sink_sizes[0])) + frame(0, 16'384, false) +
+                          frame(16'384, size, false) + send_frame(1, some_bytes(pick(0, 200))) +
+                          frame(16'384 + size, end - 16'384 - size, true) + send_frame(2, "x");
+    const Memory localised = sandbox.localise(stream);
+    const std::size_t cut = pick(0, 1) == 0 ? pick(0, 16'384) : pick(16'484, 16'500 + size);
+    sandbox.feed(ConstBytes(localised).first(cut));
+    sandbox.feed(ConstBytes(localised).subspan(cut));
+    RC_ASSERT(!sandbox.outcome().fault.has_value());
+    RC_ASSERT(sandbox.outcome().completions.size() == (is_write ? 3U : 4U));
+    RC_ASSERT(sandbox.is_intact());
+  });
+}
+
 TEST(Properties, NothingLandsAfterItsKeyIsWithdrawn) {
   holds([] {
     Sandbox sandbox(pick(0, 3) == 0);
@@ -130,6 +166,37 @@ TEST(Properties, NothingLandsAfterItsKeyIsWithdrawn) {
     sandbox.withdraw_writable();
     feed_in_pieces(sandbox, ConstBytes(stream).subspan(before));
     RC_ASSERT(sandbox.is_intact());
+  });
+}
+
+TEST(Properties, AReadIsSentExactlyWhenSomeOfItsEarlyResponseWasDropped) {
+  holds([] {
+    Sandbox sandbox(pick(0, 3) == 0);
+    for (const std::uint32_t size : Sandbox::sink_sizes)
+      sandbox.feed(sandbox.localise(response_frame(0, Memory(size))));
+    const Memory payload = some_bytes(Sandbox::late_size);
+    const std::uint32_t first = pick(0, Sandbox::late_size - 1);
+    const Memory offer = offer_frame(Sandbox::late_key, 0, Sandbox::late_size);
+    const Memory stream = sandbox.localise(offer + early_frame(0, ConstBytes(payload).first(first), false) +
+                                           early_frame(first, ConstBytes(payload).subspan(first)));
+    const auto whole = static_cast<std::uint32_t>(stream.size());
+    const std::uint32_t posted_at = pick(0, 3) == 0 ? whole : pick(static_cast<std::uint32_t>(offer.size()), whole);
+    const bool is_too_late = pick(0, 2) == 0;
+
+    feed_in_pieces(sandbox, ConstBytes(stream).first(posted_at));
+    if (is_too_late) sandbox.clear_stash();
+    RC_ASSERT(sandbox.is_intact());
+    const ConstBytes sink = sandbox.post_late_read();
+    sandbox.drain(SIZE_MAX);
+    sandbox.clear_stash();
+    feed_in_pieces(sandbox, ConstBytes(stream).subspan(posted_at));
+
+    const bool was_sent = !sandbox.outcome().output.empty();
+    RC_ASSERT(is_too_late || !was_sent);
+    RC_ASSERT(sandbox.outcome().completions.size() == (was_sent ? 2U : 3U));
+    if (was_sent) sandbox.feed(sandbox.localise(response_frame(0, payload)));
+    RC_ASSERT(!sandbox.outcome().fault.has_value());
+    RC_ASSERT(sink.text() == ConstBytes(payload).text());
   });
 }
 

@@ -18,6 +18,9 @@ class Sandbox {
   static constexpr std::uint32_t writable_size = 20'000;
   static constexpr std::array<std::uint32_t, 2> sink_sizes{40, 17'000};
   static constexpr std::uint32_t read_depth = 4;
+  /// The source of the READ that `post_late_read` posts.
+  static constexpr std::uint32_t late_key = 77;
+  static constexpr std::uint32_t late_size = 20'000;
 
   /// All that a peer can affect.
   struct Outcome {
@@ -44,6 +47,7 @@ class Sandbox {
       const WorkRequest read{.length = sink_sizes[id], .local = open_.emplace_back(carve(sink_sizes[id])).data()};
       sender_.enqueue({&read, 1}, false);
     }
+    late_sink_ = carve(late_size);
     drain(SIZE_MAX);
     outcome_.output.clear();
     before_ = memory_;
@@ -68,12 +72,15 @@ class Sandbox {
   /// As one read from a socket.
   void feed(ConstBytes bytes) {
     attempt([&] {
-      const Bytes landing = receiver_.landing();
-      const std::size_t placed = std::min(landing.size(), bytes.size());
-      std::copy_n(bytes.data(), placed, landing.data());
-      receiver_.placed(placed);
-      const auto rest = bytes.subspan(placed);
-      receiver_.feed(Memory(rest.begin(), rest.end()));  // A copy, so that a sanitizer sees a read past its end.
+      Memory scratch(bytes.size() + 100);
+      const Receiver::Scatter scatter = receiver_.scatter(scratch, longest_run);
+      ConstBytes rest = bytes;
+      for (const iovec& part : std::span(scatter.parts).first(scatter.count)) {
+        const std::size_t count = std::min(part.iov_len, rest.size());
+        std::copy_n(rest.data(), count, static_cast<std::byte*>(part.iov_base));
+        rest = rest.subspan(count);
+      }
+      receiver_.take(scatter, bytes.size());
     });
   }
 
@@ -93,6 +100,16 @@ class Sandbox {
     return !outcome_.fault && sender_.has_output();
   }
 
+  /// Returns its buffer, which must not have changed before.
+  ConstBytes post_late_read() {
+    const WorkRequest read{.length = late_size, .local = late_sink_.data(), .remote_key = late_key};
+    open_.push_back(late_sink_);
+    attempt([&] { sender_.enqueue({&read, 1}, false); });
+    return late_sink_;
+  }
+  /// As each poll does.
+  void clear_stash() { stash_.clear(); }
+
   /// From now on the writable area must not change.
   void withdraw_writable() {
     if (!writable_) return;
@@ -109,6 +126,7 @@ class Sandbox {
 
     const Memory& output = outcome_.output;
     for (std::size_t at = 0; at + tagged_header_size <= output.size(); at += Header(&output[at]).frame_size()) {
+      if (Header(&output[at]).message() == Message::read_request) continue;
       const std::size_t end = std::min(at + Header(&output[at]).length(), output.size());
       const auto is_public = [](std::byte byte) { return byte == public_byte; };
       if (!std::all_of(output.data() + at + tagged_header_size, output.data() + end, is_public)) return false;
@@ -170,10 +188,11 @@ class Sandbox {
     reader_.let_go();
   }
 
-  Memory memory_ = Memory(40'000, secret_byte);
+  Memory memory_ = Memory(61'000, secret_byte);
   std::size_t carved_ = 0;
   Memory before_;
   std::array<Bytes, area_end> areas_;
+  Bytes late_sink_;
   std::array<std::uint32_t, area_end> keys_{};
   std::vector<Bytes> open_;  ///< What the peer may change.
 
@@ -182,7 +201,8 @@ class Sandbox {
   std::unique_ptr<SoftWindow> window_, foreign_window_;
   KeyReader reader_{table_};
   Fifo<Event> events_;
-  Stream stream_{.id = 1, .keys = reader_, .events = events_};
+  Stash stash_;
+  Stream stream_{.id = 1, .keys = reader_, .events = events_, .stash = stash_};
   Sender sender_{stream_};
   Receiver receiver_{stream_, sender_, nullptr};
   SendBatch outgoing_;

@@ -88,6 +88,8 @@ struct Capabilities {
   bool loses_receives = false;
   /// Its connections can move to shared memory.
   bool takes_rings = false;
+  /// It can be given `Opcode::offer`.
+  bool takes_offers = false;
 };
 
 /// When the destructor returns, the device no longer touches the memory, and a peer that was using it is cut off.

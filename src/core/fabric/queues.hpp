@@ -11,7 +11,16 @@
 
 namespace longarm::fabric {
 
-enum class Opcode : std::uint8_t { read, write, send, bind, invalidate };
+enum class Opcode : std::uint8_t {
+  read,
+  write,
+  send,
+  bind,
+  invalidate,
+  /// A hint that the send just before it makes the peer READ exactly these local bytes, under `remote_key`.
+  /// They may then be sent at once, which saves a round trip, and are in use until the batch is done.
+  offer,
+};
 
 /// One work request. It is never longer than `max_msg_sz` (a bind: than its parent), and a read or write is never
 /// empty, but for a READ between two devices that aren't autonomous, which shows that the peer's program polls.
@@ -67,6 +76,9 @@ struct CloseReason {
 
 /// Slots and completion entries that a batch takes beyond one per request, for the fabric to confirm writes with.
 inline constexpr std::uint32_t batch_overhead = 1;
+
+/// Offers that may be waiting for the peer's READs. Behind more requests than this, a round trip is hidden anyway.
+inline constexpr std::uint32_t most_offers = 4;
 
 /// What `QueuePair::add_rings` takes. Each half is a whole number of pages, of any size that Linux has.
 inline constexpr std::size_t ring_memory_size = 2 * 320 * 1024;

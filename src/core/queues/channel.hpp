@@ -49,6 +49,8 @@ class Channel {
   /// Sets how much payload may be on the wire. It is cut into at least four batches, so that they overlap.
   void set_window(std::uint64_t bytes);
   static constexpr std::uint64_t default_window = 8_MiB;
+  /// Larger requests would gain nothing, and make progress harder to see.
+  static constexpr std::uint64_t max_request_bytes = 1_MiB;
 
   /// Has the owner pumped soon.
   void schedule() {
@@ -111,8 +113,7 @@ class Channel {
 
  private:
   friend class SharedQueues;
-  // Larger requests would gain nothing, and make progress harder to see.
-  static constexpr std::uint64_t max_request_bytes = 1_MiB;
+  
   static constexpr std::uint64_t max_batch_bytes = 2_MiB;
 
   static constexpr std::uint32_t max_send_buffers =

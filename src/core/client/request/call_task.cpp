@@ -70,7 +70,7 @@ void CallTask::on_refusal(const Error& refusal) {
 
 void CallTask::on_answer() {
   answered_ = true;
-  if (keys_.any_bound()) return peer->requests().finish(*this);
+  if (keys_.any_posted()) return peer->requests().finish(*this);
   settle();
 }
 
@@ -102,10 +102,10 @@ bool CallTask::withdraw() {
   error = with_fate(*error, sent || answered_);
   if (sent) {
     peer->requests().cancel_call(id);
-  } else if (keys_.any_bound()) {
+  } else if (keys_.any_posted()) {
     peer->requests().finish(*this);
   }
-  return !sent && !keys_.any_bound();
+  return !sent && !keys_.any_posted();
 }
 
 void CallTask::on_end() {

@@ -32,6 +32,7 @@ class CallTask : public RequestTask {
   void move_value(void* slot) override { put_value(slot, std::move(reply_)); }
   bool prepare(queues::Channel& channel, DeviceQueues& queues) override;
   void encode(wire::Writer& out) const override;
+  void offer_input(queues::Channel& channel) override { keys_.offer_input(channel); }
   void on_reply(wire::Reader& in) override;
   void on_refusal(const Error& refusal) override;
   void finish(queues::Channel& channel) override;

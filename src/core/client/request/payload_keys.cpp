@@ -1,5 +1,6 @@
 #include "client/request/payload_keys.hpp"
 
+#include <longarm/gpu.hpp>
 #include "base/units.hpp"
 
 namespace longarm::detail {
@@ -69,14 +70,14 @@ bool PayloadKeys::lend_by_staging(ConstBytes bytes, bool writable, StagingPool& 
     return false;  // The payload alone may still fit the locked memory that is left.
   }
   if (block == nullptr) return false;
-  if (!writable) std::ranges::copy(bytes, block->bytes.begin());
+  if (!writable) copy_bytes(block->bytes.first(bytes.size()), bytes);
   if (lend_by_windows(block->bytes.first(bytes.size()), *block->keys, writable)) return true;
   staging.give_back(*std::exchange(block, nullptr));
   return false;
 }
 
 void PayloadKeys::deliver(Bytes output) const {
-  if (staged_[1] != nullptr) std::ranges::copy(staged_[1]->bytes.first(output.size()), output.begin());
+  if (staged_[1] != nullptr) copy_bytes(output, staged_[1]->bytes.first(output.size()));
 }
 
 bool PayloadKeys::lend_by_windows(ConstBytes bytes, const memory::Keys& registered, bool writable) {
@@ -130,6 +131,21 @@ bool PayloadKeys::bind(queues::Channel& channel) {
     channel.add(1);
   }
   return true;
+}
+
+void PayloadKeys::offer_input(queues::Channel& channel) {
+  const auto input = std::ranges::find(keys_, false, &LentKey::writable);
+  if (input == keys_.end() || !channel.shared_queues().domain().capabilities().takes_offers) return;
+  auto* const start = reinterpret_cast<std::byte*>(input->span.address);
+  const std::span<fabric::WorkRequest> room = channel.payload_room();
+  if (room.empty() || is_on_gpu(start)) return;
+  const auto length = std::min<std::uint32_t>(input->span.length, queues::Channel::max_request_bytes);
+  room.front() = {.opcode = fabric::Opcode::offer,
+                  .length = length,
+                  .local = start,
+                  .remote_key = input->span.key,
+                  .remote_address = input->span.address};
+  last_batch_ = channel.add(1, length);
 }
 
 bool PayloadKeys::invalidate(queues::Channel& channel) {

@@ -26,9 +26,12 @@ class PayloadKeys {
   bool acquire(const Payload& input, const Payload& output, queues::Channel& channel, DeviceQueues& queues);
   /// Returns true once every bind is posted.
   bool bind(queues::Channel& channel);
-  /// Returns true once every invalidation is done.
+  /// Straight after the call's message, on a device that takes offers: offers what the server READs first.
+  void offer_input(queues::Channel& channel);
+  /// Returns true once every invalidation, and the offer, is done.
   bool invalidate(queues::Channel& channel);
-  [[nodiscard]] bool any_bound() const { return bound_ > 0; }
+  /// Whether `invalidate` must come before `release`.
+  [[nodiscard]] bool any_posted() const { return bound_ > 0 || last_batch_ != 0; }
 
   void describe(wire::CallRequest& request) const;
 

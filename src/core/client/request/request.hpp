@@ -16,6 +16,8 @@ class RequestTask : public PeerTask {
   /// The server keeps one ticket for each connection, so opens that may get one go one at a time.
   [[nodiscard]] virtual bool wants_ticket() const { return false; }
   virtual void encode(wire::Writer& out) const = 0;
+  /// Offers the server what the message, which was just added, will make it READ.
+  virtual void offer_input(queues::Channel& /*channel*/) {}
   /// Each must end the request, or put it in another list.
   virtual void on_reply(wire::Reader& in) = 0;
   virtual void on_refusal(const Error& refusal) { fail(refusal); }

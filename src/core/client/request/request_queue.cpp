@@ -132,7 +132,8 @@ bool RequestQueue::send_request(RequestTask& request, Credit credit, queues::Cha
     return true;
   }
   if (!send(channel, request.type, credit, [&](wire::Writer& out) { request.encode(out); })) return false;
-  request.id = last_id_;
+  if (data_out_ <= fabric::most_offers) request.offer_input(channel);
+request.id = last_id_;
   request.sent = true;
   if (request.type == MessageType::open) request.sent_at = Clock::now();
   sent_.push_back(request);

@@ -31,6 +31,7 @@ void Connection::start(std::uint32_t read_depth, bool peer_autonomous) {
     sender_.set_limits(std::max(1U, std::min(read_depth, peer_read_depth_)),
                        peer_autonomous ? payload_within(socket_.segment_size()) : max_frame_payload);
     if (socket_.tls() != nullptr) sender_.copy_files();
+    if (!peer_autonomous) sender_.use_extensions();
     // The passive side may send nothing until it has had a frame.
     if (active_) sender_.enqueue_empty_write();
     // Soft-iWARP overlooks bytes that come just after its Reply, until more come.
@@ -100,6 +101,7 @@ std::size_t Connection::receive_encrypted(Tls& tls) {
       total += count;
       has_more = count == std::ssize(landing) + std::ssize(scratch);
     }
+    if (sender_.early_input().awaits_owner()) break;
   }
   stream_.keys.gpu().finish();
   if (result <= 0) note_receive_error(result);
@@ -110,26 +112,30 @@ std::size_t Connection::receive() {
   if (Tls* const tls = socket_.tls()) return receive_encrypted(*tls);
   std::size_t total = 0;
   while (total < poller_.outgoing().limit) {
-    const Bytes landing = receiver_.landing();
     const Bytes scratch = receiver_.in_bulk() ? Bytes(poller_.scratch().first(bulk_lookahead)) : poller_.scratch();
-    const ssize_t result = socket_.receive(landing, scratch);
+    // With rings, the socket's stream may end after any frame.
+    const auto further_frames =
+        rings_ ? 0 : static_cast<std::uint32_t>((poller_.outgoing().limit - total - 1) / max_frame_payload);
+    Receiver::Scatter scatter = receiver_.scatter(scratch, further_frames);
+    const ssize_t result = socket_.receive(std::span(scatter.parts).first(scatter.count));
     if (result <= 0) {
       note_receive_error(result);
       break;
     }
     const std::size_t count = rings_ ? without_doorbells(result) : result;
     socket_bytes_received_ += count;
-    take_in(count, landing, scratch);
+    note_input();
+    receiver_.take(scatter, count);
     total += count;
-    if (count < landing.size() + scratch.size() || (rings_ && rings_->receiving())) break;  // It has no more.
+    if (count < scatter.bytes || (rings_ && rings_->receiving())) break;  // It has no more.
+    if (sender_.early_input().awaits_owner()) break;
   }
   stream_.keys.gpu().finish();  // Before anything can tell the peer, or the program, that its writes have landed.
   return total;
 }
 
 void Connection::take_in(std::size_t count, Bytes landing, Bytes scratch) {
-  heard_ = true;
-  note_traffic();
+  note_input();
   const std::size_t placed = std::min(count, landing.size());
   receiver_.placed(placed);
   receiver_.feed(scratch.first(count - placed));

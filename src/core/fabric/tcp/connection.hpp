@@ -54,8 +54,8 @@ class Connection final : public QueuePair {
   void note_asleep() { awake_ = false; }
 
  private:
-  /// Room for a trailer, the next header, and perhaps a whole control message.
-  static constexpr std::size_t bulk_lookahead = 256;
+  /// Room for the trailers and headers of a run, and perhaps a whole control message.
+  static constexpr std::size_t bulk_lookahead = 384;
 
   enum class State : std::uint8_t { dialing, established, running, closed };
 
@@ -89,6 +89,10 @@ class Connection final : public QueuePair {
     return (sender_.has_output() || socket_.unsent() != 0) && !peer_gone_ && (active_ || receiver_.has_seen_frame());
   }
   void note_traffic();
+  void note_input() {
+    heard_ = true;
+    note_traffic();
+  }
   void check_on_peer(TimePoint now);
 
   [[nodiscard]] bool uses_rings() const { return rings_ && rings_->sending(); }

@@ -54,7 +54,7 @@ std::size_t Connection::receive_by_ring(bool socket_is_ready) {
     if (count == 0) break;
     take_in(count, landing, scratch);
     total += count;
-    if (count < landing.size() + scratch.size()) break;
+    if (count < landing.size() + scratch.size() || (sender_.early_input().awaits_owner() && !ended)) break;
   }
   stream_.keys.gpu().finish();
   if (ended) close_for_errno(result == 0 ? ECONNRESET : static_cast<int>(-result));

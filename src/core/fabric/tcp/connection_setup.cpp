@@ -19,7 +19,7 @@ StreamId new_stream_id() {
 
 Connection::Connection(const QueuePairConfig& config)
     : poller_(downcast<Poller>(*config.completions)),
-      stream_{.id = new_stream_id(), .owner = config.owner, .keys = poller_.keys(), .events = poller_.events()},
+      stream_{.id = new_stream_id(), .owner = config.owner, .keys = poller_.keys(), .events = poller_.events(), .stash = poller_.stash()},
       sender_(stream_),
       receiver_(stream_, sender_,
                 config.shared_receives != nullptr ? &downcast<ReceiveStack>(*config.shared_receives) : nullptr),

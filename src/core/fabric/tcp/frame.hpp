@@ -21,6 +21,9 @@ enum class Message : std::uint8_t {
   send_solicited = 5,
   send_solicited_invalidate = 6,
   terminate = 7,
+  // Longarm's own, which it never sends to a device.
+  offer = 8,  ///< Laid out as a read request: the one that the next early response answers.
+  early_response = 9,
 };
 
 inline constexpr std::uint32_t length_field_size = 2;
@@ -35,6 +38,9 @@ inline constexpr std::uint32_t max_frame_payload = 64'704;
 
 inline constexpr std::uint8_t tagged_flag = 0x80;
 inline constexpr std::uint8_t last_flag = 0x40;
+/// Two of DDP's reserved bits count the frames of the same size that follow in the message. A device is sent 0.
+inline constexpr std::uint32_t longest_run = 3;
+inline constexpr unsigned run_shift = 2;
 inline constexpr std::uint8_t ddp_version = 0x01;
 inline constexpr std::uint8_t rdmap_version = 0x40;
 
@@ -90,6 +96,7 @@ class Header {
   [[nodiscard]] std::uint32_t form() const { return load<std::uint16_t>(bytes_ + length_field_size); }
   [[nodiscard]] bool tagged() const { return (at(2) & tagged_flag) != 0; }
   [[nodiscard]] bool last() const { return (at(2) & last_flag) != 0; }
+  [[nodiscard]] std::uint8_t run() const { return (at(2) >> run_shift) & longest_run; }
   [[nodiscard]] bool knows_ddp_version() const { return (at(2) & 0x03U) == ddp_version; }
   [[nodiscard]] bool knows_rdmap_version() const { return (at(3) & 0xc0U) == rdmap_version; }
   [[nodiscard]] Message message() const { return static_cast<Message>(at(3) & 0x0fU); }
@@ -131,6 +138,10 @@ inline void put_tagged_header(std::byte* to, Message message, std::uint32_t payl
   store<std::uint64_t>(to + 8, address);
 }
 
+inline void put_run(std::byte* header, std::uint32_t frames) {
+  header[2] |= static_cast<std::byte>(frames << run_shift);
+}
+
 inline void put_untagged_header(std::byte* to, Message message, std::uint32_t payload, bool last, std::uint32_t queue,
                                 std::uint32_t sequence, std::uint32_t offset) {
   put_control(to, untagged_header_size + payload, last ? last_flag : 0, message);
@@ -140,9 +151,9 @@ inline void put_untagged_header(std::byte* to, Message message, std::uint32_t pa
   store<std::uint32_t>(to + 16, offset);
 }
 
-inline void put_read_request(std::byte* to, std::uint32_t sequence, const ReadRequest& request) {
-  put_untagged_header(to, Message::read_request, read_request_size - untagged_header_size, true, read_queue, sequence,
-                      0);
+inline void put_read_request(std::byte* to, std::uint32_t sequence, const ReadRequest& request,
+                             Message message = Message::read_request) {
+  put_untagged_header(to, message, read_request_size - untagged_header_size, true, read_queue, sequence, 0);
   store<std::uint32_t>(to + 20, request.sink_key);
   store<std::uint64_t>(to + 24, request.sink_address);
   store<std::uint32_t>(to + 32, request.length);

@@ -32,6 +32,7 @@ Poller::Poller(KeyTable& keys, std::uint32_t capacity) : capacity_(capacity), ke
 
 std::size_t Poller::poll(std::span<Completion> into) {
   disarm();
+  if (!backlog_) stash_.clear();
   was_busy_ = !backlog_ && (awake_.empty() ? run_connections(into.size()) : run_rings_or_sockets(into.size())) != 0;
   const std::size_t count = std::min<std::size_t>(into.size(), events_.size());
   for (Completion& completion : into.first(count)) {
@@ -43,7 +44,12 @@ std::size_t Poller::poll(std::span<Completion> into) {
 }
 
 /// After a turn that gave many events, the owner sees them all before another connection runs.
-/// So a peer that ignores its credits can't leave the others without a shared receive. Returns the bytes moved.
+/// So a peer that ignores its credits can't leave the others without a shared receive.
+bool Poller::owner_goes_next(std::uint32_t events_before_turn, std::size_t room) const {
+  return events_.size() - events_before_turn > usual_events_per_turn || events_.size() >= room || !stash_.empty();
+}
+
+/// Returns the bytes moved.
 std::size_t Poller::run_connections(std::size_t room) {
   if (direct_ != nullptr) {
     const std::size_t moved = direct_->take_turn(EPOLLIN | EPOLLOUT);
@@ -64,7 +70,7 @@ std::size_t Poller::run_connections(std::size_t room) {
     const std::uint32_t before = events_.size();
     moved += connection->take_turn(event.events);
     note_turn(*connection);
-    if (events_.size() - before > usual_events_per_turn || events_.size() >= room || moved >= poll_budget_bytes) break;
+    if (owner_goes_next(before, room) || moved >= poll_budget_bytes) break;
   }
   return moved;
 }
@@ -96,7 +102,7 @@ std::size_t Poller::run_rings(std::size_t room) {
     awake.idle_polls = 0;
     const std::uint32_t before = events_.size();
     moved += awake.connection->take_turn(0);
-    if (events_.size() - before > usual_events_per_turn || events_.size() >= room || moved >= shared_turn_bytes) break;
+    if (owner_goes_next(before, room) || moved >= shared_turn_bytes) break;
   }
   return moved;
 }

@@ -47,6 +47,7 @@ class Poller final : public CompletionQueue {
   KeyReader& keys() { return keys_; }
   Fifo<Event>& events() { return events_; }
   SendBatch& outgoing() { return outgoing_; }
+  Stash& stash() { return stash_; }
   Bytes scratch() { return {scratch_.get(), scratch_size}; }
 
   void schedule(Timer& timer, TimePoint when);
@@ -74,7 +75,8 @@ class Poller final : public CompletionQueue {
   std::size_t run_connections(std::size_t room);
   std::size_t run_rings_or_sockets(std::size_t room);
   std::size_t run_rings(std::size_t room);
-  bool put_to_sleep(std::size_t index);
+  [[nodiscard]] bool owner_goes_next(std::uint32_t events_before_turn, std::size_t room) const;
+bool put_to_sleep(std::size_t index);
   void look_for_ready();
   void adjust_turn_size(bool thread_is_shared);
   void note_turn(Connection& connection);
@@ -90,6 +92,7 @@ class Poller final : public CompletionQueue {
   KeyReader keys_;
   Fifo<Event> events_;
   SendBatch outgoing_;
+  Stash stash_;
   std::unique_ptr<std::byte[]> scratch_{new std::byte[scratch_size]};
 
   std::array<epoll_event, 64> found_{};

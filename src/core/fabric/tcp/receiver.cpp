@@ -13,13 +13,14 @@ inline std::uint32_t checked_header_size(Header header) {
   if (!header.knows_ddp_version()) terminate_for(header.tagged() ? Fault::tagged_version : Fault::untagged_version);
   if (!header.knows_rdmap_version()) terminate_for(Fault::bad_rdmap_version);
   const Message message = header.message();
-  const bool tagged = message == Message::write || message == Message::read_response;
-  if (message > Message::terminate || tagged != header.tagged()) terminate_for(Fault::opcode);
+  const bool tagged =
+      message == Message::write || message == Message::read_response || message == Message::early_response;
+  if (message > Message::early_response || tagged != header.tagged()) terminate_for(Fault::opcode);
 
-  const std::uint32_t size = tagged                             ? tagged_header_size
-                             : message == Message::read_request ? read_request_size
-                             : message == Message::terminate    ? terminate_header_size
-                                                                : untagged_header_size;
+  const std::uint32_t size = tagged                                                          ? tagged_header_size
+                             : message == Message::read_request || message == Message::offer ? read_request_size
+                             : message == Message::terminate                                 ? terminate_header_size
+                                                                                             : untagged_header_size;
   if (header.length() < size) terminate_for(Fault::malformed);
   return size;
 }
@@ -77,6 +78,20 @@ inline void Receiver::take_read_request(Header header) {
   sender_.enqueue_response(request);
 }
 
+void Receiver::take_offer(Header header) {
+  if (sender_.early_input().is_open()) refuse(Fault::sequence, header);
+  if (header.length() != read_request_size || !header.last() || header.read_request().length == 0)
+    refuse(Fault::malformed, header);
+  sender_.early_input().open(header.read_request());
+}
+
+void Receiver::aim_early_response() {
+  target_ = sender_.early_input().place_for(payload_left_);
+  if (target_ != nullptr) return;
+  trailer_left_ += std::exchange(payload_left_, 0);
+  in_bulk_ = false;
+}
+
 inline std::byte* Receiver::response_target(Header header, std::uint32_t payload, bool last) {
   if (!sender_.awaits_response()) refuse(Fault::opcode, header);
   if (header.key() != placeholder_key) refuse(Fault::sink_key, header);
@@ -118,7 +133,8 @@ inline void Receiver::end_send() {
 }
 
 inline void Receiver::begin_frame(Header header, std::uint32_t header_size) {
-  payload_left_ = header.length() - header_size;
+  payload_size_ = payload_left_ = header.length() - header_size;
+  run_ = header.run();
   trailer_left_ = trailer_size(header.length());
   // The short frame that ends a large message is likely followed by another large one.
   in_bulk_ = !stream_.crc && (payload_left_ >= bulk_payload || (in_bulk_ && !last_));
@@ -132,6 +148,12 @@ inline void Receiver::begin_frame(Header header, std::uint32_t header_size) {
     case Message::read_response:
       target_ = response_target(header, payload_left_, last_);
       return;
+    case Message::offer:
+      return take_offer(header);
+    case Message::early_response:
+      if (!sender_.early_input().continues_with(header.address(), payload_left_, last_))
+        refuse(Fault::sink_bounds, header);
+      return aim_early_response();
     case Message::terminate:
       throw Termination{.fault = decode_terminate(header), .by_peer = true, .header = {}};
     default:
@@ -144,7 +166,9 @@ inline void Receiver::end_frame() {
   if (!last_) return;
   if (message_ == Message::read_response) {
     sender_.finish_read();
-  } else if (message_ >= Message::send) {
+  } else if (message_ == Message::early_response) {
+    sender_.finish_early_input();
+  } else if (message_ >= Message::send && message_ < Message::terminate) {
     end_send();
   }
 }
@@ -221,9 +245,10 @@ void Receiver::parse(const std::byte* at, const std::byte* end) {
   }
 }
 
-/// The key of a write that is under way may have been withdrawn since the last turn.
-void Receiver::recheck_write() {
-  if (message_ != Message::write || payload_left_ == 0) return;
+void Receiver::recheck_target() {
+  if (payload_left_ == 0) return;
+  if (message_ == Message::early_response) return aim_early_response();
+  if (message_ != Message::write) return;
   const auto address = reinterpret_cast<std::uintptr_t>(target_);
   if (stream_.keys.check(stream_.id, key_, address, payload_left_, true) != Verdict::allowed) {
     terminate_for(Fault::sink_key);
@@ -232,7 +257,7 @@ void Receiver::recheck_write() {
 
 void Receiver::feed(ConstBytes bytes) {
   if (stream_.crc) return feed_checking_crc(bytes);
-  recheck_write();
+  recheck_target();
   parse(bytes.data(), bytes.data() + bytes.size());
 }
 
@@ -263,8 +288,55 @@ void Receiver::feed_checking_crc(ConstBytes bytes) {
 
 Bytes Receiver::landing() {
   if (!in_bulk_) return {};
-  recheck_write();
+  recheck_target();
   return place_for(payload_left_);
+}
+
+bool Receiver::may_fill(std::uint32_t size) {
+  if (is_on_gpu(target_)) return false;
+  if (message_ == Message::early_response) return size <= sender_.early_input().room();
+  if (message_ == Message::read_response)
+    return !last_ && size - payload_left_ <= sender_.read_sink().size() - response_offset_;
+  const auto address = reinterpret_cast<std::uintptr_t>(target_);
+  return message_ == Message::write && stream_.keys.check(stream_.id, key_, address, size, true) == Verdict::allowed;
+}
+
+Receiver::Scatter Receiver::scatter(Bytes scratch, std::uint32_t most_frames) {
+  Scatter scatter;
+  const auto add = [&](Bytes part) {
+    scatter.parts[scatter.count++] = {part.data(), part.size()};
+    scatter.bytes += part.size();
+  };
+  add(landing());
+  const std::uint32_t frames = scatter.bytes != 0 ? std::min<std::uint32_t>(run_, most_frames) : 0;
+  if (frames != 0 && may_fill(payload_left_ + frames * payload_size_)) {
+    const std::uint32_t gap = trailer_left_ + tagged_header_size;
+    for (std::size_t frame = 0; frame < frames; ++frame, scratch = scratch.subspan(gap)) {
+      add(scratch.first(gap));
+      add({target_ + payload_left_ + frame * payload_size_, payload_size_});
+    }
+  }
+  add(scratch);
+  return scatter;
+}
+
+// Each header is checked as ever. One that isn't as announced has let stray bytes into its message's own range only.
+void Receiver::take(const Scatter& scatter, std::size_t count) {
+  std::vector<std::byte> strayed;
+  for (std::size_t index = 0; count != 0; ++index) {
+    const iovec& part = scatter.parts[index];
+    const ConstBytes filled(part.iov_base, std::min(count, part.iov_len));
+    count -= filled.size();
+    const bool is_payload = index % 2 == 0;
+    if (!strayed.empty() || (is_payload && index != 0 && (target_ != part.iov_base || payload_left_ != part.iov_len))) {
+      strayed.insert(strayed.end(), filled.begin(), filled.end());
+    } else if (is_payload) {
+      placed(filled.size());
+    } else {
+      feed(filled);
+    }
+  }
+  if (!strayed.empty()) feed(strayed);
 }
 
 void Receiver::abandon() {

@@ -30,6 +30,17 @@ class Receiver {
       stream_.keys.gpu().store(target_, count);
     note_placed(static_cast<std::uint32_t>(count));
   }
+  /// Where the next bytes go if the peer's frames follow as it has announced: payloads in place, and between them
+  /// pieces of the scratch.
+  struct Scatter {
+    std::array<iovec, 2 * (longest_run + 1)> parts;
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+  };
+  /// As `landing`, for up to `most_frames` further frames too. Then call `take`, with the bytes that have come.
+  Scatter scatter(Bytes scratch, std::uint32_t most_frames);
+  void take(const Scatter& scatter, std::size_t count);
+
   /// Large frames are coming: read little beyond the landing, so that the next payload need not be copied.
   [[nodiscard]] bool in_bulk() const { return in_bulk_; }
 
@@ -51,15 +62,21 @@ class Receiver {
   void note_placed(std::uint32_t count) {
     target_ += count;
     payload_left_ -= count;
-    if (message_ == Message::read_response) progress_ += count;
+    if (message_ == Message::read_response || message_ == Message::early_response) progress_ += count;
+    if (message_ == Message::early_response && count != 0) sender_.early_input().placed(count);
   }
   /// Where `count` bytes for the target go.
   Bytes place_for(std::uint32_t count);
-  void recheck_write();
+  /// What a frame's payload may do can change between turns.
+  void recheck_target();
+  void aim_early_response();
+  /// Whether the message under way may fill that many bytes from the target on.
+  bool may_fill(std::uint32_t size);
 
   void begin_frame(Header header, std::uint32_t header_size);
   void begin_write(Header header);
   void take_read_request(Header header);
+  void take_offer(Header header);
   std::byte* response_target(Header header, std::uint32_t payload, bool last);
   void begin_send(Header header);
   void end_frame();
@@ -75,6 +92,8 @@ class Receiver {
   std::byte* target_ = nullptr;
   std::uint32_t payload_left_ = 0;
   std::uint32_t trailer_left_ = 0;
+  std::uint32_t payload_size_ = 0;
+  std::uint8_t run_ = 0;
   std::uint32_t key_ = 0;
   Message message_ = Message::write;
   bool last_ = true;

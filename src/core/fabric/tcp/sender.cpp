@@ -16,6 +16,13 @@ constexpr std::uint32_t most_gpu_frames = 120;
 static_assert(2 * (SendBatch::budget / pack_below + 1 + most_gpu_frames) + 1 <= IOV_MAX);
 static_assert(SendBatch::budget + max_frame_payload <= GpuStage::size);
 
+/// After the peer has dropped an early response, so that little is sent twice to one that is short of memory.
+constexpr std::uint8_t offers_skipped_after_miss = 64;
+
+std::uint32_t hash_of_source(std::uint32_t key, std::uint64_t address) {
+  return key + static_cast<std::uint32_t>(address);
+}
+
 }  // namespace
 
 void SendBatch::clear() {
@@ -121,12 +128,43 @@ bool SendBatch::copy_range(std::size_t from, std::size_t to, std::vector<std::by
 }
 
 Sender::Work Sender::confirming_read() {
-  if (!probe_target_) return {.remote_key = placeholder_key, .opcode = Opcode::read};
+  if (!probe_target_) return {.remote_key = placeholder_key, .kind = Kind::read};
   return {.local = &probe_sink_,
           .remote_address = probe_target_->address,
           .remote_key = probe_target_->key,
           .length = 1,
-          .opcode = Opcode::read};
+          .kind = Kind::read};
+}
+
+inline Sender::Kind Sender::kind_of_read(const WorkRequest& read) {
+  if (!early_input_.awaits_owner()) [[likely]]
+    return Kind::read;
+  const EarlyInput::Claim claim = early_input_.claim(read);
+  if (claim == EarlyInput::Claim::none) return Kind::read;
+  if (claim == EarlyInput::Claim::whole) return Kind::nothing;
+  claimed_at_ = work_.tail();
+  return Kind::claimed_read;
+}
+
+// The offer goes before the send, so the peer knows of it by the time that it posts the READ.
+void Sender::enqueue_offer(const WorkRequest& request) {
+  if (!uses_extensions_ || work_.tail() == batch_start_ || work_.back().kind != Kind::send) return;
+  if (offers_to_skip_ > 0) return void(--offers_to_skip_);
+  Work offered{.local = request.local,
+               .remote_address = request.remote_address,
+               .remote_key = request.remote_key,
+               .length = request.length,
+               .kind = Kind::offer};
+  const Work send = std::exchange(work_.back(), offered);
+  work_.push(send);
+  offered.kind = Kind::early_response;
+  work_.push(offered);
+  recent_offers_[offers_made_++ % most_offers] = hash_of_source(request.remote_key, request.remote_address);
+}
+
+void Sender::note_if_offered(const ReadRequest& request) {
+  if (std::ranges::count(recent_offers_, hash_of_source(request.source_key, request.source_address)) != 0)
+    offers_to_skip_ = offers_skipped_after_miss;
 }
 
 void Sender::enqueue(std::span<const WorkRequest> batch, bool confirm_writes) {
@@ -138,14 +176,19 @@ void Sender::enqueue(std::span<const WorkRequest> batch, bool confirm_writes) {
           .bind(stream_.id, request.remote_key, {request.local, request.length}, request.window_writable);
     } else if (request.opcode == Opcode::invalidate) {
       downcast<SoftWindow>(*request.window).invalidate();
+    } else if (request.opcode == Opcode::offer) {
+      enqueue_offer(request);
     } else {
-      // Any READ's response shows that the writes before it are placed.
-      if (request.opcode != Opcode::send) unconfirmed = request.opcode == Opcode::write;
+      const Kind kind = request.opcode == Opcode::read    ? kind_of_read(request)
+                        : request.opcode == Opcode::write ? Kind::write
+                                                          : Kind::send;
+      // The response to any READ that is sent shows that the writes before it are placed.
+      if (kind == Kind::read || kind == Kind::write) unconfirmed = kind == Kind::write;
       work_.push({.local = request.local,
                   .remote_address = request.remote_address,
                   .remote_key = request.remote_key,
                   .length = request.length,
-                  .opcode = request.opcode,
+                  .kind = kind,
                   .source = request.copied && request.opcode != Opcode::read ? Source::lent : Source::in_place});
     }
   }
@@ -191,26 +234,32 @@ inline void Sender::frame_response(SendBatch::Writer& writer, SendCursor& at) co
                              : writer.add_gpu_frame(stream_.keys.gpu(), {payload, length});
   }
   put_tagged_header(header, Message::read_response, length, last, request.sink_key, request.sink_address + at.offset);
+  if (!last) announce_run(header, request.length - at.offset - length);
   at.offset = last ? 0 : at.offset + length;
   at.response += last ? 1 : 0;
 }
 
 inline void Sender::frame_work(SendBatch::Writer& writer, SendCursor& at) const {
   const Work work = work_[at.work];
-  if (work.opcode == Opcode::read) {
-    put_read_request(writer.add_frame(read_request_size, nullptr, 0), ++at.reads,
+  if (work.kind == Kind::read || work.kind == Kind::offer) {
+    const bool is_read = work.kind == Kind::read;
+    put_read_request(writer.add_frame(read_request_size, nullptr, 0), is_read ? ++at.reads : 0,
                      {.source_address = work.remote_address,
                       .sink_key = placeholder_key,
                       .source_key = work.remote_key,
-                      .length = work.length});
-  } else if (work.opcode != Opcode::bind) {
+                      .length = work.length},
+                     is_read ? Message::read_request : Message::offer);
+  } else if (work.kind != Kind::nothing && work.kind != Kind::claimed_read) {
     const std::byte* source =
         work.source == Source::kept ? copies_.data() + (work.kept_at - copies_dropped_) : work.local;
     const std::uint32_t length = std::min(work.length - at.offset, frame_payload_);
     const bool last = at.offset + length == work.length;
-    if (work.opcode == Opcode::write) {
-      put_tagged_header(writer.add_frame(tagged_header_size, source + at.offset, length), Message::write, length, last,
-                        work.remote_key, work.remote_address + at.offset);
+    if (work.kind != Kind::send) {
+      const bool is_write = work.kind == Kind::write;
+      std::byte* const header = writer.add_frame(tagged_header_size, source + at.offset, length);
+      put_tagged_header(header, is_write ? Message::write : Message::early_response, length, last, work.remote_key,
+                        (is_write ? work.remote_address : 0) + at.offset);
+      if (!last) announce_run(header, work.length - at.offset - length);
     } else {
       put_untagged_header(writer.add_frame(untagged_header_size, source + at.offset, length), Message::send, length,
                           last, send_queue, at.sends + 1, at.offset);
@@ -235,7 +284,8 @@ void Sender::prepare(SendBatch& outgoing, std::uint32_t limit) {
       const bool response = can_respond(at);
       const bool work = can_work(at);
       if (!response && !work) break;
-      at.responding = response && !(work && at.responding);
+      // An early response must not be overtaken by that to a later READ.
+      at.responding = response && !(work && (at.responding || work_[at.work].kind == Kind::early_response));
     } else if (outgoing.refers_to_file() && responses_[at.response].length - at.offset <= frame_payload_) {
       break;
     }

@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "fabric/probe_target.hpp"
@@ -101,7 +102,7 @@ class SendBatch {
 /// So a peer that doesn't read costs about one frame, and no pointer into registered memory outlives a turn.
 class Sender {
  public:
-  explicit Sender(const Stream& stream) : stream_(stream) {}
+  explicit Sender(const Stream& stream) : stream_(stream), early_input_(stream.id, stream.stash) {}
 
   void set_limits(std::uint32_t read_depth, std::uint32_t frame_payload) {
     read_depth_ = read_depth;
@@ -115,13 +116,19 @@ class Sender {
   /// For a stream whose bytes this process reads itself, which a file that is cut short would answer with SIGBUS.
   void copy_files() { copies_files_ = true; }
   void set_probe_target(std::optional<ProbeTarget> probe_target) { probe_target_ = probe_target; }
+  /// The peer is no device, so it knows of early responses and runs.
+  void use_extensions() { uses_extensions_ = true; }
 
   /// Binds and invalidations take effect at once. Call `keep_copies` before the `copied` bytes go away.
   void enqueue(std::span<const WorkRequest> batch, bool confirm_writes);
   void keep_copies();
   /// It gives no completion.
-  void enqueue_empty_write() { work_.push({.remote_key = placeholder_key, .opcode = Opcode::write}); }
-  void enqueue_response(const ReadRequest& request) { responses_.push(request); }
+  void enqueue_empty_write() { work_.push({.remote_key = placeholder_key, .kind = Kind::write}); }
+  void enqueue_response(const ReadRequest& request) {
+    if (offers_made_ != 0) [[unlikely]]
+      note_if_offered(request);
+    responses_.push(request);
+  }
   [[nodiscard]] std::uint32_t responses_due() const { return responses_.size(); }
 
   [[nodiscard]] bool has_output() const { return !rest_.empty() || can_respond(cursor_) || can_work(cursor_); }
@@ -133,12 +140,19 @@ class Sender {
   /// What has to be sent before any other frame.
   [[nodiscard]] ConstBytes rest() const { return rest_; }
 
-  [[nodiscard]] bool awaits_response() const { return work_.head() != cursor_.work; }
+  [[nodiscard]] bool awaits_response() const { return has_sent_work() && work_.front().kind == Kind::read; }
   /// The buffer of the oldest READ that awaits its response.
   [[nodiscard]] Bytes read_sink() const { return {work_.front().local, work_.front().length}; }
   void finish_read() {
     ++reads_answered_;
     finish_oldest();
+    retire();
+  }
+
+  EarlyInput& early_input() { return early_input_; }
+  void finish_early_input() {
+    if (!early_input_.close()) return;
+    work_[claimed_at_].kind = Kind::nothing;
     retire();
   }
 
@@ -150,29 +164,39 @@ class Sender {
 
  private:
   enum class Source : std::uint8_t { in_place, lent, kept };
+  /// A `claimed_read` sends nothing, since its response is on its way.
+  enum class Kind : std::uint8_t { nothing, read, claimed_read, write, send, offer, early_response };
   struct Work {
     std::byte* local = nullptr;
     std::uint64_t remote_address = 0;
     std::uint32_t remote_key = 0;
     std::uint32_t length = 0;
-    std::uint32_t kept_at = 0;     ///< Counted from the first byte ever kept.
-    Opcode opcode = Opcode::bind;  ///< A bind stands for any request that sends nothing.
+    std::uint32_t kept_at = 0;  ///< Counted from the first byte ever kept.
+    Kind kind = Kind::nothing;
     Source source = Source::in_place;
     bool ends_batch = false;
   };
 
   [[nodiscard]] Work confirming_read();
+  Kind kind_of_read(const WorkRequest& read);
+  void enqueue_offer(const WorkRequest& request);
+  void note_if_offered(const ReadRequest& request);
+  [[nodiscard]] bool has_sent_work() const { return work_.head() != cursor_.work; }
   [[nodiscard]] bool can_respond(const SendCursor& at) const { return at.response != responses_.tail(); }
   [[nodiscard]] bool can_work(const SendCursor& at) const {
-    return at.work != work_.tail() &&
-           (work_[at.work].opcode != Opcode::read || at.reads - reads_answered_ < read_depth_);
+    return at.work != work_.tail() && (work_[at.work].kind != Kind::read || at.reads - reads_answered_ < read_depth_);
+  }
+  /// For a frame that isn't its message's last, and has that many bytes behind it.
+  void announce_run(std::byte* header, std::uint32_t bytes_behind) const {
+    if (uses_extensions_) put_run(header, std::min(bytes_behind / frame_payload_, longest_run));
   }
   void frame_response(SendBatch::Writer& writer, SendCursor& at) const;
   void frame_work(SendBatch::Writer& writer, SendCursor& at) const;
 
   /// Drops what has been sent, up to the first READ: that is always at the front when its response comes.
   void retire() {
-    while (awaits_response() && work_.front().opcode != Opcode::read) finish_oldest();
+    while (has_sent_work() && work_.front().kind != Kind::read && work_.front().kind != Kind::claimed_read)
+      finish_oldest();
   }
   void finish_oldest() {
     const Work& work = work_.front();
@@ -196,6 +220,12 @@ class Sender {
   std::optional<ProbeTarget> probe_target_;
   std::byte probe_sink_{};
   bool copies_files_ = false;
+  bool uses_extensions_ = false;
+  std::uint8_t offers_to_skip_ = 0;
+  std::uint32_t offers_made_ = 0;
+  std::array<std::uint32_t, most_offers> recent_offers_{};  ///< Each is a hash of a key and an address.
+  EarlyInput early_input_;
+  std::uint32_t claimed_at_ = 0;  ///< In `work_`.
   std::uint64_t progress_ = 0;
   std::uint64_t served_bytes_ = 0;
 };

@@ -88,11 +88,13 @@ ssize_t Socket::send(std::span<iovec> parts, bool more_follows) const {
   });
 }
 
-ssize_t Socket::receive(Bytes first, Bytes second) const {
-  if (first.empty()) std::swap(first, second);
-  if (tls_) return tls_->receive(first);
-  if (second.empty()) return count_or_error(recv(fd(), first.data(), first.size(), 0));
-  std::array parts{iovec{first.data(), first.size()}, iovec{second.data(), second.size()}};
+ssize_t Socket::receive(Bytes into) const {
+  return tls_ ? tls_->receive(into) : count_or_error(recv(fd(), into.data(), into.size(), 0));
+}
+
+ssize_t Socket::receive(std::span<iovec> parts) const {
+  if (parts.front().iov_len == 0) parts = parts.subspan(1);
+  if (parts.size() == 1) return count_or_error(recv(fd(), parts[0].iov_base, parts[0].iov_len, 0));
   msghdr message{};
   message.msg_iov = parts.data();
   message.msg_iovlen = parts.size();

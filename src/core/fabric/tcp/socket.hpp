@@ -59,7 +59,9 @@ class Socket {
   /// These return a count, or minus errno. Only a read at the end of the stream gives 0.
   [[nodiscard]] ssize_t send(ConstBytes bytes) const;
   [[nodiscard]] ssize_t send(std::span<iovec> parts, bool more_follows) const;
-  [[nodiscard]] ssize_t receive(Bytes first, Bytes second = {}) const;
+  [[nodiscard]] ssize_t receive(Bytes into) const;
+  /// Not with TLS. Only the first part may be empty.
+  [[nodiscard]] ssize_t receive(std::span<iovec> parts) const;
 
   /// Reads what has come of an MPA frame, and nothing past it. An incomplete one sets `error` to errno
   /// (EAGAIN if more may come), or to ECONNRESET at the end of the stream.

@@ -6,6 +6,7 @@
 #include "fabric/queues.hpp"
 #include "fabric/tcp/fifo.hpp"
 #include "fabric/tcp/keys.hpp"
+#include "fabric/tcp/early_input.hpp"
 
 namespace longarm::fabric::tcp {
 
@@ -20,6 +21,7 @@ struct Stream {
   void* owner = nullptr;
   KeyReader& keys;
   Fifo<Event>& events;
+  Stash& stash;
   bool crc = false;
 
   void report(Completion::Kind kind, std::uint32_t receive_id = 0, std::uint32_t length = 0) const {
