@@ -4,6 +4,7 @@
 
 #include "store/calls.hpp"
 #include "store/values.hpp"
+#include "support/relay.hpp"
 #include "support/scene.hpp"
 
 namespace longarm::test {
@@ -270,6 +271,30 @@ TEST_P(Stores, ThreadsShareOne) {
   std::vector<std::future<bool>> threads;
   for (const std::string& key : numbered_keys(4)) threads.push_back(std::async(std::launch::async, work, key));
   for (std::future<bool>& thread : threads) EXPECT_TRUE(thread.get());
+}
+
+using StoresOnTcp = Stores;
+INSTANTIATE_TEST_SUITE_P(, StoresOnTcp, testing::Values(Medium::tcp), medium_name);
+
+TEST_P(StoresOnTcp, APutAndTheGetOfAnUnseenKeyEachTakeOneRoundTrip) {
+  host.emplace(server(), "kv", 16_MiB);
+  const std::string value(20'000, 'v');
+  Relay relay(address());
+  const Store store(client(), relay.address() + "/kv", {.remembered_keys = 0});
+  const auto turns_of = [&](const auto& work) {
+    std::size_t fewest = SIZE_MAX;  // A report of hits may go along with some.
+    for (int attempt = 0; attempt < 5; ++attempt) {
+      const std::size_t before = relay.turns().size();
+      work();
+      fewest = std::min(fewest, relay.turns().size() - before);
+    }
+    return fewest;
+  };
+  std::string into(30'000, '-');
+  EXPECT_LE(turns_of([&] { store.put("key", value); }), 2U);
+  EXPECT_LE(turns_of([&] { EXPECT_EQ(store.get("key", into), value.size()); }), 2U);
+  EXPECT_EQ(into, value + std::string(10'000, '-'));
+  EXPECT_EQ(turns_of([&] { EXPECT_EQ(store.get("key"), value); }), 4U) << "a string is expected to be shorter";
 }
 
 using StoresOnACard = Stores;

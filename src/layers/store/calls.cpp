@@ -28,6 +28,7 @@ Names::Names(std::string_view name)
       region(store + std::string(region_suffix)),
       put("store.put:" + store),
       erase("store.erase:" + store),
+      get("store.get:" + store),
       hits("store.hits:" + store),
       load("store.load:" + store),
       find("store.find:" + store),

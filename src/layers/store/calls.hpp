@@ -1,5 +1,5 @@
 #pragma once
-// The calls that change a store. They are part of the wire format; see docs/internals/protocol.md.
+// A store's calls. They are part of the wire format; see docs/internals/protocol.md.
 
 #include "store/layout.hpp"
 
@@ -20,6 +20,7 @@ struct Names {
   std::string region;
   std::string put;  ///< The input is the value.
   std::string erase;
+  std::string get;     ///< Gives the key's entry, and as output its value if that fits.
   std::string hits;    ///< With no key. It also renews the client's lease.
   std::string load;    ///< Brings a value back from the disk.
   std::string find;    ///< Gives the size of a value on the disk.
@@ -77,7 +78,7 @@ struct Answer {
   Verdict verdict = Verdict::done;
   std::uint32_t lease_ms = 0;  ///< No other server takes over this one's keys behind its back for this long.
   Epoch epoch = no_epoch;
-  Located stored{};          ///< For a put that is done.
+  Located stored{};          ///< For a put or a get that is done.
   std::uint64_t number = 0;  ///< The size of a value on the disk, or a ticket.
 
   /// Throws `protocol`.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <charconv>
+#include <longarm/gpu.hpp>
 #include <set>
 
 #include "base/codec.hpp"
@@ -42,7 +43,7 @@ void add_record(std::string& records, std::string_view key, const DiskLog::Place
 Bytes DiskLog::Batch::space(std::uint64_t size) {
   if (whole_blocks(size_ + size) > memory_.bytes().size()) {
     Mapping larger = Mapping::anonymous(whole_blocks(size_ + size) + 4_MiB);
-    std::ranges::copy(memory_.bytes().first(size_), larger.bytes().begin());
+    copy_bytes(larger.bytes().first(size_), memory_.bytes().first(size_));
     memory_ = std::move(larger);
   }
   return memory_.bytes().subspan(size_, size);

@@ -37,7 +37,8 @@ class Host : public std::enable_shared_from_this<Host> {
     handle(names.put, Access::read_write, shard_.get(), &Shard::start_put);
     handle(names.erase, Access::read_write, shard_.get(), &Shard::erase);
     handle(names.ticket, Access::read_write, shard_.get(), &Shard::give_ticket);
-    handle(names.hits, Access::read, shard_.get(), &Shard::count_hits);
+    handle(names.get, Access::read, shard_.get(), &Shard::get);
+handle(names.hits, Access::read, shard_.get(), &Shard::count_hits);
     if (disk_) handle(names.load, Access::read, &*disk_, &DiskTier::load);
     if (disk_) handle(names.find, Access::read, &*disk_, &DiskTier::find);
     server.publish(names.region, shard_->region);

@@ -18,6 +18,10 @@ constexpr std::size_t most_trips = 4;
 constexpr std::size_t most_gets_in_trip = 512;
 constexpr std::uint64_t enough_bytes_in_trip = 2_MiB;
 
+/// A call with no more output than this never waits for the server's quota.
+constexpr std::size_t longest_asked_for = 32_KiB;
+constexpr std::size_t likely_string_size = 4_KiB;
+
 /// Otherwise the entry is read again after the value, which costs a round trip but no pass over the bytes.
 bool uses_checksum(const OpenStore& store, Bytes into, std::uint64_t size) {
   return size <= longest_checksummed && store.transport != Transport::local && !is_on_gpu(into);
@@ -149,8 +153,35 @@ Operation<void> Reading::read_from_disk(OpenStore& store, Item item) {
   }
 }
 
+Operation<bool> Reading::ask_server(OpenStore& store, Item item) {
+  Get& get = gets_[item];
+  if (goal_ == Goal::string) strings_[item].resize(likely_string_size);
+  const Bytes space = goal_ == Goal::string ? Bytes(strings_[item]) : get.into.first(std::min(get.into.size(), longest_asked_for));
+  const std::size_t touched_before = std::exchange(get.touched, std::max(get.touched, space.size()));
+  const CallOptions options{.output = space, .timeout = core.timeout, .timeout_follows_progress = true};
+  const std::string args = CallArgs::encode(key_of(get), no_epoch, {});
+  const Reply reply = co_await store.connection.async_call(core.names.get, args, options);
+  get.touched = std::max(touched_before, reply.output.size());
+
+  const Answer answer = Answer::decode(reply.result);
+  bool again = answer.verdict == Verdict::done && follow(get, store, answer.stored);
+  if (again && reply.output.size() == get.found.entry.size()) again = value_is_right(get) ? hit(get, store) : start_again(get);
+  done[item] = get.result.has_value();
+  co_return again;
+}
+
 Operation<void> Reading::read_memory(OpenStore& store, std::span<const Item> items) {
   for (const Item item : items) assign(item, store);
+  // On tcp the server's CPU answers reads too, so a call costs it little more, and saves an unseen key's second trip.
+  // Several keys share their trips, which is cheaper than a call for each.
+  if (items.size() == 1 && store.transport == Transport::tcp) {
+    Get& get = gets_[items.front()];
+    if (get.next == Next::recall) recall(get, store);
+    if (goal_ != Goal::size && get.next == Next::buckets && !is_on_gpu(get.into)) {
+      const bool again = co_await ask_server(store, items.front());
+      if (!again) co_return;
+    }
+  }
   std::vector<Item> stack(items.rbegin(), items.rend());
   std::array<RoundTrip, most_trips> trips;
   for (std::size_t started = 0, ended = 0; !stack.empty() || ended < started;) {
@@ -205,9 +236,7 @@ Reading::RoundTrip Reading::start_trip(const OpenStore& store, std::vector<Item>
 
 void Reading::receive(OpenStore& store, const RoundTrip& trip, std::vector<Item>& stack) {
   const Entry* read = trip.entries.data();
-  const auto value_is_right = [](const Get& get) {
-    return checksum_of(get.fingerprint, get.into.first(get.found.entry.size())) == get.found.entry.checksum;
-  };
+  
   for (const Item item : trip.items) {
     Get& get = gets_[item];
     bool again = true;
@@ -225,6 +254,10 @@ void Reading::receive(OpenStore& store, const RoundTrip& trip, std::vector<Item>
     if (again) stack.push_back(item);
     done[item] = get.result.has_value();
   }
+}
+
+bool Reading::value_is_right(const Get& get) {
+  return checksum_of(get.fingerprint, get.into.first(get.found.entry.size())) == get.found.entry.checksum;
 }
 
 Reading::~Reading() {

@@ -1,5 +1,6 @@
 #include "store/shard.hpp"
 
+#include <longarm/gpu.hpp>
 #include <thread>
 
 #include "base/error.hpp"
@@ -84,7 +85,7 @@ bool Shard::bring_back(std::string_view key, ConstBytes value, const DiskLog::Pl
       value.size() <= layout.capacity ? table.reserve(value.size()) : std::nullopt;
   if (!reservation) return false;
   lock.unlock();
-  std::ranges::copy(value, values_.begin() + reservation->start);
+  copy_bytes(values_.bytes().subspan(reservation->start, value.size()), value);
   lock.lock();
   const bool is_there = table.find(its.fingerprint).has_value();
   const bool is_wanted = !is_there && disk->find(its.fingerprint);
@@ -248,6 +249,19 @@ void Shard::erase(Call call) {
   }
   lock.unlock();
   call.reply(bytes_of(answer));
+}
+
+// A put may take the value's place while it is being sent. The client finds that out as it does for a read.
+void Shard::get(Call call) {
+  const CallArgs request = CallArgs::decode(call.args());
+  const Fingerprint fingerprint = layout.fingerprint(request.key);
+  Answer answer{Verdict::absent};
+  std::unique_lock lock(mutex);
+  if (const std::optional<Slot> slot = table.find(fingerprint)) answer = {.stored = {table.entry(*slot), *slot}};
+  lock.unlock();
+  const Entry& found = answer.stored.entry;
+  if (found.size() == 0 || found.size() > call.output_space()) return call.reply(bytes_of(answer));
+  call.reply(bytes_of(answer), values_.slice(found.start(), found.size()));
 }
 
 void Shard::count_hits(Call call) {

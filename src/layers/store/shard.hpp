@@ -24,6 +24,7 @@ class Shard : public std::enable_shared_from_this<Shard> {
 
   void start_put(Call call);
   void erase(Call call);
+  void get(Call call);
   void count_hits(Call call);
   void give_ticket(Call call);
 
