@@ -1,6 +1,7 @@
 // Client, Connection and Folder. Only the asynchronous forms are bound; Python waits for them.
 
 #include <longarm/client.hpp>
+#include <longarm/gpu.hpp>
 
 #include "bindings.hpp"
 #include "convert.hpp"
@@ -74,7 +75,7 @@ nb::object call_method(const HeldConnection& connection, nb::handle method, nb::
     if (!space.is_valid()) return nb::make_tuple(result, reply.output.size());
     if (reply.output.size() == room) return nb::make_tuple(result, space);
     const NewBytes filled(reply.output.size());
-    without_gil_if_bulk(reply.output.size(), [&] { std::ranges::copy(reply.output, filled.bytes.begin()); });
+    without_gil_if_bulk(reply.output.size(), [&] { copy_bytes(filled.bytes, reply.output); });
     return nb::make_tuple(result, filled.object);
   };
   auto operation = without_gil_if_bulk(options.input.size(),

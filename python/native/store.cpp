@@ -1,5 +1,6 @@
 // Store and StoreHost. Keys come as bytes.
 
+#include <longarm/gpu.hpp>
 #include <longarm/store.hpp>
 
 #include "bindings.hpp"
@@ -27,7 +28,7 @@ nb::object to_sizes(const std::vector<Store::Size>& sizes) {
 nb::object to_values(const std::vector<std::optional<std::string>>& values) {
   return to_list(values, [](const std::string& value) {
     const NewBytes copy(value.size());
-    without_gil_if_bulk(value.size(), [&] { std::ranges::copy(ConstBytes(value), copy.bytes.begin()); });
+    without_gil_if_bulk(value.size(), [&] { copy_bytes(copy.bytes, value); });
     return copy.object;
   });
 }
