@@ -100,7 +100,8 @@ constexpr auto settings = std::to_array<Setting>({
     {"listen", Kind::list, "ADDRESS", "Where to listen (default 127.0.0.1:7471); may be repeated",
      [](Arguments& to, Text text) { to.server.listen.push_back(to_address(text)); }},
     {"store", Kind::list, "NAME=SIZE",
-     "Host a cache of this capacity, such as kv=64G or kv=64G,immutable,copies=2,dir=PATH,disk=2T; may be repeated",
+     "Host a cache of this capacity, such as kv=64G or kv=64G,immutable,copies=2,dir=PATH,disk=2T; keys=N sets the "
+     "most keys; may be repeated",
      [](Arguments& to, Text text) { add_hosted(to.stores, text, "kv=64G"); }},
     {"bucket", Kind::list, "NAME=SIZE",
      "Let clients upload to this folder, such as models=200G or models=2T,dir=PATH; may be repeated",
