@@ -62,7 +62,7 @@ RC_GTEST_PROP(TlsRecords, CarryPartsOfAnySizes, (const std::vector<std::uint16_t
   std::vector<std::byte> data = pattern(std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}));
   std::vector<iovec> parts;
   parts.reserve(sizes.size());
-std::byte* at = data.data();
+  std::byte* at = data.data();
   for (const std::uint16_t size : sizes) parts.push_back({std::exchange(at, at + size), size});
   RC_ASSERT(TlsPair().carry(parts, 256U + step) == data);
 }
