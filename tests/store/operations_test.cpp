@@ -297,6 +297,15 @@ TEST_P(StoresOnTcp, APutAndTheGetOfAnUnseenKeyEachTakeOneRoundTrip) {
   EXPECT_EQ(turns_of([&] { EXPECT_EQ(store.get("key"), value); }), 4U) << "a string is expected to be shorter";
 }
 
+TEST_P(StoresOnTcp, AGetsCallCarriesOnlyASmallValue) {
+  open().put("key", pattern(store::longest_asked_for + 1));
+  std::vector<std::byte> space(1_MiB);
+  const Reply reply = client().connect(address()).call(
+      store::Names("kv").get, store::CallArgs::encode("key", store::no_epoch, {}), {.output = space});
+  EXPECT_EQ(store::Answer::decode(reply.result).stored.entry.size(), store::longest_asked_for + 1);
+  EXPECT_TRUE(reply.output.empty());
+}
+
 using StoresOnACard = Stores;
 INSTANTIATE_TEST_SUITE_P(, StoresOnACard, testing::Values(Medium::rich_card), medium_name);
 

@@ -113,7 +113,7 @@ class Channel {
 
  private:
   friend class SharedQueues;
-  
+
   static constexpr std::uint64_t max_batch_bytes = 2_MiB;
 
   static constexpr std::uint32_t max_send_buffers =

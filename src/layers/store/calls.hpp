@@ -8,6 +8,9 @@ namespace longarm::store {
 /// Leaves room for the longest of the names below.
 inline constexpr std::size_t max_store_name_size = 240;
 
+/// The longest value that a get's call carries. One such call at a time needs none of the server's quota.
+inline constexpr std::size_t longest_asked_for = 32_KiB;
+
 /// Throws `invalid_argument`.
 void check_store_name(std::string_view name);
 /// Throws `invalid_argument` or `too_large`.
@@ -78,7 +81,7 @@ struct Answer {
   Verdict verdict = Verdict::done;
   std::uint32_t lease_ms = 0;  ///< No other server takes over this one's keys behind its back for this long.
   Epoch epoch = no_epoch;
-  Located stored{};          ///< For a put or a get that is done.
+  Located stored{};          ///< For a put or a get that is done. A get that isn't still has the fingerprint.
   std::uint64_t number = 0;  ///< The size of a value on the disk, or a ticket.
 
   /// Throws `protocol`.

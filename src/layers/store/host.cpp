@@ -38,7 +38,7 @@ class Host : public std::enable_shared_from_this<Host> {
     handle(names.erase, Access::read_write, shard_.get(), &Shard::erase);
     handle(names.ticket, Access::read_write, shard_.get(), &Shard::give_ticket);
     handle(names.get, Access::read, shard_.get(), &Shard::get);
-handle(names.hits, Access::read, shard_.get(), &Shard::count_hits);
+    handle(names.hits, Access::read, shard_.get(), &Shard::count_hits);
     if (disk_) handle(names.load, Access::read, &*disk_, &DiskTier::load);
     if (disk_) handle(names.find, Access::read, &*disk_, &DiskTier::find);
     server.publish(names.region, shard_->region);

@@ -4,6 +4,7 @@
 #include <longarm/coroutine.hpp>
 #include <mutex>
 
+#include "base/at_exit.hpp"
 #include "base/clock.hpp"
 #include "store/calls.hpp"
 
@@ -55,6 +56,12 @@ class OpenStore {
   const std::uint64_t largest_value;
   /// Of the puts that have been started and haven't ended, since each waits for those before it.
   std::uint64_t bytes_being_put = 0;
+  /// Puts, erases, loads and gets that are calls, and haven't ended. A further call might wait behind them.
+  unsigned calls_under_way = 0;
+  [[nodiscard]] auto count_call() {
+    ++calls_under_way;
+    return AtExit([this] { --calls_under_way; });
+  }
 
  private:
   const std::string hits_method_;

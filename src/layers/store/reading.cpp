@@ -18,8 +18,6 @@ constexpr std::size_t most_trips = 4;
 constexpr std::size_t most_gets_in_trip = 512;
 constexpr std::uint64_t enough_bytes_in_trip = 2_MiB;
 
-/// A call with no more output than this never waits for the server's quota.
-constexpr std::size_t longest_asked_for = 32_KiB;
 constexpr std::size_t likely_string_size = 4_KiB;
 
 /// Otherwise the entry is read again after the value, which costs a round trip but no pass over the bytes.
@@ -138,6 +136,7 @@ Operation<void> Reading::read_disk(OpenStore& store, std::span<const Item> items
 
 Operation<void> Reading::read_from_disk(OpenStore& store, Item item) {
   const CallOptions options{.timeout = core.timeout, .timeout_follows_progress = true};
+  const auto counted = store.count_call();
   for (int tries = 0; tries < 4 && !done[item]; ++tries) {
     const std::string args = CallArgs::encode(key_of(gets_[item]), no_epoch, {}, core.timeout / 2);
     const Reply reply =
@@ -156,16 +155,21 @@ Operation<void> Reading::read_from_disk(OpenStore& store, Item item) {
 Operation<bool> Reading::ask_server(OpenStore& store, Item item) {
   Get& get = gets_[item];
   if (goal_ == Goal::string) strings_[item].resize(likely_string_size);
-  const Bytes space = goal_ == Goal::string ? Bytes(strings_[item]) : get.into.first(std::min(get.into.size(), longest_asked_for));
+  const Bytes space =
+      goal_ == Goal::string ? Bytes(strings_[item]) : get.into.first(std::min(get.into.size(), longest_asked_for));
   const std::size_t touched_before = std::exchange(get.touched, std::max(get.touched, space.size()));
   const CallOptions options{.output = space, .timeout = core.timeout, .timeout_follows_progress = true};
   const std::string args = CallArgs::encode(key_of(get), no_epoch, {});
+  const auto counted = store.count_call();
   const Reply reply = co_await store.connection.async_call(core.names.get, args, options);
   get.touched = std::max(touched_before, reply.output.size());
 
   const Answer answer = Answer::decode(reply.result);
+  // A call reaches a server that has restarted, and has a new secret. Reading the old region finds that out.
+  if (answer.stored.entry.key != get.fingerprint) co_return true;
   bool again = answer.verdict == Verdict::done && follow(get, store, answer.stored);
-  if (again && reply.output.size() == get.found.entry.size()) again = value_is_right(get) ? hit(get, store) : start_again(get);
+  if (again && reply.output.size() == get.found.entry.size())
+    again = value_is_right(get) ? hit(get, store) : start_again(get);
   done[item] = get.result.has_value();
   co_return again;
 }
@@ -174,7 +178,7 @@ Operation<void> Reading::read_memory(OpenStore& store, std::span<const Item> ite
   for (const Item item : items) assign(item, store);
   // On tcp the server's CPU answers reads too, so a call costs it little more, and saves an unseen key's second trip.
   // Several keys share their trips, which is cheaper than a call for each.
-  if (items.size() == 1 && store.transport == Transport::tcp) {
+  if (items.size() == 1 && store.transport == Transport::tcp && store.calls_under_way == 0) {
     Get& get = gets_[items.front()];
     if (get.next == Next::recall) recall(get, store);
     if (goal_ != Goal::size && get.next == Next::buckets && !is_on_gpu(get.into)) {
@@ -236,7 +240,7 @@ Reading::RoundTrip Reading::start_trip(const OpenStore& store, std::vector<Item>
 
 void Reading::receive(OpenStore& store, const RoundTrip& trip, std::vector<Item>& stack) {
   const Entry* read = trip.entries.data();
-  
+
   for (const Item item : trip.items) {
     Get& get = gets_[item];
     bool again = true;

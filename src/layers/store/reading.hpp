@@ -51,7 +51,7 @@ class Reading final : public Job {
   Operation<void> read_from_disk(OpenStore& store, Item item);
   /// Has the server look the key up. Returns true if the get needs another trip.
   Operation<bool> ask_server(OpenStore& store, Item item);
-void assign(Item item, const OpenStore& store);
+  void assign(Item item, const OpenStore& store);
   /// Takes items from the end of the stack.
   RoundTrip start_trip(const OpenStore& store, std::vector<Item>& stack);
   /// Items that need another trip go back there.
@@ -67,7 +67,7 @@ void assign(Item item, const OpenStore& store);
   bool hit(Get& get, OpenStore& store);
 
   static bool value_is_right(const Get& get);
-/// Readies the get for the value of `found`. Returns false if that doesn't fit.
+  /// Readies the get for the value of `found`. Returns false if that doesn't fit.
   bool aim(Get& get, const Located& found);
 
   const Goal goal_;

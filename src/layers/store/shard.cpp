@@ -255,12 +255,13 @@ void Shard::erase(Call call) {
 void Shard::get(Call call) {
   const CallArgs request = CallArgs::decode(call.args());
   const Fingerprint fingerprint = layout.fingerprint(request.key);
-  Answer answer{Verdict::absent};
+  Answer answer{.verdict = Verdict::absent, .stored = {.entry = {.key = fingerprint}}};
   std::unique_lock lock(mutex);
   if (const std::optional<Slot> slot = table.find(fingerprint)) answer = {.stored = {table.entry(*slot), *slot}};
   lock.unlock();
   const Entry& found = answer.stored.entry;
-  if (found.size() == 0 || found.size() > call.output_space()) return call.reply(bytes_of(answer));
+  if (found.size() == 0 || found.size() > std::min<std::uint64_t>(call.output_space(), longest_asked_for))
+    return call.reply(bytes_of(answer));
   call.reply(bytes_of(answer), values_.slice(found.start(), found.size()));
 }
 

@@ -122,6 +122,7 @@ Operation<void> Writing::call(ServerLink& server, OpenStore& store, Item item) {
                             .timeout = std::min(core.timeout, Duration::max() - allowance) + allowance,
                             .timeout_follows_progress = true};
 
+  const auto counted = store.count_call();
   const LeaseTime asked = LeaseClock::now();
   Operation<Reply> calling =
       store.connection.async_call(erases_ ? core.names.erase : core.names.put, store.args_for(put.key, ttl_), options);

@@ -133,7 +133,7 @@ bool RequestQueue::send_request(RequestTask& request, Credit credit, queues::Cha
   }
   if (!send(channel, request.type, credit, [&](wire::Writer& out) { request.encode(out); })) return false;
   if (data_out_ <= fabric::most_offers) request.offer_input(channel);
-request.id = last_id_;
+  request.id = last_id_;
   request.sent = true;
   if (request.type == MessageType::open) request.sent_at = Clock::now();
   sent_.push_back(request);

@@ -19,7 +19,11 @@ StreamId new_stream_id() {
 
 Connection::Connection(const QueuePairConfig& config)
     : poller_(downcast<Poller>(*config.completions)),
-      stream_{.id = new_stream_id(), .owner = config.owner, .keys = poller_.keys(), .events = poller_.events(), .stash = poller_.stash()},
+      stream_{.id = new_stream_id(),
+              .owner = config.owner,
+              .keys = poller_.keys(),
+              .events = poller_.events(),
+              .stash = poller_.stash()},
       sender_(stream_),
       receiver_(stream_, sender_,
                 config.shared_receives != nullptr ? &downcast<ReceiveStack>(*config.shared_receives) : nullptr),
@@ -114,6 +118,7 @@ void Connection::close_for_exception() noexcept {
     const std::string cause = describe(termination.fault);
     if (termination.by_peer) return close(CloseReason::Cause::broken, "the peer ended the connection over " + cause);
     // Telling the peer why is a courtesy, so it gets one attempt.
+    if (sender_.is_in_run()) return close(CloseReason::Cause::broken, "the peer was cut off for " + cause);
     std::vector<std::byte> last_frames = encode_terminate(termination, stream_.crc);
     const ConstBytes rest = sender_.rest();
     last_frames.insert(last_frames.begin(), rest.begin(), rest.end());

@@ -23,7 +23,8 @@ constexpr Capabilities soft_capabilities{.max_mr = KeyTable::capacity / 2,
                                          .max_srq = plenty,
                                          .max_srq_wr = plenty,
                                          .max_inline = 8192,
-                                         .takes_rings = true, .takes_offers = true};
+                                         .takes_rings = true,
+                                         .takes_offers = true};
 
 class SoftDevice final : public Device {
  public:

@@ -76,7 +76,7 @@ class Poller final : public CompletionQueue {
   std::size_t run_rings_or_sockets(std::size_t room);
   std::size_t run_rings(std::size_t room);
   [[nodiscard]] bool owner_goes_next(std::uint32_t events_before_turn, std::size_t room) const;
-bool put_to_sleep(std::size_t index);
+  bool put_to_sleep(std::size_t index);
   void look_for_ready();
   void adjust_turn_size(bool thread_is_shared);
   void note_turn(Connection& connection);

@@ -88,6 +88,7 @@ void Receiver::take_offer(Header header) {
 void Receiver::aim_early_response() {
   target_ = sender_.early_input().place_for(payload_left_);
   if (target_ != nullptr) return;
+  progress_ += payload_left_;  // The response to a later READ waits behind it.
   trailer_left_ += std::exchange(payload_left_, 0);
   in_bulk_ = false;
 }

@@ -137,6 +137,8 @@ class Sender {
   void prepare(SendBatch& outgoing, std::uint32_t limit);
   /// Notes that the first `sent` bytes of the prepared send batch are on their way. Throws as `prepare`.
   void advance(const SendBatch& outgoing, std::size_t sent);
+  /// Whether the peer may be placing the next bytes in its memory unseen, as the rest of a write.
+  [[nodiscard]] bool is_in_run() const { return uses_extensions_ && cursor_.offset != 0 && !cursor_.responding; }
   /// What has to be sent before any other frame.
   [[nodiscard]] ConstBytes rest() const { return rest_; }
 

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "fabric/queues.hpp"
+#include "fabric/tcp/early_input.hpp"
 #include "fabric/tcp/fifo.hpp"
 #include "fabric/tcp/keys.hpp"
-#include "fabric/tcp/early_input.hpp"
 
 namespace longarm::fabric::tcp {
 
