@@ -151,7 +151,8 @@ def test_a_trainer_and_a_store_start_in_any_order_and_outlast_the_head(torch, cl
         assert all(store["keys"] > 0 for store in status["stores"])
     capture = (cluster.folder / "capture").read_bytes()
     assert len(capture) > 100_000
-    assert not [text for text in (b"secret-", b"trainer", b"policy", b"cache@", b".weight", b"LARM") if text in capture]
+    # A hello may be there, since a client whose TLS handshake the head's death cut short asks for the reason in clear.
+    assert not [text for text in (b"secret-", b"trainer", b"policy", b"cache@", b".weight") if text in capture]
 
 
 @pytest.mark.timeout(300)

@@ -18,12 +18,16 @@ extern "C" {
 void __tsan_read_range(void* start, unsigned long size);
 void AnnotateIgnoreReadsBegin(const char* file, int line);
 void AnnotateIgnoreReadsEnd(const char* file, int line);
+void AnnotateBenignRaceSized(const char* file, int line, const void* start, unsigned long size, const char* reason);
 }
 
 namespace longarm::thread_sanitizer {
 
 inline void release(void* tag) { __tsan_release(tag); }
 inline void acquire(void* tag) { __tsan_acquire(tag); }
+inline void allow_races(std::span<const std::byte> memory) {
+  AnnotateBenignRaceSized(__FILE__, __LINE__, memory.data(), memory.size(), "its readers check what they get");
+}
 
 /// It would note the reads of a send only after the call, by when the peer may have answered, and the memory be reused.
 auto send(std::span<const iovec> parts, auto system_call) {
@@ -40,6 +44,7 @@ namespace longarm::thread_sanitizer {
 
 inline void release(void* /*tag*/) {}
 inline void acquire(void* /*tag*/) {}
+inline void allow_races(std::span<const std::byte> /*memory*/) {}
 auto send(std::span<const iovec> /*parts*/, auto system_call) { return system_call(); }
 
 }  // namespace longarm::thread_sanitizer

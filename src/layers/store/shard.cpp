@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/thread_sanitizer.hpp"
 #include "base/units.hpp"
 
 namespace longarm::store {
@@ -15,6 +16,8 @@ Region resident_region(std::uint64_t size) {
   Region region = Region::create(size, Access::read);
   const Bytes bytes = region.bytes();
   for (std::size_t at = 0; at < bytes.size(); at += page_size()) *static_cast<volatile std::byte*>(&bytes[at]) = {};
+  // Clients read it while it changes. An entry's seal and a value's checksum tell them when it has.
+  thread_sanitizer::allow_races({bytes.data(), bytes.size()});
   return region;
 }
 
@@ -260,9 +263,10 @@ void Shard::get(Call call) {
   if (const std::optional<Slot> slot = table.find(fingerprint)) answer = {.stored = {table.entry(*slot), *slot}};
   lock.unlock();
   const Entry& found = answer.stored.entry;
-  if (found.size() == 0 || found.size() > std::min<std::uint64_t>(call.output_space(), longest_asked_for))
+  const std::uint64_t size = found.size();
+  if (size == 0 || size > std::min<std::uint64_t>(call.output_space(), longest_asked_for))
     return call.reply(bytes_of(answer));
-  call.reply(bytes_of(answer), values_.slice(found.start(), found.size()));
+  call.reply(bytes_of(answer), values_.slice(found.start(), size));
 }
 
 void Shard::count_hits(Call call) {
