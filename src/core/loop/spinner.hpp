@@ -19,7 +19,7 @@ class Spinner {
       spent_ = true;
       return;
     }
-    if (doubt_ > 0 && idle_turns_ > short_spin && !spent_) --doubt_;
+    if (doubt_ > 0 && !spent_ && speaks_for_spinning()) --doubt_;
     restart();
   }
   /// Work is expected.
@@ -53,16 +53,24 @@ class Spinner {
   }
 
  private:
+  /// Work that is there at once says little, since the peer may have run on this core. But a long run of it makes a
+  /// rare miss cheap, and is all that a loop sees whose peer answers before the post has returned.
+  bool speaks_for_spinning() {
+    return idle_turns_ > short_spin || (limit_ == full_spin && ++prompt_hits_ % prompt_hits_per_doubt == 0);
+  }
+
   static constexpr unsigned full_spin = 2048;
   static constexpr unsigned short_spin = 2;
   static constexpr std::chrono::microseconds overtime{100};
   static constexpr unsigned doubt_per_miss = 4;
   static constexpr unsigned most_doubt = 8 * doubt_per_miss;
+  static constexpr unsigned prompt_hits_per_doubt = 64;
 
   unsigned limit_ = full_spin;
   unsigned idle_turns_ = full_spin;
   bool spent_ = true;
   unsigned doubt_ = 0;
+  unsigned prompt_hits_ = 0;
   unsigned skips_ = 0;
   unsigned restful_hits_ = 0;
   TimePoint overtime_end_;
