@@ -27,6 +27,14 @@ std::uint64_t number_in(const RemoteRegion& region) {
   return number;
 }
 
+TEST_P(Folders, AWrongNameIsToldWhatIsBesideIt) {
+  server().publish_folder("models", version_of(1, {"bert/.cache/a", "bert/b", "gpt2/c", "notes"}));
+  for (const char* name : {"models/gtp2", "models/gtp2/deep/c"}) {
+    EXPECT_TRUE(fails(Errc::not_found, [&] { (void)connection().open(name); },
+                      {"has 'models/bert/', 'models/gpt2/', 'models/notes'"}));
+  }
+}
+
 TEST_P(Folders, AnOpenFolderKeepsItsVersionUntilItIsClosed) {
   server().publish_folder("w", version_of(1));
   const Folder first = connection().open_folder("w/");

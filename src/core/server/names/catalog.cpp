@@ -266,8 +266,25 @@ void Catalog::fail_unknown(std::string_view kind, std::string_view name, const T
     fail(Errc::not_found, "there is no {} {} for token {}, which may read {}", kind, quote(name), quote(tenant->name),
          tenant->read.text());
   }
-  fail(Errc::not_found, "there is no {} {}; the server has {}", kind, quote(name),
-       name_some(names_, &Names::value_type::first));
+  fail(Errc::not_found, "there is no {} {}; the server has {}", kind, quote(name), neighbours_of(name));
+}
+
+std::string Catalog::neighbours_of(std::string_view name) const {
+  constexpr std::size_t most = 16;
+  const std::size_t last_slash = name.rfind('/');
+  const std::string_view folder = name.substr(0, last_slash == std::string_view::npos ? 0 : last_slash);
+  auto [at, end] = names_in(folder);
+  if (at == end && !folder.empty()) return neighbours_of(folder);
+
+  std::vector<std::string_view> entries;
+  while (at != end && entries.size() < most) {
+    const std::string_view full = at->first;
+    const std::size_t slash = full.find('/', folder.size() + 1);
+    const bool is_folder = slash != std::string_view::npos;
+    entries.push_back(is_folder ? full.substr(0, slash + 1) : full);
+    at = is_folder ? names_in(full.substr(0, slash)).second : std::next(at);
+  }
+  return name_some(entries) + (at != end ? ", among others" : "");
 }
 
 }  // namespace longarm::detail

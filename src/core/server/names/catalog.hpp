@@ -131,6 +131,8 @@ class Catalog {
   /// Of what the tenant may read, or with none, of all.
   FolderRef current_version(std::string_view folder, const std::shared_ptr<const Tenant>& tenant);
   [[noreturn]] void fail_unknown(std::string_view kind, std::string_view name, const Tenant* tenant = nullptr) const;
+  /// Names the first few regions and folders in the nearest folder around `name` that exists.
+  [[nodiscard]] std::string neighbours_of(std::string_view name) const;
 
   std::shared_ptr<Reclaimer> reclaimer_;
   std::shared_ptr<StatusPage> status_;
