@@ -255,6 +255,7 @@ TEST_F(TwoHosts, LinksLetGoOfARegionWithItsHandle) {
 }
 
 TEST_F(TwoHosts, EncryptEveryLinkUnlessBothSayNever) {
+  limit(0, "400mbit");  // Or a read may be over before the other link's thread gets a core.
   options.token = "shared";
   for (const Encrypt at_server : {Encrypt::automatic, Encrypt::never}) {
     for (const Encrypt at_client : {Encrypt::automatic, Encrypt::never}) {

@@ -179,23 +179,23 @@ TEST_F(Servers, AClientMayStartFirstOrBeToldThatThereIsNone) {
 
 TEST_F(Servers, AWriterThatStallsOrGoesInMidPutLosesOnlyThatPut) {
   Server server({.listen = {address(0)}, .name = "cache", .registry = registry_, .payload_timeout = 500ms});
-  const StoreHost host(server, "kv", 1_MiB);
+  const StoreHost host(server, "kv", 32_MiB);
   server.start();
   const Store store(client(), "@cache/kv");
-  const std::string whole = test::marked_value("other", 1_MiB, 1);
+  const std::string whole = test::marked_value("other", 32_MiB, 1);
   for (const bool goes : {false, true}) {
     store.put("key", "old");
     const Client stalling = client();
     const Store writer(stalling, "@cache/kv");
     const std::uint64_t calls = server.status().counters.calls;
-    Operation<void> put = writer.async_put("key", ConstBytes(whole).first(900_KiB));
-    // On tcp its input moves only while its client is run.
+    Operation<void> put = writer.async_put("key", ConstBytes(whole).first(30_MiB));
+    // On tcp its input moves only while its client is run, and one poll can't move this much.
     for (; server.status().counters.calls == calls; std::this_thread::sleep_for(50ms)) stalling.poll();
-    EXPECT_EQ(store.get("key"), "old");
+    EXPECT_TRUE(store.get("key") == "old");
     store.put("small", "value");
     if (goes) stalling.close();
     store.put("other", whole);
-    EXPECT_EQ(store.get("other"), whole);
+    EXPECT_TRUE(store.get("other") == whole);
     EXPECT_EQ(server.status().counters.clients_dropped, 1U);
     stalling.close();
   }

@@ -36,7 +36,7 @@ void ExtraRail::leave() {
 void ExtraRail::advance() {
   if (!on_left_) return;
   const TimePoint now = Clock::now();
-  const bool needed = queue_->has_jobs();
+  const bool needed = queue_->has_had_jobs(*rail_);  // On a busy host, this thread may run only between transfers.
   if (needed) last_needed_ = now;
   if (!queue_->has_rail(*rail_) || now >= last_needed_ + link_idle_time) return leave();
 

@@ -102,6 +102,12 @@ void StripeQueue::add_job(std::shared_ptr<StripedJob> job) {
   const std::lock_guard lock(mutex_);
   untaken_bytes_ += bytes_left(*job);
   jobs_.push_back(std::move(job));
+  ++jobs_added_;
+}
+
+bool StripeQueue::has_had_jobs(Rail& rail) const {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(rail.jobs_seen_, jobs_added_) != jobs_added_ || !jobs_.empty();
 }
 
 bool StripeQueue::has_jobs() const {

@@ -43,6 +43,7 @@ class Rail {
   std::function<void()> wake_;
   LinkInfo info_;
   std::uint64_t in_flight_ = 0;
+  std::uint64_t jobs_seen_ = 0;
   TimePoint measured_until_;
   double recent_bytes_ = 0;
   double recent_seconds_ = 0;
@@ -108,6 +109,8 @@ class StripeQueue {
 
   void add_job(std::shared_ptr<StripedJob> job);
   [[nodiscard]] bool has_jobs() const;
+  /// Also true if a job has come and gone since this rail last asked.
+  bool has_had_jobs(Rail& rail) const;
   /// No more of it is taken, and its stripes are given up.
   void stop(StripedJob& job, const Error& why, Duration main_grace, Duration links_grace);
   /// Blocks until the links have given up their stripes of a job that has been stopped.
@@ -150,6 +153,7 @@ class StripeQueue {
   std::condition_variable stripe_back_;
   std::vector<std::shared_ptr<Rail>> rails_;
   std::list<std::shared_ptr<StripedJob>> jobs_;
+  std::uint64_t jobs_added_ = 0;
   std::uint64_t untaken_bytes_ = 0;
   std::vector<std::uint64_t> unfenced_;
 };
