@@ -307,7 +307,7 @@ TEST_P(BucketRules, ARestartFindsThePlainFilesWhateverElseHasHappened) {
 }
 
 TEST_P(BucketRules, ACancelledOperationDropsItsUpload) {
-  server_options.max_payload = 64_KiB;
+  server_options.max_payload = 8_KiB;  // So that one poll cannot send it all.
   const Bucket bucket = host_both()[0];
   const std::vector<std::byte> data = pattern(8_MiB);
   const Upload upload = bucket.create("file");
