@@ -26,7 +26,7 @@ namespace longarm::thread_sanitizer {
 inline void release(void* tag) { __tsan_release(tag); }
 inline void acquire(void* tag) { __tsan_acquire(tag); }
 inline void allow_races(std::span<const std::byte> memory) {
-  AnnotateBenignRaceSized(__FILE__, __LINE__, memory.data(), memory.size(), "its readers check what they get");
+  AnnotateBenignRaceSized(__FILE__, __LINE__, memory.data(), memory.size(), "allowed");
 }
 
 /// It would note the reads of a send only after the call, by when the peer may have answered, and the memory be reused.

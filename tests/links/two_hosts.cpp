@@ -4,13 +4,10 @@
 #include <sched.h>
 
 #include "base/descriptor.hpp"
+#include "base/thread_sanitizer.hpp"
 #include "support/checks.hpp"
 #include "support/relay.hpp"
 #include "support/shell.hpp"
-
-// ThreadSanitizer's, and null without it.
-extern "C" [[gnu::weak]] void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
-                                                      std::size_t size, const char* why);
 
 namespace longarm::test {
 namespace {
@@ -33,10 +30,8 @@ class TwoHosts : public testing::Test {
       on_far_host([&] { plug(2); });
     }
     fill_pattern(region.bytes());
-    if (AnnotateBenignRaceSized != nullptr) {
-      AnnotateBenignRaceSized(__FILE__, __LINE__, region.bytes().data(), size,
-                              "the client orders the server's threads here, through sockets");
-    }
+    // The client orders the server's threads here, through sockets.
+    thread_sanitizer::allow_races({region.bytes().data(), size});
   }
 
   void on_far_host(const std::function<void()>& step) const {
