@@ -98,7 +98,7 @@ TEST_F(Spreading, ANameIsARegionOrElseAFolder) {
   server.publish("w", loaded("W"));
   EXPECT_EQ(read_whole(Replicas(client(), "@origin/w")), "W");
   EXPECT_EQ(Replicas(client(), "@origin/w/").regions().size(), 2U);
-  EXPECT_TRUE(fails(Errc::not_found, [&] { Replicas(client(), "@origin/wx/"); }, {"'w/'"}));
+  EXPECT_TRUE(fails(Errc::not_found, [&] { Replicas(client(), "@origin/wx/"); }, {"has 'w', 'w/', 'wx'"}));
 }
 
 TEST_F(Spreading, AFileThatIsReplacedIsStillReadAndOneThatIsRevokedIsNot) {
