@@ -83,7 +83,7 @@ struct ListenerInfo {
 
 /// Totals since the server started. One-sided reads and writes pass the server by, so they are not here.
 struct ServerCounters {
-  std::uint64_t connections_accepted = 0;
+  std::uint64_t connections_accepted = 0;  ///< One that then gets no queue pair is also in `refused_other`.
   std::uint64_t refused_full = 0;
   std::uint64_t refused_unauthenticated = 0;
   std::uint64_t refused_other = 0;

@@ -38,6 +38,8 @@ Session::Session(const SessionContext& context, ServerQueues& shared_queues, Cou
                 .receives = wire::initial_credits,
                 .most_receives = shared_queues.most_credits()},
                [&](const fabric::QueuePairConfig& config) {
+                 // Before the answer leaves, so that a client that has connected is always in the count.
+                 counters.add(&ServerCounters::connections_accepted);
                  return admission.request->accept(config, admission.answer.encode());
                }) {
   channel_.queue_pair().start(admission.answer.server_read_depth, admission.hello.autonomous);

@@ -71,7 +71,6 @@ void Worker::accept(AdmittedClient admission) {
   try {
     auto session = std::make_unique<Session>(context_, **shared_queues, counters, admission);
     sessions_.emplace(session->id(), std::move(session));
-    counters.add(&ServerCounters::connections_accepted);
     log(LogLevel::debug, "client {} has connected through {}", peer, device->name());
   } catch (const Error& error) {
     log(LogLevel::warning, "cannot accept client {}: {}", peer, error.what());
