@@ -32,6 +32,9 @@ class LONGARM_API RegistryEntry {
   /// Shows in `ServiceInfo::labels` from the start, or as soon as the registry can be told. Keys and values are UTF-8
   /// text, of 8 KiB in all.
   void set_label(std::string_view key, std::string_view value) const;
+  /// Returns when the registry has the labels set so far, or an attempt to tell it has failed. It returns at once if
+  /// the server isn't running.
+  void flush() const;
   [[nodiscard]] RegistryLease lease() const;
   /// What `Server::client_options` gives, once the server has started.
   [[nodiscard]] ClientOptions client_options() const;

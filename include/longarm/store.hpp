@@ -60,7 +60,8 @@ struct StoreHostOptions {
 class LONGARM_API StoreHost {
  public:
   /// Takes all its memory at once, or throws `host_limit`. `capacity` is for values, from 64 KiB to 2 TiB.
-  /// Make it before `Server::start`, so that no client finds the server without it.
+  /// Clients can open the store once this has returned. Make it before `Server::start`, so that none of them finds the
+  /// server without it.
   StoreHost(Server& server, std::string_view name, std::uint64_t capacity, const StoreHostOptions& options = {});
 
   [[nodiscard]] StoreStatus status() const;

@@ -57,6 +57,9 @@ inline void expect_a_working_registry(const std::string& location, const std::st
   EXPECT_FALSE(change.wait_for(100ms));
   held.back()->set_label("zone", "süd");
   EXPECT_EQ(change.wait().at(0).labels.at("zone"), "süd");
+  held.back()->set_label("zone", "nord");
+  held.back()->flush();
+  EXPECT_EQ(reader.services("wö").at(0).labels.at("zone"), "nord");
   EXPECT_EQ(held.back()->lease().term, 1U);
   EXPECT_TRUE(fails(Errc::invalid_argument, [&] { held.back()->set_label("zone", "a\nb"); }));
   EXPECT_TRUE(fails(Errc::too_large, [&] { held.back()->set_label("zone", std::string(9000, 'x')); }));

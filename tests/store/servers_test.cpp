@@ -40,6 +40,20 @@ TEST_F(ImmutableServers, OnlyTheShareOfOneThatJoinsOrDiesMoves) {
   EXPECT_EQ(misses(store), 0U);
 }
 
+TEST_F(Servers, AStoreThatIsAddedToARunningOneOpensAtOnce) {
+  const Client user = client();
+  for (int round = 0; round < 20; ++round) {
+    Server server({.listen = {"127.0.0.1:0"}, .name = "cache", .registry = registry_, .threads = 1});
+    server.start();
+    const StoreHost host(server, "kv", 64_KiB);
+    const std::vector<ServiceInfo> listed = user.services("cache");
+    EXPECT_EQ(listed.at(0).labels.size(), 1U);
+    const Store store(user, "@cache/kv");
+    store.put("colour", "blue");
+    EXPECT_EQ(store.get("colour"), "blue");
+  }
+}
+
 TEST_F(Servers, ADeadOneIsNotWaitedFor) {
   start(0);
   for (const Transport transport : {Transport::tcp, Transport::local}) {

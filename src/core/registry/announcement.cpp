@@ -1,6 +1,7 @@
 #include "registry/announcement.hpp"
 
 #include <utility>
+#include "base/at_exit.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -13,7 +14,6 @@ void Announcement::start(const ServiceInfo& entry) {
   check_service_name(entry.name);
   std::unique_lock lock(mutex_);
   entry_ = {entry.name, entry.server_id, entry.addresses, std::move(entry_.labels)};
-  const auto labels = entry_.labels;
   lock.unlock();
   writer_ = registry_ ? registry_->writer_for(entry) : hosted::make_writer(entry, [this] { return client_options(); });
   try {
@@ -27,13 +27,14 @@ void Announcement::start(const ServiceInfo& entry) {
     write_or_warn();
     return writer_->pause();
   });
-  if (entry_.labels != labels) ticker_->wake();
+  if (tried_revision_ != revision_) ticker_->wake();
 }
 
 void Announcement::stop() {
   std::unique_lock lock(mutex_);
   ended_ = true;
   std::unique_ptr<Ticker> ticker = std::move(ticker_);
+  tried_.notify_all();
   lock.unlock();
   ticker.reset();
   writer_.reset();
@@ -50,7 +51,14 @@ void Announcement::set_label(std::string_view key, std::string_view value) {
   for (const auto& [its_key, its_value] : labels) bytes += encoded_label_size(its_key, its_value);
   if (bytes > most_bytes)
     fail(Errc::too_large, "a server's labels would take {} bytes, but the limit is {}", bytes, most_bytes);
-  if (std::exchange(entry_.labels, labels) != labels && ticker_) ticker_->wake();
+  if (std::exchange(entry_.labels, labels) == labels) return;
+  ++revision_;
+  if (ticker_) ticker_->wake();
+}
+
+void Announcement::flush() {
+  std::unique_lock lock(mutex_);
+  tried_.wait(lock, [this, wanted = revision_] { return !ticker_ || tried_revision_ >= wanted; });
 }
 
 RegistryLease Announcement::lease() const {
@@ -69,8 +77,15 @@ ClientOptions Announcement::client_options() const {
 }
 
 void Announcement::write() {
+  std::uint64_t revision = 0;
+  const AtExit note_try([&] {
+    const std::lock_guard lock(mutex_);
+    tried_revision_ = revision;
+    tried_.notify_all();
+  });
   for (Lease::Write kind = Lease::Write::renew; kind == Lease::Write::renew;) {
     std::unique_lock lock(mutex_);
+    revision = revision_;
     const ServiceInfo entry = entry_;
     kind = lease_.begin_write(LeaseClock::now());
     lock.unlock();
@@ -103,6 +118,8 @@ namespace longarm {
 void RegistryEntry::set_label(std::string_view key, std::string_view value) const {
   announcement_->set_label(key, value);
 }
+
+void RegistryEntry::flush() const { announcement_->flush(); }
 
 RegistryLease RegistryEntry::lease() const { return announcement_->lease(); }
 

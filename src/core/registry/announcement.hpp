@@ -22,6 +22,7 @@ class Announcement {
   void stop();
 
   void set_label(std::string_view key, std::string_view value);
+  void flush();
   [[nodiscard]] RegistryLease lease() const;
   void set_client_options(ClientOptions options);
   [[nodiscard]] ClientOptions client_options() const;
@@ -37,6 +38,9 @@ class Announcement {
 
   mutable std::mutex mutex_;  // For the rest.
   ServiceInfo entry_;
+  std::uint64_t revision_ = 0;        // Grows when a label changes.
+  std::uint64_t tried_revision_ = 0;  // The latest whose write has ended, whether or not it failed.
+  std::condition_variable tried_;
   ClientOptions client_options_;
   Lease lease_;
   bool ended_ = false;

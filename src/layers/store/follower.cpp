@@ -34,6 +34,7 @@ Follower::Follower(const Server& server, std::shared_ptr<Shard> shard)
       service_name_("@" + server.options().name),
       label_(first_label(shard_->layout)) {
   publish_label();
+  entry_.flush();  // To a client, a server that is listed without the label has no such store.
   ticker_.emplace("longarm-store", 0ms, [this] { return follow_registry(); });
 }
 
