@@ -5,24 +5,10 @@
 
 #include "replica/replica_reader.hpp"
 #include "weights/held_digests.hpp"
-#include "weights/plan.hpp"
+#include "weights/planner.hpp"
 #include "weights/read_batcher.hpp"
 
 namespace longarm::weights {
-
-/// A catalog and its latest plans, which versions of the same layout share. Thread-safe.
-class Planner {
- public:
-  explicit Planner(TensorIndex catalog) : catalog_(std::move(catalog)) {}
-
-  [[nodiscard]] const TensorIndex& catalog() const { return catalog_; }
-  [[nodiscard]] std::shared_ptr<const LoadPlan> plan(std::span<const Tensor> targets, bool convert);
-
- private:
-  const TensorIndex catalog_;
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<const LoadPlan>> plans_;  // The newest first.
-};
 
 /// What stands behind `WeightsVersion`.
 struct VersionRecord {
@@ -84,9 +70,11 @@ class Loader : public std::enable_shared_from_this<Loader> {
   Operation<void> read(const ShardCopies& pieces, std::span<const Tensor> targets, const WaitOptions& options);
   /// Reads the plan's conversions through a buffer of bounded size.
   Operation<void> read_converted(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options);
+
+  // This group is in load_checks.cpp.
+  void merge_metadata();
   /// Reads one target into new memory, where it is packed.
   Operation<std::vector<std::byte>> read_packed(Tensor target, const WaitOptions& options);
-
   // These throw if the load would be wrong, before it has touched the targets.
   Operation<void> check_ranks_agree(const LoadPlan& plan, std::span<const Tensor> targets, const WaitOptions& options);
   Operation<void> check_places_agree(std::size_t tensor, const Shard& shard, const WaitOptions& options);
