@@ -14,10 +14,10 @@ from typing import Any
 from ._client import Client
 from ._errors import Errc, Error, error
 from ._memory import Buffer
+from ._native import max_value_size
 from ._store import Store
 
 _STORE_OPTIONS: Sequence[str] = ("server_timeout", "remembered_keys")
-_LARGEST_VALUE = 256 << 20
 _RETRY_SECONDS = 1
 _QUIET_SECONDS = 60
 # A request waits for its look-up, and could have been computed in the meantime.
@@ -67,8 +67,8 @@ class Blocks:
     def __init__(
         self, settings: Mapping[str, Any], pools: Iterable[memoryview], block_size: int, log: logging.Logger
     ) -> None:
-        if block_size > _LARGEST_VALUE:
-            why = f"a block of the cache is {block_size} bytes, but a store takes {_LARGEST_VALUE}; use smaller blocks"
+        if block_size > max_value_size:
+            why = f"a block of the cache is {block_size} bytes, but a store takes {max_value_size}; use smaller blocks"
             raise error(Errc.too_large, why)
         self._location, self._client, options = parse_settings({**_DEFAULTS, **settings})
         self._log = log

@@ -101,6 +101,7 @@ nb::object list_stores(const Held<Connection>& server, nb::handle timeout) {
 
 void bind_store(nb::module_& module) {
   const auto any = nb::arg().none();
+  module.attr("max_value_size") = max_value_size;
   module.def("open_store", open_store, nb::arg(), any, any, any);
   module.def("host_store", host_store, nb::arg(), any, any, any, nb::arg(), any, nb::arg(), any);
   module.def("stores", list_stores, nb::arg(), any);

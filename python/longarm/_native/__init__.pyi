@@ -21,6 +21,7 @@ _T = TypeVar("_T")
 
 version: str
 max_uploads_per_connection: int
+max_value_size: int
 makers: dict[str, Callable[..., object]]
 
 def devices() -> list[DeviceInfo]: ...
