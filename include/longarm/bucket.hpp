@@ -44,6 +44,8 @@ struct UploadOptions {
   /// Reserves room for this many bytes first, so that a full bucket refuses the upload before any move. More may be
   /// sent.
   std::uint64_t size = 0;
+  /// For the one file of `Bucket::create`. A folder's files each get theirs from `Upload::put`.
+  bool executable = false;
 };
 
 /// A new file or folder, which appears whole at `commit`, or not at all. Copies share it. It is dropped with the last

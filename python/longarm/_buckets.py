@@ -198,16 +198,16 @@ class Bucket(_process.Closing):
         connection, whole = self._connection, f"{self._name}/{name}"
         return connection._operation(starting, lambda made: Upload(connection, whole, made))
 
-    def create(self, name: str, size: int = 0) -> Upload:
+    def create(self, name: str, size: int = 0, executable: bool = False) -> Upload:
         """Starts one file, to be filled by `Upload.append`.
 
         It reserves room for `size` bytes first, so that a full bucket refuses it before any move. More may be sent.
         """
-        return self.async_create(name, size).wait()
+        return self.async_create(name, size, executable).wait()
 
-    def async_create(self, name: str, size: int = 0) -> Operation[Upload]:
+    def async_create(self, name: str, size: int = 0, executable: bool = False) -> Operation[Upload]:
         """Starts `create`."""
-        return self._started(name, self._live().create(name, size))
+        return self._started(name, self._live().create(name, size, bool(executable)))
 
     def upload(self, name: str, size: int = 0) -> Upload:
         """Starts a folder, which will replace everything under `name/`. `size` is as in `create`."""
@@ -215,7 +215,7 @@ class Bucket(_process.Closing):
 
     def async_upload(self, name: str, size: int = 0) -> Operation[Upload]:
         """Starts `upload`."""
-        return self._started(name, self._live().upload(name, size))
+        return self._started(name, self._live().upload(name, size, False))
 
     def copy(self, source: str, target: str) -> None:
         """Gives a file or a folder a second name, in place of what had that. It moves no bytes, and takes no room."""

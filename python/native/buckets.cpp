@@ -34,9 +34,9 @@ nb::object put_file(const HeldBucket& bucket, nb::handle name, nb::handle data) 
 }
 
 template <Operation<Upload> (Bucket::*start)(std::string_view, UploadOptions) const>
-nb::object start_upload(const HeldBucket& bucket, nb::handle name, nb::handle size) {
+nb::object start_upload(const HeldBucket& bucket, nb::handle name, nb::handle size, bool executable) {
   const std::string text = to_text(name, "a name");
-  const UploadOptions options{to_u64(size, "size")};
+  const UploadOptions options{to_u64(size, "size"), executable};
   return launch([&] { return ((*bucket).*start)(text, options); }, as_held);
 }
 
@@ -86,8 +86,8 @@ void bind_buckets(nb::module_& module) {
       .def("name", [](const HeldBucket& self) { return to_python(self->name()); })
       .def("connection", [](const HeldBucket& self) { return hold(self->connection()); })
       .def("put", put_file, any, any)
-      .def("create", start_upload<&Bucket::async_create>, any, any)
-      .def("upload", start_upload<&Bucket::async_upload>, any, any)
+      .def("create", start_upload<&Bucket::async_create>, any, any, nb::arg())
+      .def("upload", start_upload<&Bucket::async_upload>, any, any, nb::arg())
       .def("copy", copy_files, any, any)
       .def("remove", remove_files, any, nb::arg());
   nb::class_<HeldUpload>(module, "Upload")

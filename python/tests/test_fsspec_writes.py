@@ -38,6 +38,17 @@ def tree(fs, root):
     return {path.removeprefix(f"{root}/"): fs.cat_file(path) for path in fs.find(root)}
 
 
+def test_a_file_stays_executable_through_put_and_a_move_to_another_bucket(fs, root, server, address, tmp_path):
+    longarm.BucketHost(server, "c", 1 << 20)
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/run").touch(0o755)
+    (tmp_path / "tools/notes").touch(0o644)
+    fs.put(str(tmp_path / "tools"), f"{root}/tools", recursive=True)
+    fs.mv(f"{root}/tools", f"{address}/c/tools", recursive=True)
+    found = {region.name: region.executable for region in server.status().regions}
+    assert found == {"c/tools/run": True, "c/tools/notes": False}
+
+
 @pytest.fixture(scope="class")
 def shared():
     """The suite's tests are many, and each deletes what it has made."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from glob import has_magic
 from typing import Any
@@ -109,7 +110,7 @@ class LongarmFileSystem(ReadingFileSystem):
             raise exists_already(path)
         with contextlib.ExitStack() as cleanup:
             bucket, name = cleanup.enter_context(self._bucket(path))
-            upload = bucket.create(name, kwargs.get("size") or 0)
+            upload = bucket.create(name, kwargs.get("size") or 0, kwargs.get("executable", False))
             cleanup.callback(upload.abort)
             return Writer(self, path, upload, cleanup.pop_all(), mode == "xb", autocommit)
 
@@ -119,7 +120,9 @@ class LongarmFileSystem(ReadingFileSystem):
             file.write(data)
 
     def put_file(self, lpath: str, rpath: str, *args: Any, **kwargs: Any) -> None:
-        super().put_file(lpath, rpath, *args, **{"size": os.path.getsize(lpath), **kwargs})
+        facts = os.stat(lpath)
+        defaults = {"size": facts.st_size, "executable": bool(facts.st_mode & stat.S_IXUSR)}
+        super().put_file(lpath, rpath, *args, **{**defaults, **kwargs})
 
     def _copy_on_server(self, source: str, target: str) -> None:
         with self._bucket(target) as (bucket, name):
@@ -130,7 +133,10 @@ class LongarmFileSystem(ReadingFileSystem):
         if self.info(source)["type"] == "directory":
             return
         if not _share_a_bucket(source, target):
-            with self._region(source) as region, self._open(target, "wb", size=region.size) as file:
+            with (
+                self._region(source) as region,
+                self._open(target, "wb", size=region.size, executable=region.info.executable) as file,
+            ):
                 file.writelines(pieces(region))
         elif source != target:
             self._copy_on_server(source, target)

@@ -33,11 +33,11 @@ Place place_in(const std::string& folder, std::string_view name) {
 // The coroutines take all by value, since the handle and its arguments may go before they end.
 
 Operation<std::shared_ptr<Sender>> open_upload(Connection server, std::string folder, std::string name, bool is_folder,
-                                               std::uint64_t size) {
+                                               UploadOptions options) {
   if (!is_folder && name.ends_with('/')) fail(Errc::invalid_argument, "{} is no name for a file", quote(name));
   const auto sender = std::make_shared<Sender>(server, place_in(folder, name), is_folder);
-  co_await sender->begin(is_folder && size == 0 ? 0 : buckets::room_for(size));
-  if (!is_folder) co_await sender->start_file("", size, false);
+  co_await sender->begin(is_folder && options.size == 0 ? 0 : buckets::room_for(options.size));
+  if (!is_folder) co_await sender->start_file("", options.size, options.executable);
   co_return sender;
 }
 
@@ -63,7 +63,8 @@ Operation<bool> commit_upload(std::shared_ptr<Sender> sender, bool only_if_new =
 }
 
 Operation<void> put_file(Connection server, std::string folder, std::string name, ConstBytes data) {
-  const std::shared_ptr<Sender> sender = co_await open_upload(server, folder, name, false, data.size());
+  const UploadOptions options{.size = data.size()};
+  const std::shared_ptr<Sender> sender = co_await open_upload(server, folder, name, false, options);
   co_await append_to(sender, std::vector(1, data));
   co_await commit_upload(sender);
 }
@@ -139,15 +140,17 @@ Operation<void> Bucket::async_put(std::string_view name, ConstBytes data) const 
 Upload Bucket::create(std::string_view name, UploadOptions options) const { return async_create(name, options).wait(); }
 
 Operation<Upload> Bucket::async_create(std::string_view name, UploadOptions options) const {
-  return open_upload(connection_, name_, std::string(name), false, options.size)
-      .then([](std::shared_ptr<Sender> sender) { return Upload(std::move(sender)); });
+  return open_upload(connection_, name_, std::string(name), false, options).then([](std::shared_ptr<Sender> sender) {
+    return Upload(std::move(sender));
+  });
 }
 
 Upload Bucket::upload(std::string_view name, UploadOptions options) const { return async_upload(name, options).wait(); }
 
 Operation<Upload> Bucket::async_upload(std::string_view name, UploadOptions options) const {
-  return open_upload(connection_, name_, std::string(name), true, options.size)
-      .then([](std::shared_ptr<Sender> sender) { return Upload(std::move(sender)); });
+  return open_upload(connection_, name_, std::string(name), true, options).then([](std::shared_ptr<Sender> sender) {
+    return Upload(std::move(sender));
+  });
 }
 
 void Bucket::copy(std::string_view from, std::string_view to) const { async_copy(from, to).wait(); }
